@@ -1,0 +1,59 @@
+"""Every command as a Python function, typed by its settings class. What a command needs is imported when it runs."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, cast
+
+from tiller.commands.result import Result
+from tiller.settings import language, rewards, runs
+from tiller.settings.options import Settings, Takes, resolve
+
+if TYPE_CHECKING:
+    from tiller.language.reward_model import TextRewardModel
+
+P = ParamSpec("P")
+
+
+def _command(declaration: Callable[P, Settings]) -> Callable[P, Result]:
+    kind = cast(type[Settings], declaration)
+    signature = inspect.signature(kind)
+    positional = [option for option in kind.options() if option.positional]
+
+    def call(*args: Any, **kwargs: Any) -> Result:
+        from tiller.commands.dispatch import execute
+
+        last = len(positional) - 1
+        if len(args) > len(positional) > 0 and positional[last].takes(Takes.MANY):
+            args = (*args[:last], list(args[last:]))
+        return execute(resolve(kind, {**signature.bind_partial(*args).arguments, **kwargs}))
+
+    call.__name__ = call.__qualname__ = kind.command
+    call.__doc__ = "\n".join([kind.__doc__ or "", "", *(f"{option.name}: {option.help}" for option in kind.options())])
+    plain = {option.name: option.type for option in kind.options()}
+    parameters = [parameter.replace(annotation=plain[name]) for name, parameter in signature.parameters.items()]
+    vars(call)["__signature__"] = inspect.Signature(parameters, return_annotation=Result)
+    return call
+
+
+demo = _command(runs.Demo)
+fit = _command(rewards.Fit)
+score = _command(rewards.Score)
+sft = _command(language.Sft)
+dpo = _command(language.Dpo)
+align = _command(language.Align)
+eval = _command(runs.Eval)
+generate = _command(language.Generate)
+merge = _command(language.Merge)
+report = _command(runs.Report)
+resume = _command(runs.Resume)
+
+
+def load_reward(
+    name: str | Path, *, device: str = "auto", precision: Literal["auto", "float32", "bfloat16"] = "auto"
+) -> "TextRewardModel":
+    """Open a `fit` run, or a Hugging Face sequence classifier, to call `.score(...)` on."""
+    from tiller.commands.rewards import open_reward_model
+    from tiller.settings.common import Hardware
+
+    return open_reward_model(str(name), Hardware(device=device, precision=precision))

@@ -1,0 +1,78 @@
+"""The `tiller` command: flags from the settings classes, results on standard output, mistakes without a traceback."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import MISSING
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from tiller import __version__
+from tiller.settings.catalogue import COMMANDS
+from tiller.errors import TillerError
+from tiller.settings.options import Option, Settings, Takes, resolve
+
+MISTAKE, INTERRUPTED = 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(MISTAKE, f"error: {message}; see {self.prog} --help\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    top = _Parser(prog="tiller", description="Reinforcement learning from human feedback.")
+    top.add_argument("--version", action="version", version=f"tiller {__version__}")
+    verbs = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, kind in COMMANDS.items():
+        verbs.add_parser(name, help=kind.__doc__)
+    if not arguments or arguments[0] not in COMMANDS:
+        top.parse_args(arguments or ["--help"])
+    kind = COMMANDS[arguments[0]]
+    given = vars(_parser(kind).parse_intermixed_args(arguments[1:]))
+    as_json = given.pop("json")
+
+    from tiller.allocator import keep_freed_memory
+    from tiller.commands.dispatch import execute
+    from tiller.console import notice, printable
+
+    keep_freed_memory()
+    try:
+        with redirect_stdout(sys.stderr):  # a user's function or a library may print
+            result = execute(resolve(kind, {name: value for name, value in given.items() if value not in (None, [])}))
+    except (TillerError, OSError) as error:
+        notice(f"error: {error}")
+        return MISTAKE
+    except KeyboardInterrupt as interruption:
+        notice(str(interruption) or "Stopped.")
+        return INTERRUPTED
+    print(json.dumps(result) if as_json else printable(str(result)))
+    return 0
+
+
+def _parser(kind: type[Settings]) -> argparse.ArgumentParser:
+    parser = _Parser(prog=f"tiller {kind.command}", description=kind.__doc__, allow_abbrev=False)
+    for option in kind.options():
+        parser.add_argument(option.name if option.positional else option.flag, **_describe(option))
+    parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+    needed = [option for option in kind.options() if option.positional or option.default is MISSING]
+    words = [option.flag if option.positional else f"{option.flag} {option.name.upper()}" for option in needed]
+    parser.usage = " ".join(["%(prog)s", *words, "[options]"])
+    return parser
+
+
+def _describe(option: Option) -> dict[str, Any]:
+    """argparse only splits the words. Defaults, types and bounds are left to `resolve`, which Python calls share."""
+    has_default = option.default not in (MISSING, None, ())
+    text = f"{option.help.removesuffix('.')} (default: {option.default})." if has_default else option.help
+    description: dict[str, Any] = {"help": text.replace("%", "%%")}
+    if option.type in (bool, bool | None):
+        return description | {"action": argparse.BooleanOptionalAction}
+    description["metavar"] = option.name.upper() if option.positional else option.name.upper().split("_")[-1]
+    if get_origin(option.type) is Literal:
+        description["metavar"] = "|".join(get_args(option.type))
+    if option.positional:
+        return description | {"nargs": "*" if option.takes(Takes.MANY) else "?"}
+    return description | ({"nargs": "+", "action": "extend"} if option.takes(Takes.MANY) else {})

@@ -1,0 +1,1 @@
+"""One module a verb. Its `run(settings)` serves the command line and the Python API alike."""

@@ -1,0 +1,34 @@
+"""`tiller resume`."""
+
+from tiller.commands.dispatch import work
+from tiller.commands.result import Result
+from tiller.console import notice
+from tiller.errors import TillerError
+from tiller.runs.folder import PYTHON_OBJECT, Run
+from tiller.settings.catalogue import COMMANDS
+from tiller.settings.common import Job
+from tiller.settings.options import as_list, resolve
+from tiller.settings.runs import Resume
+
+LENGTHS = {"steps", "episodes"}
+
+
+def main(settings: Resume) -> Result:
+    run = Run.open(settings.run)
+    changes = {name: value for name, value in vars(settings).items() if value is not None and name != "run"}
+    for name in changes.keys() - run.settings.keys():
+        raise TillerError(f"{run.path} was made by {run.command}, which has no --{name.replace('_', '-')}")
+    if (result := run.read("result")) and not changes.keys() & LENGTHS:
+        notice(f"{run.path} is already finished.")
+        return Result(result)
+    for name, value in run.settings.items():
+        objects = [part for part in as_list(value) if isinstance(part, dict) and PYTHON_OBJECT in part]
+        if objects and name not in changes:
+            raise TillerError(
+                f"{run.path} got its {name} as the Python object {objects[0][PYTHON_OBJECT]}; "
+                f"give it again: tiller.resume(run, {name}=...)"
+            )
+    run.settings.update(changes)
+    job = resolve(COMMANDS[run.command], run.settings)
+    assert isinstance(job, Job)
+    return work(job, run)

@@ -1,0 +1,60 @@
+"""Progress and notices, on standard error."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
+SECONDS_BETWEEN_LOG_LINES = 15
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Text whose control characters cannot steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def notice(message: str) -> None:
+    _console.print(printable(message))
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
+    """Yields `show(done, detail)`: a bar on a terminal, and a line now and then in a log file."""
+    columns = (
+        label,
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    live = _console.is_terminal or _console.is_jupyter
+    last_line = time.monotonic()
+    with Progress(*columns, console=_console, transient=True, disable=not live, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=total)
+
+        def show(done: int, detail: str) -> None:
+            nonlocal last_line
+            bar.update(task, completed=done, description=detail)
+            if not live and time.monotonic() - last_line > SECONDS_BETWEEN_LOG_LINES:
+                notice(f"{label} {done}/{total} {detail}")
+                last_line = time.monotonic()
+
+        yield show
+
+
+def track(work: Sequence[T], label: str | None) -> Iterator[T]:
+    """Iterate with a progress bar, or quietly when there is no label."""
+    if label is None:
+        yield from work
+        return
+    with progress(label, len(work)) as show:
+        for done, piece in enumerate(work, 1):
+            yield piece
+            show(done, "")

@@ -1,0 +1,23 @@
+"""Faults that the user can mend. The command line prints them without a traceback."""
+
+
+class TillerError(Exception):
+    """A mistake in what Tiller was given. The message names the cause and the mend."""
+
+
+class RewardError(TillerError):
+    """A reward failed before the update began, so the weights are still good to save."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after the run was saved."""
+
+
+def brief(value: object, limit: int = 80) -> str:
+    """A value as a message quotes it."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,1 @@
+"""What people say about behaviour: records, and the files that hold them."""

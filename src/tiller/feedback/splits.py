@@ -1,0 +1,53 @@
+"""Holding data out so that the test shares nothing with the training."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+
+import numpy as np
+from scipy.sparse import coo_matrix
+from scipy.sparse.csgraph import connected_components
+
+MOST_HELD_OUT = 2000
+
+
+def clusters(families: Sequence[Collection[Hashable]]) -> list[int]:
+    """A number for each example, equal for those that are linked, however indirectly, by a family that they share."""
+    nodes: dict[Hashable, int] = {}
+    edges = [
+        (at, len(families) + nodes.setdefault(family, len(nodes))) for at, own in enumerate(families) for family in own
+    ]
+    size = len(families) + len(nodes)
+    graph = coo_matrix((np.ones(len(edges)), np.array(edges, dtype=int).reshape(-1, 2).T), shape=(size, size))
+    return list(connected_components(graph, directed=False)[1][: len(families)].tolist())
+
+
+def hold_out(families: Sequence[Collection[Hashable]], share: float, seed: int) -> tuple[list[int], list[int]]:
+    """Numbers of the examples to train and to test on. `families` gives each one's prompts, episodes or items.
+
+    Where comparisons link most examples together, families are held out instead, and an example that spans both
+    sides is used for neither.
+    """
+    everything = list(range(len(families)))
+    wanted = min(round(share * len(families)), MOST_HELD_OUT, len(families) - 1)
+    if wanted < 1:
+        return everything, []
+    random = np.random.default_rng(seed)
+    cluster_of = clusters(families)
+    sizes = Counter(cluster_of)
+    if max(sizes.values()) <= len(families) / 2 or all(len(set(own)) == 1 for own in families):
+        held, count = set(), 0
+        for cluster in random.permutation(len(sizes)).tolist():
+            if (
+                count < wanted
+                and count + sizes[cluster] <= max(2 * wanted, min(sizes.values()))
+                and len(held) + 1 < len(sizes)
+            ):
+                held.add(cluster)
+                count += sizes[cluster]
+        sides = [{cluster in held} for cluster in cluster_of]
+    else:
+        chance = (wanted / len(families)) ** 0.5  # both items of a pair must be drawn
+        drawn = {family: random.random() < chance for own in families for family in own}
+        sides = [{drawn[family] for family in own} for own in families]
+    train, test = ([at for at in everything if sides[at] == {side}] for side in (False, True))
+    return (train, test) if train and test else (everything, [])

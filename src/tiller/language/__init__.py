@@ -1,0 +1,1 @@
+"""Language models as policies and as reward networks."""

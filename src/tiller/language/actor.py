@@ -1,0 +1,133 @@
+"""A language model in the policy loop: a reply is an episode, and a token is an action."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from tiller.feedback.records import plain
+from tiller.language.decoder import Decoder
+from tiller.language.prompts import Task, answered
+from tiller.language.rewards import Term, total_reward
+from tiller.language.sampler import Samples, sample
+from tiller.optimise.batching import cycle, seeded
+from tiller.optimise.rollout import Evaluation, Rollout
+
+SAMPLES_LOGGED = 4
+
+
+def make_critic(decoder: Decoder, seed: int) -> nn.Module:
+    """A small network on the policy's hidden states. No gradient flows back from it, so it cannot bend the policy."""
+    torch.manual_seed(seed)
+    width = decoder.model.get_output_embeddings().in_features
+    output = nn.Linear(256, 1)
+    nn.init.zeros_(output.weight)
+    nn.init.zeros_(output.bias)
+    critic = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 256), nn.GELU(), output, nn.Flatten(0))
+    return critic.to(decoder.compute.device)
+
+
+@dataclass(frozen=True)
+class LanguageActor:
+    policy: Decoder
+    reference: Decoder
+    critic: nn.Module | None
+    tasks: Sequence[Task]
+    rewards: Sequence[Term]
+    batch_size: int
+    group_size: int
+    max_new_tokens: int
+    temperature: float = 1.0
+    unfinished_penalty: float = 0.0
+    seed: int = 0
+
+    def collect(self, step: int) -> Rollout:
+        tasks = [self.tasks[at] for at in cycle(len(self.tasks), self.batch_size, self.seed, step)]
+        prompts, generator = [task.tokens for task in tasks], seeded(self.seed, "sampling", step)
+        began = time.perf_counter()
+        samples = sample(self.policy, prompts, self.group_size, self.max_new_tokens, self.temperature, generator)
+        sampled = time.perf_counter()
+        replies, columns = answered(tasks, samples)
+        scores, by_term = total_reward(self.rewards, replies, columns)
+        scored = time.perf_counter()
+        reference_log_probs = self._per_token(self.reference, samples, None)
+        values = self._per_token(self.policy, samples, self.critic) if self.critic else None
+
+        # A reply that reaches the length limit is over, and is scored as it stands.
+        last = torch.arange(samples.mask.shape[1]) == samples.mask.sum(1, keepdim=True) - 1
+        final_rewards = torch.tensor(scores) - self.unfinished_penalty * ~samples.stopped
+        metrics = {
+            "reward": sum(scores) / len(scores),
+            **{f"reward/{name}": mean for name, mean in by_term.items() if len(self.rewards) > 1},
+            **describe(samples),
+            "tokens_per_second": int(samples.mask.sum()) / (sampled - began),
+            "seconds_sample": sampled - began,
+            "seconds_score": scored - sampled,
+            "seconds_reference": time.perf_counter() - scored,
+            "peak_memory_gb": peak_memory(self.policy.compute.device) / 1e9,
+        }
+        logged = range(0, len(replies), max(1, len(replies) // SAMPLES_LOGGED))[:SAMPLES_LOGGED]
+        return Rollout(
+            rewards=final_rewards[:, None] * last,
+            mask=samples.mask,
+            terminated=last,
+            truncated=torch.zeros_like(last),
+            log_probs=samples.log_probs,
+            reference_log_probs=reference_log_probs,
+            values=values,
+            next_values=None if values is None else values.roll(-1, 1),
+            group_size=self.group_size,
+            whole_rows=True,
+            inputs=samples.continuations,
+            metrics=metrics,
+            samples=[
+                {"prompt": plain(replies[at].prompt), "reply": replies[at].text, "reward": scores[at]} for at in logged
+            ],
+        )
+
+    def evaluate(self, rollout: Rollout, steps: Tensor) -> Iterator[Evaluation]:
+        numbered = torch.arange(rollout.mask.numel()).view_as(rollout.mask)
+        for rows in self.policy.micro_batches(rollout.inputs, (steps // rollout.mask.shape[1]).unique().tolist()):
+            scores = self.policy.score([rollout.inputs[row] for row in rows], self.temperature)
+            values = self.critic(scores.hidden.detach()) if self.critic else None
+            yield Evaluation(numbered[rows][rollout.mask[rows]], scores.log_probs, scores.entropy, values)
+
+    @torch.no_grad()
+    def _per_token(self, decoder: Decoder, samples: Samples, critic: nn.Module | None) -> Tensor:
+        """The log-probability of each sampled token, or with a critic, the value before it."""
+        pieces = []
+        for rows in decoder.micro_batches(samples.continuations):
+            batch = [samples.continuations[row] for row in rows]
+            pieces.append(critic(decoder.hidden(batch)) if critic else decoder.score(batch, self.temperature).log_probs)
+        return torch.zeros_like(samples.log_probs).masked_scatter(samples.mask, torch.cat(pieces).cpu())
+
+
+def describe(samples: Samples) -> dict[str, float]:
+    """The figures that show a policy collapsing."""
+    count = len(samples.texts)
+    return {
+        "length": int(samples.mask.sum()) / count,
+        "stopped": int(samples.stopped.sum()) / count,
+        "distinct": len({text.strip() for text in samples.texts}) / count,
+        "repetition": sum(repetition(each.reply) for each in samples.continuations) / count,
+    }
+
+
+def repetition(tokens: Sequence[int]) -> float:
+    """The share of a reply's three-token runs that it has used before."""
+    runs = list(zip(tokens, tokens[1:], tokens[2:], strict=False))
+    return 1 - len(set(runs)) / len(runs) if runs else 0.0
+
+
+def peak_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,141 @@
+"""Opening models by name, and saving them so that transformers and peft open them alone."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub.errors import HFValidationError, StrictDataclassError
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoTokenizer
+from transformers.activations import NewGELUActivation
+from transformers.utils.hub import cached_file
+
+from tiller.errors import TillerError, first_line
+
+BASE_FOLDER = "base"
+"""Beside an adapter, the weights that it adapts, when they exist nowhere else."""
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Tiller checks for itself what transformers warns of, such as a head with no weights."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    hook = (
+        logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **{**kwargs, "disable": True}))
+        if bars
+        else None
+    )
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.set_tqdm_hook(hook)
+
+
+@contextmanager
+def _opening(name: str) -> Iterator[None]:
+    try:
+        with quiet():
+            yield
+    except (OSError, ValueError, HFValidationError, SafetensorError, StrictDataclassError) as error:
+        if not Path(name).exists() and (Path(name).is_absolute() or name.startswith(".") or name.count("/") > 1):
+            raise TillerError(f"there is no model folder {name}") from None
+        what = "cannot open the model" if Path(name).exists() else "found no folder and no usable hub model called"
+        raise TillerError(f"{what} {name}: {first_line(error)}") from None
+
+
+def adapter_base(name: str) -> str | None:
+    """The model that the adapter `name` applies to, or None if `name` is a whole model."""
+    if (Path(name) / "config.json").is_file():
+        return None
+    with _opening(name):
+        path = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False)
+    if path is None:
+        return None
+    beside = Path(name).parent / BASE_FOLDER
+    stated = str(json.loads(Path(path).read_bytes())["base_model_name_or_path"])
+    return str(beside) if Path(stated).name == BASE_FOLDER and beside.is_dir() else stated
+
+
+def load_config(name: str, trust_remote_code: bool) -> Any:
+    name = adapter_base(name) or name
+    with _opening(name):
+        return AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+
+
+def load_tokenizer(name: str, trust_remote_code: bool) -> Any:
+    if (base := adapter_base(name)) and not (Path(name) / "tokenizer_config.json").exists():
+        name = base
+    with _opening(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise TillerError(f"{name} has no tokenizer; save one there with tokenizer.save_pretrained")
+    return tokenizer
+
+
+def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: Any) -> tuple[Any, list[str]]:
+    """The model in float32 with dropout off and any adapter folded in, and the weights that its files lacked."""
+    base = adapter_base(name)
+    with _opening(base or name):
+        model, report = auto_class.from_pretrained(
+            base or name,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=trust_remote_code,
+            output_loading_info=True,
+            **config,
+        )
+    missing = sorted({*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])})
+    if base:
+        from peft import PeftModel
+        from safetensors import safe_open
+
+        with _opening(name):
+            with safe_open(str(cached_file(name, "adapter_model.safetensors")), "pt") as file:
+                stored = list(file.keys())
+            model = PeftModel.from_pretrained(model, name).merge_and_unload()
+        missing = [key for key in missing if not any(other.endswith(key) for other in stored)]
+    return model.eval().requires_grad_(True), missing
+
+
+def fuse_activations(model: Any) -> None:
+    """GPT-2 spells its GELU out in eight operations. PyTorch has the same function as one."""
+    for name, module in list(model.named_modules()):
+        if isinstance(module, NewGELUActivation):
+            model.set_submodule(name, torch.nn.GELU(approximate="tanh"))
+
+
+def add_lora(model: Any, rank: int, task_type: str | None) -> Any:
+    """Adapt `model` in place. Returns peft's wrapper, which saves, merges and switches off the adapter."""
+    from peft import LoraConfig, get_peft_model
+    from transformers.pytorch_utils import Conv1D
+
+    transposed = any(isinstance(module, Conv1D) for module in model.modules())
+    config = LoraConfig(
+        r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed, task_type=task_type
+    )
+    return get_peft_model(model, config).eval()
+
+
+def save(folder: Path, model: Any, tokenizer: Any) -> None:
+    with quiet():
+        try:
+            model.save_pretrained(folder)
+        except SafetensorError as error:
+            raise OSError(f"cannot write the model in {folder.parent}: {error}") from None
+        tokenizer.save_pretrained(folder)
+
+
+def context_length(model: Any) -> int:
+    """The most tokens that the model has positions for."""
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(positions, "padding_idx", None)  # RoBERTa counts positions from just after it
+    return 2**31 if not limit or limit < 0 else int(limit) - (0 if padding is None else padding + 1)

@@ -1,0 +1,67 @@
+"""The supervised objectives of a language policy: imitation and DPO."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tiller.language.chat import Continuation
+from tiller.language.decoder import Decoder
+from tiller.maths.losses import dpo_loss
+from tiller.optimise.batching import micro_batches
+
+
+@dataclass(frozen=True)
+class Imitation:
+    """The mean of −log π over reply tokens."""
+
+    decoder: Decoder
+    examples: Sequence[Continuation]
+
+    def weight(self, batch: Sequence[int]) -> float:
+        return sum(self.examples[at].scored for at in batch)
+
+    def losses(self, batch: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
+        by_length = sorted(batch, key=lambda at: len(self.examples[at].reply))
+        for part in self.decoder.micro_batches(self.examples, by_length):
+            yield {"loss": -self.decoder.score([self.examples[at] for at in part]).log_probs.sum()}
+
+
+@dataclass(frozen=True)
+class Pair:
+    first: Continuation
+    second: Continuation
+    first_wins: float
+
+
+class DirectPreference:
+    """A reply that is in several of a micro-batch's pairs runs once."""
+
+    def __init__(self, policy: Decoder, reference: Decoder, pairs: Sequence[Pair], beta: float) -> None:
+        self._policy, self._reference, self._pairs, self._beta = policy, reference, pairs, beta
+
+    def weight(self, batch: Sequence[int]) -> float:
+        return len(batch)
+
+    def losses(self, batch: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
+        for pairs, first, second in self.log_ratios(batch):
+            wins = torch.tensor([pair.first_wins for pair in pairs]).to(first)
+            yield {
+                "loss": dpo_loss(first, second, self._beta, wins).sum(),
+                "margin": self._beta * ((first - second) * (2 * wins - 1)).sum(),
+            }
+
+    def log_ratios(self, batch: Sequence[int]) -> Iterator[tuple[list[Pair], Tensor, Tensor]]:
+        """For each micro-batch, its pairs and log(π/π_ref) of their first and second replies."""
+
+        def cost(pair: Pair) -> dict[object, int]:
+            return self._policy.cost(pair.first) | self._policy.cost(pair.second)
+
+        for pairs in micro_batches([self._pairs[at] for at in batch], cost, self._policy.compute.token_budget):
+            replies = list(dict.fromkeys(reply for pair in pairs for reply in (pair.first, pair.second)))
+            with torch.no_grad():
+                before = self._reference.reply_log_probs(replies)
+            ratios = self._policy.reply_log_probs(replies) - before
+            first, second = ([replies.index(getattr(pair, side)) for pair in pairs] for side in ("first", "second"))
+            yield pairs, ratios[first], ratios[second]

@@ -1,0 +1,133 @@
+"""Drawing replies from exactly the distribution that training scores: softmax(logits / temperature), uncut."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessorList
+
+from tiller.console import track
+from tiller.errors import TillerError
+from tiller.language.chat import Continuation, Tokens
+from tiller.language.decoder import Decoder
+from tiller.language.decoding import Decoding
+from tiller.language.loading import quiet
+from tiller.language.products import prepared, prepared_layers
+from tiller.optimise.batching import micro_batches
+
+CACHED_TOKENS_PER_BUDGET = 16
+"""A cached token takes far less memory than one that is kept for the gradient."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A prompt's replies are neighbours. `log_probs` and `mask` are `[replies, longest]`."""
+
+    continuations: list[Continuation]
+    texts: list[str]
+    log_probs: Tensor
+    mask: Tensor
+    stopped: Tensor
+
+
+@dataclass
+class _Drawn:
+    """Where some rows' tokens go. Their random numbers are drawn beforehand, so batching cannot change a reply."""
+
+    noise: Tensor
+    tokens: Tensor
+    log_probs: Tensor
+
+    def draw(self, logits: Tensor, rows: Tensor, step: int, greedy: bool) -> Tensor:
+        log_all = logits.log_softmax(-1, dtype=torch.float32)
+        if greedy:
+            tokens = log_all.argmax(-1, keepdim=True)
+        else:
+            cumulative = log_all.exp().cumsum_(-1)
+            tokens = torch.searchsorted(cumulative, self.noise[rows, step, None] * cumulative[:, -1:], right=True)
+            tokens.clamp_(max=logits.shape[1] - 1)
+        self.tokens[rows, step], self.log_probs[rows, step] = tokens[:, 0], log_all.gather(1, tokens)[:, 0]
+        return tokens[:, 0]
+
+
+@torch.no_grad()
+def sample(
+    decoder: Decoder,
+    prompts: Sequence[Tokens],
+    replies: int,
+    max_new_tokens: int,
+    temperature: float,
+    generator: torch.Generator,
+    label: str | None = None,
+) -> Samples:
+    """A temperature of 0 takes the likeliest token."""
+    device = decoder.compute.device
+    noise = torch.rand(len(prompts), replies, max_new_tokens, generator=generator).to(device)
+    tokens, log_probs = torch.full_like(noise, -1, dtype=torch.long), torch.zeros_like(noise)
+    stops = torch.tensor(decoder.encoder.stop_tokens, device=device)
+    budget = CACHED_TOKENS_PER_BUDGET * decoder.compute.token_budget if decoder.packed else 0
+
+    def cost(at: int) -> dict[Any, int]:
+        return {at: 4 * len(prompts[at]) + replies * max_new_tokens}  # reading a prompt needs room beyond its cache
+
+    with decoder.running():
+        for batch in track(micro_batches(range(len(prompts)), cost, budget), label):
+            part = slice(batch[0], batch[-1] + 1)
+            drawn = _Drawn(*(tensor[part].flatten(0, 1) for tensor in (noise, tokens, log_probs)))
+            (_packed if decoder.packed else _plain)(decoder, prompts[part], replies, drawn, stops, temperature)
+
+    tokens, log_probs, stops = tokens.flatten(0, 1).cpu(), log_probs.flatten(0, 1).cpu(), stops.cpu()
+    is_stop = torch.isin(tokens, stops)
+    mask = is_stop.cumsum(1) - is_stop.long() == 0
+    if not log_probs[mask].isfinite().all():
+        raise TillerError("the model's probabilities are no longer finite; start again with a lower --lr")
+    lengths = mask.sum(1).tolist()
+    continuations = [
+        Continuation(prompts[row // replies], tuple(tokens[row, :n].tolist())) for row, n in enumerate(lengths)
+    ]
+    texts = [decoder.encoder.text(each.prompt, each.reply) for each in continuations]
+    longest = max(lengths)
+    return Samples(continuations, texts, log_probs.where(mask, 0.0)[:, :longest], mask[:, :longest], is_stop.any(1))
+
+
+def _packed(
+    decoder: Decoder, prompts: Sequence[Tokens], replies: int, drawn: _Drawn, stops: Tensor, temperature: float
+) -> None:
+    (rows, steps), trunk = drawn.noise.shape, decoder.model.base_model
+    head = prepared(*decoder.head(temperature or 1.0), rows)
+    decoding = Decoding(trunk, prompts, replies, steps, decoder.compute.device)
+    with prepared_layers(trunk, rows):
+        hidden = decoding.start()
+        for step in range(steps):
+            logits = head((hidden.float() / (temperature or 1.0)).to(decoder.compute.dtype))
+            tokens = drawn.draw(logits, decoding.rows, step, greedy=temperature == 0)
+            live = ~torch.isin(tokens, stops)
+            still_going = int(live.sum())
+            if step == steps - 1 or not still_going:
+                return
+            if still_going < len(live):
+                decoding.keep(live)
+            hidden = decoding.advance(tokens[live])
+
+
+def _plain(
+    decoder: Decoder, prompts: Sequence[Tokens], replies: int, drawn: _Drawn, stops: Tensor, temperature: float
+) -> None:
+    """One prompt at a time, so that there is no padding. transformers keeps the cache; the draw is still ours."""
+    (prompt,) = prompts
+    rows = torch.arange(replies, device=stops.device)
+
+    def force_our_draw(so_far: Tensor, logits: Tensor) -> Tensor:
+        tokens = drawn.draw(logits / (temperature or 1.0), rows, so_far.shape[1] - len(prompt), greedy=temperature == 0)
+        return torch.full_like(logits, -torch.inf).scatter_(1, tokens[:, None], 0.0)
+
+    ids = torch.tensor([prompt] * replies, device=stops.device)
+    with quiet():
+        decoder.model.generate(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=drawn.noise.shape[1],
+            logits_processor=LogitsProcessorList([force_our_draw]),
+        )

@@ -1,0 +1,42 @@
+"""Losses, one value a step or a pair. The loops decide how to average them."""
+
+import torch
+from torch import Tensor
+
+from tiller.maths.likelihoods import bradley_terry
+
+
+def reinforce_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
+    """L = −A·log π(a|s), whose gradient is minus the policy gradient (Williams, 1992)."""
+    return -advantages * log_probs
+
+
+def clipped_loss(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> tuple[Tensor, Tensor]:
+    """L = −min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A), with ρ = π/π_old (Schulman et al., 2017).
+
+    At ρ = 1 its gradient is REINFORCE's. Returns the loss, and where the clip took the gradient away.
+    """
+    ratio = (log_probs - old_log_probs).exp()
+    free, bounded = ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages
+    return -torch.minimum(free, bounded), bounded < free
+
+
+def value_loss(values: Tensor, targets: Tensor) -> Tensor:
+    """L = ½·(V(s) − target)²."""
+    return 0.5 * (values - targets).square()
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """H = −Σ_a π(a)·log π(a), over the last axis. An impossible action adds 0."""
+    log_probs = logits.log_softmax(-1).clamp(min=torch.finfo(logits.dtype).min)
+    return -(log_probs.exp() * log_probs).sum(-1)
+
+
+def dpo_loss(
+    first_log_ratio: Tensor, second_log_ratio: Tensor, beta: float, first_wins: Tensor | float = 1.0
+) -> Tensor:
+    """L = −log σ(β·(log π/π_ref of the winner − log π/π_ref of the loser)) (Rafailov et al., 2023).
+
+    This is Bradley-Terry with β·log(π/π_ref) as the reward. A tie (`first_wins` ½) counts half each way.
+    """
+    return bradley_terry(beta * first_log_ratio, beta * second_log_ratio, first_wins)

@@ -1,0 +1,110 @@
+"""The one supervised loop, behind `sft`, `dpo` and `fit`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from tiller.optimise.batching import shuffled
+from tiller.optimise.optimiser import Optimiser, sum_over_ranks
+from tiller.runs.training import Update
+
+WARM_UP_SHARE = 0.05
+
+
+class Objective(Protocol):
+    """A loss over numbered examples."""
+
+    def weight(self, batch: Sequence[int]) -> float:
+        """What the batch's summed loss is divided by: its examples, or its tokens."""
+
+    def losses(self, batch: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
+        """For each micro-batch, the sum of "loss" and of any other metric."""
+
+
+def measure(objective: Objective, batch: Sequence[int], learn: bool = False) -> dict[str, float]:
+    """The batch's mean metrics. With `learn`, also accumulate the gradient of its mean loss."""
+    weight = objective.weight(batch)
+    divisor = float(sum_over_ranks(torch.tensor(weight))) if learn else weight
+    totals: dict[str, float] = defaultdict(float)
+    with torch.set_grad_enabled(learn):
+        for sums in objective.losses(batch):
+            if learn:
+                (sums["loss"] / divisor).backward()
+            for name, value in sums.items():
+                totals[name] += float(value.detach()) / weight
+    return dict(totals)
+
+
+class EarlyStopping:
+    """Remembers the weights with the lowest validation loss, and gives up after `patience` checks without better."""
+
+    def __init__(
+        self, validate: Callable[[], float], every: int, patience: int, loss_to_beat: float = math.inf
+    ) -> None:
+        self.validate, self.every, self.patience = validate, every, patience
+        self.best_loss, self.failures = loss_to_beat, 0
+        self.best_weights: list[Tensor] | None = None
+
+    def check(self, weights: Sequence[Tensor]) -> float:
+        loss = self.validate()
+        self.failures += 1
+        if loss < self.best_loss:
+            self.best_loss, self.failures = loss, 0
+            self.best_weights = [weight.detach().to("cpu", copy=True) for weight in weights]
+        return loss
+
+
+class SupervisedLoop:
+    """`examples` maps each example's number to a key. Those with equal keys share work, so they stay together."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        examples: Mapping[int, Hashable],
+        optimiser: Optimiser,
+        batch_size: int,
+        epochs: float,
+        seed: int,
+        stopping: EarlyStopping | None = None,
+    ) -> None:
+        self._objective, self._optimiser, self._stopping = objective, optimiser, stopping
+        self._batch_size, self._seed = batch_size, seed
+        by_key: dict[Hashable, list[int]] = defaultdict(list)
+        for example, key in examples.items():
+            by_key[key].append(example)
+        size = max(1, batch_size // 2)  # a batch about one prompt alone would be a poor sample
+        self._clusters = [group[at : at + size] for group in by_key.values() for at in range(0, len(group), size)]
+        self._steps_an_epoch = math.ceil(len(examples) / batch_size)
+        self.steps = max(1, round(epochs * self._steps_an_epoch))
+        self._order: tuple[int, list[int]] = (-1, [])
+
+    def update(self, step: int) -> Update:
+        metrics = measure(self._objective, self._batch(step), learn=True)
+        warm_up = (step + 1) / math.ceil(WARM_UP_SHARE * self.steps)
+        metrics["grad_norm"] = self._optimiser.step(min(warm_up, 1.0) * (1 - step / self.steps))
+        stopping = self._stopping
+        if stopping and ((step + 1) % stopping.every == 0 or step + 1 == self.steps):
+            metrics["validation_loss"] = stopping.check(self._optimiser.weights)
+        return Update(metrics, last=stopping is not None and stopping.failures >= stopping.patience)
+
+    def _batch(self, step: int) -> list[int]:
+        epoch, index = divmod(step, self._steps_an_epoch)
+        if self._order[0] != epoch:
+            clusters = shuffled(len(self._clusters), self._seed, epoch)
+            self._order = epoch, [example for cluster in clusters for example in self._clusters[cluster]]
+        return self._order[1][index * self._batch_size : (index + 1) * self._batch_size]
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"optimiser": self._optimiser.state_dict()}
+        if stopping := self._stopping:
+            state["stopping"] = [stopping.best_loss, stopping.failures, stopping.best_weights]
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._optimiser.load_state_dict(state["optimiser"])
+        if stopping := self._stopping:
+            stopping.best_loss, stopping.failures, stopping.best_weights = state["stopping"]

@@ -1,0 +1,1 @@
+"""Fitting a reward model to feedback, whatever it is about."""

@@ -1,0 +1,223 @@
+"""A run is a plain folder. This module knows what is in it."""
+
+import hashlib
+import json
+import re
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from filelock import FileLock, Timeout
+
+from tiller.errors import TillerError
+from tiller.runs.files import atomic, read_versioned, write_json
+from tiller.settings.common import Job
+
+FORMAT = 1
+OWN_NAMES = "config.json", "metrics.jsonl", "samples.jsonl", "model", "checkpoints", "result.json", "report.html"
+PACKAGES = "tiller-rl", "torch", "transformers", "peft", "gymnasium", "numpy"
+PYTHON_OBJECT = "python_object"
+J = TypeVar("J", bound=Job)
+
+
+class Run:
+    """Nothing is written before `begin`, so a mistake in the input leaves no folder behind."""
+
+    def __init__(self, path: Path, config: dict[str, Any], is_new: bool) -> None:
+        self.path, self.config, self.is_new = path, config, is_new
+        self._copies: dict[Path, Iterable[Mapping[str, Any]]] = {}
+        self._lock: ExitStack | None = None
+
+    @classmethod
+    def plan(cls, settings: Job) -> Self:
+        name = f"{settings.command}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        path = Path(settings.out or Path(settings.log_dir, name)).expanduser().resolve()
+        versions = {}
+        for package in PACKAGES:
+            with suppress(metadata.PackageNotFoundError):
+                versions[package] = metadata.version(package)
+        chosen = {**vars(settings), "out": path}
+        run = cls(path, {"format": FORMAT, "command": settings.command, "settings": chosen, "versions": versions}, True)
+        run._require_unused()
+        return run
+
+    @classmethod
+    def open(cls, name: str | Path) -> Self:
+        path = Path(name).resolve()
+        if not is_run(path):
+            raise TillerError(
+                f"{name} is not a run folder: {'it has no config.json by Tiller' if path.exists() else 'it does not exist'}"
+            )
+        run = cls(path, read_versioned(path / "config.json", FORMAT), is_new=False)
+        run._follow_move()
+        return run
+
+    @property
+    def command(self) -> str:
+        return str(self.config["command"])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = self.config["settings"]
+        return settings
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    def kept_model(self, step: int) -> Path:
+        return self.checkpoints / f"model-{step}"
+
+    def decide(self, settings: J, **defaults: Any) -> J:
+        """Fill in the settings that the user left open, and record the choices."""
+        chosen = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+        self.settings.update(chosen)
+        return replace(settings, **chosen)
+
+    def pin_data(self, key: str, source: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Record a fingerprint of what was read, or on a resumed run, hold the data to it."""
+        digest = hashlib.sha256()
+        for row in rows:
+            digest.update(_json_line(row).encode())
+        pinned = self.config.setdefault("data", {}).setdefault(key, {"source": source, "sha256": digest.hexdigest()})
+        if pinned["sha256"] != digest.hexdigest():
+            raise TillerError(f"{source} has changed since {self.path} began; put it back, or start a new run")
+
+    def keep_copy(self, key: str, rows: Iterable[Mapping[str, Any]]) -> str:
+        """Rows given from Python have no file to resume from, so the run will hold one."""
+        path = self.path / "inputs" / f"{key}.jsonl"
+        self._copies[path] = rows
+        return str(path)
+
+    def _follow_move(self) -> None:
+        """Point the settings that name files inside this folder at where it is now."""
+        old = Path(self.settings["out"])
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, list):
+                return [moved(part) for part in value]
+            inside = isinstance(value, str) and Path(value).is_relative_to(old)
+            return str(self.path / Path(value).relative_to(old)) if inside else value
+
+        self.settings.update({name: moved(value) for name, value in self.settings.items()})
+
+    def begin(self) -> None:
+        """Claim the folder and write its config."""
+        if self._lock is None:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = ExitStack()
+            try:
+                lock.enter_context(FileLock(self.path / ".lock", timeout=0))
+            except Timeout:
+                raise TillerError(
+                    f"another command is working in {self.path}; wait for it, or choose another --out"
+                ) from None
+            self._lock = lock
+            if self.is_new:
+                self._require_unused()
+            else:
+                (self.path / "result.json").unlink(missing_ok=True)
+        while self._copies:
+            path, rows = self._copies.popitem()
+            with atomic(path) as draft:
+                draft.write_text("".join(map(_json_line, rows)), encoding="utf-8")
+        write_json(self.path / "config.json", json.loads(json.dumps(self.config, default=_describe_object)))
+
+    @contextmanager
+    def held(self) -> Iterator[Self]:
+        try:
+            yield self
+        finally:
+            if self._lock:
+                self._lock.close()
+                self._lock = None
+
+    def log(self, step: int, metrics: Mapping[str, float], samples: Iterable[Mapping[str, Any]] = ()) -> None:
+        for name, records in ("samples", samples), ("metrics", [metrics]):
+            with (self.path / f"{name}.jsonl").open("a", encoding="utf-8") as file:
+                file.writelines(_json_line({"step": step, **record}) for record in records)
+
+    def read_log(self, name: str) -> list[dict[str, Any]]:
+        """The lines of `metrics` or `samples`, without any that a kill cut short."""
+        records = []
+        with suppress(FileNotFoundError), (self.path / f"{name}.jsonl").open("rb") as file:
+            for line in file:
+                with suppress(ValueError):
+                    records.append(json.loads(line))
+        return [record for record in records if isinstance(record, dict) and "step" in record]
+
+    def drop_logs_after(self, step: int) -> None:
+        for name in "metrics", "samples":
+            kept = [_json_line(record) for record in self.read_log(name) if record["step"] <= step]
+            with atomic(self.path / f"{name}.jsonl") as draft:
+                draft.write_text("".join(kept), encoding="utf-8")
+
+    def write(self, name: str, content: Mapping[str, Any]) -> None:
+        write_json(self.path / f"{name}.json", {"format": FORMAT, **content})
+
+    def read(self, name: str) -> dict[str, Any] | None:
+        """What `write` stored under `name`, such as the "result" of a finished run."""
+        path = self.path / f"{name}.json"
+        if not path.exists():
+            return None
+        return {key: value for key, value in read_versioned(path, FORMAT).items() if key != "format"}
+
+    def _require_unused(self) -> None:
+        if self.path.is_file():
+            raise TillerError(f"--out {self.path} is a file; name a folder")
+        if is_run(self.path):
+            raise TillerError(f"{self.path} holds another run; choose another --out, or: tiller resume {self.path}")
+        for name in OWN_NAMES:
+            if (self.path / name).exists():
+                raise TillerError(
+                    f"{self.path} already holds {name}, which a run would overwrite; choose another --out"
+                )
+
+
+def is_run(path: Path) -> bool:
+    """A Hugging Face model folder has a config.json too, so look inside. A damaged one is known by its company."""
+    try:
+        return {"format", "command", "settings"} <= json.loads((path / "config.json").read_bytes()).keys()
+    except OSError:
+        return False
+    except (ValueError, AttributeError):
+        return (path / "metrics.jsonl").exists()
+
+
+def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
+    """Where the model called `name` is, and the run that made it, if one did. A demo's `part` stands for the demo."""
+    name, step = str(name), None
+    if not Path(name).exists() and (match := re.fullmatch(r"(.+)@(\d+)", name)):
+        name, step = match[1], int(match[2])
+    path = Path(name)
+    if not is_run(path):
+        if step is not None:
+            Run.open(path)
+        return name, Run.open(path.parent) if path.name == "model" and is_run(path.parent) else None
+    run = Run.open(path / part if is_run(path / part) else path)
+    folder = run.model if step is None else run.kept_model(step)
+    if folder.is_dir():
+        return str(folder), run
+    if step is None:
+        raise TillerError(f"{run.path} has no finished model; finish it with: tiller resume {run.path}")
+    kept = sorted(int(other.name.removeprefix("model-")) for other in run.checkpoints.glob("model-*"))
+    raise TillerError(f"{run.path} kept no model at update {step}; --keep-every kept {kept or 'none'}")
+
+
+def _json_line(record: Mapping[str, Any]) -> str:
+    return json.dumps(record, default=str) + "\n"
+
+
+def _describe_object(value: object) -> object:
+    if isinstance(value, Path):
+        return str(value)
+    return {PYTHON_OBJECT: getattr(value, "__name__", type(value).__name__)}

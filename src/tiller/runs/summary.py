@@ -1,0 +1,40 @@
+"""A result as rows of words, for the terminal and for the report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def show(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(show, value))
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {show(inner)}" for name, inner in value.items())
+    return "–" if value is None else str(value)
+
+
+def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:
+    """Figures by name, with `before` and `after` side by side. Lists of records, such as samples, are left out."""
+    rows: list[tuple[str, str]] = []
+    for key, value in result.items():
+        name = prefix + key.replace("_", " ")
+        if key == "before" and "after" in result:
+            rows.append(("", "before → after"))
+            rows += [(part.replace("_", " "), f"{show(value[part])} → {show(result['after'][part])}") for part in value]
+        elif key == "after" or value in (None, [], {}) or (isinstance(value, list) and isinstance(value[0], Mapping)):
+            continue
+        elif isinstance(value, Mapping) and any(isinstance(inner, Mapping) for inner in value.values()):
+            rows += as_rows(value, f"{name}: ")
+        else:
+            rows.append((name, show(value)))
+    return rows
+
+
+def as_text(result: Mapping[str, Any]) -> str:
+    return aligned(as_rows(result))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,117 @@
+"""What every long job shares: logging, progress, checkpoints, Ctrl-C and going on where it stopped."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from tiller.console import notice, progress
+from tiller.errors import Interrupted, RewardError
+from tiller.runs import checkpoints
+from tiller.runs.files import atomic
+from tiller.runs.folder import Run
+
+SECONDS_BETWEEN_CHECKPOINTS = 120
+SHOWN_METRICS = "reward", "true_reward", "kl", "loss"
+
+
+@dataclass(frozen=True)
+class Update:
+    metrics: Mapping[str, float]
+    samples: Sequence[Mapping[str, Any]] = ()
+    last: bool = False
+    done: int | None = None
+    """Progress so far, where the total is not counted in updates."""
+
+
+class Learner(Protocol):
+    def update(self, step: int) -> Update: ...
+
+    def state_dict(self) -> Mapping[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+
+@dataclass
+class Position:
+    step: int = 0
+    done: int = 0
+    seconds: float = 0.0
+    stopped: bool = False
+
+
+def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], None]) -> Position:
+    """Update `learner` until it has done `total` or says stop, from the run's latest checkpoint if it has one."""
+    run.begin()
+    save_every, keep_every = run.settings.get("save_every"), run.settings.get("keep_every")
+    at = _restore(run, learner)
+    saved_at = time.monotonic()
+
+    def save() -> None:
+        checkpoints.save(run.checkpoints, at.step, {"position": vars(at), "learner": learner.state_dict()})
+
+    with progress(run.command, total) as show, _deferred_interrupt() as interrupted:
+        while at.done < total and not at.stopped:
+            began = time.perf_counter()
+            try:
+                update = learner.update(at.step)
+            except RewardError as error:
+                save()
+                raise RewardError(
+                    f"{error}. Update {at.step} is saved; go on with: tiller resume {run.path}"
+                ) from error
+            seconds = at.seconds + time.perf_counter() - began
+            at = Position(at.step + 1, at.step + 1 if update.done is None else update.done, seconds, update.last)
+            run.log(at.step, {"seconds": at.seconds, **update.metrics}, update.samples)
+            show(
+                at.done,
+                " ".join(f"{name} {update.metrics[name]:.3g}" for name in SHOWN_METRICS if name in update.metrics),
+            )
+
+            if keep_every and at.step % keep_every == 0:
+                with atomic(run.kept_model(at.step)) as draft:
+                    save_model(draft)
+            overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
+            due = at.step % save_every == 0 if save_every else overdue
+            stop_asked = interrupted.is_set()
+            if due or stop_asked or at.done >= total or at.stopped:
+                save()
+                saved_at = time.monotonic()
+            if stop_asked:
+                raise Interrupted(f"Stopped and saved after update {at.step}. Go on with: tiller resume {run.path}")
+    return at
+
+
+def _restore(run: Run, learner: Learner) -> Position:
+    at = Position()
+    if state := checkpoints.load_latest(run.checkpoints):
+        learner.load_state_dict(state["learner"])
+        at = Position(**state["position"])
+        notice(f"Going on from update {at.step}.")
+    run.drop_logs_after(at.step)
+    return at
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C lets the update finish, so that a consistent state can be saved. The second stops at once."""
+    asked = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield asked
+        return
+
+    def handle(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+        notice("Saving after this update. Press Ctrl-C again to stop now.")
+
+    previous = signal.signal(signal.SIGINT, handle)
+    try:
+        yield asked
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,54 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Gt, Le, Lt
+
+from tiller.settings.options import Settings, Takes
+
+Name = str | Path
+Data = Name | Iterable[Any]
+Reward = Name | Callable[..., Any] | Sequence[Name | Callable[..., Any]] | Any
+
+Count = Annotated[int, Ge(1)]
+Positive = Annotated[float, Gt(0)]
+NotNegative = Annotated[float, Ge(0)]
+Share = Annotated[float, Ge(0), Le(1)]
+
+DataOption = Annotated[Data, Takes.NAME, Takes.MANY, "Files or hub data sets to read."]
+ModelOption = Annotated[Name, Takes.NAME, "A hub name, a model or adapter folder, a run folder, or RUN@STEP."]
+RunOption = Annotated[Name, Takes.NAME, "A run folder."]
+SeedOption = Annotated[int, Ge(0), Lt(2**32), "Seeds every random choice."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware(Settings):
+    device: Annotated[str, "auto, cpu, cuda, cuda:N or mps."] = "auto"
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16"], "Of matrix products; auto takes bfloat16 where the hardware has it."
+    ] = "auto"
+    token_budget: Annotated[
+        Count | None, "Tokens in a micro-batch, which sets the memory used (default: 512 on a CPU, else 8192)."
+    ] = None
+    trust_remote_code: Annotated[bool, "Let a model run the code that ships with it."] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Settings):
+    """A command that makes a run folder."""
+
+    out: Annotated[Name | None, "The run folder to make (default: a new one under --log-dir)."] = None
+    log_dir: Annotated[Name, "Where a run folder goes when there is no --out."] = "runs"
+    seed: SeedOption = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Job):
+    lr: Annotated[Positive | None, "The learning rate (default: chosen for the model and the method)."] = None
+    max_grad_norm: Annotated[NotNegative, "Clip the gradient to this norm; 0 turns clipping off."] = 1.0
+    save_every: Annotated[Count | None, "Updates between checkpoints (default: a checkpoint every two minutes)."] = None
+    keep_every: Annotated[Count | None, "Also keep the model every N updates, to use as RUN@STEP."] = None
+    licence: Annotated[str | None, "The data's licence or consent note, to be recorded with the run."] = None

@@ -1,0 +1,107 @@
+"""Options of the commands for language models."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Lt
+
+from tiller.settings.common import (
+    Count,
+    Data,
+    DataOption,
+    Hardware,
+    ModelOption,
+    Name,
+    NotNegative,
+    Positive,
+    Reward,
+    SeedOption,
+    Training,
+)
+from tiller.settings.options import Settings, Takes
+
+ChatOption = Annotated[bool | None, "Treat a string prompt as a user's turn (default: as the model's run did)."]
+ReferenceOption = Annotated[Name | None, Takes.NAME, "The model that KL is measured from (default: --model)."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning(Training, Hardware):
+    model: ModelOption
+    lora_rank: Annotated[int, Ge(0), "Train a LoRA adapter of this rank; 0 trains all weights."] = 0
+    chat: ChatOption = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supervised(Tuning):
+    data: DataOption
+    eval_data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Data to test on, instead of a held-out share."] = None
+    held_out: Annotated[float, Ge(0), Lt(1), "The share of prompts kept back for the test."] = 0.05
+    epochs: Annotated[Positive, "Passes over the data."] = 1.0
+    batch_size: Annotated[Count, "Examples an update."] = 16
+    max_seq_len: Annotated[int, Ge(4), "Tokens an example; old context is cut first."] = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sft(Supervised):
+    """Fine-tune a language model on example replies."""
+
+    command = "sft"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dpo(Supervised):
+    """Train a language model on preferences directly, with no reward model."""
+
+    command = "dpo"
+    beta: Annotated[Positive, "How close to stay to the reference."] = 0.1
+    ref_model: ReferenceOption = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Align(Tuning):
+    """Train a language model to earn a reward, with a KL penalty."""
+
+    command = "align"
+    prompts: Annotated[Data, Takes.NAME, "A file or hub data set of prompts."]
+    reward: Annotated[Reward, Takes.NAME, Takes.MANY, "A fit run, a sequence classifier, or file.py:function."]
+    reward_weight: Annotated[Sequence[float] | float, Takes.MANY, "A weight for each --reward (default: 1)."] = ()
+    algo: Annotated[Literal["reinforce", "rloo", "grpo", "ppo"], "The algorithm."] = "rloo"
+    steps: Annotated[Count, "Updates to make."] = 50
+    batch_size: Annotated[Count, "Prompts a step."] = 8
+    group_size: Annotated[Count, "Replies a prompt."] = 4
+    max_new_tokens: Annotated[Count | None, "Tokens a reply (default: 128 in a chat, else 32)."] = None
+    max_seq_len: Annotated[Count | None, "Cut the start of a prompt, so that it fits in this with its reply."] = None
+    temperature: Annotated[Positive, "Of the policy and of the reference alike."] = 1.0
+    kl_beta: Annotated[NotNegative, "The price of a nat of KL."] = 0.05
+    kl_target: Annotated[Positive | None, "Steer --kl-beta towards this KL, in nats a reply."] = None
+    ref_model: ReferenceOption = None
+    unfinished_penalty: Annotated[NotNegative, "Taken from the reward of a reply that hits the length limit."] = 0.0
+    epochs: Annotated[Count | None, "Passes over each rollout (default: 2 for ppo, else 1)."] = None
+    minibatches: Annotated[Count, "Gradient steps in each pass."] = 1
+    clip: Annotated[Positive, "How far grpo and ppo let a probability ratio move from 1."] = 0.2
+
+
+@dataclass(frozen=True)
+class Generate(Hardware):
+    """Try a language policy."""
+
+    command = "generate"
+    run: ModelOption
+    prompts: Annotated[str | Sequence[Any], Takes.MANY, "What to reply to (default: each line of standard input)."] = ()
+    _: KW_ONLY
+    chat: ChatOption = None
+    max_new_tokens: Annotated[Count | None, "Tokens a reply (default: the run's)."] = None
+    temperature: Annotated[NotNegative | None, "0 takes the likeliest token (default: the run's)."] = None
+    seed: SeedOption = 0
+
+
+@dataclass(frozen=True)
+class Merge(Settings):
+    """Fold a LoRA adapter into a plain model."""
+
+    command = "merge"
+    run: ModelOption
+    _: KW_ONLY
+    out: Annotated[Name, "The model folder to make."]
+    trust_remote_code: Annotated[bool, "Let a model run the code that ships with it."] = False

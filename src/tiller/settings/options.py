@@ -1,0 +1,127 @@
+"""How an option is declared, and how flags, keyword arguments and a config file become checked settings.
+
+An option is a dataclass field annotated with its help text, any bounds, and any `Takes` marks.
+"""
+
+import difflib
+import json
+import math
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from enum import Enum, auto
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
+
+from tiller.errors import TillerError, brief
+
+OTHER_NAMES = {"sft_model": "model", "reward_model": "reward", "learning_rate": "lr"}
+
+
+class Takes(Enum):
+    NAME = auto()
+    """A path or a hub name; from Python, also the object that it would name."""
+    MANY = auto()
+    """Several values on the command line, and one or a list from Python."""
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    annotation: Any
+    default: Any
+    positional: bool
+
+    @property
+    def flag(self) -> str:
+        return self.name.upper() if self.positional else "--" + self.name.replace("_", "-")
+
+    @property
+    def help(self) -> str:
+        return next(mark for mark in self.annotation.__metadata__ if isinstance(mark, str))
+
+    @property
+    def type(self) -> Any:
+        return get_args(self.annotation)[0]
+
+    def takes(self, mark: Takes) -> bool:
+        return mark in self.annotation.__metadata__
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    command: ClassVar[str]
+    config: Annotated[str | Path | None, "A TOML or JSON file of these options; flags win."] = None
+
+    @classmethod
+    def options(cls) -> list[Option]:
+        found = [Option(field.name, field.type, field.default, not field.kw_only) for field in fields(cls)]
+        inherited = {name for base in cls.__mro__[1:] for name in vars(base).get("__dataclass_fields__", {})}
+        return sorted(found, key=lambda option: (option.default is not MISSING, option.name in inherited))
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def resolve(kind: type[S], given: Mapping[str, Any]) -> S:
+    values = {**_read_config(given.get("config")), **given, "config": None}
+    options = {option.name: option for option in kind.options()}
+    for name in sorted(values.keys() - options.keys()):
+        hint = "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(name, options, n=1))
+        raise TillerError(f"{kind.command} has no option {name!r}{hint}")
+    for option in options.values():
+        if option.default is MISSING and values.get(option.name) is None:
+            raise TillerError(f"{kind.command} needs {option.flag}: {option.help}")
+    return kind(**{name: _check(options[name], value) for name, value in values.items()})
+
+
+def as_list(value: Any) -> list[Any]:
+    """The values of an option that takes one or many."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _check(option: Option, value: Any) -> Any:
+    from pydantic import TypeAdapter, ValidationError
+
+    if option.takes(Takes.NAME):
+        if option.takes(Takes.MANY) and isinstance(value, list | tuple):
+            return [_pin(name) for name in value]
+        return _pin(value)
+    if option.takes(Takes.MANY) and not isinstance(value, Mapping):
+        value = as_list(value)
+    try:
+        checked = TypeAdapter(option.annotation).validate_python(value)
+    except ValidationError as error:
+        raise TillerError(f"{option.flag} cannot be {brief(value)}: {error.errors()[0]['msg'].lower()}") from None
+    if any(isinstance(number, float) and not math.isfinite(number) for number in as_list(checked)):
+        raise TillerError(f"{option.flag} cannot be {brief(value)}: it must be finite")
+    return checked
+
+
+def _pin(name: Any) -> Any:
+    """Make a local path absolute, `RUN@STEP` and `file.py:function` too, so that a run resumes from any folder."""
+    if isinstance(name, Path):
+        return str(name.expanduser().absolute())
+    if isinstance(name, str) and name:
+        stem = re.sub(r"@\d+$|(?<=\.py):\w+$", "", name)
+        if (path := Path(stem).expanduser()).exists():
+            return str(path.resolve()) + name[len(stem) :]
+    return name
+
+
+def _read_config(name: str | Path | None) -> dict[str, Any]:
+    if name is None:
+        return {}
+    path = Path(name)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        content = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+    except (OSError, ValueError, RecursionError) as error:
+        raise TillerError(f"cannot read the config file {path}: {error}") from None
+    if not isinstance(content, dict):
+        raise TillerError(f"{path} must hold one object of option names and values")
+    names = {key: key.strip().lower().replace("-", "_") for key in content}
+    return {OTHER_NAMES.get(names[key], names[key]): value for key, value in content.items()}

@@ -1,0 +1,64 @@
+"""Options of the commands that work on whole runs."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Literal
+
+from tiller.settings.common import Count, Data, Hardware, Job, Name, Reward, RunOption, SeedOption
+from tiller.settings.options import Settings, Takes
+
+
+@dataclass(frozen=True)
+class Demo(Job, Hardware):
+    """Run the whole loop on a built-in task."""
+
+    command = "demo"
+    task: Annotated[Literal["text"], "The task."] = "text"
+    _: KW_ONLY
+    labels: Annotated[Count | None, "Judgements to ask the simulated teacher for (default: the task's)."] = None
+    steps: Annotated[Count | None, "How long to train the policy (default: the task's)."] = None
+    model: Annotated[Name, Takes.NAME, "The language model to align."] = "distilbert/distilgpt2"
+    reward_backbone: Annotated[Name, Takes.NAME, "What the text reward model starts from."] = (
+        "sentence-transformers/all-MiniLM-L6-v2"
+    )
+    judge: Annotated[Name, Takes.NAME, "The classifier that stands in for a person."] = (
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    )
+
+
+@dataclass(frozen=True)
+class Eval(Hardware):
+    """Measure a trained policy."""
+
+    command = "eval"
+    run: Annotated[Name, Takes.NAME, "A run folder, or RUN@STEP."]
+    _: KW_ONLY
+    prompts: Annotated[Data | None, Takes.NAME, "Unseen prompts (default: the run's own)."] = None
+    judge: Annotated[Reward | None, Takes.NAME, "A second opinion, given like a reward."] = None
+    reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward to measure (default: the run's)."] = None
+    samples: Annotated[Count | None, "Replies to draw (default: one a prompt, from 64 to 256)."] = None
+    max_new_tokens: Annotated[Count | None, "Tokens a reply (default: the run's)."] = None
+    seed: SeedOption = 0
+
+
+@dataclass(frozen=True)
+class Report(Settings):
+    """Write one HTML page about a run, or compare several."""
+
+    command = "report"
+    runs: Annotated[Name | Sequence[Name], Takes.NAME, Takes.MANY, "Run folders."]
+    _: KW_ONLY
+    out: Annotated[Name | None, "The page to write (default: in the first run's folder)."] = None
+
+
+@dataclass(frozen=True)
+class Resume(Settings):
+    """Go on with a run from its latest checkpoint."""
+
+    command = "resume"
+    run: RunOption
+    _: KW_ONLY
+    steps: Annotated[Count | None, "A new total, to train a policy for longer."] = None
+    reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward again, if the run got a Python object."] = None
+    device: Annotated[str | None, "Go on on another device."] = None
+    token_budget: Annotated[Count | None, "Go on with another micro-batch size."] = None
