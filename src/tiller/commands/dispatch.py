@@ -39,7 +39,11 @@ def complete(settings: Job) -> Result:
     if not is_run(Path(str(settings.out))):
         return execute(settings)
     run = Run.open(str(settings.out))
-    return Result(result) if (result := run.read("result")) else work(settings, run)
+    if getattr(settings, "steps", None) != run.settings.get("steps"):  # the larger job was lengthened
+        run.settings["steps"] = vars(settings)["steps"]
+    elif result := run.read("result"):
+        return Result(result)
+    return work(settings, run)
 
 
 def _module(settings: Settings) -> Any:

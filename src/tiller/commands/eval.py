@@ -17,12 +17,10 @@ from tiller.language.prompts import prepare
 from tiller.optimise.batching import cycle
 from tiller.runs.folder import PYTHON_OBJECT, Run, locate_model
 from tiller.runs.report import write_report
-from tiller.runs.summary import as_text
 from tiller.settings.options import as_list
 from tiller.settings.runs import Eval
 
 FEWEST_SAMPLES, MOST_SAMPLES = 64, 256
-EXAMPLES_PRINTED = 3
 
 
 def main(settings: Eval) -> Result:
@@ -35,15 +33,7 @@ def main(settings: Eval) -> Result:
         with suppress(PermissionError):  # a run that can only be read can still be measured
             run.write("eval", figures)
             write_report([run], run.path / "report.html")
-    return Result(figures, "\n\n".join([*side_by_side(figures["examples"]), as_text(figures)]))
-
-
-def side_by_side(examples: list[dict[str, Any]]) -> list[str]:
-    return [
-        f"prompt  {(each['prompt'] if isinstance(each['prompt'], str) else each['prompt'][-1]['content'])!r}\n"
-        f"before  {each['before']!r}\nafter   {each['after']!r}"
-        for each in examples[:EXAMPLES_PRINTED]
-    ]
+    return Result(figures)
 
 
 def _evaluate(settings: Eval, run: Run) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def open_reward_model(name: str, hardware: Hardware) -> TextRewardModel:
     folder, run = locate_model(name, "reward")
     if run and run.command != "fit":
         raise TillerError(f"{name} was made by {run.command}; a reward model is made by fit")
-    return TextRewardModel.load(folder, Compute.choose(hardware))
+    return TextRewardModel._load(folder, Compute.choose(hardware))
 
 
 def open_terms(rewards: Any, weights: Sequence[float] | float, hardware: Hardware) -> list[Term]:
@@ -40,7 +40,7 @@ def _scorer(reward: Any, name: str, hardware: Hardware) -> Scorer:
     elif isinstance(reward, str):
         reward = open_reward_model(reward, hardware)
     if isinstance(reward, TextRewardModel):
-        return lambda replies, columns: reward.score_items(replies).tolist()
+        return lambda replies, columns: reward._rewards(replies)
     if not callable(reward):
         raise TillerError(f"a reward is a fit run, a classifier, or a function, not {brief(reward)}")
     return function_scorer(reward, name)

@@ -13,6 +13,8 @@ from tiller.language.loading import context_length, quiet
 from tiller.language.packing import ATTENTION, Branch, Pack
 
 TRIAL = [Branch((5, 3, 7), (4, 6)), Branch((5, 3, 7), (8, 5, 9)), Branch((6,), (7,))]
+TOLERANCE = 1e-3
+"""Relative to the largest output. In a trained model with outlying activations, float32 rounding alone reaches 1e-4."""
 
 
 def enable_packing(model: Any, head: Callable[[Tensor], Tensor] | None) -> bool:
@@ -70,7 +72,7 @@ def _trial_obstacle(model: Any, head: Callable[[Tensor], Tensor] | None) -> str 
         decoding.start()
         stepped = finish(decoding.advance(torch.tensor(TRIAL[0].tail[:1], device=device)))
         expected = torch.cat([tails_of(stock, TRIAL), stock[0, len(TRIAL[0].prefix)][None]])
-        if (torch.cat([packed, stepped]) - expected).abs().max() <= 1e-4 * expected.abs().max():
+        if (torch.cat([packed, stepped]) - expected).abs().max() <= TOLERANCE * expected.abs().max():
             return None
     except Exception:  # whatever an unforeseen architecture raises, the answer is the plain path
         pass

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+EXAMPLES_PRINTED = 3
+
 
 def show(value: Any) -> str:
     if isinstance(value, float):
@@ -32,7 +34,12 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
 
 
 def as_text(result: Mapping[str, Any]) -> str:
-    return aligned(as_rows(result))
+    examples = [
+        f"prompt  {(each['prompt'] if isinstance(each['prompt'], str) else each['prompt'][-1]['content'])!r}\n"
+        f"before  {each['before']!r}\nafter   {each['after']!r}"
+        for each in result.get("examples", [])[:EXAMPLES_PRINTED]
+    ]
+    return "\n\n".join([*examples, aligned(as_rows(result))])
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -1,0 +1,1 @@
+"""The built-in tasks of `tiller demo`, one module each."""

@@ -1,0 +1,81 @@
+"""The text demo: a small model learns to write kinder film reviews, from a simulated teacher's preferences."""
+
+import json
+import math
+from importlib.resources import files
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from tiller.commands.dispatch import complete, execute
+from tiller.commands.inputs import read_input
+from tiller.commands.rewards import open_reward_model
+from tiller.commands.trained import reopen
+from tiller.console import notice
+from tiller.feedback.text_rows import COLUMNS
+from tiller.language.compute import Compute
+from tiller.language.prompts import answered, prepare
+from tiller.language.sampler import sample
+from tiller.optimise.batching import cycle, seeded
+from tiller.runs.files import atomic
+from tiller.runs.folder import Run
+from tiller.settings.common import Hardware
+from tiller.settings.language import Align
+from tiller.settings.options import resolve
+from tiller.settings.rewards import Fit
+from tiller.settings.runs import Demo, Eval
+
+LABELS, STEPS = 1500, 30
+UNSEEN_OPENINGS, REPLIES_TESTED = 32, 192
+REPLY_TOKENS = 20
+REPLIES_COMPARED = 4
+
+
+def main(settings: Demo, run: Run) -> dict[str, Any]:
+    settings = run.decide(settings, labels=LABELS, steps=STEPS)
+    lines = (files(__package__) / "openings.txt").read_text(encoding="utf-8").splitlines()
+    openings = [{"prompt": line} for line in lines]
+    seen, unseen = openings[:-UNSEEN_OPENINGS], openings[-UNSEEN_OPENINGS:]
+    shared = {option.name: getattr(settings, option.name) for option in Hardware.options()} | {"seed": settings.seed}
+    feedback, reward, policy = run.path / "preferences.jsonl", run.path / "reward", run.path / "policy"
+
+    notice(f"1/4 A simulated teacher, the classifier {settings.judge}, compares {settings.labels} pairs of replies.")
+    if not feedback.exists():
+        _ask_teacher(settings, run, seen, feedback)
+    notice("2/4 A reward model learns from those preferences alone.")
+    fitted = complete(
+        resolve(Fit, {"data": feedback, "model": settings.reward_backbone, "epochs": 2, "out": reward, **shared})
+    )
+    notice("3/4 The policy trains on that reward model alone.")
+    aligning = {"model": settings.model, "prompts": seen, "reward": reward, "max_new_tokens": REPLY_TOKENS}
+    complete(resolve(Align, {**aligning, "steps": settings.steps, "out": policy, **shared}))
+    notice("4/4 The classifier judges replies to openings that neither model has seen.")
+    testing = {"run": policy, "prompts": unseen, "judge": settings.judge, "samples": REPLIES_TESTED}
+    judged = execute(resolve(Eval, testing | shared))
+    return {
+        "teacher": f"simulated by {settings.judge}",
+        "labels": settings.labels,
+        "reward_accuracy": fitted.get("accuracy"),
+        "length_baseline": fitted.get("length_baseline"),
+        **{name: judged[name] for name in ("kl", "before", "after", "examples")},
+    }
+
+
+def _ask_teacher(settings: Demo, run: Run, openings: list[dict[str, str]], file: Path) -> None:
+    assert settings.labels
+    teacher = open_reward_model(str(settings.judge), settings)
+    decoder, _ = reopen(settings.model, Compute.choose(settings), {})
+    run.begin()
+    pairs = list(combinations(range(REPLIES_COMPARED), 2))
+    tasks = prepare(read_input(None, "prompts", [openings], COLUMNS), decoder, False, REPLY_TOKENS, None)
+    tasks = [tasks[at] for at in cycle(len(tasks), math.ceil(settings.labels / len(pairs)), settings.seed, 0)]
+    prompts, generator = [task.tokens for task in tasks], seeded(settings.seed, "demo")
+    replies, _ = answered(tasks, sample(decoder, prompts, REPLIES_COMPARED, REPLY_TOKENS, 1.0, generator, "sampling"))
+    scores = teacher._rewards(replies, "judging")
+    rows = []
+    for start in range(0, len(replies), REPLIES_COMPARED):
+        for pair in pairs:
+            worse, better = (replies[at] for at in sorted((start + at for at in pair), key=scores.__getitem__))
+            rows.append({"prompt": better.prompt, "chosen": better.text, "rejected": worse.text})
+    with atomic(file) as draft:
+        draft.write_text("".join(json.dumps(row) + "\n" for row in rows[: settings.labels]), encoding="utf-8")

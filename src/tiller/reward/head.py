@@ -1,0 +1,101 @@
+"""From features to a reward: a linear head for each objective and ensemble member, and a gate that weights them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from tiller.errors import TillerError
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`objectives` are in the units of their ratings. They and `weights` are `[members, items, objectives]`."""
+
+    objectives: Tensor
+    weights: Tensor
+    total: Tensor
+
+    def of(self, items: Tensor) -> "Scores":
+        return Scores(self.objectives[:, items], self.weights[:, items], self.total[:, items])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(torch.cat([getattr(part, name) for part in parts], 1) for name in vars(parts[0])))
+
+
+class Standardiser(nn.Module):
+    """(x − centre) / spread, with both fixed when the model is fitted, so that a score never depends on its batch."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def adapt(self, values: Tensor) -> None:
+        spread = values.std(0, correction=0)
+        self.centre.copy_(values.mean(0))
+        self.spread.copy_(spread.where(spread > 1e-6 * self.centre.abs().clamp(min=1e-6), 1.0))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.centre) / self.spread
+
+
+class Head(nn.Module):
+    """r = Σ_k g_k(context)·(r_k − λ_k·verbosity), with g a softmax (Wang et al., 2024).
+
+    With `keeps_units`, objectives are added in the units of their ratings and the weights average 1, as rewards
+    in an environment are. Otherwise each is standardised first, so that a wide rating scale gives no extra say.
+    """
+
+    verbosity: Tensor
+
+    def __init__(self, names: Sequence[str], width: int, gate_width: int, members: int, keeps_units: bool) -> None:
+        super().__init__()
+        self.names, self.keeps_units = list(names), keeps_units
+        self.weight = nn.Parameter(torch.zeros(members, width, len(names)))
+        self.bias = nn.Parameter(torch.zeros(members, 1, len(names)))
+        self.gate_weight = nn.Parameter(torch.zeros(members, gate_width, len(names)))
+        self.gate_bias = nn.Parameter(torch.zeros(members, 1, len(names)))
+        self.units = Standardiser(len(names))
+        self.register_buffer("verbosity", torch.zeros(len(names)))
+
+    @property
+    def members(self) -> int:
+        return len(self.weight)
+
+    def forward(
+        self, features: Tensor, context: Tensor, verbosity: Tensor | None = None, fixed: Tensor | None = None
+    ) -> Scores:
+        """features, context: `[items, width]`, or that for each member. `fixed` weights replace the gate."""
+        standard = features @ self.weight + self.bias
+        objectives = self.units.centre + self.units.spread * standard
+        parts = objectives if self.keeps_units else standard
+        if verbosity is not None:
+            parts = parts - self.verbosity * verbosity[:, None]
+        if fixed is not None:
+            weights = fixed.to(parts).expand_as(parts)
+        else:
+            weights = (context @ self.gate_weight + self.gate_bias).softmax(-1)
+            weights = weights * len(self.names) if self.keeps_units else weights
+        return Scores(objectives, weights, (weights * parts).sum(-1))
+
+    def fixed_weights(self, chosen: Mapping[str, float] | None) -> Tensor | None:
+        """An objective that `chosen` does not name keeps a weight of 1."""
+        if not chosen:
+            return None
+        for name in chosen.keys() - set(self.names):
+            raise TillerError(f"the reward model has no objective {name!r}; it has {', '.join(self.names)}")
+        return torch.tensor([float(chosen.get(name, 1)) for name in self.names])
+
+    def with_members(self, members: int) -> "Head":
+        """A copy in which every member starts as this head's mean."""
+        head = Head(self.names, self.weight.shape[1], self.gate_weight.shape[1], members, self.keeps_units)
+        means = {name: value.mean(0).expand(members, -1, -1) for name, value in self.named_parameters()}
+        head.load_state_dict({**self.state_dict(), **means})
+        return head

@@ -1,0 +1,30 @@
+import math
+
+import pytest
+import tiny
+
+import tiller
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_sft_teaches_the_reply_and_to_stop(models, name):
+    rows = [{"instruction": row["prompt"], "output": "a good film"} for row in tiny.prompts(64)]
+    result = tiller.sft(model=models[name], data=rows, lr=0.01, epochs=10)
+    assert result.held_out_loss < 0.2 * result.held_out_loss_before
+    assert tiller.generate(result.run, "the plot", temperature=0).replies == ["a good film"]
+
+
+def test_the_token_budget_does_not_change_sft(models):
+    rows = [{"prompt": row["prompt"], "completion": row["chosen"]} for row in tiny.pairs(16)]
+    small, large = (tiny.log(tiller.sft(model=models["gpt2"], data=rows, token_budget=n).run)[0] for n in (4, 512))
+    assert (small["loss"], small["grad_norm"]) == pytest.approx((large["loss"], large["grad_norm"]), rel=1e-4)
+
+
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_dpo_starts_at_log_two_and_moves_towards_the_chosen(models, lora_rank):
+    options = {"model": models["llama"], "lr": 0.003, "epochs": 3, "lora_rank": lora_rank}
+    result = tiller.dpo(data=tiny.pairs(128), eval_data=tiny.pairs(40, seed=1), **options)
+    assert tiny.log(result.run)[0]["loss"] == pytest.approx(math.log(2), abs=1e-5)
+    assert result.accuracy > 0.85
+    contrary = [row | {"chosen": row["rejected"], "rejected": row["chosen"]} for row in tiny.pairs(128)]
+    assert tiller.dpo(data=contrary, eval_data=tiny.pairs(40, seed=1), **options).accuracy < 0.15

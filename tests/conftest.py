@@ -1,0 +1,51 @@
+import os
+
+os.environ["HF_HUB_OFFLINE"] = os.environ["HF_DATASETS_OFFLINE"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"  # the workers share the cores; child processes must round alike
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """Folders of tiny models with random weights, by name."""
+    import tiny
+
+    return tiny.build_all(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def reward_run(models, tmp_path_factory):
+    """A fitted reward model that likes kind words."""
+    import tiny
+
+    import tiller
+
+    out = tmp_path_factory.mktemp("reward") / "run"
+    return tiller.fit(model=models["bert"], data=tiny.pairs(200), backbone="frozen", out=out).run
+
+
+@pytest.fixture(autouse=True)
+def work_in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TILLER_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process. Returns the exit status, standard output and standard error."""
+    from tiller.cli import main
+
+    def run(*words):
+        capsys.readouterr()
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,86 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import pyarrow
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from tiller import TillerError
+from tiller.feedback import tables
+from tiller.feedback.text_rows import COLUMNS, read_pair
+
+ROWS = [{"prompt": "Café, or tea?", "chosen": 'say "tea"\nplease', "rejected": "no; never"}] * 2
+BODY = '"Café, or tea?"{0}"say ""tea""\nplease"{0}"no; never"\r\n'
+SAVED = {
+    "a.jsonl": "\n\n".join(map(json.dumps, ROWS)),
+    "a.json": json.dumps(ROWS),
+    "wrapped.json": json.dumps({"data": ROWS}),
+    "lines.json": "\n".join(map(json.dumps, ROWS)),
+    "a.csv": "prompt,chosen,rejected\n" + BODY.format(",") * 2,
+    "A.CSV": "\ufeffMy labels\n\n Prompt ;CHOSEN;Rejected\n" + (BODY.format(";") + ";;\n") * 2,
+    "a.tsv": "prompt\tchosen\trejected\n" + BODY.format("\t") * 2,
+}
+
+
+def cells(source):
+    return [dict(row.cells) for row in tables.read_rows(source, COLUMNS)]
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_files_as_people_save_them_read_alike(name):
+    Path(name).write_bytes(SAVED[name].encode())
+    Path(f"{name}.gz").write_bytes(gzip.compress(SAVED[name].encode()))
+    assert cells(name) == cells(f"{name}.gz") == ROWS
+
+
+def test_parquet_and_data_frames():
+    table = pyarrow.Table.from_pylist(ROWS)
+    parquet.write_table(table, "a.parquet")
+    assert cells("a.parquet") == cells(table.to_pandas()) == ROWS
+
+
+def test_a_hub_name_goes_to_datasets(monkeypatch):
+    monkeypatch.setattr("datasets.load_dataset", lambda name, split: {("org/set", "test"): ROWS}[name, split])
+    assert cells("org/set:test") == ROWS
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1), st.sampled_from(",;\t"))
+def test_any_text_survives_a_csv(texts, separator):
+    rows, content = [{"prompt": "x", "text": text} for text in texts], io.StringIO()
+    csv.writer(content, delimiter=separator).writerows([["prompt", "text"], *(row.values() for row in rows)])
+    Path("a.csv").write_bytes(content.getvalue().encode())
+    assert cells("a.csv") == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("a.jsonl", b'{"chosen": "a", "rejected": "b"}\n\n{"chosen": ', "line 3"),
+        ("a.jsonl", b'{"chosen": "a"}', "line 1: needs 'chosen' and 'rejected'"),
+        ("a.jsonl", b'{"chosen": "a", "rejected": true}', "column 'rejected'"),
+        ("a.jsonl", b"[" * 100_000, "line 1"),
+        ("a.csv", b"chosen,rejected\na,b\nc,d,e\n", "line 3: has more cells"),
+        ("a.csv", b"chosen,Chosen\na,b\n", "same name"),
+        ("a.csv", "chosen,rejected\né,b\n".encode("cp1252"), "UTF-8"),
+        ("a.csv", b"chosen,rejected\n", "no rows"),
+        ("a.csv.gz", b"plain", "cannot read"),
+        ("a.parquet", b"plain", "cannot read"),
+        ("a.doc", b"plain", "ending in"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(name, content, complaint):
+    Path(name).write_bytes(content)
+    with pytest.raises(TillerError, match=f"{name}.*{complaint}|{complaint}.*{name}"):
+        [read_pair(row) for row in tables.read_rows(name, COLUMNS)]
+
+
+def test_a_line_past_the_limit_is_refused():
+    Path("a.jsonl.gz").write_bytes(gzip.compress(b"a" * (tables.MAX_LINE + 2), 1))
+    with pytest.raises(TillerError, match="limit"):
+        cells("a.jsonl.gz")

@@ -1,0 +1,128 @@
+"""The packed path against the stock model, which sees one sequence at a time."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from tiny import CPU
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM
+
+from tiller.language import products, vocabulary
+from tiller.language.chat import Continuation
+from tiller.language.policy import load_decoder
+from tiller.language.sampler import sample
+from tiller.maths.losses import entropy
+from tiller.optimise.batching import seeded
+
+LONG, SHORT, ONE = (9, 20, 31, 42, 53, 64, 75), (30, 40), (50,)
+UNEQUAL = [
+    Continuation(LONG, (11, 12, 13, 14, 1)),
+    Continuation(LONG, (15,)),
+    Continuation(SHORT, (16, 1, 17)),
+    Continuation(ONE, (18, 19)),
+    Continuation(LONG, (21, 22)),
+]
+each_model = pytest.mark.parametrize("name", ["gpt2", "llama", "windowed", "rescaled"])
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def stock_logits(model, each):
+    return model(torch.tensor([each.prompt + each.reply])).logits[0, len(each.prompt) - 1 : -1]
+
+
+@each_model
+def test_a_model_that_cannot_be_served_exactly_takes_the_plain_path(models, name, capsys):
+    packed = load_decoder(models[name], CPU).packed
+    assert packed == (name in ("gpt2", "llama")) == ("plain path" not in capsys.readouterr().err)
+
+
+@each_model
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_log_probs_entropy_and_gradients_equal_the_stock_models(models, name, device, monkeypatch):
+    monkeypatch.setattr(vocabulary, "CHUNK", 4)
+    decoder = load_decoder(models[name], replace(CPU, device=torch.device(device)))
+    stock = AutoModelForCausalLM.from_pretrained(models[name]).eval()
+    logits = torch.cat([stock_logits(stock, each) for each in UNEQUAL]) / 0.6
+    expected = logits.log_softmax(-1)[range(len(logits)), [token for each in UNEQUAL for token in each.reply]]
+    scores = decoder.score(UNEQUAL, 0.6)
+    assert_close(scores.log_probs.cpu(), expected, atol=1e-4, rtol=0)
+    assert_close(scores.entropy.cpu(), entropy(logits), atol=1e-4, rtol=0)
+
+    weights = torch.linspace(-1, 1, len(expected))
+    (scores.log_probs.cpu() @ weights).backward()
+    (expected @ weights).backward()
+    for ours, theirs in zip(decoder.model.parameters(), stock.parameters(), strict=True):
+        assert_close(ours.grad.cpu(), theirs.grad, atol=2e-4, rtol=1e-3)
+
+
+@each_model
+def test_a_sequence_scores_the_same_alone_and_in_a_batch(models, name):
+    decoder = load_decoder(models[name], CPU)
+    alone = torch.cat([decoder.reply_log_probs([each]) for each in UNEQUAL])
+    assert_close(decoder.reply_log_probs(UNEQUAL), alone, atol=1e-4, rtol=0)
+
+
+def test_a_shared_prompt_passes_through_the_model_once(models):
+    decoder, seen = load_decoder(models["llama"], CPU), []
+    decoder.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: seen.append(ids[0].numel()))
+    decoder.score([Continuation(LONG, (10 + at, 11)) for at in range(8)])
+    sample(decoder, [LONG], 8, 1, 1.0, seeded(0, "test"))
+    assert seen == [len(LONG) - 1 + 8 * 2, len(LONG)]
+
+
+def test_the_fused_projection_has_the_right_gradient_and_survives_huge_logits():
+    torch.manual_seed(0)
+    inputs = [torch.randn(*shape).requires_grad_() for shape in ((5, 4), (7, 4), (7,))]
+    tokens = torch.arange(5)
+    for scale in 1, 1e4:
+        hidden, weight, bias = inputs[0] * scale, *inputs[1:]
+        ours, spread = vocabulary.token_scores(hidden, weight, bias, tokens)
+        plain = (hidden @ weight.T + bias).log_softmax(-1)[range(5), tokens]
+        assert spread.isfinite().all()
+        assert_close(*(torch.autograd.grad(each.sum(), inputs, retain_graph=True) for each in (ours, plain)))
+
+
+@each_model
+def test_the_samplers_log_probs_equal_the_training_pass(models, name, monkeypatch):
+    monkeypatch.setattr(products, "SMALLEST_WEIGHT", 0)
+    decoder = load_decoder(models[name], CPU)
+    decoder.encoder.stop_tokens += range(100, 120)  # so that rows finish at different times
+    samples = sample(decoder, [LONG, ONE, SHORT], 6, 10, 0.6, seeded(0, "test"))
+    assert len(set(samples.mask.sum(1).tolist())) > 3
+    assert_close(samples.log_probs[samples.mask], decoder.score(samples.continuations, 0.6).log_probs, atol=1e-4, rtol=0)
+    for each, stopped in zip(samples.continuations, samples.stopped.tolist(), strict=True):
+        assert [token in decoder.encoder.stop_tokens for token in each.reply] == [False] * (len(each.reply) - 1) + [stopped]
+
+
+def test_sample_frequencies_match_the_scored_probabilities(models):
+    decoder, count = load_decoder(models["gpt2"], CPU), 20_000
+    drawn = [each.reply[0] for each in sample(decoder, [SHORT], count, 1, 0.6, seeded(0, "test")).continuations]
+    chances = next(decoder.logits([Continuation(SHORT, (0,))], 0.6))[0].softmax(0).detach()
+    frequencies = torch.tensor(drawn).bincount(minlength=len(chances)) / count
+    assert ((frequencies - chances).abs() < 4.5 * (chances / count).sqrt() + 1 / count).all()
+
+
+@pytest.mark.parametrize("name", ["gpt2", "windowed"])
+def test_saved_generation_settings_change_nothing_but_the_stop_tokens(models, name, tmp_path):
+    plain = load_decoder(models[name], CPU)
+    model = AutoModelForCausalLM.from_pretrained(models[name])
+    stops = [1, *range(100, 130)]
+    model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=5.0, min_length=20, eos_token_id=stops)
+    model.save_pretrained(tmp_path)
+    plain.encoder.tokenizer.save_pretrained(tmp_path)
+    free, stopping = (
+        sample(each, [SHORT], 16, 12, 1.0, seeded(0, "test")) for each in (plain, load_decoder(str(tmp_path), CPU))
+    )
+    assert stopping.stopped.sum() > free.stopped.sum()
+    for whole, cut in zip(free.continuations, stopping.continuations, strict=True):
+        end = next((at + 1 for at, token in enumerate(whole.reply) if token in stops), None)
+        assert cut.reply == whole.reply[:end]
+
+
+def test_the_token_budget_does_not_change_the_replies(models):
+    small, large = (
+        sample(load_decoder(models["llama"], replace(CPU, token_budget=size)), [LONG, ONE], 3, 8, 1.0, seeded(0, "x"))
+        for size in (1, 512)
+    )
+    assert small.continuations == large.continuations
