@@ -16,7 +16,7 @@ LEARNING_RATE = 1e-6
 WORDS = (
     "the river city music old light garden story small winter road open paper green market "
     "letter morning stone quiet table window long friend field water night early house"
-).split()
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Workload:
 
     def prompts(self, count: int) -> list[dict[str, str]]:
         """Random words, of exactly `prompt_tokens` tokens, which a model rarely stops continuing."""
-        tokenizer = AutoTokenizer.from_pretrained(self.model)
-        texts = [" " + " ".join(random.Random(row).choices(WORDS, k=self.prompt_tokens)) for row in range(count)]
+        tokenizer, words = AutoTokenizer.from_pretrained(self.model), WORDS.split()
+        texts = [" " + " ".join(random.Random(row).choices(words, k=self.prompt_tokens)) for row in range(count)]
         return [{"prompt": tokenizer.decode(tokenizer.encode(text)[: self.prompt_tokens])} for text in texts]
 
 

@@ -9,8 +9,8 @@ from dataclasses import MISSING
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from tiller import __version__
-from tiller.settings.catalogue import COMMANDS
 from tiller.errors import TillerError
+from tiller.settings.catalogue import COMMANDS
 from tiller.settings.options import Option, Settings, Takes, resolve
 
 MISTAKE, INTERRUPTED = 2, 130

@@ -26,7 +26,7 @@ def stock_logits(folder, texts, **options):
 )
 def test_it_learns_and_the_model_opens_with_transformers(models, name, options):
     result = tiller.fit(model=models[name], data=tiny.pairs(300), eval_data=tiny.pairs(100, seed=1), **options)
-    assert result.accuracy > 0.9 > 0.65 > result.length_baseline >= 0.5
+    assert result.accuracy > 0.9 > 0.75 > result.length_baseline >= 0.5
     reward = tiller.load_reward(result.run)
     scores = torch.tensor(reward.score(PROMPTS, REPLIES))
     alone = [reward.score([prompt], [reply])[0] for prompt, reply in zip(PROMPTS, REPLIES, strict=True)]

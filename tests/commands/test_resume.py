@@ -22,7 +22,9 @@ def untimed(run):
 
 def assert_same_run(first, second):
     assert untimed(first) == untimed(second)
-    weights = [{file.name: file.read_bytes() for file in Path(run, "model").glob("*.safetensors")} for run in (first, second)]
+    weights = [
+        {file.name: file.read_bytes() for file in Path(run, "model").glob("*.safetensors")} for run in (first, second)
+    ]
     assert weights[0] and weights[0] == weights[1]
 
 
@@ -30,7 +32,13 @@ def assert_same_run(first, second):
 def aligning(models):
     Path("rewards.py").write_text(REWARD)
     prompts = tiny.write_rows("prompts.jsonl", tiny.prompts(11))
-    return {"model": models["gpt2"], "prompts": prompts, "reward": "rewards.py:spaces", "max_new_tokens": 5, "lr": 0.003}
+    return {
+        "model": models["gpt2"],
+        "prompts": prompts,
+        "reward": "rewards.py:spaces",
+        "max_new_tokens": 5,
+        "lr": 0.003,
+    }
 
 
 @pytest.fixture

@@ -6,7 +6,9 @@ from tiller.feedback.records import Message, Reply
 from tiller.feedback.rows import Row
 from tiller.feedback.text_rows import read_pair, read_prompt, read_reply
 
-USER, YES, NO = ({"role": role, "content": text} for role, text in [("user", "Hi"), ("assistant", "Yes"), ("assistant", "No")])
+USER, YES, NO = (
+    {"role": role, "content": text} for role, text in [("user", "Hi"), ("assistant", "Yes"), ("assistant", "No")]
+)
 ASKED = (Message("user", "Hi"),)
 
 

@@ -23,7 +23,9 @@ def actor_of(name, compute=tiny.CPU):
     policy.decoder.encoder.stop_tokens += range(100, 130)
     tasks = prepare([Row("test", cells) for cells in tiny.prompts(4)], policy.decoder, False, 6, None)
     length = Term("length", lambda replies, columns: [1.0 + len(reply.text) for reply in replies])
-    return LanguageActor(policy.decoder, policy.reference(None), make_critic(policy.decoder, 0), tasks, [length], 4, 8, 6)
+    return LanguageActor(
+        policy.decoder, policy.reference(None), make_critic(policy.decoder, 0), tasks, [length], 4, 8, 6
+    )
 
 
 def test_rewards_sum_to_the_score_less_the_kl_at_every_length(models):

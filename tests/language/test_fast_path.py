@@ -90,9 +90,13 @@ def test_the_samplers_log_probs_equal_the_training_pass(models, name, monkeypatc
     decoder.encoder.stop_tokens += range(100, 120)  # so that rows finish at different times
     samples = sample(decoder, [LONG, ONE, SHORT], 6, 10, 0.6, seeded(0, "test"))
     assert len(set(samples.mask.sum(1).tolist())) > 3
-    assert_close(samples.log_probs[samples.mask], decoder.score(samples.continuations, 0.6).log_probs, atol=1e-4, rtol=0)
+    assert_close(
+        samples.log_probs[samples.mask], decoder.score(samples.continuations, 0.6).log_probs, atol=1e-4, rtol=0
+    )
     for each, stopped in zip(samples.continuations, samples.stopped.tolist(), strict=True):
-        assert [token in decoder.encoder.stop_tokens for token in each.reply] == [False] * (len(each.reply) - 1) + [stopped]
+        assert [token in decoder.encoder.stop_tokens for token in each.reply] == [False] * (len(each.reply) - 1) + [
+            stopped
+        ]
 
 
 def test_sample_frequencies_match_the_scored_probabilities(models):

@@ -38,7 +38,7 @@ class Bandit:
         mask = (arms == 0).cumsum(1) - (arms == 0).long() == 0
         last = torch.arange(self.horizon) == mask.sum(1, keepdim=True) - 1
         before = torch.cat([torch.ones_like(arms[:, :1]), arms[:, :-1]], 1)
-        values = self.values.expand(len(arms), -1)
+        values = self.values.clone().expand(len(arms), -1)
         return Rollout(
             rewards=PAYS[arms] * before * mask,
             mask=mask,
@@ -58,9 +58,8 @@ class Bandit:
     def evaluate(self, rollout, steps):
         for part in steps.split(self.micro_batch):
             times = part % self.horizon
-            yield Evaluation(
-                part, self.log_probs(rollout.inputs).take(part), entropy(self.logits)[times], self.values[times]
-            )
+            log_probs = self.log_probs(rollout.inputs).take(part)
+            yield Evaluation(part, log_probs, entropy(self.logits)[times], self.values[times])
 
     def loop(self, algorithm, rate=0.05, **options):
         return PolicyLoop(self, algorithm, Optimiser(([self.logits, self.values], rate), max_grad_norm=0), **options)

@@ -53,7 +53,7 @@ def main(settings: Dpo, run: Run) -> dict[str, Any]:
     examples = {at: pairs[at].first.prompt for at in range(len(training))}
     position = tune_supervised(settings, run, policy, objective, examples)
 
-    ratios = {}
+    ratios: dict[str, float] = {}
     with torch.no_grad():
         for at, judgement in enumerate(track(test, "testing"), len(training)):
             ((_, *sides),) = objective.log_ratios([at])

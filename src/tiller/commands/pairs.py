@@ -12,7 +12,8 @@ def without_collapsed(
     judgements: Sequence[Judgement], tokens: Callable[[Judgement], Sequence[object]], limit: int
 ) -> list[Judgement]:
     """Leave out the comparisons whose sides look the same to the model. `tokens` gives what it sees of each side."""
-    kept, dropped = [], []
+    kept: list[Judgement] = []
+    dropped: list[Judgement] = []
     for judgement in judgements:
         sides = tokens(judgement)
         (dropped if len(sides) > 1 and len(set(sides)) == 1 else kept).append(judgement)

@@ -47,7 +47,7 @@ def main(settings: Sft, run: Run) -> dict[str, Any]:
     before = measure(objective, test).get("loss")
     position = tune_supervised(settings, run, policy, objective, {at: at for at in train})
     return {
-        "examples": len(train),
+        "trained_on": len(train),
         "held_out": len(test),
         "cut": len(cut),
         "held_out_loss_before": before,

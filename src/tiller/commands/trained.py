@@ -16,7 +16,7 @@ def reopen(name: object, compute: Compute, asked: Mapping[str, Any]) -> tuple[De
     """The model, and its sampling settings: as `asked`, or else as its run had them."""
     folder, run = locate_model(str(name), "policy")
     recorded = run.settings if run else {}
-    choices = {
+    choices: dict[str, Any] = {
         key: next((value for value in (asked.get(key), recorded.get(key)) if value is not None), default)
         for key, default in DEFAULTS.items()
     }

@@ -35,7 +35,8 @@ def hold_out(families: Sequence[Collection[Hashable]], share: float, seed: int) 
     cluster_of = clusters(families)
     sizes = Counter(cluster_of)
     if max(sizes.values()) <= len(families) / 2 or all(len(set(own)) == 1 for own in families):
-        held, count = set(), 0
+        held: set[int] = set()
+        count = 0
         for cluster in random.permutation(len(sizes)).tolist():
             if (
                 count < wanted

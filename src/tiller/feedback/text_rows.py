@@ -33,9 +33,7 @@ def stated_prompt(row: Row) -> Prompt | None:
 
 def read_prompt(row: Row) -> Prompt:
     """The prompt of any row, without the reply that it may hold."""
-    prompt = stated_prompt(row)
-    if prompt is None and row.find(*CHOSEN):
-        prompt = read_pair(row).items[0].prompt
+    prompt = read_pair(row).items[0].prompt if row.find(*CHOSEN) and row.find(*REJECTED) else stated_prompt(row)
     if prompt is None:
         if not row.find("text"):
             raise row.missing("a 'prompt' or 'messages' column")

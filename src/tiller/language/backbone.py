@@ -86,7 +86,7 @@ class Backbone:
         return found[torch.tensor(order).argsort()]
 
     def save(self, folder: Path, weight: Tensor, bias: Tensor, labels: Sequence[str]) -> None:
-        """Save as a stock classifier with this last layer. A decoder's has no bias, so its logits lack that constant."""
+        """Save as a stock classifier with this last layer. A decoder's has no bias, so it loses that constant."""
         layer = nn.Linear(self.width, len(labels), bias=self.last_layer.bias is not None)
         layer.load_state_dict({"weight": weight, "bias": bias}, strict=False)
         self.model.config.id2label = dict(enumerate(labels))
@@ -106,10 +106,14 @@ class Backbone:
             self.tokenizer.chat_template = self.tokenizer.chat_template or TRANSCRIPT_TEMPLATE
             text = render(self.tokenizer, (*as_messages(prompt), Message("assistant", reply.text)), open_turn=False)
         else:
-            text = (prompt if isinstance(prompt, str) else "".join(f"{turn.content}\n\n" for turn in prompt)) + reply.text
+            text = (
+                prompt if isinstance(prompt, str) else "".join(f"{turn.content}\n\n" for turn in prompt)
+            ) + reply.text
         special = not (in_chat and self._own_template and self._is_decoder)  # such a template writes them itself
         ids = self.tokenizer(text, add_special_tokens=special, truncation=True, max_length=self.limit)["input_ids"]
-        while self._is_decoder and ids and ids[-1] == self._pad:  # transformers reads the last token that is not padding
+        while (
+            self._is_decoder and ids and ids[-1] == self._pad
+        ):  # transformers reads the last token that is not padding
             ids.pop()
         return tuple(ids) or (self._pad,)
 

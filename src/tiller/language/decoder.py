@@ -62,7 +62,7 @@ class Decoder:
         """The whole distribution at each reply token, a chunk of tokens at a time."""
         hidden, logits = self._forward(continuations)
         if logits is not None:
-            return iter((logits.float() / temperature).split(CHUNK))
+            return iter(torch.split(logits.float() / temperature, CHUNK))
         weight, bias = self.head(temperature)
         return (
             nn.functional.linear((chunk / temperature).to(weight.dtype), weight, bias).float()

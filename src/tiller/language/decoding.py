@@ -59,14 +59,14 @@ class Decoding:
         scores = torch.cat([self._by_row(on_prompt), query @ keys.mT], -1)
         weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
         to_prompt, to_reply = weights.split([prompt_keys.shape[2], self._filled], -1)
-        return (self._by_row(self._by_prompt(to_prompt) @ prompt_values) + to_reply @ values).flatten(1, 2)
+        return torch.flatten(self._by_row(self._by_prompt(to_prompt) @ prompt_values) + to_reply @ values, 1, 2)
 
     def _by_prompt(self, live: Tensor) -> Tensor:
         """From `[live rows, heads, n, size]` to `[prompts, heads, replies · n, size]`, with zeros for finished rows."""
         every = len(self._lengths) * self._replies
         full = live if len(live) == every else live.new_zeros(every, *live.shape[1:]).index_copy_(0, self.rows, live)
-        return full.unflatten(0, (-1, self._replies)).transpose(1, 2).flatten(2, 3)
+        return torch.unflatten(full, 0, (-1, self._replies)).transpose(1, 2).flatten(2, 3)
 
     def _by_row(self, grouped: Tensor) -> Tensor:
-        full = grouped.unflatten(2, (self._replies, -1)).transpose(1, 2).flatten(0, 1)
+        full = torch.unflatten(grouped, 2, (self._replies, -1)).transpose(1, 2).flatten(0, 1)
         return full if len(full) == len(self.rows) else full.index_select(0, self.rows)

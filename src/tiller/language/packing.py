@@ -62,7 +62,7 @@ class Spans:
 
 def gather(states: Tensor, index: Tensor) -> Tensor:
     """From `[tokens, heads, size]` to `[runs, heads, longest, size]`."""
-    return states.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)
+    return states.index_select(0, index.flatten()).view(*index.shape, *states.shape[1:]).transpose(1, 2)
 
 
 class Pack:
@@ -88,8 +88,8 @@ class Pack:
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         outputs = []
         if self.prefixes.count:
-            blocks = (gather(states, self.prefixes.index) for states in (query, key, value))
-            outputs.append(self.prefixes.unpad(_attend(*blocks, None, scale)))
+            queries, keys, values = (gather(states, self.prefixes.index) for states in (query, key, value))
+            outputs.append(self.prefixes.unpad(_attend(queries, keys, values, None, scale)))
         keys, values = gather(key, self._context), gather(value, self._context)
         outputs.append(self.tails.unpad(_attend(gather(query, self.tails.index), keys, values, self._visible, scale)))
         return torch.cat(outputs)

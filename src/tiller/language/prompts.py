@@ -47,8 +47,8 @@ def prepare(
         if len(tokens) > room:
             if max_seq_len is None:
                 raise row.error(
-                    f"the prompt is too long: its {len(tokens)} tokens and {max_new_tokens} new ones exceed the model's "
-                    f"{limit}; shorten it, or let --max-seq-len {limit} cut its start"
+                    f"the prompt is too long: its {len(tokens)} tokens and {max_new_tokens} new ones exceed the "
+                    f"model's {limit}; shorten it, or let --max-seq-len {limit} cut its start"
                 )
             cut.append(row.where)
         tasks.append(Task(prompt, tokens[-room:], {name: row.cells.get(name) for name in names}))

@@ -11,7 +11,7 @@ CHUNK = 256
 
 def token_scores(hidden: Tensor, weight: Tensor, bias: Tensor | None, tokens: Tensor) -> tuple[Tensor, Tensor]:
     """log softmax(hidden·Wᵀ + b)[token], and the entropy of each distribution, which has no gradient."""
-    scores: tuple[Tensor, Tensor] = _TokenScores.apply(hidden, weight, bias, tokens)
+    scores: tuple[Tensor, Tensor] = _TokenScores.apply(hidden, weight, bias, tokens)  # type: ignore[no-untyped-call]
     return scores
 
 

@@ -50,9 +50,8 @@ class Run:
     def open(cls, name: str | Path) -> Self:
         path = Path(name).resolve()
         if not is_run(path):
-            raise TillerError(
-                f"{name} is not a run folder: {'it has no config.json by Tiller' if path.exists() else 'it does not exist'}"
-            )
+            cause = "it has no config.json by Tiller" if path.exists() else "it does not exist"
+            raise TillerError(f"{name} is not a run folder: {cause}")
         run = cls(path, read_versioned(path / "config.json", FORMAT), is_new=False)
         run._follow_move()
         return run
@@ -186,7 +185,7 @@ class Run:
 def is_run(path: Path) -> bool:
     """A Hugging Face model folder has a config.json too, so look inside. A damaged one is known by its company."""
     try:
-        return {"format", "command", "settings"} <= json.loads((path / "config.json").read_bytes()).keys()
+        return {"format", "command", "settings"} <= set(json.loads((path / "config.json").read_bytes()).keys())
     except OSError:
         return False
     except (ValueError, AttributeError):
