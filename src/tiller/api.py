@@ -1,15 +1,17 @@
 """Every command as a Python function, typed by its settings class. What a command needs is imported when it runs."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, cast
 
 from tiller.commands.result import Result
-from tiller.settings import language, rewards, runs
+from tiller.settings import agents, feedback, language, rewards, runs
 from tiller.settings.options import Settings, Takes, resolve
 
 if TYPE_CHECKING:
+    from tiller.control.policy import Policy
+    from tiller.control.reward_model import EnvRewardModel
     from tiller.language.reward_model import TextRewardModel
 
 P = ParamSpec("P")
@@ -28,7 +30,7 @@ def _command(declaration: Callable[P, Settings]) -> Callable[P, Result]:
             args = (*args[:last], list(args[last:]))
         return execute(resolve(kind, {**signature.bind_partial(*args).arguments, **kwargs}))
 
-    call.__name__ = call.__qualname__ = kind.command
+    call.__name__ = call.__qualname__ = {"import": "import_feedback"}.get(kind.command, kind.command)
     call.__doc__ = "\n".join([kind.__doc__ or "", "", *(f"{option.name}: {option.help}" for option in kind.options())])
     plain = {option.name: option.type for option in kind.options()}
     parameters = [parameter.replace(annotation=plain[name]) for name, parameter in signature.parameters.items()]
@@ -37,6 +39,12 @@ def _command(declaration: Callable[P, Settings]) -> Callable[P, Result]:
 
 
 demo = _command(runs.Demo)
+import_feedback = _command(feedback.Import)
+export = _command(feedback.Export)
+undo = _command(feedback.Undo)
+erase = _command(feedback.Erase)
+train = _command(agents.Train)
+clone = _command(agents.Clone)
 fit = _command(rewards.Fit)
 score = _command(rewards.Score)
 sft = _command(language.Sft)
@@ -50,10 +58,25 @@ resume = _command(runs.Resume)
 
 
 def load_reward(
-    name: str | Path, *, device: str = "auto", precision: Literal["auto", "float32", "bfloat16"] = "auto"
-) -> "TextRewardModel":
-    """Open a `fit` run, or a Hugging Face sequence classifier, to call `.score(...)` on."""
-    from tiller.commands.rewards import open_reward_model
+    name: str | Path,
+    *,
+    objective: Mapping[str, float] | None = None,
+    combine: Literal["mean", "min"] = "mean",
+    caution: float = 0.0,
+    device: str = "auto",
+    precision: Literal["auto", "float32", "bfloat16"] = "auto",
+) -> "TextRewardModel | EnvRewardModel":
+    """Open a `fit` run, or a Hugging Face sequence classifier. The options are those of `tiller score`."""
+    from tiller.commands.loading import open_reward
+    from tiller.reward.blend import Blend
     from tiller.settings.common import Hardware
 
-    return open_reward_model(str(name), Hardware(device=device, precision=precision))
+    return open_reward(name, Hardware(device=device, precision=precision), Blend(objective, combine, caution))
+
+
+def load_policy(name: str | Path) -> "Policy":
+    """Open a `train` or `clone` run, to call `.act(observation)` on."""
+    from tiller.commands.agents import open_agent
+    from tiller.control.policy import Policy
+
+    return Policy(open_agent(name)[0])

@@ -75,4 +75,5 @@ def _describe(option: Option) -> dict[str, Any]:
         description["metavar"] = "|".join(get_args(option.type))
     if option.positional:
         return description | {"nargs": "*" if option.takes(Takes.MANY) else "?"}
-    return description | ({"nargs": "+", "action": "extend"} if option.takes(Takes.MANY) else {})
+    several = option.takes(Takes.MANY) or option.takes(Takes.PAIRS)
+    return description | ({"nargs": "+", "action": "extend"} if several else {})

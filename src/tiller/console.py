@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TypeVar
 
 from rich.console import Console
@@ -24,8 +25,13 @@ def notice(message: str) -> None:
     _console.print(printable(message))
 
 
+@cache
+def notice_once(message: str) -> None:
+    notice(message)
+
+
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
+def progress(label: str, total: int | None) -> Iterator[Callable[[int, str], None]]:
     """Yields `show(done, detail)`: a bar on a terminal, and a line now and then in a log file."""
     columns = (
         label,
@@ -43,7 +49,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
             nonlocal last_line
             bar.update(task, completed=done, description=detail)
             if not live and time.monotonic() - last_line > SECONDS_BETWEEN_LOG_LINES:
-                notice(f"{label} {done}/{total} {detail}")
+                notice(f"{label} {done}{f'/{total}' if total else ''} {detail}")
                 last_line = time.monotonic()
 
         yield show

@@ -6,7 +6,7 @@ class TillerError(Exception):
 
 
 class RewardError(TillerError):
-    """A reward failed before the update began, so the weights are still good to save."""
+    """A reward or an environment failed between updates, so the weights are still good to save."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import tensor
 from torch.testing import assert_close
 
-from tiller.maths import advantages, intervals, kl, likelihoods, losses, returns
+from tiller.maths import advantages, kl, likelihoods, losses, returns, statistics
 
 seeds = st.integers(0, 10_000)
 
@@ -133,5 +133,5 @@ def test_dpo_by_hand():
 
 
 def test_intervals_by_hand():
-    assert intervals.mean_interval([1, 2, 3]) == pytest.approx([2 - 4.302653 / 3**0.5, 2 + 4.302653 / 3**0.5])
-    assert intervals.share_interval(0.5, 100) == pytest.approx([0.40383, 0.59617], abs=1e-5)
+    assert statistics.mean_interval([1, 2, 3]) == pytest.approx([2 - 4.302653 / 3**0.5, 2 + 4.302653 / 3**0.5])
+    assert statistics.share_interval(0.5, 100) == pytest.approx([0.40383, 0.59617], abs=1e-5)

@@ -13,6 +13,7 @@ from tiller.language.prompts import prepare
 from tiller.optimise import algorithms
 from tiller.optimise.optimiser import Optimiser
 from tiller.optimise.policy_loop import PolicyLoop
+from tiller.reward.blend import Blend
 from tiller.runs.folder import Run
 from tiller.settings.language import Align
 
@@ -27,7 +28,7 @@ def main(settings: Align, run: Run) -> dict[str, Any]:
         raise TillerError("--kl-target scales --kl-beta, which must therefore start above 0")
     rows = read_input(run, "prompts", [settings.prompts], COLUMNS)
     prompts = [read_prompt(row) for row in rows]
-    rewards = open_terms(settings.reward, settings.reward_weight, settings)
+    rewards = open_terms(settings.reward, settings.reward_weight, settings, Blend.asked(vars(settings)))
     policy, settings = open_policy(settings, run, prompts, RATE)
     reply_length = min(128 if settings.chat else 32, max(1, (settings.max_seq_len or 256) // 2))
     settings = run.decide(settings, max_new_tokens=reply_length, epochs=2 if settings.algo == "ppo" else 1)

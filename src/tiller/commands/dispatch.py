@@ -10,6 +10,9 @@ from tiller.runs.folder import Run, is_run
 from tiller.settings.common import Job
 from tiller.settings.options import Settings
 
+LENGTHS = {"steps", "episodes"}
+"""The settings that `resume` may raise."""
+
 
 def execute(settings: Settings) -> Result:
     if isinstance(settings, Job):
@@ -39,10 +42,10 @@ def complete(settings: Job) -> Result:
     if not is_run(Path(str(settings.out))):
         return execute(settings)
     run = Run.open(str(settings.out))
-    if getattr(settings, "steps", None) != run.settings.get("steps"):  # the larger job was lengthened
-        run.settings["steps"] = vars(settings)["steps"]
-    elif result := run.read("result"):
+    lengths = {name: value for name, value in vars(settings).items() if name in LENGTHS and value is not None}
+    if (result := run.read("result")) and lengths.items() <= run.settings.items():
         return Result(result)
+    run.settings.update({name: value for name, value in vars(settings).items() if value is not None})
     return work(settings, run)
 
 

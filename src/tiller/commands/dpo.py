@@ -1,19 +1,18 @@
 """`tiller dpo`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import torch
 
-from tiller.commands.inputs import read_input, sources
-from tiller.commands.pairs import split, without_collapsed
+from tiller.commands.judgements import read_feedback, split, without_collapsed
 from tiller.commands.tuning import open_policy, reference_folder, report_cuts, tune_supervised
 from tiller.console import notice, track
 from tiller.errors import TillerError
-from tiller.feedback.records import Judgement
+from tiller.feedback.records import OVERALL, Judgement, Reply, preference, winners_and_losers
 from tiller.feedback.rows import Row
-from tiller.feedback.text_rows import COLUMNS, read_pair
 from tiller.language.chat import Continuation
 from tiller.language.loading import context_length
 from tiller.language.objectives import DirectPreference, Pair
@@ -26,8 +25,7 @@ RATE = 2e-5
 
 
 def main(settings: Dpo, run: Run) -> dict[str, Any]:
-    given = [read_pair(row) for row in read_input(run, "data", sources(settings.data), COLUMNS)]
-    test = [read_pair(row) for row in read_input(run, "eval_data", sources(settings.eval_data), COLUMNS)]
+    given, test = (_as_pairs(read_feedback(run, option, settings, Reply)) for option in ("data", "eval_data"))
     policy, settings = open_policy(settings, run, [each.items[0].prompt for each in given], RATE)
     encoder, chat = policy.decoder.encoder, bool(settings.chat)
     hint_at_chat((in_form(each.items[0], chat).prompt for each in given), encoder.is_chat_model)
@@ -35,7 +33,7 @@ def main(settings: Dpo, run: Run) -> dict[str, Any]:
     encode = cache(encoder.reply)
     cut: dict[str, None] = {}
 
-    def tokens(judgement: Judgement) -> list[Continuation]:
+    def tokens(judgement: Judgement[Reply]) -> list[Continuation]:
         with Row(judgement.where, {}).blamed():
             sides = [encode(in_form(item, chat)) for item in judgement.items]
         room = max(len(side.reply) for side in sides)  # both replies must follow the same context
@@ -59,7 +57,7 @@ def main(settings: Dpo, run: Run) -> dict[str, Any]:
             ((_, *sides),) = objective.log_ratios([at])
             ratios |= {item.key: float(side) for item, side in zip(judgement.items, sides, strict=True)}
     return {
-        **assess(test, ratios),
+        **assess(test, {OVERALL: ratios}),
         "trained_on": len(training),
         "held_out": len(test),
         "dropped": len(given) - len(usable),
@@ -68,7 +66,17 @@ def main(settings: Dpo, run: Run) -> dict[str, Any]:
     }
 
 
-def _with_one_prompt(pairs: Sequence[Judgement]) -> list[Judgement]:
+def _as_pairs(judgements: Sequence[Judgement[Reply]]) -> list[Judgement[Reply]]:
+    """Preferences with their ties, and the pairs within rankings and corrections."""
+    pairs = [each for each in judgements if each.value.get("first_wins") is not None]
+    others = [each for each in judgements if each.kind != "preference"]
+    pairs += [replace(preference(*pair), where=each.where) for each in others for pair in winners_and_losers(each)]
+    if judgements and not pairs:
+        raise TillerError(f"{judgements[0].where}: dpo needs comparisons, such as 'chosen' and 'rejected' columns")
+    return pairs
+
+
+def _with_one_prompt(pairs: Sequence[Judgement[Reply]]) -> list[Judgement[Reply]]:
     """DPO's derivation cancels a term that depends on the prompt, so both replies must have the same one."""
     kept = [each for each in pairs if each.items[0].prompt == each.items[1].prompt]
     if len(kept) < len(pairs):

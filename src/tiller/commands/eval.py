@@ -1,67 +1,30 @@
 """`tiller eval`."""
 
 from contextlib import suppress
-from typing import Any
+from importlib import import_module
+from pathlib import Path
 
-from tiller.commands.inputs import read_input, sources
 from tiller.commands.result import Result
-from tiller.commands.rewards import open_terms
-from tiller.commands.trained import reopen
-from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.feedback.records import as_messages
-from tiller.feedback.text_rows import COLUMNS, read_prompt
-from tiller.language.comparison import compare
-from tiller.language.compute import Compute
-from tiller.language.prompts import prepare
-from tiller.optimise.batching import cycle
-from tiller.runs.folder import PYTHON_OBJECT, Run, locate_model
+from tiller.runs.folder import Run, is_run, locate_model
 from tiller.runs.report import write_report
-from tiller.settings.options import as_list
 from tiller.settings.runs import Eval
 
-FEWEST_SAMPLES, MOST_SAMPLES = 64, 256
+HALVES = {"sft": "text", "dpo": "text", "align": "text", "train": "agent", "clone": "agent"}
 
 
 def main(settings: Eval) -> Result:
-    folder, run = locate_model(settings.run, "policy")
-    run = run or Run.open(folder)
-    if run.command not in ("sft", "dpo", "align"):
+    if is_run(Path(settings.run)) and (run := Run.open(settings.run)).seeds():
+        is_final = True
+    else:
+        folder, maker = locate_model(settings.run, "policy")
+        run = maker or Run.open(folder)
+        is_final = folder == str(run.model)
+    if run.command not in HALVES:
         raise TillerError(f"{settings.run} was made by {run.command}, and holds no policy; try tiller score")
-    figures = _evaluate(settings, run)
-    if folder == str(run.model):
+    figures = import_module(f"tiller.commands.evaluating.{HALVES[run.command]}").evaluate(settings, run)
+    if is_final:
         with suppress(PermissionError):  # a run that can only be read can still be measured
             run.write("eval", figures)
             write_report([run], run.path / "report.html")
     return Result(figures)
-
-
-def _evaluate(settings: Eval, run: Run) -> dict[str, Any]:
-    own = sources(run.settings.get("prompts") or run.settings["data"])
-    rows = read_input(None, "prompts", own if settings.prompts is None else [settings.prompts], COLUMNS)
-    measures = {}
-    if settings.reward is not None:
-        measures["reward"] = open_terms(settings.reward, (), settings)
-    elif any(isinstance(part, dict) and PYTHON_OBJECT in part for part in as_list(run.settings.get("reward"))):
-        notice("This run's reward was a Python object. To measure it, give it again as the reward.")
-    elif run.settings.get("reward"):
-        measures["reward"] = open_terms(run.settings["reward"], run.settings["reward_weight"], settings)
-    if settings.judge is not None:
-        measures["judge"] = open_terms(settings.judge, (), settings)
-
-    compute = Compute.choose(settings)
-    policy, choices = reopen(settings.run, compute, vars(settings))
-    reference, _ = reopen(run.settings.get("ref_model") or run.settings["model"], compute, {})
-    tasks = prepare(rows, policy, choices["chat"], choices["max_new_tokens"], choices["max_seq_len"])
-    count = settings.samples or min(max(len(tasks), FEWEST_SAMPLES), MOST_SAMPLES)
-    tasks = [tasks[at] for at in cycle(len(tasks), count, settings.seed, 0)]
-
-    seen = None
-    with suppress(TillerError):  # the training data may be gone
-        trained_on = {as_messages(read_prompt(row)) for row in read_input(None, "prompts", own, COLUMNS)}
-        if seen := sum(as_messages(task.prompt) in trained_on for task in tasks):
-            notice(f"{seen} of the {count} prompts are in the run's own data. Give unseen ones with --prompts.")
-    figures = compare(
-        policy, reference, tasks, measures, choices["max_new_tokens"], choices["temperature"], settings.seed
-    )
-    return {**figures, "prompts_seen_in_training": seen}

@@ -1,72 +1,58 @@
 """`tiller fit`."""
 
-import time
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
-import torch
-
-from tiller.commands.inputs import read_input, sources
-from tiller.commands.pairs import split, without_collapsed
+from tiller.commands.critiques import Critiques
+from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.feedback.records import Judgement, Reply
-from tiller.feedback.rows import Row
-from tiller.feedback.text_rows import COLUMNS, read_pair
-from tiller.language.backbone import Backbone, Join
-from tiller.language.compute import Compute
-from tiller.language.prompts import in_form
-from tiller.language.reward_fitting import TextFit
-from tiller.language.reward_model import Readout, TextRewardModel, save_reward_model
-from tiller.reward.assessment import assess
-from tiller.reward.evidence import Evidence
-from tiller.runs.files import atomic
-from tiller.runs.folder import Run, locate_model
+from tiller.feedback.records import Judgement, T
+from tiller.feedback.scales import on_one_scale
+from tiller.runs.folder import Run
 from tiller.settings.rewards import Fit
 
 
 def main(settings: Fit, run: Run) -> dict[str, Any]:
-    if settings.lora_rank and settings.keep_every:
-        raise TillerError("--keep-every needs whole weights; leave out --lora-rank")
-    given = [read_pair(row) for row in read_input(run, "data", sources(settings.data), COLUMNS)]
-    test = [read_pair(row) for row in read_input(run, "eval_data", sources(settings.eval_data), COLUMNS)]
-    folder, origin = locate_model(settings.model, "reward")
-    settings = run.decide(settings, chat=bool(origin and origin.settings.get("chat")))
-    compute = Compute.choose(settings)
-    run.config["hardware"] = {"device": str(compute.device), "precision": compute.precision}
-    torch.manual_seed(settings.seed)  # a classifier may have a hidden layer that the files lack
-    join = _join([item for each in given for item in each.items], bool(settings.chat))
-    backbone = Backbone(folder, compute, join, settings.max_seq_len, num_labels=1, ignore_mismatched_sizes=True)
-
-    def tokens(judgement: Judgement) -> Sequence[object]:
-        with Row(judgement.where, {}).blamed():
-            return backbone.encode(judgement.items)
-
-    given = [replace(each, items=tuple(in_form(item, join == "chat") for item in each.items)) for each in given]
-    usable = without_collapsed(given, tokens, backbone.limit)
-    training, test = split(usable, test, settings.held_out, settings.seed)
-    evidence = Evidence(training, ["overall"])
-    readout = Readout(evidence.names, backbone.width)
-
-    run.begin()
-    began = time.perf_counter()
-    state = TextFit(backbone, readout, evidence, backbone.encode(evidence.items), settings, run).fit()
-    seconds = time.perf_counter() - began
-    with atomic(run.model) as draft:
-        save_reward_model(backbone, readout, draft)
-
-    items = Evidence(test, evidence.names).items
-    rewards = TextRewardModel(backbone, readout)._rewards(items, "testing")
-    return {
-        **assess(test, {item.key: reward for item, reward in zip(items, rewards, strict=True)}),
-        "trained_on": len(training),
-        "held_out": len(test),
-        "dropped": len(given) - len(usable),
-        "backbone": state,
-        "seconds": seconds,
-    }
+    if (settings.model is None) == (settings.env is None):
+        raise TillerError("fit needs either --model, for text, or --env, for an agent")
+    if settings.model is not None and (settings.simulate or settings.init):
+        raise TillerError("--simulate and --init go with --env; for text, give an earlier fit run as --model")
+    if settings.data is None and not settings.simulate:
+        raise TillerError("fit needs --data" + (", or --simulate N for a simulated teacher" if settings.env else ""))
+    half = import_module(f"tiller.commands.fitting.{'text' if settings.env is None else 'env'}")
+    figures: dict[str, Any] = half.main(settings, run)
+    return figures
 
 
-def _join(replies: Sequence[Reply], chat: bool) -> Join:
-    forms = {isinstance(reply.prompt, str) for reply in replies if reply.prompt}
-    return "chat" if chat or forms == {False} else "text" if False not in forms else "as given"
+def teachable(judgements: Sequence[Judgement[T]], settings: Fit) -> tuple[list[Judgement[T]], dict[str, int]]:
+    """The judgements that a likelihood can use, and counts of the rest by their cause."""
+
+    def words(judgement: Judgement[T]) -> tuple[str, str, str]:
+        return judgement.items[0].key, judgement.origin.labeller, judgement.value["text"]
+
+    def is_rated(judgement: Judgement[T]) -> bool:
+        return judgement.kind == "critique" and "ratings" in judgement.value
+
+    # New descriptions replace what was read in a critique before.
+    given = list(
+        Critiques(settings).with_ratings(each for each in judgements if not (settings.describe and is_rated(each)))
+    )
+    rated = {words(each) for each in given if is_rated(each)}
+    kept, left_out = [], Counter[str]()
+    for each in given:
+        if each.kind == "critique" and not is_rated(each):
+            left_out["critiques_not_placed"] += words(each) not in rated
+        elif each.kind == "preference" and each.value["first_wins"] is None:
+            left_out["could_not_tell"] += 1
+        else:
+            kept.append(each)
+    if left_out["critiques_not_placed"] and not (settings.describe or rated):
+        mend = "critiques teach only about objectives that you name, as in --describe 'politeness=polite, not rude'"
+        if not kept:
+            raise TillerError(mend)
+        notice(f"Left out {left_out['critiques_not_placed']} critiques: {mend}.")
+    if judgements and not kept:
+        raise TillerError("nothing is left to learn from: no critique could be placed, and no labeller could tell")
+    return on_one_scale(kept), dict(+left_out)

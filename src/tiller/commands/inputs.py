@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tiller.errors import TillerError
+from tiller.feedback import exchange
+from tiller.feedback.records import Reply, plain
 from tiller.feedback.rows import Row
+from tiller.feedback.store import Store, is_store
 from tiller.feedback.tables import read_rows
 from tiller.runs.folder import Run
 
@@ -18,12 +21,17 @@ def sources(value: Any) -> list[Any]:
     return [] if value is None else list(value) if several else [value]
 
 
-def read_input(run: Run | None, option: str, given: list[Any], known: Collection[str]) -> list[Row]:
-    """The rows of an option's sources. A run takes their fingerprints, and a copy of any that have no file."""
+def read_input(
+    run: Run | None, option: str, given: list[Any], known: Collection[str], examples: bool = False
+) -> list[Row]:
+    """The rows of an option's sources. A run takes their fingerprints, and a copy of any that have no file.
+
+    A store, or its lossless export, gives its prompts, or with `examples`, the replies that are worth imitating.
+    """
     every: list[Row] = []
     names = []
     for at, source in enumerate(given):
-        rows = list(read_rows(source, known))
+        rows = _rows(source, known, examples)
         every += rows
         if run:
             cells, key = [row.cells for row in rows], f"{option}-{at}"
@@ -32,6 +40,27 @@ def read_input(run: Run | None, option: str, given: list[Any], known: Collection
     if run and names:
         run.settings[option] = names[0] if len(names) == 1 else names
     return every
+
+
+def _rows(source: Any, known: Collection[str], examples: bool) -> list[Row]:
+    if isinstance(source, str | Path) and is_store(Path(source)):
+        with Store(Path(source)) as store:
+            judgements = list(store.judgements())
+    else:
+        rows = list(read_rows(source, known))
+        if not exchange.is_lossless(rows[0]):
+            return rows
+        judgements = list(map(exchange.from_lossless, rows))
+    if examples:
+        rows = [Row(each.where, cells) for each in judgements for cells in exchange.as_trl(each, "examples")]
+    else:
+        places = {each.items[0].prompt: each.where for each in judgements if isinstance(each.items[0], Reply)}
+        rows = [Row(where, {"prompt": plain(prompt)}) for prompt, where in places.items() if prompt]
+    if not rows:
+        raise TillerError(
+            f"{source} holds no {'demonstrations, corrections or good labels of text' if examples else 'prompts'}"
+        )
+    return rows
 
 
 def is_function_name(name: object) -> bool:

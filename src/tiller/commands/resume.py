@@ -1,16 +1,14 @@
 """`tiller resume`."""
 
-from tiller.commands.dispatch import work
+from tiller.commands.dispatch import LENGTHS, work
 from tiller.commands.result import Result
 from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.runs.folder import PYTHON_OBJECT, Run
+from tiller.runs.folder import PYTHON_OBJECT, Run, is_python_object
 from tiller.settings.catalogue import COMMANDS
 from tiller.settings.common import Job
 from tiller.settings.options import as_list, resolve
 from tiller.settings.runs import Resume
-
-LENGTHS = {"steps", "episodes"}
 
 
 def main(settings: Resume) -> Result:
@@ -22,7 +20,7 @@ def main(settings: Resume) -> Result:
         notice(f"{run.path} is already finished.")
         return Result(result)
     for name, value in run.settings.items():
-        objects = [part for part in as_list(value) if isinstance(part, dict) and PYTHON_OBJECT in part]
+        objects = [part for part in as_list(value) if is_python_object(part)]
         if objects and name not in changes:
             raise TillerError(
                 f"{run.path} got its {name} as the Python object {objects[0][PYTHON_OBJECT]}; "

@@ -4,6 +4,10 @@ from typing import Any
 
 from tiller.commands.inputs import read_input, sources
 from tiller.commands.tuning import open_policy, report_cuts, tune_supervised
+from tiller.console import notice
+from tiller.errors import TillerError
+from tiller.feedback import cells
+from tiller.feedback.rows import Row
 from tiller.feedback.splits import hold_out
 from tiller.feedback.text_rows import COLUMNS, read_reply
 from tiller.language.chat import Continuation
@@ -18,8 +22,8 @@ RATE = 1e-4
 
 
 def main(settings: Sft, run: Run) -> dict[str, Any]:
-    rows = read_input(run, "data", sources(settings.data), COLUMNS)
-    test_rows = read_input(run, "eval_data", sources(settings.eval_data), COLUMNS)
+    rows = _not_labelled_bad(read_input(run, "data", sources(settings.data), COLUMNS, examples=True))
+    test_rows = read_input(run, "eval_data", sources(settings.eval_data), COLUMNS, examples=True)
     replies = [read_reply(row) for row in rows + test_rows]
     policy, settings = open_policy(settings, run, [reply.prompt for reply in replies], RATE)
     encoder = policy.decoder.encoder
@@ -55,3 +59,12 @@ def main(settings: Sft, run: Run) -> dict[str, Any]:
         "steps": position.step,
         "seconds": position.seconds,
     }
+
+
+def _not_labelled_bad(rows: list[Row]) -> list[Row]:
+    kept = [row for row in rows if cells.LABELS.get(cells.word(row.cells.get("label"))) != "bad"]
+    if not kept:
+        raise TillerError("every row is labelled bad, so there is nothing to imitate")
+    if len(kept) < len(rows):
+        notice(f"Left out {len(rows) - len(kept)} rows that are labelled bad.")
+    return kept

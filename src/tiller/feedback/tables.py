@@ -5,8 +5,11 @@ import gzip
 import io
 import json
 import re
+import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from datetime import date, time
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, cast
@@ -42,7 +45,12 @@ def source_name(source: Any) -> str:
 
 
 def spelling(name: object) -> str:
-    return re.sub(r"[\s\-_]+", "_", str(name).strip().lower())
+    return _spelling(str(name))
+
+
+@lru_cache(4096)
+def _spelling(name: str) -> str:
+    return re.sub(r"[\s\-_]+", "_", name.strip().lower())
 
 
 def _column_name(name: object, known: Collection[str]) -> str:
@@ -181,8 +189,8 @@ def _header_merit(cells: Iterable[Any], known: Collection[str]) -> tuple[int, in
     return len(set(names) & set(known)), len(names)
 
 
-def _under_header(records: Iterator[tuple[str, list[Any]]]) -> Iterator[Row]:
-    """The first record names the columns."""
+def _under_header(records: Iterator[tuple[str, list[Any]]], absent: str | None = None) -> Iterator[Row]:
+    """The first record names the columns. The cells that a short record lacks are `absent`."""
 
     def blank(cell: Any) -> bool:
         return cell is None or not str(cell).strip()
@@ -197,7 +205,7 @@ def _under_header(records: Iterator[tuple[str, list[Any]]]) -> Iterator[Row]:
         if not all(map(blank, cells[max(columns, default=0) + 1 :])):
             yield Row(where, {}, "has more cells than the header; put quotes around text that holds the separator")
         else:
-            yield Row(where, {column: cells[at] for at, column in columns.items() if at < len(cells)})
+            yield Row(where, {column: cells[at] if at < len(cells) else absent for at, column in columns.items()})
 
 
 def _parquet(file: IO[bytes], name: str, known: Collection[str]) -> Iterator[Row]:
@@ -208,6 +216,47 @@ def _parquet(file: IO[bytes], name: str, known: Collection[str]) -> Iterator[Row
         yield from _numbered(chain.from_iterable(batch.to_pylist() for batch in batches), name)
     except ArrowException as error:
         raise TillerError(f"cannot read {name}: {first_line(error)}") from None
+
+
+def _workbook(file: IO[bytes], name: str, known: Collection[str]) -> Iterator[Row]:
+    """Every sheet that has known columns, or failing that, the first."""
+    from openpyxl import load_workbook
+
+    try:
+        require_small_archive(file, name)
+        values, formulas = (load_workbook(file, read_only=True, data_only=flag) for flag in (True, False))
+        sheets = []
+        for sheet, written in zip(values.worksheets, formulas.worksheets, strict=True):
+            for each in sheet, written:
+                each.reset_dimensions()  # the stated size is often wrong
+            # A formula that was never calculated has no value, so it is read as the text that was typed.
+            records = (
+                (f"{name}, sheet {sheet.title}, line {number}", list(map(_sheet_cell, cells, typed)))
+                for number, (cells, typed) in enumerate(zip(sheet.values, written.values, strict=True), 1)
+            )
+            if head := list(islice(records, LINES_SEARCHED_FOR_HEADER)):
+                merits = [_header_merit(cells, known) for _, cells in head]
+                sheets.append((max(merits), chain(head[merits.index(max(merits)) :], records)))
+        best = max((merit[0] for merit, _ in sheets), default=0)
+        for records_of_sheet in [each for merit, each in sheets if merit[0] >= min(best, 2) > 0] or [
+            each for _, each in sheets[:1]
+        ]:
+            yield from _under_header(records_of_sheet, "")
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise TillerError(f"cannot read {name} as a workbook: {first_line(error)}") from None
+
+
+def _sheet_cell(value: Any, typed: Any) -> Any:
+    value = typed if value is None else value
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return "" if value is None else str(value).upper() if isinstance(value, bool) else value
+
+
+def require_small_archive(file: Path | IO[bytes], name: str) -> None:
+    with zipfile.ZipFile(file) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_WHOLE_FILE:
+            raise TillerError(f"{name} unpacks to over the limit of {MAX_WHOLE_FILE // 2**20} MB")
 
 
 def _hub(source: str) -> Iterator[Row]:
@@ -230,5 +279,6 @@ READERS: dict[str, Reader] = {
     ".csv": _csv,
     ".tsv": _csv,
     ".parquet": _parquet,
+    ".xlsx": _workbook,
     ".txt": _text,
 }

@@ -1,6 +1,7 @@
 """What a row of text data says: a prompt, an example to imitate, or a pair."""
 
 from os.path import commonprefix
+from typing import Any
 
 from tiller.feedback.records import Judgement, Message, Prompt, Reply, as_messages, preference
 from tiller.feedback.rows import Row, unfold_transcript
@@ -10,7 +11,7 @@ PROMPT = "prompt", "instruction", "question", "query"
 CONTEXT = "input", "context"
 COMPLETION = "completion", "response", "output", "answer", "reply"
 CHOSEN, REJECTED = ("chosen", "preferred_output"), ("rejected", "non_preferred_output")
-COLUMNS = {*CONVERSATION, *PROMPT, *CONTEXT, *COMPLETION, *CHOSEN, *REJECTED, "text", "system", "history", "margin"}
+COLUMNS = {*CONVERSATION, *PROMPT, *CONTEXT, *COMPLETION, *CHOSEN, *REJECTED, "text", "system", "history", "label"}
 WORDS_IN_AN_IMPLICIT_PROMPT = 3
 """Two texts that open with fewer equal words than this are taken to do so by chance."""
 
@@ -55,7 +56,7 @@ def read_reply(row: Row) -> Reply:
     raise row.missing("'text', 'messages', or a prompt with a 'completion' or 'response'")
 
 
-def read_pair(row: Row) -> Judgement:
+def read_pair(row: Row) -> Judgement[Reply]:
     chosen, rejected = row.find(*CHOSEN), row.find(*REJECTED)
     if not chosen or not rejected:
         raise row.missing("'chosen' and 'rejected'")
@@ -66,8 +67,14 @@ def read_pair(row: Row) -> Judgement:
         opening = (shared + "…").rsplit(maxsplit=1)[0]  # back to the last whole word
         if len(opening.split()) >= WORDS_IN_AN_IMPLICIT_PROMPT:
             first, second = Reply(opening, first.text[len(opening) :]), Reply(opening, second.text[len(opening) :])
-    strength = row.number("margin") if row.filled("margin") else 0.0
-    return preference(first, second, strength=strength, where=row.where)
+    return preference(first, second)
+
+
+def exact_reply(row: Row, content: Any) -> Reply:
+    """A reply as `Reply.as_json` wrote it. Its text is taken as it is, however much it looks like something else."""
+    inner = Row(row.where, content)
+    prompt = inner.text("prompt") if isinstance(content["prompt"], str) else inner.text_or_messages("prompt")
+    return Reply(prompt, inner.text("reply"))
 
 
 def reply_in(row: Row, name: str, prompt: Prompt | None) -> Reply:

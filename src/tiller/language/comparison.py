@@ -12,8 +12,8 @@ from tiller.language.decoder import Decoder
 from tiller.language.prompts import Task, answered
 from tiller.language.rewards import Term, total_reward
 from tiller.language.sampler import Samples, sample
-from tiller.maths.intervals import mean_interval
 from tiller.maths.kl import exact_kl
+from tiller.maths.statistics import mean_interval
 from tiller.optimise.batching import seeded
 
 EXAMPLES_KEPT = 16

@@ -2,24 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from tiller.console import notice
-from tiller.feedback.splits import hold_out
+from tiller.feedback.records import OVERALL, Reply
 from tiller.language.backbone import Backbone
 from tiller.language.loading import add_lora
-from tiller.language.packing import Branch
-from tiller.language.reward_model import Readout, save_reward_model
+from tiller.language.reader import Reader
+from tiller.language.readout import Reading, Readout, scores_under
+from tiller.language.reward_model import save_reward_model
+from tiller.optimise.batching import seeded
 from tiller.optimise.optimiser import Optimiser
-from tiller.optimise.supervised import EarlyStopping, SupervisedLoop, measure
+from tiller.optimise.supervised import EarlyStopping, SupervisedLoop
 from tiller.reward.evidence import Evidence
-from tiller.reward.head import Head, Scores
-from tiller.reward.linear import LinearFit, fit_linear
-from tiller.reward.objective import FeedbackObjective
+from tiller.reward.fitting import FeedbackObjective, validation_split
+from tiller.reward.head import Head
+from tiller.reward.likelihood import Likelihood
+from tiller.reward.linear import LinearFit, LinearProblem, Scorer
 from tiller.runs.folder import Run
 from tiller.runs.training import train
 from tiller.settings.rewards import Fit
@@ -27,79 +29,101 @@ from tiller.settings.rewards import Fit
 RATE, TUNED_AT = 6e-5, 11e6
 """The learning rate for as many weights as all-MiniLM-L6-v2 tunes. Larger models get less."""
 LORA_RATE_FACTOR = 10
-HEAD_RATE = 3e-5
-HEAD_SHRINK = 0.1
-UPDATES_WANTED, MOST_EPOCHS = 250, 10
-VALIDATION_SHARE, MOST_VALIDATED, FEWEST_VALIDATED = 0.1, 300, 8
-CHECKS_AN_EPOCH, FEWEST_UPDATES_A_CHECK, PATIENCE = 6, 10, 3
-ITEMS_THAT_SET_THE_SCALE = 1000
+HEAD_RATE, HEAD_SHRINK = 3e-5, 0.1
+UPDATES_WANTED, MOST_EPOCHS = 375, 10
+CHECKS_AN_EPOCH, FEWEST_UPDATES_A_CHECK = 6, 10
+PATIENCE_WITH_THE_HEAD_ALONE, PATIENCE = 3, 6
+NATS_WORTH_TUNING_ON = 100
+QUICK_TUNING = 1e12
+"""Weights × tokens: about half a minute an epoch on a laptop."""
+JUDGEMENTS_THAT_SET_THE_SCALE = 500
 
 
 @dataclass
 class TextFit:
+    """`readout` is new and is given its scales here, unless it comes from an `earlier` model."""
+
     backbone: Backbone
     readout: Readout
-    evidence: Evidence
-    branches: Sequence[Branch]
-    """The tokens of each of the evidence's items."""
+    earlier: bool
+    evidence: Evidence[Reply]
     settings: Fit
     run: Run
+    tuned: bool = False
+    labellers: dict[str, dict[str, float]] = field(default_factory=dict)
 
-    def fit(self) -> str:
-        """Returns whether the backbone ended "frozen" or "tuned"."""
-        everything = list(range(len(self.evidence.judgements)))
+    def __post_init__(self) -> None:
+        self._reader = Reader(self.backbone, self.evidence.items, gated=len(self.evidence.names) > 1)
+
+    def fit(self) -> None:
+        settings, everything = self.settings, self.evidence.everything
         with torch.no_grad():
-            features = self.backbone.features(self.branches, "reading").cpu()
-        self._standardise(features)
-        share = min(VALIDATION_SHARE, MOST_VALIDATED / len(everything))
-        training, validation = hold_out(self.evidence.families(everything), share, self.settings.seed + 1)
-        if len(validation) < FEWEST_VALIDATED:
-            training, validation = everything, []
-
+            reading = self._reader.read(label="reading", cached=True)
+        if not self.earlier:
+            self._set_scales(reading)
         start, precision = self.readout.head, None
-        if self.settings.backbone == "tuned" or (self.settings.backbone == "auto" and validation):
-            probe = self._fit_head(start, features, training, None)
-            if self._tune(probe, features, training, validation):
-                self._normalise()
-                return "tuned"
+        if settings.weigh_labellers:
+            self.labellers = self._problem(start, reading, everything).weigh_labellers()
+
+        training, validation = validation_split(self.evidence, settings.seed)
+        if settings.backbone == "tuned" or (settings.backbone == "auto" and validation):
+            probe = self._problem(start, reading, training).fit()
             precision = probe.precision
-            notice("Tuning the backbone did not beat the head alone, so the backbone stays as it was.")
-        probe = self._fit_head(start, features, everything, precision)
+            if settings.backbone == "auto" and not self._worth_tuning(probe):
+                notice("These labels are too few or too noisy to tune the backbone on; --backbone tuned tries anyway.")
+            elif self._tune(probe, reading, training, validation):
+                self.tuned = True
+            else:
+                notice("Tuning the backbone did not beat the head alone, so the backbone stays as it was.")
+        if self.tuned:
+            self._finish(*self._read_a_sample())
+            return
+        probe = self._problem(start, reading, everything).fit(precision)
+        self.readout.head = probe.head
         if not self.run.read_log("metrics"):
-            self.run.log(0, {"seconds": 0.0, "loss": self._loss(probe, features, everything)})
-        self._normalise(features)
-        return "frozen"
+            self.run.log(0, {"seconds": 0.0, "loss": self._loss(probe.likelihood, reading, everything)})
+        self._finish(reading, everything)
 
-    def _standardise(self, features: Tensor) -> None:
-        """Scale each feature by how it differs between compared replies. What a prompt adds to both teaches nothing."""
-        self.readout.inputs.adapt(features)
-        pairs = torch.tensor([about[:2] for about in self.evidence.about if len(about) > 1])
-        if len(pairs) > len(self.evidence.about) / 2:
-            spread = ((features[pairs[:, 0]] - features[pairs[:, 1]]).square().mean(0) / 2).sqrt()
-            self.readout.inputs.spread = spread.clamp(min=0.01 * self.readout.inputs.spread)
+    def _worth_tuning(self, probe: LinearFit) -> bool:
+        """With little signal, validation could not tell a real gain from luck, so only a quick try is worth making."""
+        weights = sum(weight.numel() for weight in self.backbone.model.parameters())
+        tokens = sum(len(branch.tail) for branch in self._reader.branches)
+        return probe.explained >= NATS_WORTH_TUNING_ON or weights * tokens <= QUICK_TUNING
 
-    def _fit_head(self, start: Head, features: Tensor, numbers: Sequence[int], precision: float | None) -> LinearFit:
-        standard = self.readout.inputs(features[self.evidence.items_in(numbers)])
+    def _set_scales(self, reading: Reading) -> None:
+        readout, evidence = self.readout, self.evidence
+        for name, values in vars(reading).items():
+            getattr(readout, name).adapt(values)
+        readout.head.units.centre.copy_(evidence.units.centre[:-1])
+        readout.head.units.spread.copy_(evidence.units.spread[:-1])
+        pairs = torch.tensor([about[:2] for about in evidence.about if len(about) > 1])
+        if len(pairs) > len(evidence.about) / 2:  # what a prompt adds to both of its replies teaches nothing
+            gaps = reading.features[pairs[:, 0]] - reading.features[pairs[:, 1]]
+            readout.features.spread = (gaps.square().mean(0) / 2).sqrt().clamp(min=0.01 * readout.features.spread)
 
-        def score(head: Head, _: Sequence[int]) -> Scores:
-            scores: Scores = head(standard, standard[:, :0])
-            return scores
+    def _problem(self, start: Head, reading: Reading, numbers: Sequence[int], gate_only: bool = False) -> LinearProblem:
+        def scorer(items: Sequence[int]) -> Scorer:
+            standard = self.readout.standardised(reading.at(items))
+            return lambda head: scores_under(head, standard)
 
-        fitted = fit_linear(start, score, self.evidence, numbers, self.settings.seed, precision)
-        self.readout.head = fitted.head
-        return fitted
+        return LinearProblem(self.evidence, numbers, scorer, start, self.settings.seed, gate_only)
 
     @torch.no_grad()
-    def _loss(self, probe: LinearFit, features: Tensor, numbers: Sequence[int]) -> float:
+    def _loss(self, likelihood: Likelihood, reading: Reading | None, numbers: Sequence[int]) -> float:
+        """At the best scale of the scores. They are normalised in the end, so mere overconfidence is no fault."""
         batch = self.evidence.batch(numbers)
-        return float(probe.likelihood(self.readout.scores(features[batch.items]), batch).mean())
+        scores = self.readout.raw_scores(reading.at(batch.items) if reading else self._reader.read(batch.items))
+        scales = [1.0] if self.evidence.sets_its_own_scale else torch.logspace(-1, 1, 41).tolist()
+        losses = (likelihood(replace(scores, total=scale * scores.total), batch) for scale in scales)
+        return min(float((loss * self.evidence.trust[batch.numbers]).mean()) for loss in losses)
 
-    def _tune(self, probe: LinearFit, features: Tensor, training: list[int], validation: list[int]) -> bool:
+    def _tune(self, probe: LinearFit, reading: Reading, training: list[int], validation: list[int]) -> bool:
         """Tuning starts from the fitted head (Kumar et al., 2022), scaled down.
 
         At full size it magnifies faint features, and the first updates to the backbone swamp them.
         """
-        settings, model = self.settings, self.backbone.model
+        settings, model, evidence = self.settings, self.backbone.model, self.evidence
+        self.readout.head = probe.head
         model.get_input_embeddings().requires_grad_(False)  # most words would be seen too rarely to move well
         size = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
         rate = RATE * min((TUNED_AT / size) ** 0.5, 20) * (LORA_RATE_FACTOR if settings.lora_rank else 1)
@@ -116,27 +140,28 @@ class TextFit:
         original = [weight.detach().to("cpu", copy=True) for weight in optimiser.weights]
 
         objective = FeedbackObjective(
-            self.evidence,
+            evidence,
             probe.likelihood,
-            lambda items: self.readout.scores(self._features(items)),
-            lambda item: self.backbone.cost(self.branches[item]),
+            lambda items: self.readout.raw_scores(self._reader.read(items)),
+            lambda item: self.backbone.cost(self._reader.branches[item]),
             2 * self.backbone.compute.token_budget,
         )
         stopping = None
         if validation:
             stopping = EarlyStopping(
-                lambda: measure(objective, validation)["loss"],
+                lambda: self._loss(probe.likelihood, None, validation),
                 max(FEWEST_UPDATES_A_CHECK, steps_an_epoch // CHECKS_AN_EPOCH),
                 PATIENCE,
-                self._loss(probe, features, validation) if settings.backbone == "auto" else math.inf,
+                self._loss(probe.likelihood, reading, validation) if settings.backbone == "auto" else math.inf,
+                PATIENCE_WITH_THE_HEAD_ALONE,
             )
-        examples = {at: self.evidence.families([at])[0][0] for at in training}
+        examples = {at: evidence.items[evidence.about[at][0]].family for at in training if evidence.trust[at]}
         loop = SupervisedLoop(
             objective, examples, optimiser, settings.batch_size, settings.epochs, settings.seed, stopping
         )
 
         def keep(folder: Path) -> None:
-            self._normalise()
+            self.readout.normalise(self._read_a_sample()[0])
             save_reward_model(self.backbone, self.readout, folder)
 
         with torch.no_grad():
@@ -148,12 +173,23 @@ class TextFit:
             lora.merge_and_unload()
         return stopping is None or stopping.best_weights is not None
 
-    def _features(self, items: Sequence[int]) -> Tensor:
-        return self.backbone.features([self.branches[item] for item in items]).cpu()
-
     @torch.no_grad()
-    def _normalise(self, features: Tensor | None = None) -> None:
-        if features is None:
-            numbers = torch.randperm(len(self.evidence.about), generator=torch.Generator().manual_seed(0))
-            features = self._features(self.evidence.items_in(numbers[: ITEMS_THAT_SET_THE_SCALE // 2].tolist()))
-        self.readout.outputs.adapt(self.readout.scores(features).total.mean(0)[:, None])
+    def _read_a_sample(self) -> tuple[Reading, list[int]]:
+        order = torch.randperm(len(self.evidence.about), generator=seeded(self.settings.seed, "scale"))
+        numbers = order[:JUDGEMENTS_THAT_SET_THE_SCALE].tolist()
+        return self._reader.read(self.evidence.items_in(numbers), "normalising"), numbers
+
+    def _finish(self, reading: Reading, numbers: Sequence[int]) -> None:
+        """`reading` is of the items in these judgements. The gate is fitted last, to the finished objectives."""
+        judgements, names = self.evidence.judgements, self.evidence.names
+        if self.settings.debias_length:
+            self.readout.take_out_verbosity(reading)
+        of_the_whole = [at for at in numbers if OVERALL in judgements[at].value.get("ratings", [OVERALL])]
+        if len(names) > 1 and of_the_whole:
+            head = self.readout.head.copy()
+            head.gate_weight.data.zero_()
+            rows = {item: row for row, item in enumerate(self.evidence.items_in(numbers))}
+            by_item = reading.at([rows.get(item, 0) for item in range(len(self.evidence.items))])
+            fitted = self._problem(head, by_item, of_the_whole, gate_only=True).fit()
+            self.readout.head = fitted.head
+        self.readout.normalise(reading)

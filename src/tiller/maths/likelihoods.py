@@ -1,5 +1,6 @@
 """How likely a piece of feedback is, given rewards. Each function returns a negative log-likelihood."""
 
+import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -14,3 +15,30 @@ def bradley_terry(
     """
     gap = first - second
     return -(first_wins * logsigmoid(gap - margin) + (1 - first_wins) * logsigmoid(-gap - margin))
+
+
+def plackett_luce(rewards: Tensor) -> Tensor:
+    """L = −Σ_i log(e^{r_i} / Σ_{j≥i} e^{r_j}): the best is chosen from all, then the next from the rest, and so on.
+
+    With two items this is Bradley-Terry (Plackett, 1975; Luce, 1959). rewards: [..., items], best first.
+    """
+    return (rewards.flip(-1).logcumsumexp(-1).flip(-1) - rewards).sum(-1)
+
+
+def first_chosen(rewards: Tensor) -> Tensor:
+    """L = −log(e^{r_1} / Σ_j e^{r_j}): the first item was chosen, and the others were what else might have been.
+
+    With sampled behaviour as the others, this is maximum-entropy inverse RL with a sampled normaliser.
+    """
+    return rewards.logsumexp(-1) - rewards[..., 0]
+
+
+def ordinal(rewards: Tensor, labels: Tensor, threshold: Tensor) -> Tensor:
+    """P(good) = σ(r − θ), P(bad) = σ(−r − θ), and neutral has the rest (McCullagh, 1980). labels: 1, 0 or −1; θ > 0."""
+    neutral = logsigmoid(threshold - rewards) + logsigmoid(threshold + rewards) + (-torch.expm1(-2 * threshold)).log()
+    return -torch.where(labels == 0, neutral, logsigmoid(labels * rewards - threshold))
+
+
+def gaussian(predictions: Tensor, ratings: Tensor) -> Tensor:
+    """L = ½·Σ_k (prediction_k − rating_k)², over the last axis. A rating of NaN is a gap, and adds nothing."""
+    return 0.5 * ((predictions - ratings.nan_to_num()).square() * ~ratings.isnan()).sum(-1)

@@ -30,7 +30,7 @@ def cycle(count: int, batch_size: int, seed: int, step: int) -> list[int]:
     return [shuffled(count, seed, position // count)[position % count] for position in positions]
 
 
-def micro_batches(examples: Iterable[T], parts: Callable[[T], Mapping[Hashable, int]], budget: int) -> list[list[T]]:
+def micro_batches(examples: Iterable[T], parts: Callable[[T], Mapping[Hashable, int]], budget: float) -> list[list[T]]:
     """Cut `examples`, in order, into runs that cost at most `budget`; an example that costs more runs alone.
 
     `parts` gives an example's pieces with their costs. A piece that neighbours share, such as a prompt, is paid once.

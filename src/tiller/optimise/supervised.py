@@ -40,14 +40,26 @@ def measure(objective: Objective, batch: Sequence[int], learn: bool = False) -> 
 
 
 class EarlyStopping:
-    """Remembers the weights with the lowest validation loss, and gives up after `patience` checks without better."""
+    """Remembers the weights with the lowest validation loss, and gives up after `patience` checks without better.
+
+    Until some weights have bettered `loss_to_beat`, `first_patience` holds instead.
+    """
 
     def __init__(
-        self, validate: Callable[[], float], every: int, patience: int, loss_to_beat: float = math.inf
+        self,
+        validate: Callable[[], float],
+        every: int,
+        patience: int,
+        loss_to_beat: float = math.inf,
+        first_patience: int | None = None,
     ) -> None:
-        self.validate, self.every, self.patience = validate, every, patience
+        self.validate, self.every, self._patience = validate, every, (first_patience or patience, patience)
         self.best_loss, self.failures = loss_to_beat, 0
         self.best_weights: list[Tensor] | None = None
+
+    @property
+    def given_up(self) -> bool:
+        return self.failures >= self._patience[self.best_weights is not None]
 
     def check(self, weights: Sequence[Tensor]) -> float:
         loss = self.validate()
@@ -89,7 +101,7 @@ class SupervisedLoop:
         stopping = self._stopping
         if stopping and ((step + 1) % stopping.every == 0 or step + 1 == self.steps):
             metrics["validation_loss"] = stopping.check(self._optimiser.weights)
-        return Update(metrics, last=stopping is not None and stopping.failures >= stopping.patience)
+        return Update(metrics, last=stopping is not None and stopping.given_up)
 
     def _batch(self, step: int) -> list[int]:
         epoch, index = divmod(step, self._steps_an_epoch)

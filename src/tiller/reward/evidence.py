@@ -1,14 +1,18 @@
-"""Judgements as tensors, and their loss under a reward model's scores."""
+"""Judgements as tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, Generic
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from tiller.feedback.records import Item, Judgement
-from tiller.reward.head import Scores
-from tiller.reward.kinds import KINDS, Judged
+from tiller.errors import TillerError
+from tiller.feedback.records import OVERALL, Judgement, T
+from tiller.optimise.batching import seeded
+from tiller.reward.head import Standardiser
+from tiller.reward.kinds import KINDS, rating_targets
 
 
 @dataclass(frozen=True)
@@ -28,17 +32,57 @@ class Batch:
     groups: list[Group]
 
 
-class Evidence:
+def objective_names(judgements: Iterable[Judgement[Any]]) -> list[str]:
+    named = dict.fromkeys(name for each in judgements for name in each.value.get("ratings", ()) if name != OVERALL)
+    return list(named) or [OVERALL]
+
+
+def require_objectives(judgements: Iterable[Judgement[Any]], known: list[str], owner: str) -> list[str]:
+    for name in set(objective_names(judgements)) - {*known, OVERALL}:
+        raise TillerError(
+            f"{owner} has the objectives {', '.join(known)}; for {name!r}, fit a new model on all the data"
+        )
+    return known
+
+
+def distinct_items(judgements: Iterable[Judgement[T]]) -> list[T]:
+    return list({item.key: item for each in judgements for item in each.items}.values())
+
+
+class Evidence(Generic[T]):
     """Numbered judgements about numbered items. An item that is judged many times is listed once."""
 
-    def __init__(self, judgements: Sequence[Judgement], names: Sequence[str]) -> None:
-        self.judgements, self.names = judgements, names
-        self.items: list[Item] = list({item.key: item for each in judgements for item in each.items}.values())
+    def __init__(
+        self, judgements: Sequence[Judgement[T]], names: Sequence[str], members: int = 1, seed: int = 0
+    ) -> None:
+        self.judgements, self.names = judgements, list(names)
+        self.items = distinct_items(judgements)
         number = {item.key: at for at, item in enumerate(self.items)}
         self.about = [[number[item.key] for item in each.items] for each in judgements]
+        self.everything = list(range(len(judgements)))
+        self.trust = torch.ones(len(judgements))
+        """How much each judgement counts, by its labeller's reliability."""
+        self._resampling = torch.ones(members, len(judgements))
+        if members > 1:  # the Bayesian bootstrap: each member weighs the judgements differently
+            self._resampling.exponential_(generator=seeded(seed, "bootstrap"))
+            self._resampling /= self._resampling.mean(0)
 
-    def families(self, numbers: Sequence[int]) -> list[list[str]]:
-        return [[self.items[item].family for item in self.about[at]] for at in numbers]
+        self._targets = [KINDS[each.kind].targets(each, names) for each in judgements]
+        rated = np.array([rating_targets(each, names) for each in judgements if each.kind == "rating"])
+        self.units = Standardiser(len(names) + 1)
+        """Of the ratings of each objective, and then of the overall ones."""
+        self.rated = torch.zeros(len(names) + 1, dtype=torch.bool)
+        for column, values in enumerate(rated.T):
+            if len(values := values[~np.isnan(values)]):
+                self.units.centre[column], self.units.spread[column] = values.mean(), values.std() or 1.0
+                self.rated[column] = True
+        self.sets_its_own_scale = bool(self.rated[:-1].any()) or any(each.kind == "critique" for each in judgements)
+
+    def weights(self, batch: Batch) -> Tensor:
+        return self._resampling[:, batch.numbers] * self.trust[batch.numbers]
+
+    def families(self, numbers: Iterable[int]) -> list[list[str]]:
+        return [self.judgements[at].families for at in numbers]
 
     def items_in(self, numbers: Sequence[int]) -> list[int]:
         return sorted({item for at in numbers for item in self.about[at]})
@@ -49,23 +93,11 @@ class Evidence:
         alike: dict[tuple[str, int], list[int]] = {}
         for place, at in enumerate(numbers):
             alike.setdefault((self.judgements[at].kind, len(self.about[at])), []).append(place)
-        groups = [
-            Group(
-                kind,
-                torch.tensor(places),
-                torch.tensor([[local[item] for item in self.about[numbers[place]]] for place in places]),
-                torch.tensor([KINDS[kind].targets(self.judgements[numbers[place]], self.names) for place in places]),
+        groups = []
+        for (kind, _), places in alike.items():
+            about = torch.tensor([[local[item] for item in self.about[numbers[place]]] for place in places])
+            targets = torch.tensor([self._targets[numbers[place]] for place in places], dtype=torch.float32)
+            groups.append(
+                Group(kind, torch.tensor(places), about, self.units(targets) if kind == "rating" else targets)
             )
-            for (kind, _), places in alike.items()
-        ]
         return Batch(torch.tensor(numbers, dtype=torch.long), items, groups)
-
-
-class Likelihood(nn.Module):
-    def forward(self, scores: Scores, batch: Batch) -> Tensor:
-        """The negative log-likelihood of each judgement, `[members, judgements]`. `scores` are of `batch.items`."""
-        losses = scores.total.new_zeros(len(scores.total), len(batch.numbers))
-        for group in batch.groups:
-            judged = Judged(scores.total[:, group.items], group.targets.to(losses))
-            losses[:, group.places] = KINDS[group.kind].loss(judged)
-        return losses

@@ -1,13 +1,14 @@
 """From features to a reward: a linear head for each objective and ensemble member, and a gate that weights them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tiller.errors import TillerError
+from tiller.feedback.shapes import objective_name
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,18 @@ class Scores:
     objectives: Tensor
     weights: Tensor
     total: Tensor
+    imitation: Callable[[Tensor], Tensor] | None = None
+    """Where the dynamics are known: from a scale for the reward to each item's log-likelihood as a demonstration."""
 
-    def of(self, items: Tensor) -> "Scores":
-        return Scores(self.objectives[:, items], self.weights[:, items], self.total[:, items])
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(torch.cat([getattr(part, name) for part in parts], 1) for name in vars(parts[0])))
+    def summed(self, lengths: Sequence[int]) -> "Scores":
+        """From steps to the items that own them. The weights become those of each item's first step."""
+        items = len(lengths)
+        owner = torch.arange(items).repeat_interleave(torch.tensor(lengths))
+        objectives, total = (
+            steps.new_zeros(len(steps), items, *steps.shape[2:]).index_add(1, owner, steps)
+            for steps in (self.objectives, self.total)
+        )
+        return Scores(objectives, self.weights[:, torch.searchsorted(owner, torch.arange(items))], total)
 
 
 class Standardiser(nn.Module):
@@ -38,7 +44,7 @@ class Standardiser(nn.Module):
         self.register_buffer("spread", torch.ones(width))
 
     def adapt(self, values: Tensor) -> None:
-        spread = values.std(0, correction=0)
+        spread = (values - values.mean(0)).square().mean(0).sqrt()
         self.centre.copy_(values.mean(0))
         self.spread.copy_(spread.where(spread > 1e-6 * self.centre.abs().clamp(min=1e-6), 1.0))
 
@@ -70,7 +76,7 @@ class Head(nn.Module):
         return len(self.weight)
 
     def forward(
-        self, features: Tensor, context: Tensor, verbosity: Tensor | None = None, fixed: Tensor | None = None
+        self, features: Any, context: Tensor, verbosity: Tensor | None = None, fixed: Tensor | None = None
     ) -> Scores:
         """features, context: `[items, width]`, or that for each member. `fixed` weights replace the gate."""
         standard = features @ self.weight + self.bias
@@ -80,6 +86,8 @@ class Head(nn.Module):
             parts = parts - self.verbosity * verbosity[:, None]
         if fixed is not None:
             weights = fixed.to(parts).expand_as(parts)
+        elif len(self.names) == 1:
+            weights = torch.ones_like(parts)
         else:
             weights = (context @ self.gate_weight + self.gate_bias).softmax(-1)
             weights = weights * len(self.names) if self.keeps_units else weights
@@ -89,13 +97,16 @@ class Head(nn.Module):
         """An objective that `chosen` does not name keeps a weight of 1."""
         if not chosen:
             return None
+        chosen = {name if name in self.names else objective_name(name): weight for name, weight in chosen.items()}
         for name in chosen.keys() - set(self.names):
             raise TillerError(f"the reward model has no objective {name!r}; it has {', '.join(self.names)}")
         return torch.tensor([float(chosen.get(name, 1)) for name in self.names])
 
-    def with_members(self, members: int) -> "Head":
-        """A copy in which every member starts as this head's mean."""
-        head = Head(self.names, self.weight.shape[1], self.gate_weight.shape[1], members, self.keeps_units)
-        means = {name: value.mean(0).expand(members, -1, -1) for name, value in self.named_parameters()}
+    def copy(self, members: int | None = None) -> "Head":
+        """With a number of `members`, each of them starts as this head's mean."""
+        head = Head(
+            self.names, self.weight.shape[1], self.gate_weight.shape[1], members or self.members, self.keeps_units
+        )
+        means = {name: value.mean(0).expand(members, -1, -1) for name, value in self.named_parameters() if members}
         head.load_state_dict({**self.state_dict(), **means})
         return head

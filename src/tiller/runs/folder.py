@@ -73,6 +73,15 @@ class Run:
     def model(self) -> Path:
         return self.path / "model"
 
+    @property
+    def figures(self) -> Path:
+        return self.path / "figures"
+
+    def seeds(self) -> list["Run"]:
+        """The runs that `--seeds` made under this one."""
+        folders = (self.path / f"seed-{self.settings['seed'] + at}" for at in range(self.settings.get("seeds", 1)))
+        return [Run.open(folder) for folder in folders if is_run(folder)]
+
     def kept_model(self, step: int) -> Path:
         return self.checkpoints / f"model-{step}"
 
@@ -192,6 +201,11 @@ def is_run(path: Path) -> bool:
         return (path / "metrics.jsonl").exists()
 
 
+def is_python_object(value: object) -> bool:
+    """Whether a stored setting stands for an object that could not be stored."""
+    return isinstance(value, dict) and PYTHON_OBJECT in value
+
+
 def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
     """Where the model called `name` is, and the run that made it, if one did. A demo's `part` stands for the demo."""
     name, step = str(name), None
@@ -206,6 +220,8 @@ def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
     folder = run.model if step is None else run.kept_model(step)
     if folder.is_dir():
         return str(folder), run
+    if seeds := run.seeds():
+        raise TillerError(f"{run.path} holds several seeds; name one, such as {seeds[0].path}")
     if step is None:
         raise TillerError(f"{run.path} has no finished model; finish it with: tiller resume {run.path}")
     kept = sorted(int(other.name.removeprefix("model-")) for other in run.checkpoints.glob("model-*"))

@@ -3,13 +3,16 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
+
+from tiller.runs.files import atomic
 
 Log = Sequence[Mapping[str, Any]]
 Floats = NDArray[np.float64]
@@ -18,6 +21,11 @@ MOST_POINTS = 600
 
 def data_address(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def save_picture(figure: Figure, path: Path) -> None:
+    with atomic(path) as draft:
+        figure.savefig(draft, format="png", dpi=100)
 
 
 def moving_average(values: Floats) -> Floats:
@@ -53,6 +61,7 @@ def curve(groups: Mapping[str, Sequence[Log]], x: str, y: str) -> str | None:
             axes.fill_between(xs[shown], smooth.min(0), smooth.max(0), color=colour, alpha=0.2, linewidth=0)
         axes.plot(xs[shown], smooth.mean(0), color=colour, label=name, marker="o" if len(xs) < 8 else "")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return _finish(figure, axes, len(groups) > 1)
 
 

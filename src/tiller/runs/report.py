@@ -15,6 +15,7 @@ from tiller.runs.summary import as_rows, show
 CURVES = {
     "reward": "Reward",
     "true_reward": "True reward",
+    "greedy_return": "Greedy return",
     "kl": "KL to the reference",
     "loss": "Loss",
     "validation_loss": "Validation loss",
@@ -24,6 +25,7 @@ CURVES = {
     "repetition": "Repetition",
     "distinct": "Share of distinct replies",
     "value_loss": "Critic's loss",
+    "td_error": "Size of the TD error",
     "grad_norm": "Gradient norm",
 }
 PARTS = "reward", "policy"
@@ -47,12 +49,18 @@ def write_report(runs: Sequence[Run], page: Path, result: Mapping[str, Any] | No
 def _section(run: Run, result: Mapping[str, Any] | None) -> dict[str, Any]:
     result = result or run.read("result")
     evaluation = run.read("eval") or {}
-    samples = run.read_log("samples")
+    samples = [sample for sample in run.read_log("samples") if "reply" in sample]
     return {
         "heading": f"tiller {run.command}",
         "unfinished": result is None,
         "tables": [("Result", _figures(result)), ("Evaluation", _figures(evaluation))],
-        "curves": _curves({run.path.name: [run.read_log("metrics")]}),
+        "curves": _curves({run.path.name: _logs(run)}, run.settings.get("algo") == "q-learning"),
+        "is_band": bool(run.seeds()),
+        "pictures": [
+            (file.stem.replace("-", " ").capitalize(), plots.data_address(file.read_bytes(), file.suffix[1:]))
+            for file in sorted(run.figures.glob("[!.]*"), reverse=True)
+            if file.suffix in (".png", ".gif")
+        ],
         "examples": evaluation.get("examples", []),
         "early_and_late": list(zip(samples[: len(samples) // 2][:SAMPLES_SHOWN], samples[::-1], strict=False)),
         "settings": [(name, show(value)) for name, value in run.settings.items() if value not in (None, [], ())],
@@ -77,7 +85,7 @@ def _comparison(runs: Sequence[Run]) -> dict[str, Any]:
             ("Results", [["", *names], *across(results)]),
             ("Settings that differ", differing and [["", *names], *differing]),
         ],
-        "curves": _curves({name: [run.read_log("metrics")] for name, run in zip(names, runs, strict=True)}),
+        "curves": _curves({name: _logs(run) for name, run in zip(names, runs, strict=True)}),
     }
 
 
@@ -85,12 +93,19 @@ def _figures(result: Mapping[str, Any] | None, prefix: str = "") -> list[tuple[s
     return as_rows({key: value for key, value in (result or {}).items() if key not in ("run", "report")}, prefix)
 
 
-def _curves(groups: Mapping[str, Sequence[plots.Log]]) -> list[tuple[str, str]]:
+def _logs(run: Run) -> list[plots.Log]:
+    return [each.read_log("metrics") for each in run.seeds() or [run]]
+
+
+def _curves(groups: Mapping[str, Sequence[plots.Log]], by_episode: bool = False) -> list[tuple[str, str]]:
     logged = {name for logs in groups.values() for log in logs for line in log for name in line}
+    x = "step" if "env_steps" not in logged else "episodes" if by_episode else "env_steps"
+    if all(line.get("true_reward") == line.get("reward") for logs in groups.values() for log in logs for line in log):
+        logged.discard("true_reward")
     titles = CURVES | {
         name: name.replace("reward/", "Reward: ") for name in sorted(logged) if name.startswith("reward/")
     }
-    images = [(title, plots.curve(groups, "step", name)) for name, title in titles.items() if name in logged]
+    images = [(title, plots.curve(groups, x, name)) for name, title in titles.items() if name in logged]
     if "kl" in logged:
         images.insert(2, ("Reward against KL", plots.reward_against_kl(groups)))
     return [(title, image) for title, image in images if image]

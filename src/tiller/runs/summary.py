@@ -12,7 +12,9 @@ def show(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(show, value))
     if isinstance(value, Mapping):
-        return ", ".join(f"{name} {show(inner)}" for name, inner in value.items())
+        return ", ".join(
+            f"{name.replace('_', ' ')} {show(inner)}" for name, inner in value.items() if inner is not None
+        )
     return "–" if value is None else str(value)
 
 
@@ -26,6 +28,9 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
             rows += [(part.replace("_", " "), f"{show(value[part])} → {show(result['after'][part])}") for part in value]
         elif key == "after" or value in (None, [], {}) or (isinstance(value, list) and isinstance(value[0], Mapping)):
             continue
+        elif key == "kinds":
+            if len(value) > 1 or "accuracy" not in result:  # or else the figures at the top are this kind's
+                rows += as_rows(value, prefix)
         elif isinstance(value, Mapping) and any(isinstance(inner, Mapping) for inner in value.values()):
             rows += as_rows(value, f"{name}: ")
         else:

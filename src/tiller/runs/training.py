@@ -26,6 +26,8 @@ class Update:
     last: bool = False
     done: int | None = None
     """Progress so far, where the total is not counted in updates."""
+    untimed: float = 0.0
+    """Seconds that went on something other than training."""
 
 
 class Learner(Protocol):
@@ -64,7 +66,7 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 raise RewardError(
                     f"{error}. Update {at.step} is saved; go on with: tiller resume {run.path}"
                 ) from error
-            seconds = at.seconds + time.perf_counter() - began
+            seconds = at.seconds + time.perf_counter() - began - update.untimed
             at = Position(at.step + 1, at.step + 1 if update.done is None else update.done, seconds, update.last)
             run.log(at.step, {"seconds": at.seconds, **update.metrics}, update.samples)
             show(

@@ -1,9 +1,12 @@
 """Every command's settings class, in the order of `tiller --help`."""
 
+from tiller.settings.agents import Clone, Train
+from tiller.settings.feedback import Erase, Export, Import, Undo
 from tiller.settings.language import Align, Dpo, Generate, Merge, Sft
 from tiller.settings.options import Settings
 from tiller.settings.rewards import Fit, Score
 from tiller.settings.runs import Demo, Eval, Report, Resume
 
-_KINDS: list[type[Settings]] = [Demo, Fit, Score, Sft, Dpo, Align, Eval, Generate, Merge, Report, Resume]
+_KINDS: list[type[Settings]] = [Demo, Import, Export, Undo, Erase, Fit, Score, Train, Clone, Sft, Dpo, Align]
+_KINDS += [Eval, Generate, Merge, Report, Resume]
 COMMANDS = {kind.command: kind for kind in _KINDS}

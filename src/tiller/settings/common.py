@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,13 +12,14 @@ from tiller.settings.options import Settings, Takes
 Name = str | Path
 Data = Name | Iterable[Any]
 Reward = Name | Callable[..., Any] | Sequence[Name | Callable[..., Any]] | Any
+Env = Name | Callable[..., Any]
 
 Count = Annotated[int, Ge(1)]
 Positive = Annotated[float, Gt(0)]
 NotNegative = Annotated[float, Ge(0)]
 Share = Annotated[float, Ge(0), Le(1)]
 
-DataOption = Annotated[Data, Takes.NAME, Takes.MANY, "Files or hub data sets to read."]
+DataOption = Annotated[Data, Takes.NAME, Takes.MANY, "Files, hub data sets or stores to read."]
 ModelOption = Annotated[Name, Takes.NAME, "A hub name, a model or adapter folder, a run folder, or RUN@STEP."]
 RunOption = Annotated[Name, Takes.NAME, "A run folder."]
 SeedOption = Annotated[int, Ge(0), Lt(2**32), "Seeds every random choice."]
@@ -52,3 +53,18 @@ class Training(Job):
     save_every: Annotated[Count | None, "Updates between checkpoints (default: a checkpoint every two minutes)."] = None
     keep_every: Annotated[Count | None, "Also keep the model every N updates, to use as RUN@STEP."] = None
     licence: Annotated[str | None, "The data's licence or consent note, to be recorded with the run."] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blending(Settings):
+    objective: Annotated[
+        Mapping[str, float] | None, Takes.PAIRS, "NAME=WEIGHT, in place of the reward's gate; others weigh 1."
+    ] = None
+    combine: Annotated[Literal["mean", "min"], "What to take of an ensemble's scores."] = "mean"
+    caution: Annotated[NotNegative, "Subtract this multiple of the ensemble's spread."] = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class InAnEnvironment(Settings):
+    env_option: Annotated[Mapping[str, Any] | None, Takes.PAIRS, "NAME=VALUE, passed to the environment."] = None
+    max_episode_steps: Annotated[Count | None, "An episode's limit (default: the environment's, or 1,000)."] = None

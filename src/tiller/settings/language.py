@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Lt
 
 from tiller.settings.common import (
+    Blending,
     Count,
     Data,
     DataOption,
@@ -19,6 +20,7 @@ from tiller.settings.common import (
     SeedOption,
     Training,
 )
+from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.options import Settings, Takes
 
 ChatOption = Annotated[bool | None, "Treat a string prompt as a user's turn (default: as the model's run did)."]
@@ -50,7 +52,7 @@ class Sft(Supervised):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dpo(Supervised):
+class Dpo(Supervised, ReadingFeedback):
     """Train a language model on preferences directly, with no reward model."""
 
     command = "dpo"
@@ -59,7 +61,7 @@ class Dpo(Supervised):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Align(Tuning):
+class Align(Tuning, Blending):
     """Train a language model to earn a reward, with a KL penalty."""
 
     command = "align"

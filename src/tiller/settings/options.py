@@ -3,12 +3,14 @@
 An option is a dataclass field annotated with its help text, any bounds, and any `Takes` marks.
 """
 
+import ast
 import difflib
 import json
 import math
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import MISSING, dataclass, fields
 from enum import Enum, auto
 from pathlib import Path
@@ -24,6 +26,10 @@ class Takes(Enum):
     """A path or a hub name; from Python, also the object that it would name."""
     MANY = auto()
     """Several values on the command line, and one or a list from Python."""
+    ENV = auto()
+    """A NAME in which only a file counts as a path, because a run folder may well be called CartPole-v1."""
+    PAIRS = auto()
+    """NAME=VALUE words on the command line, and a dictionary from Python."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,10 @@ def as_list(value: Any) -> list[Any]:
 def _check(option: Option, value: Any) -> Any:
     from pydantic import TypeAdapter, ValidationError
 
+    if option.takes(Takes.ENV):
+        return _pin(value) if isinstance(value, Path) or (isinstance(value, str) and Path(value).is_file()) else value
+    if option.takes(Takes.PAIRS) and isinstance(value, str | list | tuple):
+        value = dict(_pair(option, word) for word in as_list(value))
     if option.takes(Takes.NAME):
         if option.takes(Takes.MANY) and isinstance(value, list | tuple):
             return [_pin(name) for name in value]
@@ -96,9 +106,21 @@ def _check(option: Option, value: Any) -> Any:
         checked = TypeAdapter(option.annotation).validate_python(value)
     except ValidationError as error:
         raise TillerError(f"{option.flag} cannot be {brief(value)}: {error.errors()[0]['msg'].lower()}") from None
-    if any(isinstance(number, float) and not math.isfinite(number) for number in as_list(checked)):
+    numbers = checked.values() if isinstance(checked, Mapping) else as_list(checked)
+    if any(isinstance(number, float) and not math.isfinite(number) for number in numbers):
         raise TillerError(f"{option.flag} cannot be {brief(value)}: it must be finite")
     return checked
+
+
+def _pair(option: Option, word: object) -> tuple[str, Any]:
+    name, equals, text = str(word).partition("=")
+    if not equals or not name.strip():
+        raise TillerError(f"{option.flag} takes NAME=VALUE, not {brief(word)}")
+    if option.type == Mapping[str, Any] | None:
+        for parse in json.loads, ast.literal_eval:
+            with suppress(ValueError, SyntaxError):
+                return name.strip(), parse(text)
+    return name.strip(), text
 
 
 def _pin(name: Any) -> Any:

@@ -1,40 +1,66 @@
 """Options of the commands that learn and use reward models."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Lt
 
-from tiller.settings.common import Count, Data, DataOption, Hardware, ModelOption, Name, Positive, Training
+from tiller.settings.common import (
+    Blending,
+    Count,
+    Data,
+    DataOption,
+    Env,
+    Hardware,
+    InAnEnvironment,
+    Name,
+    Positive,
+    Training,
+)
+from tiller.settings.feedback import ReadingCritiques, ReadingFeedback
 from tiller.settings.language import ChatOption
 from tiller.settings.options import Takes
 
+Kind = Literal["preference", "ranking", "rating", "label", "critique", "correction", "demonstration"]
+
 
 @dataclass(frozen=True, kw_only=True)
-class Fit(Training, Hardware):
+class Fit(Training, InAnEnvironment, ReadingCritiques):
     """Learn a reward model from feedback."""
 
     command = "fit"
-    data: DataOption
-    model: ModelOption
-    eval_data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Feedback to test on, instead of a held-out share."] = (
-        None
-    )
-    held_out: Annotated[float, Ge(0), Lt(1), "The share of prompts kept back for the test."] = 0.15
-    backbone: Annotated[
-        Literal["auto", "frozen", "tuned"],
-        "Train the head alone, or all weights; auto keeps whichever validates better.",
-    ] = "auto"
+    data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Files, hub data sets, stores, or trained runs."] = None
+    model: Annotated[Name | None, Takes.NAME, "For text: a pretrained model, or a fit run to go on from."] = None
+    env: Annotated[Env | None, Takes.ENV, "For an agent: a Gymnasium id, module:id, or a grid map."] = None
+    eval_data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Feedback to test on, in place of a share."] = None
+    held_out: Annotated[float, Ge(0), Lt(1), "The share of prompts or episodes kept back for the test."] = 0.15
+    ensemble: Annotated[Count, "Members, whose disagreement measures uncertainty."] = 1
+    weigh_labellers: Annotated[bool, "Where there are several labellers, weigh each by their reliability."] = True
     epochs: Annotated[Positive | None, "The most passes over the data (default: by its size)."] = None
-    batch_size: Annotated[Count, "Judgements an update."] = 16
-    lora_rank: Annotated[int, Ge(0), "Tune through a LoRA adapter of this rank; 0 tunes all weights."] = 0
-    max_seq_len: Annotated[int, Ge(4), "Tokens of prompt and reply; old context is cut first."] = 512
+    backbone: Annotated[
+        Literal["auto", "frozen", "tuned"], "Text: train the head alone, or all weights; auto keeps the better."
+    ] = "auto"
+    batch_size: Annotated[Count, "Text: judgements an update."] = 16
+    lora_rank: Annotated[int, Ge(0), "Text: tune through a LoRA adapter of this rank; 0 tunes all weights."] = 0
+    max_seq_len: Annotated[int, Ge(4), "Text: tokens of prompt and reply; old context is cut first."] = 512
     chat: ChatOption = None
+    debias_length: Annotated[bool | None, "Text: take verbosity out (default: if there are several objectives)."] = None
+    simulate: Annotated[Count | None, "Agents: ask a simulated teacher for this many judgements."] = None
+    kind: Annotated[Sequence[Kind], Takes.MANY, "Agents: the kinds to simulate (default: rating)."] = ()
+    features: Annotated[
+        Name | Callable[[Any], Mapping[str, float]],
+        Takes.NAME,
+        "Agents: auto, table, network, or named features of a state: grid, or file.py:function.",
+    ] = "auto"
+    init: Annotated[Name | None, Takes.NAME, "Agents: a fit run to go on from."] = None
+    ending: Annotated[Literal["auto", "good", "bad"], "Agents: whether ending an episode is good or bad."] = "auto"
+    gamma: Annotated[float, Ge(0), Lt(1), "Agents: the discount that a demonstrator plans with."] = 0.95
 
 
 @dataclass(frozen=True)
-class Score(Hardware):
-    """Score replies with a reward model."""
+class Score(Hardware, Blending, ReadingFeedback):
+    """Score replies, or an agent's steps, with a reward model."""
 
     command = "score"
     reward: Annotated[Name, Takes.NAME, "A fit run or a sequence classifier."]

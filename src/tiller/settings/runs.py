@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
-from tiller.settings.common import Count, Data, Hardware, Job, Name, Reward, RunOption, SeedOption
+from tiller.settings.common import Count, Data, Env, Hardware, Job, Name, Reward, RunOption, SeedOption
+from tiller.settings.feedback import EMBEDDER, SENTIMENT
 from tiller.settings.options import Settings, Takes
 
 
@@ -13,17 +14,14 @@ class Demo(Job, Hardware):
     """Run the whole loop on a built-in task."""
 
     command = "demo"
-    task: Annotated[Literal["text"], "The task."] = "text"
+    task: Annotated[Literal["text", "grid"], "The task."] = "text"
     _: KW_ONLY
     labels: Annotated[Count | None, "Judgements to ask the simulated teacher for (default: the task's)."] = None
     steps: Annotated[Count | None, "How long to train the policy (default: the task's)."] = None
     model: Annotated[Name, Takes.NAME, "The language model to align."] = "distilbert/distilgpt2"
-    reward_backbone: Annotated[Name, Takes.NAME, "What the text reward model starts from."] = (
-        "sentence-transformers/all-MiniLM-L6-v2"
-    )
-    judge: Annotated[Name, Takes.NAME, "The classifier that stands in for a person."] = (
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    )
+    reward_backbone: Annotated[Name, Takes.NAME, "What the text reward model starts from."] = EMBEDDER
+    judge: Annotated[Name, Takes.NAME, "The classifier that stands in for a person."] = SENTIMENT
+    env: Annotated[Name, Takes.ENV, "The grid demo's map."] = "tiller/GridWorld-v0"
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,10 @@ class Eval(Hardware):
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward to measure (default: the run's)."] = None
     samples: Annotated[Count | None, "Replies to draw (default: one a prompt, from 64 to 256)."] = None
     max_new_tokens: Annotated[Count | None, "Tokens a reply (default: the run's)."] = None
+    episodes: Annotated[Count, "An agent's episodes to play."] = 100
+    greedy: Annotated[bool, "Let an agent take its likeliest action, and not draw one."] = True
+    gif: Annotated[Name | None, "Also film one episode into this file."] = None
+    env: Annotated[Env | None, Takes.ENV, "An agent's environment (default: the run's)."] = None
     seed: SeedOption = 0
 
 
@@ -60,5 +62,7 @@ class Resume(Settings):
     _: KW_ONLY
     steps: Annotated[Count | None, "A new total, to train a policy for longer."] = None
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward again, if the run got a Python object."] = None
+    env: Annotated[Env | None, Takes.ENV, "The environment again, if the run got a Python function."] = None
+    episodes: Annotated[Count | None, "A new total, for a run that counts episodes."] = None
     device: Annotated[str | None, "Go on on another device."] = None
     token_budget: Annotated[Count | None, "Go on with another micro-batch size."] = None

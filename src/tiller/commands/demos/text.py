@@ -1,22 +1,27 @@
 """The text demo: a small model learns to write kinder film reviews, from a simulated teacher's preferences."""
 
-import json
 import math
+from dataclasses import replace
 from importlib.resources import files
 from itertools import combinations
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tiller.commands.dispatch import complete, execute
 from tiller.commands.inputs import read_input
 from tiller.commands.rewards import open_reward_model
 from tiller.commands.trained import reopen
 from tiller.console import notice
+from tiller.feedback.records import Origin, preference
+from tiller.feedback.store import Store
 from tiller.feedback.text_rows import COLUMNS
 from tiller.language.compute import Compute
 from tiller.language.prompts import answered, prepare
 from tiller.language.sampler import sample
 from tiller.optimise.batching import cycle, seeded
+from tiller.reward.blend import Blend
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.settings.common import Hardware
@@ -37,7 +42,7 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
     openings = [{"prompt": line} for line in lines]
     seen, unseen = openings[:-UNSEEN_OPENINGS], openings[-UNSEEN_OPENINGS:]
     shared = {option.name: getattr(settings, option.name) for option in Hardware.options()} | {"seed": settings.seed}
-    feedback, reward, policy = run.path / "preferences.jsonl", run.path / "reward", run.path / "policy"
+    feedback, reward, policy = run.path / "feedback.db", run.path / "reward", run.path / "policy"
 
     notice(f"1/4 A simulated teacher, the classifier {settings.judge}, compares {settings.labels} pairs of replies.")
     if not feedback.exists():
@@ -63,7 +68,7 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
 
 def _ask_teacher(settings: Demo, run: Run, openings: list[dict[str, str]], file: Path) -> None:
     assert settings.labels
-    teacher = open_reward_model(str(settings.judge), settings)
+    teacher = open_reward_model(str(settings.judge), settings, Blend())
     decoder, _ = reopen(settings.model, Compute.choose(settings), {})
     run.begin()
     pairs = list(combinations(range(REPLIES_COMPARED), 2))
@@ -72,10 +77,13 @@ def _ask_teacher(settings: Demo, run: Run, openings: list[dict[str, str]], file:
     prompts, generator = [task.tokens for task in tasks], seeded(settings.seed, "demo")
     replies, _ = answered(tasks, sample(decoder, prompts, REPLIES_COMPARED, REPLY_TOKENS, 1.0, generator, "sampling"))
     scores = teacher._rewards(replies, "judging")
-    rows = []
-    for start in range(0, len(replies), REPLIES_COMPARED):
-        for pair in pairs:
-            worse, better = (replies[at] for at in sorted((start + at for at in pair), key=scores.__getitem__))
-            rows.append({"prompt": better.prompt, "chosen": better.text, "rejected": worse.text})
-    with atomic(file) as draft:
-        draft.write_text("".join(json.dumps(row) + "\n" for row in rows[: settings.labels]), encoding="utf-8")
+    origin = Origin(f"simulated by {settings.judge}", "simulation", source="tiller demo")
+    compared = [
+        (start + first, start + second) for start in range(0, len(replies), REPLIES_COMPARED) for first, second in pairs
+    ]
+    verdicts = (
+        preference(replies[a], replies[b], (1 + float(np.sign(scores[a] - scores[b]))) / 2)
+        for a, b in compared[: settings.labels]
+    )
+    with atomic(file) as draft, Store(draft, create=True) as store:
+        store.add([(replace(verdict, origin=origin) for verdict in verdicts)])

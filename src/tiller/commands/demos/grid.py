@@ -1,0 +1,51 @@
+"""The grid demo: ratings of single steps teach three objectives, and Q-learning finds a safe way to the goal."""
+
+from typing import Any
+
+from tiller.commands.agents import GRID_GAMMA, open_world
+from tiller.commands.dispatch import complete
+from tiller.console import notice
+from tiller.control.teacher import Teacher
+from tiller.errors import TillerError
+from tiller.feedback.store import Store
+from tiller.runs.folder import Run
+from tiller.settings.agents import Train
+from tiller.settings.options import resolve
+from tiller.settings.rewards import Fit
+from tiller.settings.runs import Demo
+
+LABELS = 500
+SHOWN = "regret", "discounted_return", "free_starts", "reach_the_goal", "by_a_shortest_safe_path"
+
+
+def main(settings: Demo, run: Run) -> dict[str, Any]:
+    world = open_world(vars(settings), run)
+    if world.exact is None:
+        raise TillerError(f"the grid demo needs a grid small enough to solve exactly, which {world.name} is not")
+    moves = len(world.exact.states) * int(world.actions.count)
+    settings = run.decide(settings, labels=max(LABELS, moves))
+    assert settings.labels
+    feedback, reward, shared = (
+        run.path / "feedback.db",
+        run.path / "reward",
+        {"env": settings.env, "seed": settings.seed},
+    )
+
+    notice(f"1/3 A simulated teacher rates {settings.labels} steps for progress, safety and efficiency.")
+    run.begin()
+    with Store(feedback, create=True) as store:
+        store.add([Teacher(world, GRID_GAMMA, settings.seed).judge(["rating"], settings.labels)])
+    notice("2/3 A reward model learns each objective from those ratings alone.")
+    fitted = complete(resolve(Fit, {"data": feedback, "out": reward, **shared}))
+    notice("3/3 Q-learning trains on their sum, from random starts.")
+    training = {"algo": "q-learning", "reward": reward, "random_starts": True, "steps": settings.steps}
+    trained = complete(resolve(Train, {**training, "out": run.path / "policy", **shared}))
+    rated = fitted.get("kinds", {}).get("rating", {})
+    return {
+        "teacher": "simulated",
+        "labels": settings.labels,
+        "held_out_squared_error": {
+            name: rated[name]["squared_error"] for name in fitted["objectives"] if name in rated
+        },
+        **{name: trained[name] for name in SHOWN if name in trained},
+    }

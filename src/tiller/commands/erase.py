@@ -1,0 +1,20 @@
+"""`tiller erase`."""
+
+from pathlib import Path
+
+from tiller.commands.result import Result
+from tiller.console import notice
+from tiller.errors import TillerError, brief
+from tiller.feedback.store import Store
+from tiller.settings.feedback import Erase
+
+
+def main(settings: Erase) -> Result:
+    with Store(Path(settings.store).expanduser()) as store:
+        labellers = store.distinct("labeller")
+        if not (erased := store.erase(settings.labeller)):
+            raise TillerError(
+                f"{settings.store} has nothing by {settings.labeller!r}; its labellers are {brief(labellers, 300)}"
+            )
+        notice("The source files, exports and run folders made before now are not changed.")
+        return Result({"erased": erased, "in_store": store.count()})

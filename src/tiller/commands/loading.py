@@ -1,0 +1,29 @@
+"""Opening a reward model of either domain, without importing the other."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tiller.errors import TillerError
+from tiller.reward.blend import Blend
+from tiller.runs.folder import locate_model
+from tiller.settings.common import Hardware
+
+if TYPE_CHECKING:
+    from tiller.control.reward_model import EnvRewardModel
+    from tiller.language.reward_model import TextRewardModel
+
+
+def open_reward(name: str | Path, hardware: Hardware, blend: Blend) -> "TextRewardModel | EnvRewardModel":
+    from tiller.control.reward_network import CARD
+
+    folder, run = locate_model(name, "reward")
+    if run and run.command != "fit":
+        raise TillerError(f"{name} was made by {run.command}; a reward model is made by fit")
+    if Path(folder, CARD).exists():
+        from tiller.control.wrapper import open_env_reward
+
+        return open_env_reward(folder, blend)
+    from tiller.language.compute import Compute
+    from tiller.language.reward_model import load_reward_model
+
+    return load_reward_model(folder, Compute.choose(hardware), blend)

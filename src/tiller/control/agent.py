@@ -1,0 +1,122 @@
+"""A small policy network with its critic."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tiller.control.spaces import Array, Coding
+from tiller.maths.losses import entropy
+
+WIDTH = 64
+INPUT_LIMIT = 10.0
+
+
+class RunningScale(nn.Module):
+    """The mean and spread of all values seen so far (Chan et al., 1979). It changes only in `update`."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        for name, shape in ("count", ()), ("mean", (width,)), ("variance", (width,)):
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+
+    def update(self, values: Tensor) -> None:
+        self.count += len(values)
+        share, shift = len(values) / self.count, values.mean(0) - self.mean
+        variance = (values - values.mean(0)).square().mean(0)
+        self.variance += share * (variance - self.variance) + share * (1 - share) * shift.square()
+        self.mean += share * shift
+
+    @property
+    def spread(self) -> Tensor:
+        """1 for a value that has not varied. There is no fixed ε, which would tie learning to the units."""
+        spread = self.variance.sqrt()
+        return spread.where(spread > 1e-9 * self.mean.abs(), 1.0)
+
+
+def network(inputs: int, outputs: int) -> nn.Sequential:
+    """Its last layer starts at 0, so a new policy is the same in every state."""
+    layers = nn.Linear(inputs, WIDTH), nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, outputs)
+    for layer, gain in zip(layers, (2**0.5, 2**0.5, 0.0), strict=True):
+        nn.init.orthogonal_(layer.weight, gain)
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(layers[0], nn.Tanh(), layers[1], nn.Tanh(), layers[2])
+
+
+class Agent(nn.Module):
+    """A draw holds a Gaussian sample for each of an action's quantities, with ±1 as bounds, then its categories."""
+
+    def __init__(self, observations: Coding, actions: Coding) -> None:
+        super().__init__()
+        self.observations, self.actions = observations, actions
+        self._measured = int((~observations.is_category).sum())
+        self._quantities = int((~actions.is_category).sum())
+        self._most_choices = max(actions.choices, default=0)
+        self._absent = torch.arange(self._most_choices) >= torch.tensor(actions.choices)[:, None]
+        self.scale = RunningScale(self._measured)
+        self.policy = network(observations.width, self._quantities + self._absent.numel())
+        self.log_spread = nn.Parameter(torch.zeros(self._quantities))
+        self.critic = network(observations.width, 1)
+
+        self._columns = np.argsort(actions.is_category, kind="stable")
+        low, high, is_category = (each[self._columns] for each in (actions.low, actions.high, actions.is_category))
+        scaled = (high - low < 1e30) & ~is_category
+        self._reach = np.where(scaled, high - low, 2) / 2
+        self._centre = np.where(scaled, low + np.where(scaled, self._reach, 0), np.where(is_category, low, 0))
+
+    def adapt(self, observations: Array) -> None:
+        self.scale.update(torch.from_numpy(observations[:, ~self.observations.is_category]))
+
+    def inputs(self, observations: Array) -> Tensor:
+        encoded = self.observations.encode(observations)
+        encoded[:, : self._measured].sub_(self.scale.mean).div_(self.scale.spread).clamp_(-INPUT_LIMIT, INPUT_LIMIT)
+        return encoded.float()
+
+    @torch.no_grad()
+    def draw(self, inputs: Tensor, generator: torch.Generator | None) -> Tensor:
+        """With no generator, the likeliest action."""
+        means, logits = self._outputs(inputs)
+        if generator is not None and self._quantities:
+            means = means + self.log_spread.exp() * torch.randn(means.shape, generator=generator)
+        if not self._most_choices:
+            return means
+        if generator is not None:  # Gumbel noise
+            logits = logits - torch.empty_like(logits).exponential_(generator=generator).log_()
+        return torch.cat([means, logits.argmax(-1)], 1)
+
+    def judge(self, inputs: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """log π(draw | state), and the entropy of π(· | state)."""
+        means, logits = self._outputs(inputs)
+        log_probs = spread = torch.zeros(len(inputs))
+        if self._quantities:
+            surprise = ((draws[:, : self._quantities] - means) / self.log_spread.exp()).square() / 2
+            constant = (self.log_spread + math.log(2 * math.pi) / 2).sum()
+            log_probs, spread = -surprise.sum(1) - constant, spread + constant + self._quantities / 2
+        if self._most_choices:
+            chosen = draws[:, self._quantities :, None].long()
+            log_probs = log_probs + logits.log_softmax(-1).gather(2, chosen).sum((1, 2))
+            spread = spread + entropy(logits).sum(1)
+        return log_probs, spread
+
+    def as_actions(self, draws: Tensor) -> Array:
+        """Vectors within the action space. The draw itself, unclipped, is what learning must see."""
+        vectors = np.empty(draws.shape)
+        vectors[:, self._columns] = self._centre + self._reach * draws.numpy()
+        return np.where(self.actions.is_whole, vectors.round(), vectors).clip(self.actions.low, self.actions.high)
+
+    def as_draws(self, actions: Array) -> Tensor:
+        return torch.from_numpy((actions[:, self._columns] - self._centre) / np.maximum(self._reach, 1e-30)).float()
+
+    def choose(self, observations: Array, generator: torch.Generator | None = None) -> Array:
+        return self.as_actions(self.draw(self.inputs(observations), generator))
+
+    def _outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.policy(inputs)
+        logits = outputs[:, self._quantities :].view(len(inputs), *self._absent.shape)
+        uneven = len(set(self.actions.choices)) > 1
+        return outputs[:, : self._quantities], logits.masked_fill(self._absent, -1e9) if uneven else logits

@@ -1,0 +1,1 @@
+"""Grid worlds: maps, dynamics, shaping, a simulated rater and pictures."""

@@ -1,0 +1,66 @@
+"""The three ways to train an agent, with defaults that serve across tasks."""
+
+from typing import Any
+
+from tiller.control.actor import ControlActor
+from tiller.control.agent import Agent
+from tiller.control.policy import Chooser
+from tiller.control.q_learning import MOST_STEPS_AN_UPDATE, QLearning, QTable
+from tiller.control.session import Method, PolicyGradient, Session
+from tiller.control.transitions import Payer
+from tiller.control.world import World
+from tiller.optimise import algorithms
+from tiller.optimise.optimiser import Optimiser
+from tiller.optimise.policy_loop import PolicyLoop
+from tiller.settings.agents import Train
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "q-learning": {"lr": 0.1, "gamma": 0.95},
+    "reinforce": {"lr": 1e-2, "gamma": 0.99, "entropy_bonus": 0.01},
+    "ppo": {"lr": 1e-3, "gamma": 0.995, "entropy_bonus": 0.003},
+}
+STEPS = 400_000
+STEPS_A_TABLE_ENTRY, FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 1000, 200_000, 4_000_000
+
+
+def default_steps(chooser: Chooser) -> int:
+    if isinstance(chooser, Agent):
+        return STEPS
+    return min(max(STEPS_A_TABLE_ENTRY * chooser.values.numel(), FEWEST_TABLE_STEPS), MOST_TABLE_STEPS)
+
+
+def make_session(settings: Train, world: World, chooser: Chooser, payer: Payer | None) -> Session:
+    """`settings` have their defaults filled in."""
+    assert settings.lr is not None and settings.gamma is not None
+    method: Method
+    if isinstance(chooser, QTable):
+        method = QLearning(chooser, world, payer, settings.lr, settings.gamma, settings.epsilon, settings.seed)
+        longest = MOST_STEPS_AN_UPDATE
+    else:
+        method = _policy_gradient(settings, settings.lr, settings.gamma, world, chooser, payer)
+        longest = settings.envs * settings.rollout_steps
+        longest = longest if settings.algo == "ppo" else settings.episodes_per_update * world.step_limit
+    return Session(
+        method, chooser, world, settings.steps, settings.episodes, settings.target_return, longest, settings.seed
+    )
+
+
+def _policy_gradient(
+    settings: Train, rate: float, gamma: float, world: World, agent: Agent, payer: Payer | None
+) -> Method:
+    if settings.algo == "ppo":
+        algorithm = algorithms.ppo(gamma, settings.gae_lambda, settings.clip)
+        copies, steps, epochs, minibatches = (
+            settings.envs,
+            settings.rollout_steps,
+            settings.epochs,
+            settings.minibatches,
+        )
+    else:
+        algorithm = algorithms.reinforce(gamma, settings.reward_to_go, settings.baseline, settings.normalise)
+        copies, steps, epochs, minibatches = settings.episodes_per_update, 0, 1, 1
+    actor = ControlActor(agent, world, copies, steps or None, payer, gamma, algorithm.needs_critic, settings.seed)
+    groups = ([*agent.policy.parameters(), agent.log_spread], rate), (agent.critic.parameters(), rate)
+    optimiser = Optimiser(*groups, max_grad_norm=settings.max_grad_norm)
+    loop = PolicyLoop(actor, algorithm, optimiser, settings.seed, epochs, minibatches, settings.entropy_bonus or 0.0)
+    return PolicyGradient(actor, loop)

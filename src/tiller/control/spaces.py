@@ -1,0 +1,170 @@
+"""Any supported Gymnasium space as a flat vector of numbers, and as JSON."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from operator import mul
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tiller.errors import TillerError, brief
+
+Array = NDArray[Any]
+Space = spaces.Space[Any]
+
+
+class Coding:
+    """A value's vector holds its numbers in order, a Dict's by key. A Box's are quantities, and the rest categories."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        leaves = list(_leaves(space))
+        self.low, self.high = (np.concatenate(side).astype(float) for side in zip(*map(_bounds, leaves), strict=True))
+        sizes = [len(_bounds(leaf)[0]) for leaf in leaves]
+        self.is_category = np.repeat([not isinstance(leaf, spaces.Box) for leaf in leaves], sizes)
+        self.is_whole = np.repeat([not np.issubdtype(leaf.dtype, np.floating) for leaf in leaves], sizes)
+        self.size = len(self.low)
+        self.choices: list[int] = (self.high - self.low + 1)[self.is_category].astype(int).tolist()
+        self.width = int((~self.is_category).sum()) + sum(self.choices)
+
+    def flatten(self, value: Any) -> list[float]:
+        return _flatten(self.space, value)
+
+    def restore(self, vector: Array) -> Any:
+        """The space's own value for a vector within its bounds."""
+        return _restore(self.space, iter(vector.tolist()))
+
+    def vectors(self, values: Any, what: str) -> Array:
+        """`[values, size]` for a batch from a user, each in the space's own form or already flat."""
+        try:
+            try:
+                flat = np.array([self.flatten(value) for value in values], dtype=float)
+            except (TypeError, KeyError, IndexError, ValueError):
+                flat = np.array(values, dtype=float)
+            flat = flat.reshape(len(values), self.size)
+        except (TypeError, ValueError):
+            raise TillerError(f"{what} {brief(values)} should be values of {brief(self.space, 200)}") from None
+        return self.checked(flat, what)
+
+    def checked(self, flat: Array, what: str) -> Array:
+        if flat.shape[1] != self.size:
+            raise TillerError(f"{what} has {flat.shape[1]} numbers, and {brief(self.space, 200)} has {self.size}")
+        outside = self.is_whole & ((flat < self.low) | (flat > self.high) | (flat != flat.round()))
+        for row in flat[(outside | ~np.isfinite(flat)).any(1)][:1]:
+            raise TillerError(f"{what} {brief(row.tolist())} is not a value of {brief(self.space, 200)}")
+        return flat
+
+    def encode(self, vectors: Array) -> Tensor:
+        """A network's input, `[values, width]`: the quantities, then each category one-hot."""
+        quantities = vectors[:, ~self.is_category]
+        encoded = np.zeros((len(vectors), self.width))
+        encoded[:, : quantities.shape[1]] = quantities
+        if self.choices:
+            starts = quantities.shape[1] + np.cumsum([0, *self.choices[:-1]])
+            np.put_along_axis(encoded, starts + (vectors - self.low)[:, self.is_category].astype(int), 1, axis=1)
+        return torch.from_numpy(encoded)
+
+    @cached_property
+    def count(self) -> float:
+        """How many values there are, which may be infinite."""
+        return math.prod((self.high - self.low + 1).tolist()) if self.is_whole.all() else math.inf
+
+    def number(self, value: Any) -> int:
+        """In a finite space, a value's place among `every()`."""
+        return int(sum(map(mul, _flatten(self.space, value), self._strides)) - self._first)
+
+    def numbers(self, vectors: Array) -> Array:
+        found: Array = ((vectors - self.low) @ self._strides).astype(int)
+        return found
+
+    def every(self) -> Array:
+        shape = (self.high - self.low + 1).astype(int)
+        found: Array = np.stack(np.unravel_index(np.arange(int(self.count)), shape), 1) + self.low
+        return found
+
+    @cached_property
+    def _strides(self) -> list[int]:
+        shape = (self.high - self.low + 1).astype(int).tolist()
+        return [math.prod(shape[at + 1 :]) for at in range(self.size)]
+
+    @cached_property
+    def _first(self) -> int:
+        return int(self.low @ self._strides)
+
+
+def describe(space: Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+    if isinstance(space, spaces.Dict):
+        keys = sorted(space.spaces)
+        return {"type": "Dict", "keys": keys, "parts": [describe(space[key]) for key in keys]}
+    kinds = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+    # Bounds are text because JSON has no infinity.
+    low, high = ((side[:1] if (side == side[0]).all() else side).astype(str).tolist() for side in _bounds(space))
+    kind = next(kind.__name__ for kind in kinds if isinstance(space, kind))
+    return {"type": kind, "shape": list(space.shape or ()), "dtype": str(space.dtype), "low": low, "high": high}
+
+
+def rebuild(description: dict[str, Any]) -> Space:
+    kind, parts = description["type"], map(rebuild, description.get("parts", []))
+    if kind == "Tuple":
+        return spaces.Tuple(parts)
+    if kind == "Dict":
+        return spaces.Dict(list(zip(description["keys"], parts, strict=True)))
+    shape, dtype = description["shape"], np.dtype(description["dtype"])
+    low, high = (np.resize(np.array(description[side]).astype(dtype), shape) for side in ("low", "high"))
+    if kind == "Box":
+        return spaces.Box(low, high, dtype=dtype.type)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(high - low + 1, dtype=dtype.type, start=low)
+    return spaces.MultiBinary(shape) if kind == "MultiBinary" else spaces.Discrete(int(high - low + 1), start=int(low))
+
+
+def _leaves(space: Space) -> Iterator[Space]:
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        for part in dict(sorted(space.spaces.items())).values() if isinstance(space, spaces.Dict) else space.spaces:
+            yield from _leaves(part)
+    else:
+        yield space
+
+
+def _bounds(space: Space) -> tuple[Array, Array]:
+    if isinstance(space, spaces.Box):
+        return space.low.ravel() + 0, space.high.ravel() + 0
+    if isinstance(space, spaces.Discrete):
+        return np.ravel(space.start), np.ravel(space.start + space.n - 1)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start.ravel(), (space.start + space.nvec - 1).ravel()
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, int).ravel(), np.ones(space.shape, int).ravel()
+    raise TillerError(
+        f"{type(space).__name__} spaces are not supported; wrap the environment so that it uses "
+        "Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Tuple or a Dict"
+    )
+
+
+def _flatten(space: Space, value: Any) -> list[float]:
+    if space.shape is not None:
+        numbers: list[float] = np.asarray(value).ravel().tolist()
+        return numbers
+    pairs: Sequence[tuple[Space, Any]]
+    if isinstance(space, spaces.Dict):
+        pairs = [(part, value[key]) for key, part in sorted(space.spaces.items())]
+    else:
+        pairs = list(zip(vars(space)["spaces"], value, strict=True))
+    return [number for part, inner in pairs for number in _flatten(part, inner)]
+
+
+def _restore(space: Space, numbers: Iterator[float]) -> Any:
+    if space.shape is not None:
+        if isinstance(space, spaces.Discrete):
+            return int(next(numbers))
+        return np.fromiter(numbers, float, math.prod(space.shape)).astype(space.dtype).reshape(space.shape)
+    if isinstance(space, spaces.Dict):
+        return {key: _restore(part, numbers) for key, part in sorted(space.spaces.items())}
+    return tuple(_restore(part, numbers) for part in vars(space)["spaces"])

@@ -1,0 +1,108 @@
+"""What `--env` names, opened and checked."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+from tiller.control.grid.env import GridWorld
+from tiller.control.grid.exact import MOST_STATES, ExactGrid
+from tiller.control.planning import FiniteModel
+from tiller.control.spaces import Coding, describe
+from tiller.errors import TillerError, brief, first_line
+
+Env = gym.Env[Any, Any]
+STEPS_IN_AN_ENDLESS_EPISODE = 1000
+EXTRAS = "box2d", "mujoco"
+
+
+class World:
+    """Makes copies of one environment: a Gymnasium id, a grid map's path, or a function that returns one."""
+
+    def __init__(self, source: Any, options: Mapping[str, Any] | None = None, step_limit: int | None = None) -> None:
+        self._source, self._options = source, dict(options or {})
+        self.name = str(source) if isinstance(source, str | Path) else "the environment"
+        self.example = self.make()
+        self.observations, self.actions = Coding(self.example.observation_space), Coding(self.example.action_space)
+        inner = self.example.unwrapped
+        self.grid = (
+            inner if isinstance(inner, GridWorld) and inner.observation_space is self.observations.space else None
+        )
+        own_limit = (self.example.spec and self.example.spec.max_episode_steps) or (self.grid and self.grid.max_steps)
+        self.has_limit = bool(step_limit or own_limit)
+        self.step_limit: int = step_limit or own_limit or STEPS_IN_AN_ENDLESS_EPISODE
+        if step_limit and isinstance(source, str | Path):
+            self._options["max_steps" if self.grid else "max_episode_steps"] = step_limit
+
+    def make(self, render: bool = False) -> Env:
+        source, options = self._source, self._options
+        if render:
+            for driver in "SDL_VIDEODRIVER", "SDL_AUDIODRIVER":
+                os.environ.setdefault(driver, "dummy")
+        if not isinstance(source, str | Path):
+            if isinstance(source, gym.Env) or not callable(source):
+                raise TillerError(f"give the environment's id, or a function that makes a new one, not {brief(source)}")
+            env = source(**options)
+            if not isinstance(env, gym.Env):
+                raise TillerError(f"the environment's function returned {brief(env)}, which is no gymnasium.Env")
+            return env
+        options = {**options, "render_mode": "rgb_array"} if render else options
+        if Path(source).is_file():
+            source, options = "tiller/GridWorld-v0", {**options, "map": Path(source)}
+        elif Path(source).suffix.lower() in (".txt", ".map") or Path(source).is_absolute():
+            raise TillerError(f"there is no map file {source}")
+        elif ":" in str(source) and str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))  # as `python -m` would have it, so that a user's module is found
+        try:
+            return gym.make(str(source), disable_env_checker=True, **options)
+        except gym.error.DependencyNotInstalled as error:
+            extra = next((name for name in EXTRAS if name in str(error).lower()), None)
+            mend = f'pip install "gymnasium[{extra}]"' if extra else first_line(error)
+            raise TillerError(f"{source} needs a package that is not installed: {mend}") from None
+        except (gym.error.Error, ImportError, TypeError, ValueError) as error:
+            raise TillerError(f"cannot make the environment {self.name}: {first_line(error)}") from None
+
+    @cached_property
+    def exact(self) -> ExactGrid | None:
+        return ExactGrid(self.grid) if self.grid and self.observations.count <= MOST_STATES else None
+
+    @cached_property
+    def model(self) -> FiniteModel | None:
+        """The dynamics of a grid, or of an environment that lists them in `P`, as Gymnasium's toy text ones do."""
+        if self.exact:
+            return self.exact.model
+        table = getattr(self.example.unwrapped, "P", None)
+        if isinstance(table, dict) and len(table) == self.observations.count and self.observations.low.tolist() == [0]:
+            rows = {state: [row[action] for action in sorted(row)] for state, row in table.items()}
+            return FiniteModel.tabulate(len(table), int(self.actions.count), rows)
+        return None
+
+    def require_spaces(self, observations: Coding, actions: Coding, owner: str) -> None:
+        require_spaces(self.example, observations, actions, owner)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For networks this small, sharing work between threads costs more than it saves."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def require_spaces(env: Env, observations: Coding, actions: Coding, owner: str) -> None:
+    sides = ("observations", observations.space, env.observation_space), ("actions", actions.space, env.action_space)
+    for what, theirs, ours in sides:
+        if describe(theirs) != describe(ours):
+            raise TillerError(
+                f"{owner} was made for other spaces: its {what} are {brief(theirs, 200)}, "
+                f"and this environment's are {brief(ours, 200)}"
+            )

@@ -1,0 +1,182 @@
+"""Judgements from any source, streamed, with an account of what was understood."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from tiller.errors import TillerError, brief
+from tiller.feedback import cells, exchange
+from tiller.feedback.clip_rows import episodes, gather_parts, is_step
+from tiller.feedback.episodes import from_minari, from_npz, is_minari
+from tiller.feedback.records import Clip, Judgement, Origin
+from tiller.feedback.rows import Row
+from tiller.feedback.shapes import FEEDBACK_COLUMNS, LABELLER, RATING_PREFIX, TIME, Habits, read_item, recognise
+from tiller.feedback.store import Store, is_store
+from tiller.feedback.tables import read_rows, source_name, spelling
+
+ROWS_THAT_SHOW_HABITS = 500
+FAULTS_NAMED = 10
+GIVERS = "person", "model", "simulation"
+UNJUDGED = "unjudged"
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """What the user says about a file, beyond what is in it."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """From a role to the column that plays it, or to several, joined by commas."""
+    ignore: Sequence[str] = ()
+    origin: Origin = field(default_factory=Origin)
+    scale: Sequence[float] = ()
+    read_times: bool = False
+    day_first: bool | None = None
+    keep_unjudged: bool = False
+
+
+@dataclass
+class Account:
+    source: str
+    shapes: Counter[str] = field(default_factory=Counter)
+    kinds: Counter[str] = field(default_factory=Counter)
+    objectives: dict[str, None] = field(default_factory=dict)
+    labellers: set[str] = field(default_factory=set)
+    unused_columns: list[str] = field(default_factory=list)
+    unanswered: int = 0
+    bad: int = 0
+    faults: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count:,} {kind}{'s' * (count != 1)}" for kind, count in self.kinds.items())
+        parts = [f"{self.source}: {' and '.join(self.shapes) or 'nothing understood'}", counts]
+        parts.append(f"objectives {', '.join(self.objectives)}" if self.objectives else "")
+        parts.append(f"{count} labeller{'s' * (count > 1)}" if (count := len(self.labellers - {""})) else "")
+        parts.append(f"{self.unanswered} unanswered or cancelled" if self.unanswered else "")
+        parts.append(f"columns not used: {', '.join(self.unused_columns)}" if self.unused_columns else "")
+        return "; ".join(filter(None, parts))
+
+    def blame(self, error: TillerError) -> None:
+        self.bad += 1
+        self.faults += [str(error)][: FAULTS_NAMED - len(self.faults)]
+
+    def require_no_faults(self, mend: str = "") -> None:
+        if self.bad:
+            more = [f"… and {self.bad - len(self.faults)} more bad rows"] if self.bad > len(self.faults) else []
+            raise TillerError("\n".join([*self.faults, *more, *filter(None, [mend])]))
+
+
+def read_judgements(source: Any, instructions: Instructions, account: Account) -> Iterator[Judgement[Any]]:
+    """A bad row goes to the account, and the rest are still read, so that one message can name them all."""
+    for shape, judgement in _read(source, instructions, account):
+        if judgement is None:
+            account.unanswered += 1
+            continue
+        account.shapes[shape] += 1
+        account.kinds[judgement.kind] += 1
+        account.labellers.add(judgement.origin.labeller)
+        account.objectives |= dict.fromkeys(judgement.value.get("ratings", ()))
+        yield judgement
+
+
+def demonstrations(clips: Iterable[Clip], origin: Origin) -> Iterator[Judgement[Clip]]:
+    for number, clip in enumerate(clips, 1):
+        yield Judgement("demonstration", (clip,), {}, origin, f"{origin.source}, episode {number}")
+
+
+def _read(source: Any, instructions: Instructions, account: Account) -> Iterator[tuple[str, Judgement[Any] | None]]:
+    name, named = source_name(source), isinstance(source, str | Path)
+    origin = replace(instructions.origin, source=name)
+    if named and is_store(Path(name)):
+        with Store(Path(name)) as store:
+            yield from (("a Tiller store", each) for each in store.judgements())
+        return
+    if named and (name.lower().endswith(".npz") or is_minari(name)):
+        clips = from_minari(name) if is_minari(name) else from_npz(Path(name))
+        yield from (("episodes", each) for each in demonstrations(clips, origin))
+        return
+
+    mapped = {spelling(part) for column in instructions.columns.values() for part in (column, *column.split(","))}
+    rows = (_renamed(row, instructions) for row in read_rows(source, FEEDBACK_COLUMNS | mapped))
+    head = list(islice(rows, ROWS_THAT_SHOW_HABITS))
+    for role in instructions.columns:
+        if not any(_role(role) in row.cells or row.fault for row in head):
+            raise TillerError(
+                f"{name} has no column {instructions.columns[role]!r}, only {brief(list(head[0].cells), 200)}"
+            )
+    habits = Habits.of(head, Path(name).parent if named else Path())
+    day_first = instructions.day_first
+    if day_first is None:
+        day_first = cells.day_comes_first(row.cells.get(column) for row in head for column in TIME)
+    if not any(exchange.MARK in row.cells or "annotations" in row.cells for row in head):
+        others = dict.fromkeys(column for row in head for column in row.cells if column not in FEEDBACK_COLUMNS)
+        account.unused_columns = [column for column in others if not habits.numeric.get(column)]
+
+    if not (head[0].fault or habits.is_judged or instructions.keep_unjudged) and is_step(head[0]):
+        for row, clip in episodes(chain(head, rows)):
+            yield "steps of episodes", Judgement("demonstration", (clip,), {}, _origin(row, origin), row.where)
+        return
+    for row in chain(head, rows):
+        try:
+            if exchange.is_lossless(row):
+                yield "Tiller's own export", exchange.from_lossless(row)
+                continue
+            shape, found = recognise(row, habits)
+            own = _origin(row, origin)
+            if instructions.read_times and (column := row.filled(*TIME)):
+                own = replace(own, time=cells.moment(row, column, day_first))
+            if instructions.keep_unjudged and found == [None] and shape == "one item a row":
+                found = [Judgement(UNJUDGED, (read_item(row),), {})]
+            yield from [(shape, each and _completed(each, row, own, instructions)) for each in found]
+        except TillerError as error:
+            account.blame(error)
+
+
+def _role(name: str) -> str:
+    """A role that is none of Tiller's is the name of an objective."""
+    return spelling(name) if spelling(name) in FEEDBACK_COLUMNS else RATING_PREFIX + spelling(name)
+
+
+def _renamed(row: Row, instructions: Instructions) -> Row:
+    row = exchange.without_quote_marks(row)
+    if not instructions.columns and not instructions.ignore:
+        return gather_parts(row)
+    by_spelling = {spelling(name): value for name, value in row.cells.items()}
+    taken, roles = set(map(spelling, instructions.ignore)), {}
+    for role, column in instructions.columns.items():
+        parts = [spelling(column)] if spelling(column) in by_spelling else list(map(spelling, column.split(",")))
+        if all(part in by_spelling for part in parts):
+            roles[_role(role)] = by_spelling[parts[0]] if len(parts) == 1 else [by_spelling[part] for part in parts]
+            taken.update(parts)
+    return gather_parts(
+        replace(row, cells={name: value for name, value in row.cells.items() if spelling(name) not in taken} | roles)
+    )
+
+
+def _origin(row: Row, default: Origin) -> Origin:
+    stated = {
+        "labeller": row.filled(*LABELLER),
+        "given_by": row.filled("given_by"),
+        "licence": row.filled("licence", "license"),
+    }
+    if not any(stated.values()):
+        return default
+    origin = replace(default, **{part: row.text(column).strip() for part, column in stated.items() if column})
+    giver = {"human": "person", "simulated": "simulation"}.get(spelling(origin.given_by), spelling(origin.given_by))
+    if giver not in GIVERS:
+        raise row.error(f"column 'given_by' should be one of {', '.join(GIVERS)}, not {origin.given_by!r}")
+    return replace(origin, given_by=giver)
+
+
+def _completed(judgement: Judgement[Any], row: Row, origin: Origin, instructions: Instructions) -> Judgement[Any]:
+    value = judgement.value
+    if judgement.kind == "rating" and instructions.scale:
+        low, high = instructions.scale
+        for name in (name for name, given in value["ratings"].items() if not low <= given <= high):
+            raise row.error(f"the rating {value['ratings'][name]:g} of {name} is outside --scale {low:g} {high:g}")
+        value = {**value, "scale": [low, high]}
+    if judgement.origin.labeller:
+        origin = replace(origin, labeller=judgement.origin.labeller, time=judgement.origin.time)
+    return Judgement(judgement.kind, judgement.items, value, origin, row.where)

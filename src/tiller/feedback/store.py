@@ -1,0 +1,216 @@
+"""The feedback store: one SQLite file that only grows, unless a labeller is erased."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from tiller.errors import TillerError
+from tiller.feedback.records import Clip, Item, Judgement, Message, Origin, Reply, content_key
+
+FORMAT = 1
+APPLICATION_ID = 0x54494C52  # "TILR"
+SECONDS_TO_WAIT_FOR_A_WRITER = 120
+SCHEMA = (
+    "CREATE TABLE items (key TEXT NOT NULL UNIQUE, content TEXT NOT NULL)",
+    """CREATE TABLE judgements (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, identity TEXT NOT NULL,
+        kind TEXT NOT NULL, items TEXT NOT NULL, value TEXT NOT NULL,
+        labeller TEXT NOT NULL, given_by TEXT NOT NULL, time TEXT NOT NULL, source TEXT NOT NULL, licence TEXT NOT NULL
+    )""",
+    "CREATE INDEX by_identity ON judgements (identity)",
+    "CREATE TABLE undos (judgement INTEGER PRIMARY KEY, time TEXT NOT NULL)",
+    "CREATE VIEW standing AS SELECT * FROM judgements WHERE id NOT IN (SELECT judgement FROM undos)",
+    *(
+        f"CREATE TRIGGER {table}_never_change BEFORE UPDATE ON {table} BEGIN SELECT raise(ABORT, 'append-only'); END"
+        for table in ("items", "judgements", "undos")
+    ),
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+COLUMNS = "kind, items, value, labeller, given_by, time, source, licence"
+
+
+def is_store(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
+class Store:
+    def __init__(self, path: Path, create: bool = False) -> None:
+        if not path.exists() and not create:
+            raise TillerError(f"there is no store {path}; make one with: tiller import FILE --store {path}")
+        self.path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._db = sqlite3.connect(path, timeout=SECONDS_TO_WAIT_FOR_A_WRITER, isolation_level=None)
+        except sqlite3.Error as error:
+            raise TillerError(f"cannot open the store {path}: {error}") from None
+        try:
+            if create and self._is_blank():
+                self._create()
+            if self._one("PRAGMA application_id") != APPLICATION_ID:
+                raise TillerError(f"{path} is not a Tiller store")
+            if (version := self._one("PRAGMA user_version")) > FORMAT:
+                raise TillerError(f"{path} has format {version}, and this Tiller reads up to {FORMAT}; upgrade Tiller")
+            self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute("PRAGMA cache_size = -32000")
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._db.close()
+        if isinstance(error, sqlite3.Error):
+            raise TillerError(f"cannot use {self.path} as a store: {error}") from None
+
+    def add(self, batches: Iterable[Iterable[Judgement[Any]]]) -> tuple[int, int]:
+        """Add all or nothing, and count the new judgements and the duplicates. A batch is one file's.
+
+        The same words twice in one batch are two votes, and the same batch twice is one. Batches are first copied to
+        temporary tables on disk, so that memory stays flat and other writers wait only for the last step.
+        """
+        db, total = self._db, 0
+        db.execute("PRAGMA temp_store = FILE")
+        db.execute("CREATE TEMP TABLE new_items (key, content)")
+        db.execute(f"CREATE TEMP TABLE new_judgements (batch, said, {COLUMNS})")
+        try:
+            with self._transaction("DEFERRED"):
+                for number, batch in enumerate(batches):
+                    total += self._stage(number, iter(batch))
+            db.execute("""CREATE TEMP TABLE numbered AS SELECT min(place) AS place, identity FROM (
+                SELECT rowid AS place,
+                said || '-' || row_number() OVER (PARTITION BY said, batch ORDER BY rowid) AS identity
+                FROM new_judgements) GROUP BY identity""")
+            with self._transaction("IMMEDIATE"):
+                db.execute(
+                    "DELETE FROM numbered WHERE EXISTS (SELECT 1 FROM standing WHERE identity = numbered.identity)"
+                )
+                db.execute("INSERT OR IGNORE INTO items SELECT key, content FROM new_items")
+                added = db.execute(f"""INSERT INTO judgements (identity, {COLUMNS}) SELECT identity, {COLUMNS}
+                    FROM numbered JOIN new_judgements ON new_judgements.rowid = place ORDER BY place""").rowcount
+        finally:
+            for table in "new_items", "new_judgements", "numbered":
+                db.execute(f"DROP TABLE IF EXISTS temp.{table}")
+        return added, total - added
+
+    def judgements(self) -> Iterator[Judgement[Any]]:
+        """Those that stand, oldest first, as they were when reading began."""
+        item = lru_cache(1024)(lambda key: _item(json.loads(self._one("SELECT content FROM items WHERE key = ?", key))))
+        for number, kind, keys, value, *origin in self._db.execute(f"SELECT id, {COLUMNS} FROM standing ORDER BY id"):
+            items = tuple(map(item, json.loads(keys)))
+            yield Judgement(kind, items, json.loads(value), Origin(*origin), f"{self.path}, judgement {number}")
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """All reads within this block see the same store, whatever writers do."""
+        return self._transaction("DEFERRED")
+
+    def objectives(self) -> list[str]:
+        query = """SELECT DISTINCT each.key FROM standing, json_each(standing.value, '$.ratings') AS each
+            WHERE kind = 'rating'"""
+        return [name for (name,) in self._db.execute(query)]
+
+    def count(self) -> int:
+        return int(self._one("SELECT count(*) FROM standing"))
+
+    def distinct(self, column: str) -> list[str]:
+        assert column in ("labeller", "source")
+        return [value for (value,) in self._db.execute(f"SELECT DISTINCT {column} FROM judgements")]
+
+    def undo(self, labeller: str | None, sources: Sequence[str] | None, last: int | None) -> int:
+        """Set aside the standing judgements that match, or the `last` of them, by adding a record for each."""
+        with self._transaction("IMMEDIATE"):
+            return self._db.execute(
+                """INSERT INTO undos SELECT id, :now FROM standing WHERE (:labeller IS NULL OR labeller = :labeller)
+                AND (:sources = 'null' OR source IN (SELECT value FROM json_each(:sources)))
+                ORDER BY id DESC LIMIT :last""",
+                {"now": _now(), "labeller": labeller, "sources": json.dumps(sources), "last": last or -1},
+            ).rowcount
+
+    def erase(self, labeller: str) -> int:
+        """Remove a labeller's judgements, and the items that nobody else judged, from the file's very bytes."""
+        db = self._db
+        db.execute("PRAGMA secure_delete = ON")
+        with self._transaction("IMMEDIATE"):
+            erased = db.execute("DELETE FROM judgements WHERE labeller = ?", [labeller]).rowcount
+            db.execute("DELETE FROM undos WHERE judgement NOT IN (SELECT id FROM judgements)")
+            db.execute(
+                "DELETE FROM items WHERE key NOT IN (SELECT each.value FROM judgements, json_each(items) AS each)"
+            )
+        db.execute("VACUUM")
+        if self._one("PRAGMA wal_checkpoint(TRUNCATE)"):
+            raise TillerError(
+                f"{labeller} is erased, but a reader keeps old pages of {self.path} alive; close it, and erase again"
+            )
+        return erased
+
+    def _stage(self, batch: int, judgements: Iterator[Judgement[Any]]) -> int:
+        count, now = 0, _now()
+        while chunk := list(islice(judgements, 200)):
+            items = {item.key: item for each in chunk for item in each.items}
+            contents = ((key, json.dumps(item.as_json(), ensure_ascii=False)) for key, item in items.items())
+            self._db.executemany("INSERT INTO new_items VALUES (?, ?)", contents)
+            rows = []
+            for each in chunk:
+                keys, origin = [item.key for item in each.items], each.origin
+                # Numbers as floats and no time, so that a copy in another format is known for the same judgement.
+                said = content_key(
+                    [each.kind, keys, json.loads(json.dumps(each.value), parse_int=float), origin.labeller]
+                )
+                terms = origin.labeller, origin.given_by, origin.time or now, origin.source, origin.licence
+                rows.append((batch, said, each.kind, json.dumps(keys), json.dumps(each.value), *terms))
+            self._db.executemany("INSERT INTO new_judgements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            count += len(chunk)
+        return count
+
+    def _is_blank(self) -> bool:
+        return not self._one("SELECT count(*) FROM sqlite_master")
+
+    def _create(self) -> None:
+        deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_A_WRITER
+        while True:  # SQLite does not wait for the lock that this switch needs
+            try:
+                self._db.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        with self._transaction("IMMEDIATE"):
+            for statement in SCHEMA if self._is_blank() else ():
+                self._db.execute(statement)
+
+    @contextmanager
+    def _transaction(self, mode: str) -> Iterator[None]:
+        self._db.execute(f"BEGIN {mode}")
+        with self._db:
+            yield
+
+    def _one(self, query: str, *arguments: str) -> Any:
+        return self._db.execute(query, arguments).fetchall()[0][0]
+
+
+def _item(content: dict[str, Any]) -> Item:
+    if "reply" not in content:
+        steps = (np.array(content[name], float) for name in ("observations", "actions"))
+        return Clip(next(steps), next(steps), content["terminated"], content["episode"])
+    prompt = content["prompt"]
+    return Reply(prompt if isinstance(prompt, str) else tuple(Message(**turn) for turn in prompt), content["reply"])
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

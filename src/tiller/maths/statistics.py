@@ -1,0 +1,40 @@
+"""95% confidence intervals, and measures of agreement."""
+
+import statistics
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+from scipy.stats import mannwhitneyu, rankdata
+
+Z = statistics.NormalDist().inv_cdf(0.975)
+
+
+def mean_interval(values: Sequence[float]) -> list[float] | None:
+    """mean ± t·s/√n (Student). One value has no interval."""
+    if len(values) < 2:
+        return None
+    half = float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / len(values) ** 0.5
+    return [statistics.fmean(values) - half, statistics.fmean(values) + half]
+
+
+def share_interval(share: float, count: int) -> list[float]:
+    """(p + z²/2n ± z·√(p(1 − p)/n + z²/4n²)) / (1 + z²/n) (Wilson), which stays within [0, 1]."""
+    half = Z * (share * (1 - share) / count + Z**2 / (4 * count**2)) ** 0.5
+    return [(share + Z**2 / (2 * count) + side * half) / (1 + Z**2 / count) for side in (-1, 1)]
+
+
+def rank_correlation(first: ArrayLike, second: ArrayLike) -> float | None:
+    """Spearman's ρ. There is none if either side is constant."""
+    ranks = np.array([rankdata(first), rankdata(second)])
+    return float(np.corrcoef(ranks)[0, 1]) if ranks.std(1).all() else None
+
+
+def win_share(scores: ArrayLike, levels: ArrayLike) -> float:
+    """Of all pairs with different levels, the share whose scores agree; with two levels, the area under the ROC."""
+    scores, levels = np.asarray(scores), np.asarray(levels)
+    groups = list(combinations((scores[levels == level] for level in np.unique(levels)), 2))
+    wins = sum(mannwhitneyu(higher, lower, method="asymptotic").statistic for lower, higher in groups)
+    return float(wins / sum(len(lower) * len(higher) for lower, higher in groups))

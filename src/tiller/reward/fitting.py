@@ -1,0 +1,45 @@
+"""Training a whole reward network on feedback, through the supervised loop."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from tiller.feedback.splits import hold_out
+from tiller.optimise.batching import micro_batches
+from tiller.reward.evidence import Evidence
+from tiller.reward.head import Scores
+from tiller.reward.likelihood import Likelihood
+
+VALIDATION_SHARE, MOST_VALIDATED, FEWEST_VALIDATED = 0.1, 300, 8
+
+
+def validation_split(evidence: Evidence[Any], seed: int) -> tuple[list[int], list[int]]:
+    """What to train on, and what says when to stop. Very little data is all for training."""
+    share = min(VALIDATION_SHARE, MOST_VALIDATED / len(evidence.everything))
+    training, validation = hold_out(evidence.families(evidence.everything), share, seed + 1)
+    return (training, validation) if len(validation) >= FEWEST_VALIDATED else (evidence.everything, [])
+
+
+@dataclass(frozen=True)
+class FeedbackObjective:
+    evidence: Evidence[Any]
+    likelihood: Likelihood
+    score: Callable[[Sequence[int]], Scores]
+    cost: Callable[[int], Mapping[Hashable, int]] | None = None
+    """An item's share of a micro-batch's `budget`, in pieces that other items may share."""
+    budget: float = math.inf
+
+    def weight(self, batch: Sequence[int]) -> float:
+        return len(batch)
+
+    def losses(self, batch: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
+        for numbers in micro_batches(batch, self._pieces, self.budget) if self.cost else [batch]:
+            part = self.evidence.batch(numbers)
+            yield {"loss": (self.evidence.weights(part) * self.likelihood(self.score(part.items), part)).mean(0).sum()}
+
+    def _pieces(self, at: int) -> dict[Hashable, int]:
+        assert self.cost
+        return {piece: size for item in self.evidence.about[at] for piece, size in self.cost(item).items()}

@@ -1,0 +1,53 @@
+"""The loss of mixed feedback under one model's scores."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tiller.reward.evidence import Batch, Evidence
+from tiller.reward.head import Head, Scores
+from tiller.reward.kinds import KINDS, Judged
+
+
+class Likelihood(nn.Module):
+    """Ratings fix the reward's units, so beside them every other kind learns a scale and an offset of its own.
+
+    Without ratings the reward is in log-odds, and all kinds read it as it is.
+    """
+
+    def __init__(self, evidence: Evidence[Any], head: Head) -> None:
+        super().__init__()
+        self._calibrated = evidence.sets_its_own_scale
+        self._centre, self._spread = evidence.units.centre[:-1], evidence.units.spread[:-1]
+        self._typical = (float(self._centre.sum()), float(self._spread.norm())) if head.keeps_units else (0.0, 1.0)
+        self.log_scale = nn.Parameter(torch.zeros(len(KINDS), head.members, 1))
+        self.offset = nn.Parameter(torch.zeros(len(KINDS), head.members, 1))
+        self.log_threshold = nn.Parameter(torch.zeros(head.members, 1))
+
+    def forward(self, scores: Scores, batch: Batch, mirrored: bool = False) -> Tensor:
+        """The negative log-likelihood of each judgement, `[members, judgements]`. `scores` are of `batch.items`.
+
+        `mirrored` gives the loss if everything were as good as the model holds it bad.
+        """
+        losses = scores.total.new_zeros(len(scores.total), len(batch.numbers))
+        sign = -1.0 if mirrored else 1.0
+        standard = sign * (scores.objectives - self._centre) / self._spread
+        for group in batch.groups:
+            scale, offset = self._calibration(group.kind)
+            if group.kind == "demonstration" and scores.imitation and group.items.shape[1] == 1:
+                losses[:, group.places] = -scores.imitation(sign * scale)[:, group.items[:, 0]]
+                continue
+            total = sign * (scale * scores.total + offset)
+            first = group.items[:, 0]
+            objectives = torch.cat([standard[:, first], total[:, first, None]], -1)
+            judged = Judged(total[:, group.items], objectives, self.log_threshold.exp(), group.targets)
+            losses[:, group.places] = KINDS[group.kind].loss(judged)
+        return losses
+
+    def _calibration(self, kind: str) -> tuple[Tensor, Tensor]:
+        if not self._calibrated:
+            return torch.ones_like(self.log_threshold), torch.zeros_like(self.log_threshold)
+        row, (centre, size) = list(KINDS).index(kind), self._typical
+        scale = self.log_scale[row].exp() / size
+        return scale, self.offset[row] - scale * centre

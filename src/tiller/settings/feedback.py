@@ -1,0 +1,83 @@
+"""Options for reading feedback, and of the commands that keep it in a store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Literal
+
+from tiller.settings.common import Count, Data, Hardware, Name
+from tiller.settings.options import Settings, Takes
+
+StoreOption = Annotated[Name, "A feedback store."]
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingFeedback(Settings):
+    columns: Annotated[
+        Mapping[str, str] | None, Takes.PAIRS, "ROLE=COLUMN, where a file has its own names, as in winner=Pick."
+    ] = None
+    ignore: Annotated[Sequence[str], Takes.MANY, "Columns to leave out, such as numbers that are no ratings."] = ()
+    demonstrations: Annotated[Count, "Episodes to take from a trained run that is given as data."] = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingCritiques(ReadingFeedback, Hardware):
+    describe: Annotated[
+        Mapping[str, str] | None, Takes.PAIRS, "NAME=TEXT: an objective that critiques may be about, in a few words."
+    ] = None
+    embedder: Annotated[Name, Takes.NAME, "The model that matches a critique to objectives."] = EMBEDDER
+    sentiment: Annotated[Name, Takes.NAME, "The classifier that tells praise from complaint."] = SENTIMENT
+    transcriber: Annotated[Name, Takes.NAME, "The Whisper model for recorded critiques."] = "openai/whisper-base"
+
+
+@dataclass(frozen=True)
+class Import(ReadingCritiques):
+    """Add feedback files to a store."""
+
+    command = "import"
+    files: Annotated[Data, Takes.NAME, Takes.MANY, "Files, hub data sets, other stores, or trained runs."]
+    _: KW_ONLY
+    store: Annotated[Name, "The store, which is made if need be."]
+    skip_bad: Annotated[bool, "Skip and count bad rows, instead of adding nothing."] = False
+    labeller: Annotated[str, "Who gave the feedback, where a row does not say."] = ""
+    given_by: Annotated[Literal["person", "model", "simulation"], "What gave it, where a row does not say."] = "person"
+    licence: Annotated[str, "The data's licence or consent note."] = ""
+    scale: Annotated[Sequence[float], Takes.MANY, "LOW HIGH: the scale of these files' ratings."] = ()
+    day_first: Annotated[bool | None, "Whether 03/04/2026 is the 3rd of April (default: as other dates show)."] = None
+
+
+@dataclass(frozen=True)
+class Export(Settings):
+    """Write a store's feedback to a file."""
+
+    command = "export"
+    store: StoreOption
+    _: KW_ONLY
+    out: Annotated[Name, "The file to make."]
+    format: Annotated[
+        Literal["auto", "lossless", "csv", "trl", "trl-labels", "trl-examples"],
+        "auto is csv for a .csv file, and else lossless; trl is pairs.",
+    ] = "auto"
+
+
+@dataclass(frozen=True)
+class Undo(Settings):
+    """Set judgements aside. They stay in the store, with a record of the undo."""
+
+    command = "undo"
+    store: StoreOption
+    _: KW_ONLY
+    source: Annotated[Name | None, "Those that came from this file."] = None
+    labeller: Annotated[str | None, "Those of this labeller."] = None
+    last: Annotated[Count | None, "Only the latest N."] = None
+
+
+@dataclass(frozen=True)
+class Erase(Settings):
+    """Remove all of one labeller's data from a store, for good."""
+
+    command = "erase"
+    store: StoreOption
+    _: KW_ONLY
+    labeller: Annotated[str, "Whose data to remove."]
