@@ -29,6 +29,19 @@ def reward_run(models, tmp_path_factory):
     return tiller.fit(model=models["bert"], data=tiny.pairs(200), backbone="frozen", out=out).run
 
 
+@pytest.fixture(scope="session")
+def grid_reward(tmp_path_factory):
+    """The grid's three objectives, learned from simulated ratings."""
+    import tiller
+
+    return tiller.fit(env="tiller/GridWorld-v0", simulate=500, out=tmp_path_factory.mktemp("grid") / "run").run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def keep_out_of_the_users_cache(tmp_path_factory):
+    os.environ["TILLER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def work_in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

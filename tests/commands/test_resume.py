@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+from probes import GRID
 
 import tiller
 from tiller import TillerError
@@ -84,6 +85,34 @@ def test_ctrl_c_saves_and_the_run_goes_on_bit_for_bit(models, interrupt_at, comm
     shutil.move("halted", "moved")
     tiller.resume("moved")
     assert_same_run("whole", "moved")
+
+
+@pytest.mark.parametrize(
+    "options", [{"algo": "q-learning"}, {"algo": "reinforce", "baseline": "value"}, {"envs": 3, "rollout_steps": 50}]
+)
+def test_a_grid_run_goes_on_bit_for_bit(interrupt_at, grid_reward, options):
+    options = options | {"env": GRID, "env_option": {"slip": 0.2}, "shaping": "exploration", "steps": 1500}
+    options |= {"reward": grid_reward, "env_weight": 1}
+    tiller.train(**options, out="whole")
+    interrupt_at(3)
+    with pytest.raises(KeyboardInterrupt):
+        tiller.train(**options, out="halted")
+    tiller.resume("halted")
+    assert_same_run("whole", "halted")
+
+
+def test_a_new_process_goes_on_with_a_simulator_and_acts_the_same(interrupt_at):
+    options = {"env": "Pendulum-v1", "envs": 2, "rollout_steps": 70, "steps": 700, "epochs": 1}
+    action = tiller.load_policy(tiller.train(**options, out="whole").run).act([1, 0, 0.5])
+    interrupt_at(2)
+    with pytest.raises(KeyboardInterrupt):
+        tiller.train(**options, out="halted")
+    script = "import tiller; print(tiller.load_policy(tiller.resume('halted').run).act([1, 0, 0.5]).item())"
+    assert (
+        float(subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True).stdout)
+        == action.item()
+    )
+    assert_same_run("whole", "halted")
 
 
 def test_a_cut_off_checkpoint_falls_back_to_the_one_before(aligning, interrupt_at):

@@ -135,3 +135,35 @@ def test_dpo_by_hand():
 def test_intervals_by_hand():
     assert statistics.mean_interval([1, 2, 3]) == pytest.approx([2 - 4.302653 / 3**0.5, 2 + 4.302653 / 3**0.5])
     assert statistics.share_interval(0.5, 100) == pytest.approx([0.40383, 0.59617], abs=1e-5)
+
+
+def test_plackett_luce_by_hand():
+    rewards = tensor([3.0, 2.0, 1.0]).log()
+    assert float(likelihoods.plackett_luce(rewards)) == pytest.approx(-math.log(3 / 6 * 2 / 3))
+    assert float(likelihoods.first_chosen(rewards)) == pytest.approx(-math.log(3 / 6))
+
+
+@given(seeds)
+def test_a_ranking_of_two_is_a_preference(seed):
+    rewards = noise(seed, 2)
+    assert_close(likelihoods.plackett_luce(rewards), likelihoods.bradley_terry(*rewards))
+
+
+@given(seeds)
+def test_the_three_labels_have_chances_that_sum_to_one(seed):
+    reward, log_threshold = noise(seed, 2)
+    chances = (-likelihoods.ordinal(reward, tensor([1.0, 0.0, -1.0]), log_threshold.exp())).exp()
+    assert float(chances.sum()) == pytest.approx(1, abs=1e-6)
+    assert float(chances[0]) == pytest.approx(float((reward - log_threshold.exp()).sigmoid()), abs=1e-6)
+
+
+def test_a_gap_in_the_ratings_adds_no_loss_and_no_gradient():
+    predictions = tensor([1.0, 5.0], requires_grad=True)
+    (loss := likelihoods.gaussian(predictions, tensor([3.0, math.nan]))).backward()
+    assert (loss.item(), predictions.grad.tolist()) == (2, [-2, 0])
+
+
+def test_agreement_by_hand():
+    assert statistics.rank_correlation([1, 2, 30], [1, 3, 2]) == pytest.approx(0.5)
+    assert statistics.rank_correlation([1, 1], [1, 2]) is None
+    assert statistics.win_share([0, 2, 1, 2], [0, 0, 1, 1]) == 0.625

@@ -105,5 +105,5 @@ def _picture(run: Run, world: World, chooser: Chooser, episodes: int) -> None:
     final = {"episodes": episodes, "policy": chooser.choose(world.observations.every())[:, 0]}
     logged = [*run.read_log("samples"), final]
     shown = (logged[at] for at in np.linspace(0, len(logged) - 1, STAGES_PICTURED).round().astype(int))
-    stages = {f"after {stage['episodes']:,} episodes": np.array(stage["policy"], int) for stage in shown}
+    stages = {f"episode {stage['episodes']:,}": np.array(stage["policy"], int) for stage in shown}
     save_picture(policy_stages(world.exact, stages), run.figures / "the-greedy-policy-and-its-path.png")

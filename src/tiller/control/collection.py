@@ -27,7 +27,7 @@ class Experience:
 
     @property
     def task_rewards(self) -> Array:
-        return self.paid - np.array([sum(parts.values()) for parts in self.shaping])
+        return np.array([paid - sum(parts.values()) for paid, parts in zip(self.paid, self.shaping, strict=True)])
 
 
 def play(runners: Sequence[Runner], choose: Callable[[Array], Array], steps: int | None = None) -> Experience:

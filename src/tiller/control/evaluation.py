@@ -38,7 +38,8 @@ class Examiner:
         self, chooser: Chooser, payer: Payer | None = None, generator: torch.Generator | None = None
     ) -> dict[str, Any]:
         """`return` is the task's own, with no shaping. With no generator the policy is greedy."""
-        returns, learned, steps = [], 0.0, 0
+        returns: list[float] = []
+        learned, steps = 0.0, 0
         while left := self._episodes - len(returns):
             played = play(self._runners[:left], lambda observations: chooser.choose(observations, generator))
             returns += np.bincount(played.copy, played.task_rewards).tolist()

@@ -20,7 +20,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": {"lr": 1e-3, "gamma": 0.995, "entropy_bonus": 0.003},
 }
 STEPS = 400_000
-STEPS_A_TABLE_ENTRY, FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 1000, 200_000, 4_000_000
+STEPS_A_TABLE_ENTRY, FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 500, 80_000, 4_000_000
 
 
 def default_steps(chooser: Chooser) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,7 @@ class FiniteModel:
         possible = self.chances > 0
         if actions is not None:
             possible = possible & np.eye(possible.shape[1], dtype=bool)[actions][..., None]
-        able = np.zeros(len(possible), bool)
+        able: Any = np.zeros(len(possible), bool)
         while ((wider := (possible & (self.terminated | able[self.next_states])).any((1, 2))) != able).any():
             able = wider
-        return able
+        return np.asarray(able)

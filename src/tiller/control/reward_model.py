@@ -63,6 +63,6 @@ class LearnedPay:
 
     def __call__(self, steps: Transitions, paid: Array) -> Array:
         learned = self.model._rewards(steps)
-        rewards = learned.clip(*self.clip) if self.clip else learned
+        rewards = learned.clip(self.clip[0], self.clip[1]) if self.clip else learned
         self.counts = [self.counts[0] + int((rewards != learned).sum()), self.counts[1] + len(steps)]
         return rewards + self.env_weight * paid if self.env_weight else rewards

@@ -101,5 +101,6 @@ def moment(row: Row, name: str, day_first: bool | None) -> str:
         if is_number(value) and (seconds := row.number(name)) > 1e8:
             return datetime.fromtimestamp(seconds / (1000 if seconds > 1e11 else 1), UTC).isoformat()
         if len(value) >= 6:
-            return parser.parse(value, dayfirst=bool(numeric and day_first), default=datetime(2000, 1, 1)).isoformat()
+            parsed: datetime = parser.parse(value, dayfirst=bool(numeric and day_first), default=datetime(2000, 1, 1))
+            return parsed.isoformat()
     raise row.error(f"column {name!r} should be a date, not {brief(value)}; to leave it out, say --ignore {name}")

@@ -36,7 +36,7 @@ COLOURS = {
 }
 
 
-class GridWorld(gym.Env[Array, int]):
+class GridWorld(gym.Env[Array, Any]):
     """The options are described in docs/agents.md."""
 
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 4}  # noqa: RUF012 (Gymnasium reads it off the class)
