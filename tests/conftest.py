@@ -48,6 +48,14 @@ def work_in_own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TILLER_CACHE", str(tmp_path / ".cache"))
 
 
+@pytest.fixture(autouse=True)
+def draw_only_where_it_is_tested(request, monkeypatch):
+    """A run's figures take longer than most of these runs do."""
+    if "draws" not in request.keywords:
+        for name in "runs.report._curves", "commands.train._picture", "commands.fitting.env._picture":
+            monkeypatch.setattr(f"tiller.{name}", lambda *_: [])
+
+
 @pytest.fixture
 def cli(capsys):
     """Run the command line in this process. Returns the exit status, standard output and standard error."""

@@ -43,6 +43,7 @@ def test_a_mistake_exits_with_status_2_and_one_line(cli, words, complaint):
     assert (status, out) == (2, "") and complaint in error and error.count("\n") == 1
 
 
+@pytest.mark.draws
 def test_the_text_demo_runs_the_whole_loop(cli, models):
     stand_ins = "--model", models["gpt2"], "--reward-backbone", models["bert"], "--judge", models["classifier"]
     status, out, _ = cli("demo", *stand_ins, "--labels", 60, "--steps", 2, "--out", "demo")
@@ -53,6 +54,7 @@ def test_the_text_demo_runs_the_whole_loop(cli, models):
     assert len(tiny.log("demo/policy")) == 3
 
 
+@pytest.mark.draws
 def test_a_report_is_one_file_in_which_text_stays_text(models):
     options = {"model": models["gpt2"], "reward": tiny.kindness, "steps": 2, "max_new_tokens": 3}
     runs = [tiller.align(prompts=[{"prompt": "<script>x</script>"}], seed=seed, **options).run for seed in (0, 1)]

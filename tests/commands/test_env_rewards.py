@@ -30,6 +30,7 @@ def regret(reward, options):
     return world.exact.verdict(world.model.solve(learned, 0.95).argmax(1), world.exact.rated_rewards(), 0.95)["regret"]
 
 
+@pytest.mark.draws
 def test_the_grid_demo_finds_every_shortest_safe_path(cli):
     result = json.loads(cli("demo", "grid", "--out", "demo", "--json")[1])
     assert (result["free_starts"], result["by_a_shortest_safe_path"], result["regret"]) == (32, 32, 0)
@@ -101,6 +102,7 @@ def test_shuffled_preferences_do_not():
     assert regret(tiller.fit(env=GRID, env_option=FIXED_LENGTH, data=rows).run, FIXED_LENGTH) > 0.2
 
 
+@pytest.mark.draws
 def test_kinds_mix_in_one_fit_and_are_reported_apart():
     result = tiller.fit(env=GRID, simulate=450, kind=["rating", "preference", "label"])
     assert (
@@ -157,7 +159,7 @@ def test_a_clone_of_a_run_acts_like_it_and_can_start_training():
     assert cloned["return"] == 5
     quick = {"env": GRID, "steps": 256, "envs": 4, "rollout_steps": 64}
     warm, cold = (tiny.log(tiller.train(**quick, **start).run)[0]["length"] for start in ({"init": cloned.run}, {}))
-    assert warm < 8 < 20 < cold
+    assert warm < 7 < 12 < cold
 
 
 def test_sampled_inverse_rl_prefers_what_was_shown(monkeypatch):

@@ -51,6 +51,16 @@ def test_accuracy_stands_beside_the_better_length_rule(models):
     assert (result.length_baseline, result.length_baseline_rule) == (1, "shorter wins")
 
 
+@pytest.mark.parametrize(("backbone", "join"), [("auto", "reply alone"), ("frozen", "text")])
+def test_a_prompt_that_drowns_the_reply_is_left_out_only_by_auto(models, monkeypatch, backbone, join):
+    monkeypatch.setattr("tiller.language.reward_fitting.QUICK_TUNING", 0)
+    rng = random.Random(0)
+    rows = [row | {"prompt": "".join(rng.choices("qxz019", k=rng.randint(1, 90)))} for row in tiny.pairs(120)]
+    result = tiller.fit(model=models["bert"], data=rows, backbone=backbone)
+    first, second = tiller.load_reward(result.run).score(["q", "x0"], [" good", " good"])
+    assert (result.backbone, result.join, first == second) == ("frozen", join, backbone == "auto")
+
+
 def test_old_context_is_cut_first(models):
     rows = [row | {"prompt": " film" * 200 + row["prompt"]} for row in tiny.pairs(30)]
     result = tiller.fit(model=models["gpt2"], data=rows, max_seq_len=12, backbone="frozen")

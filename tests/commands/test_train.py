@@ -88,6 +88,7 @@ def test_blackjack_trains_and_reloads(options):
         policy.act((99, 1, 0))
 
 
+@pytest.mark.draws
 def test_a_users_module_and_several_seeds(cli):
     Path("my_tasks.py").write_text("import gymnasium, probes\ngymnasium.register('Mine-v0', probes.Match)\n")
     result = tiller.train(env="my_tasks:Mine-v0", seeds=2, seed=3, out="run", **QUICK | {"steps": 256})

@@ -50,7 +50,7 @@ def test_any_space_survives_flattening_and_json_and_gets_valid_actions(space):
     assert describe(rebuild(describe(space))) == describe(space)
     agent = Agent(coding, coding)
     agent.log_spread.data.fill_(3)
-    assert space.contains(coding.restore(agent.choose(flat, torch.Generator().manual_seed(0))[0]))
+    assert space.contains(coding.restore(agent.acting(np.random.default_rng(0))(flat)[0]))
 
 
 def test_log_probs_and_entropy_equal_those_of_torch_distributions():
@@ -58,11 +58,26 @@ def test_log_probs_and_entropy_equal_those_of_torch_distributions():
     agent, inputs = Agent(Coding(spaces.Box(-1, 1, (3,))), actions), torch.randn(5, 3)
     for weight in agent.policy[-1].weight, agent.log_spread:
         torch.nn.init.normal_(weight, std=0.3)
-    draws, outputs = agent.draw(inputs, torch.Generator()), agent.policy(inputs)
+    draws, outputs = (
+        torch.from_numpy(agent.sampler(np.random.default_rng(0))(inputs.double().numpy())),
+        agent.policy(inputs),
+    )
     normal = torch.distributions.Normal(outputs[:, :2], agent.log_spread.exp())
     two, three = (torch.distributions.Categorical(logits=outputs[:, part]) for part in (slice(2, 4), slice(5, 8)))
     log_probs = normal.log_prob(draws[:, :2]).sum(1) + two.log_prob(draws[:, 2]) + three.log_prob(draws[:, 3])
     assert_close(agent.judge(inputs, draws), (log_probs, normal.entropy().sum(1) + two.entropy() + three.entropy()))
+
+
+def test_the_sampler_draws_from_the_distribution_that_is_scored():
+    torch.manual_seed(0)
+    agent = Agent(Coding(spaces.Box(-9, 9, (2,))), Coding(spaces.Tuple([spaces.Box(-2, 2, (1,)), spaces.Discrete(3)])))
+    torch.nn.init.normal_(agent.policy[-1].weight, std=0.2)
+    agent.log_spread.data.fill_(-1)
+    agent.adapt(np.array([[1.0, 2], [5, 3]]))
+    seen = np.tile([4.0, 1], (20_000, 1))
+    draws, outputs = agent.sampler(np.random.default_rng(0))(seen), agent.policy(agent.inputs(seen[:1]))[0].detach()
+    assert (draws[:, 0].mean(), draws[:, 0].std()) == pytest.approx((outputs[0].item(), np.exp(-1)), abs=0.01)
+    assert np.bincount(draws[:, 1].astype(int)) / len(seen) == pytest.approx(outputs[1:].softmax(0).numpy(), abs=0.012)
 
 
 def test_the_running_scale_equals_the_scale_of_all_the_data():
@@ -77,8 +92,9 @@ def test_the_running_scale_equals_the_scale_of_all_the_data():
 )
 def test_the_critic_looks_past_a_time_limit(algorithm, steps):
     agent, actor = actor_for(World(lambda: gym.wrappers.TimeLimit(Forever(), 5)), steps)
-    loop = PolicyLoop(actor, algorithm, Optimiser((agent.parameters(), 0.02), max_grad_norm=0), epochs=2)
+    loop = PolicyLoop(actor, algorithm, Optimiser((agent.parameters(), 0.06), max_grad_norm=0), epochs=2)
     for step in range(150):
+        loop.rate_scale = 1 - step / 150
         loop.update(step)
     assert agent.critic(agent.inputs(np.zeros((1, 1)))).item() * actor.reward_scale == pytest.approx(10, abs=0.2)
 

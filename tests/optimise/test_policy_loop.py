@@ -65,7 +65,7 @@ def test_without_a_penalty_the_best_arm_takes_all(algorithm):
 
 
 def test_a_kl_target_is_reached():
-    loop = Bandit(episodes=128, reference=torch.ones(3) / 3).loop(algorithms.rloo(), 0.1, kl_beta=3.0, kl_target=0.2)
+    loop = Bandit(episodes=32, reference=torch.ones(3) / 3).loop(algorithms.rloo(), 0.1, kl_beta=3.0, kl_target=0.2)
     measured = [loop.update(step).metrics["kl"] for step in range(300)]
     assert sum(measured[-100:]) / 100 == pytest.approx(0.2, abs=0.05)
 

@@ -71,7 +71,7 @@ def demonstrate(name: str, episodes: int) -> list[Clip]:
     chooser, run = open_agent(name)
     assert run
     runners = [Runner(open_world(run.settings), 0, "demonstration")]
-    return [as_clips(play(runners, chooser.choose))[0][0] for _ in range(episodes)]
+    return [as_clips(play(runners, chooser.acting()))[0][0] for _ in range(episodes)]
 
 
 def require_clips(judgements: Iterable[Judgement[Clip]], observations: Coding, actions: Coding) -> None:
@@ -98,5 +98,5 @@ def against_optimum(
             exact.rated_rewards(np.array([weights.get(name, 1.0) for name in RATED])),
             "the simulated teacher's reward",
         )
-    actions = chooser.choose(world.observations.every())[:, 0].astype(int)
+    actions = chooser.acting()(world.observations.every())[:, 0].astype(int)
     return {**exact.verdict(actions, rewards, min(settings.get("gamma") or GRID_GAMMA, 0.999)), "measured_by": measure}

@@ -102,7 +102,7 @@ def _several(settings: Train, run: Run) -> dict[str, Any]:
 def _picture(run: Run, world: World, chooser: Chooser, episodes: int) -> None:
     if world.exact is None or world.observations.count > MOST_STATES_PICTURED:
         return
-    final = {"episodes": episodes, "policy": chooser.choose(world.observations.every())[:, 0]}
+    final = {"episodes": episodes, "policy": chooser.acting()(world.observations.every())[:, 0]}
     logged = [*run.read_log("samples"), final]
     shown = (logged[at] for at in np.linspace(0, len(logged) - 1, STAGES_PICTURED).round().astype(int))
     stages = {f"episode {stage['episodes']:,}": np.array(stage["policy"], int) for stage in shown}

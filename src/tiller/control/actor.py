@@ -14,7 +14,7 @@ from tiller.control.spaces import Array
 from tiller.control.transitions import Payer, Tally
 from tiller.control.world import World
 from tiller.maths.returns import reward_to_go
-from tiller.optimise.batching import seeded
+from tiller.optimise.batching import random_numbers
 from tiller.optimise.rollout import Evaluation, Rollout
 
 
@@ -41,13 +41,14 @@ class ControlActor:
         self.episodes_left: int | None = None
 
     def collect(self, step: int) -> Rollout:
-        agent, generator, draws = self._agent, seeded(self._seed, "acting", step), []
+        agent, draws = self._agent, []
         # The scale moves only here, so that acting, learning and the saved policy all see the same inputs.
         if len(self._last_seen):
             agent.adapt(self._last_seen.numpy())
+        draw = agent.sampler(random_numbers(self._seed, "acting", step))
 
         def choose(observations: Array) -> Array:
-            draws.append(agent.draw(agent.inputs(observations), generator))
+            draws.append(draw(observations))
             return agent.as_actions(draws[-1])
 
         played = play(self._runners[: None if self._steps else self.episodes_left], choose, self._steps)
@@ -64,7 +65,7 @@ class ControlActor:
             padded[played.copy, played.time] = flat
             return padded
 
-        inputs, drawn = agent.inputs(taken.observations), torch.cat(draws)
+        inputs, drawn = agent.inputs(taken.observations), torch.from_numpy(np.concatenate(draws))
         mask, scaled, values, next_values = block(np.ones(len(taken), bool)), block(rewards), None, None
         with torch.no_grad():
             log_probs = agent.judge(inputs, drawn)[0]

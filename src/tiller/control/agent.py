@@ -1,6 +1,7 @@
 """A small policy network with its critic."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from tiller.control.spaces import Array, Coding
 from tiller.maths.losses import entropy
 
+Random = np.random.Generator
 WIDTH = 64
 INPUT_LIMIT = 10.0
 
@@ -73,21 +75,36 @@ class Agent(nn.Module):
         self.scale.update(torch.from_numpy(observations[:, ~self.observations.is_category]))
 
     def inputs(self, observations: Array) -> Tensor:
-        encoded = self.observations.encode(observations)
-        encoded[:, : self._measured].sub_(self.scale.mean).div_(self.scale.spread).clamp_(-INPUT_LIMIT, INPUT_LIMIT)
-        return encoded.float()
+        return torch.from_numpy(self._scaled(observations, self.scale.mean.numpy(), self.scale.spread.numpy()))
 
-    @torch.no_grad()
-    def draw(self, inputs: Tensor, generator: torch.Generator | None) -> Tensor:
-        """With no generator, the likeliest action."""
-        means, logits = self._outputs(inputs)
-        if generator is not None and self._quantities:
-            means = means + self.log_spread.exp() * torch.randn(means.shape, generator=generator)
-        if not self._most_choices:
-            return means
-        if generator is not None:  # Gumbel noise
-            logits = logits - torch.empty_like(logits).exponential_(generator=generator).log_()
-        return torch.cat([means, logits.argmax(-1)], 1)
+    def sampler(self, random: Random | None) -> Callable[[Array], Array]:
+        """From observations to draws, or with no `random`, to the likeliest ones, until the weights next change.
+
+        It repeats the policy in NumPy, because acting is many tiny calls, and PyTorch's each cost several times more.
+        """
+        *hidden, last = [(layer.weight.detach().numpy().T, layer.bias.detach().numpy()) for layer in self._layers()]
+        centre, unit, spread = (
+            self.scale.mean.numpy(),
+            self.scale.spread.numpy(),
+            self.log_spread.detach().exp().numpy(),
+        )
+        barred = np.where(self._absent.numpy(), -np.inf, 0)
+
+        def draw(observations: Array) -> Array:
+            values = self._scaled(observations, centre, unit)
+            for weight, bias in hidden:
+                values = np.tanh(values @ weight + bias)
+            outputs = values @ last[0] + last[1]
+            means: Array = outputs[:, : self._quantities]
+            if random is not None and self._quantities:
+                means = means + spread * random.standard_normal(means.shape, np.float32)
+            if not self._most_choices:
+                return means
+            logits = outputs[:, self._quantities :].reshape(len(outputs), *barred.shape) + barred
+            noise = 0 if random is None else random.gumbel(size=logits.shape)
+            return np.concatenate([means, (logits + noise).argmax(-1)], 1, dtype=np.float32)
+
+        return draw
 
     def judge(self, inputs: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         """log π(draw | state), and the entropy of π(· | state)."""
@@ -103,17 +120,26 @@ class Agent(nn.Module):
             spread = spread + entropy(logits).sum(1)
         return log_probs, spread
 
-    def as_actions(self, draws: Tensor) -> Array:
+    def as_actions(self, draws: Array) -> Array:
         """Vectors within the action space. The draw itself, unclipped, is what learning must see."""
         vectors = np.empty(draws.shape)
-        vectors[:, self._columns] = self._centre + self._reach * draws.numpy()
+        vectors[:, self._columns] = self._centre + self._reach * draws
         return np.where(self.actions.is_whole, vectors.round(), vectors).clip(self.actions.low, self.actions.high)
 
     def as_draws(self, actions: Array) -> Tensor:
         return torch.from_numpy((actions[:, self._columns] - self._centre) / np.maximum(self._reach, 1e-30)).float()
 
-    def choose(self, observations: Array, generator: torch.Generator | None = None) -> Array:
-        return self.as_actions(self.draw(self.inputs(observations), generator))
+    def acting(self, random: Random | None = None) -> Callable[[Array], Array]:
+        draw = self.sampler(random)
+        return lambda observations: self.as_actions(draw(observations))
+
+    def _layers(self) -> list[nn.Linear]:
+        return [layer for layer in self.policy if isinstance(layer, nn.Linear)]
+
+    def _scaled(self, observations: Array, centre: Array, unit: Array) -> Array:
+        encoded = self.observations.encode(observations)
+        encoded[:, : self._measured] = ((encoded[:, : self._measured] - centre) / unit).clip(-INPUT_LIMIT, INPUT_LIMIT)
+        return encoded.astype(np.float32)
 
     def _outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.policy(inputs)

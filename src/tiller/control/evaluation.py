@@ -5,7 +5,6 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from tiller.control.collection import play
@@ -35,13 +34,13 @@ class Examiner:
             runner.reset()
 
     def measure(
-        self, chooser: Chooser, payer: Payer | None = None, generator: torch.Generator | None = None
+        self, chooser: Chooser, payer: Payer | None = None, random: np.random.Generator | None = None
     ) -> dict[str, Any]:
-        """`return` is the task's own, with no shaping. With no generator the policy is greedy."""
+        """`return` is the task's own, with no shaping. With no `random` the policy is greedy."""
         returns: list[float] = []
         learned, steps = 0.0, 0
         while left := self._episodes - len(returns):
-            played = play(self._runners[:left], lambda observations: chooser.choose(observations, generator))
+            played = play(self._runners[:left], chooser.acting(random))
             returns += np.bincount(played.copy, played.task_rewards).tolist()
             learned += float(payer(played.transitions, played.paid).sum()) if payer else 0.0
             steps += len(played.paid)
@@ -65,7 +64,7 @@ def write_gif(world: World, chooser: Chooser, seed: int, path: Path) -> None:
             break
         if len(frames) > MOST_FRAMES:
             frames, stride = frames[::2], 2 * stride
-        action = chooser.choose(np.array([world.observations.flatten(runner.observation)], dtype=float))[0]
+        action = chooser.acting()(np.array([world.observations.flatten(runner.observation)], dtype=float))[0]
         ended = any(runner.step(world.actions.restore(action))[1:3])
     runner.env.close()
     pause = max(20, round(1000 / world.example.metadata.get("render_fps", 30)))

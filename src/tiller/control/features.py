@@ -110,10 +110,10 @@ class NetworkFeatures(nn.Module):
 
     def _raw(self, steps: Transitions) -> Tensor:
         """A category comes both one-hot and as its number, because a grid's coordinates have an order."""
-        parts: list[Tensor | Array] = [self._actions.encode(steps.actions), steps.terminated[:, None]]
+        parts: list[Array] = [self._actions.encode(steps.actions), steps.terminated[:, None]]
         for vectors in steps.observations, steps.next_observations:
             parts += [self._observations.encode(vectors), vectors[:, self._observations.is_category]]
-        return torch.cat([torch.as_tensor(part).float() for part in parts], 1)
+        return torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32))
 
 
 Features = TableFeatures | NamedFeatures | NetworkFeatures

@@ -16,10 +16,10 @@ from tiller.settings.agents import Train
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "q-learning": {"lr": 0.1, "gamma": 0.95},
-    "reinforce": {"lr": 1e-2, "gamma": 0.99, "entropy_bonus": 0.01},
-    "ppo": {"lr": 1e-3, "gamma": 0.995, "entropy_bonus": 0.003},
+    "reinforce": {"lr": 4e-3, "gamma": 0.99},
+    "ppo": {"lr": 1e-3, "gamma": 0.997},
 }
-STEPS = 400_000
+STEPS = 600_000
 STEPS_A_TABLE_ENTRY, FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 500, 80_000, 4_000_000
 
 
@@ -62,5 +62,5 @@ def _policy_gradient(
     actor = ControlActor(agent, world, copies, steps or None, payer, gamma, algorithm.needs_critic, settings.seed)
     groups = ([*agent.policy.parameters(), agent.log_spread], rate), (agent.critic.parameters(), rate)
     optimiser = Optimiser(*groups, max_grad_norm=settings.max_grad_norm)
-    loop = PolicyLoop(actor, algorithm, optimiser, settings.seed, epochs, minibatches, settings.entropy_bonus or 0.0)
+    loop = PolicyLoop(actor, algorithm, optimiser, settings.seed, epochs, minibatches, settings.entropy_bonus)
     return PolicyGradient(actor, loop)

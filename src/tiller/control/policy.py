@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -21,13 +22,12 @@ class Policy:
 
     def __init__(self, chooser: Chooser) -> None:
         self._chooser = chooser
+        self._act = {True: chooser.acting(), False: chooser.acting(np.random.default_rng())}
 
     def act(self, observation: Any, greedy: bool = True) -> Any:
-        """A valid action for a raw observation. Unless `greedy`, it is drawn with PyTorch's global generator."""
+        """A valid action for a raw observation. Unless `greedy`, it is drawn from the policy's distribution."""
         vectors = self._chooser.observations.vectors([observation], "the observation")
-        return self._chooser.actions.restore(
-            self._chooser.choose(vectors, None if greedy else torch.default_generator)[0]
-        )
+        return self._chooser.actions.restore(self._act[greedy](vectors)[0])
 
 
 def save_chooser(chooser: Chooser, folder: Path) -> None:

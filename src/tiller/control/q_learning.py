@@ -1,7 +1,7 @@
 """Tabular Q-learning (Watkins, 1989)."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +14,7 @@ from tiller.control.spaces import Array, Coding
 from tiller.control.transitions import Payer, Tally, Transitions
 from tiller.control.world import World
 from tiller.errors import RewardError, TillerError, brief
-from tiller.optimise.batching import derive_seed
+from tiller.optimise.batching import random_numbers
 from tiller.runs.training import Update
 
 MOST_ENTRIES = 10_000_000
@@ -34,10 +34,10 @@ class QTable(nn.Module):
         self.observations, self.actions = observations, actions
         self.register_buffer("values", torch.zeros(int(observations.count), int(actions.count), dtype=torch.float64))
 
-    def choose(self, observations: Array, generator: torch.Generator | None = None) -> Array:
+    def acting(self, random: np.random.Generator | None = None) -> Callable[[Array], Array]:
         """The table's policy is the greedy one, so there is nothing to draw."""
-        chosen: Array = self.actions.every()[self.values.numpy()[self.observations.numbers(observations)].argmax(1)]
-        return chosen
+        actions, values = self.actions.every(), self.values.numpy()
+        return lambda observations: actions[values[self.observations.numbers(observations)].argmax(1)]
 
 
 class QLearning:
@@ -57,7 +57,7 @@ class QLearning:
     def update(self, step: int, steps_left: float, episodes_left: float) -> Update:
         """Early updates are short, so that the log shows the quick learning there."""
         length = int(min(max(self.tally.steps / 20, FEWEST_STEPS_AN_UPDATE), MOST_STEPS_AN_UPDATE, steps_left))
-        random = np.random.default_rng(derive_seed(self._seed, "exploring", step))
+        random = random_numbers(self._seed, "exploring", step)
         runner, actions = self._runner, [self._world.actions.restore(action) for action in self._actions]
         state, values = self._observe()
         record, errors = [], 0.0

@@ -8,7 +8,6 @@ weights, so the reward is the log-ratio of the demonstrator's visits to those of
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from tiller.console import progress
@@ -19,7 +18,7 @@ from tiller.control.runner import Runner
 from tiller.control.transitions import Payer
 from tiller.control.world import World
 from tiller.feedback.records import Clip, Judgement
-from tiller.optimise.batching import derive_seed, seeded
+from tiller.optimise.batching import derive_seed, random_numbers
 from tiller.settings.agents import Train
 
 ROUNDS, STEPS_A_ROUND, STEPS_SAMPLED = 3, 40_000, 1000
@@ -29,7 +28,7 @@ COPIES, OTHERS, MOST_CHOICES = 8, 4, 6000
 class SampledImitation:
     def __init__(self, world: World, seed: int) -> None:
         self._world, self._seed = world, seed
-        self._random = np.random.default_rng(derive_seed(seed, "contrast"))
+        self._random = random_numbers(seed, "contrast")
         torch.manual_seed(seed)
         self._agent = Agent(world.observations, world.actions)
         self._runners = [Runner(world, seed, "contrast", copy) for copy in range(COPIES)]
@@ -70,6 +69,5 @@ class SampledImitation:
         return [each for each in judgements if each.kind != "demonstration"] + choices
 
     def _sample(self) -> None:
-        generator = seeded(self._seed, "contrast", len(self._samples))
-        played = play(self._runners, lambda observations: self._agent.choose(observations, generator), STEPS_SAMPLED)
+        played = play(self._runners, self._agent.acting(self._random), STEPS_SAMPLED)
         self._samples += [clip for clip, _ in as_clips(played, 1)]

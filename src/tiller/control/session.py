@@ -87,7 +87,7 @@ class Session:
             last |= self._target is not None and metrics["greedy_return"] >= self._target
         states = self._world.observations
         if self._world.grid and states.count <= MOST_STATES_PICTURED and step & (step + 1) == 0:  # updates 1, 2, 4, …
-            actions = self._chooser.choose(states.every())[:, 0].astype(int).tolist()
+            actions = self._chooser.acting()(states.every())[:, 0].astype(int).tolist()
             samples.append({"episodes": tally.episodes, "policy": actions})
         done = tally.episodes if math.isfinite(self._episodes) else tally.steps
         return replace(

@@ -7,10 +7,8 @@ from operator import mul
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
-from torch import Tensor
 
 from tiller.errors import TillerError, brief
 
@@ -59,15 +57,16 @@ class Coding:
             raise TillerError(f"{what} {brief(row.tolist())} is not a value of {brief(self.space, 200)}")
         return flat
 
-    def encode(self, vectors: Array) -> Tensor:
+    def encode(self, vectors: Array) -> Array:
         """A network's input, `[values, width]`: the quantities, then each category one-hot."""
+        if not self.choices:
+            return vectors.copy()
         quantities = vectors[:, ~self.is_category]
         encoded = np.zeros((len(vectors), self.width))
         encoded[:, : quantities.shape[1]] = quantities
-        if self.choices:
-            starts = quantities.shape[1] + np.cumsum([0, *self.choices[:-1]])
-            np.put_along_axis(encoded, starts + (vectors - self.low)[:, self.is_category].astype(int), 1, axis=1)
-        return torch.from_numpy(encoded)
+        starts = quantities.shape[1] + np.cumsum([0, *self.choices[:-1]])
+        np.put_along_axis(encoded, starts + (vectors - self.low)[:, self.is_category].astype(int), 1, axis=1)
+        return encoded
 
     @cached_property
     def count(self) -> float:

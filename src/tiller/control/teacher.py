@@ -14,7 +14,7 @@ from tiller.control.world import World
 from tiller.errors import TillerError
 from tiller.feedback.clip_rows import as_episode
 from tiller.feedback.records import OVERALL, Clip, Judgement, Origin, preference, rating
-from tiller.optimise.batching import derive_seed
+from tiller.optimise.batching import derive_seed, random_numbers
 
 ORIGIN = Origin(labeller="simulated teacher", given_by="simulation", source="simulation")
 GRID_CLIP_STEPS, CLIP_STEPS, RANKED = 3, 25, 4
@@ -30,7 +30,7 @@ Scored = tuple[Clip, Array]
 class Teacher:
     def __init__(self, world: World, gamma: float, seed: int) -> None:
         self._world, self._gamma, self._seed = world, gamma, seed
-        self._random = np.random.default_rng(derive_seed(seed, "teacher"))
+        self._random = random_numbers(seed, "teacher")
         self._exact = world.exact
         if self._exact:
             self._values = self._exact.ratings()
@@ -68,9 +68,10 @@ class Teacher:
         return (rating(clip, self._ratings_of(values)) for clip, values in self._clips(1))
 
     def _labels(self) -> Iterator[Judgement[Clip]]:
-        """The best fifth is good and the worst two fifths bad, so the thresholds follow the rewards' spread."""
+        """Good is a spread above the mean and bad is half a spread below, so the labels suit any reward."""
         clips = self._clips(1)
-        low, high = np.quantile([values.sum() for _, values in islice(clips, 500)], [0.4, 0.8])
+        usual = np.array([values.sum() for _, values in islice(clips, 500)])
+        low, high = usual.mean() - usual.std() / 2, usual.mean() + usual.std()
         for clip, values in clips:
             label = "good" if values.sum() > high else "bad" if values.sum() < low else "neutral"
             yield Judgement("label", (clip,), {"label": label})

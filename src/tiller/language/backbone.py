@@ -19,8 +19,8 @@ from tiller.language.packing import Branch, Pack
 from tiller.language.paths import enable_packing, padded
 from tiller.optimise.batching import micro_batches
 
-Join = Literal["text", "chat", "as given"]
-"""Whether a prompt and its reply are run together, laid out as a conversation, or each taken in its own form."""
+Join = Literal["text", "chat", "as given", "reply alone"]
+"""Prompt and reply are run together, laid out as a conversation, or taken in their own form; or there is no prompt."""
 
 TRANSCRIPT_TEMPLATE = (
     "{% for message in messages %}{{ message['role'] | capitalize + ': ' + message['content'] }}"
@@ -61,6 +61,13 @@ class Backbone:
     def width(self) -> int:
         return self.last_layer.in_features
 
+    def clear_the_way(self) -> None:
+        """Make an encoder's pooling layer pass its input through. Untrained for this, it only blurs the features."""
+        for name, layer in self.model.named_modules():
+            if self.missing and name.endswith(("pooler.dense", "classifier.dense", "pre_classifier")):
+                layer.weight.data.copy_(0.3 * torch.eye(*layer.weight.shape))  # small enough for tanh to be straight
+                layer.bias.data.fill_(name.endswith("pre_classifier"))  # which is followed by a ReLU
+
     def encode(self, replies: Sequence[Reply]) -> list[Branch]:
         """For a decoder, what the replies to one prompt have in common is their prefix, and is computed once."""
         tokens = [self._tokens(reply) for reply in replies]
@@ -100,7 +107,7 @@ class Backbone:
             self.model.set_submodule(self._last_name, nn.Identity())
 
     def _tokens(self, reply: Reply) -> Tokens:
-        prompt = reply.prompt
+        prompt = "" if self.join == "reply alone" else reply.prompt
         in_chat = bool(prompt) and (self.join == "chat" or (self.join == "as given" and not isinstance(prompt, str)))
         if in_chat:
             self.tokenizer.chat_template = self.tokenizer.chat_template or TRANSCRIPT_TEMPLATE

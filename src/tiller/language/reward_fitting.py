@@ -14,26 +14,26 @@ from tiller.language.loading import add_lora
 from tiller.language.reader import Reader
 from tiller.language.readout import Reading, Readout, scores_under
 from tiller.language.reward_model import save_reward_model
-from tiller.optimise.batching import seeded
+from tiller.optimise.batching import derive_seed, seeded
 from tiller.optimise.optimiser import Optimiser
 from tiller.optimise.supervised import EarlyStopping, SupervisedLoop
 from tiller.reward.evidence import Evidence
 from tiller.reward.fitting import FeedbackObjective, validation_split
-from tiller.reward.head import Head
+from tiller.reward.head import Head, Scores
 from tiller.reward.likelihood import Likelihood
 from tiller.reward.linear import LinearFit, LinearProblem, Scorer
 from tiller.runs.folder import Run
 from tiller.runs.training import train
 from tiller.settings.rewards import Fit
 
-RATE, TUNED_AT = 6e-5, 11e6
+RATE, TUNED_AT = 8e-5, 11e6
 """The learning rate for as many weights as all-MiniLM-L6-v2 tunes. Larger models get less."""
 LORA_RATE_FACTOR = 10
 HEAD_RATE, HEAD_SHRINK = 3e-5, 0.1
 UPDATES_WANTED, MOST_EPOCHS = 375, 10
 CHECKS_AN_EPOCH, FEWEST_UPDATES_A_CHECK = 6, 10
-PATIENCE_WITH_THE_HEAD_ALONE, PATIENCE = 3, 6
-NATS_WORTH_TUNING_ON = 100
+PATIENCE, SLACK = 4, 0.15
+NATS_WORTH_TUNING_ON, NATS_WORTH_LOSING_THE_PROMPT_FOR = 100, 3
 QUICK_TUNING = 1e12
 """Weights × tokens: about half a minute an epoch on a laptop."""
 JUDGEMENTS_THAT_SET_THE_SCALE = 500
@@ -71,6 +71,8 @@ class TextFit:
             precision = probe.precision
             if settings.backbone == "auto" and not self._worth_tuning(probe):
                 notice("These labels are too few or too noisy to tune the backbone on; --backbone tuned tries anyway.")
+                if found := self._without_prompts(start, reading, training, probe):
+                    reading, precision = found
             elif self._tune(probe, reading, training, validation):
                 self.tuned = True
             else:
@@ -89,6 +91,24 @@ class TextFit:
         weights = sum(weight.numel() for weight in self.backbone.model.parameters())
         tokens = sum(len(branch.tail) for branch in self._reader.branches)
         return probe.explained >= NATS_WORTH_TUNING_ON or weights * tokens <= QUICK_TUNING
+
+    def _without_prompts(
+        self, start: Head, reading: Reading, training: list[int], probe: LinearFit
+    ) -> tuple[Reading, float] | None:
+        """A long prompt can drown the reply in a frozen model's one vector. If so, go on with the replies alone."""
+        if self.earlier or len(self.evidence.names) > 1 or not any(item.prompt for item in self.evidence.items):
+            return None
+        join, self.backbone.join = self.backbone.join, "reply alone"
+        with torch.no_grad():
+            alone = Reader(self.backbone, self.evidence.items, gated=False).read(label="reading", cached=True)
+        self._set_scales(alone)
+        rival = self._problem(start, alone, training).fit()
+        if rival.explained > probe.explained + NATS_WORTH_LOSING_THE_PROMPT_FOR:
+            notice("The replies alone validate better, so this model ignores the prompt; --backbone frozen keeps it.")
+            return alone, rival.precision
+        self.backbone.join = join
+        self._set_scales(reading)
+        return None
 
     def _set_scales(self, reading: Reading) -> None:
         readout, evidence = self.readout, self.evidence
@@ -142,7 +162,7 @@ class TextFit:
         objective = FeedbackObjective(
             evidence,
             probe.likelihood,
-            lambda items: self.readout.raw_scores(self._reader.read(items)),
+            self._score_with_dropout,
             lambda item: self.backbone.cost(self._reader.branches[item]),
             2 * self.backbone.compute.token_budget,
         )
@@ -153,7 +173,7 @@ class TextFit:
                 max(FEWEST_UPDATES_A_CHECK, steps_an_epoch // CHECKS_AN_EPOCH),
                 PATIENCE,
                 self._loss(probe.likelihood, reading, validation) if settings.backbone == "auto" else math.inf,
-                PATIENCE_WITH_THE_HEAD_ALONE,
+                SLACK,
             )
         examples = {at: evidence.items[evidence.about[at][0]].family for at in training if evidence.trust[at]}
         loop = SupervisedLoop(
@@ -172,6 +192,14 @@ class TextFit:
         if lora:
             lora.merge_and_unload()
         return stopping is None or stopping.best_weights is not None
+
+    def _score_with_dropout(self, items: Sequence[int]) -> Scores:
+        torch.manual_seed(derive_seed(self.settings.seed, "dropout", sum(items)))  # so that a resumed run repeats it
+        self.backbone.model.train()
+        try:
+            return self.readout.raw_scores(self._reader.read(items))
+        finally:
+            self.backbone.model.eval()
 
     @torch.no_grad()
     def _read_a_sample(self) -> tuple[Reading, list[int]]:

@@ -19,6 +19,10 @@ def seeded(seed: int, purpose: str, step: int = 0) -> torch.Generator:
     return torch.Generator().manual_seed(derive_seed(seed, purpose, step))
 
 
+def random_numbers(seed: int, purpose: str, step: int = 0) -> np.random.Generator:
+    return np.random.default_rng(derive_seed(seed, purpose, step))
+
+
 @lru_cache(maxsize=4)
 def shuffled(count: int, seed: int, epoch: int) -> list[int]:
     return torch.randperm(count, generator=seeded(seed, "order", epoch)).tolist()

@@ -40,9 +40,10 @@ def measure(objective: Objective, batch: Sequence[int], learn: bool = False) -> 
 
 
 class EarlyStopping:
-    """Remembers the weights with the lowest validation loss, and gives up after `patience` checks without better.
+    """Remembers the latest good weights, and gives up after `patience` checks without any.
 
-    Until some weights have bettered `loss_to_beat`, `first_patience` holds instead.
+    Good weights beat `loss_to_beat`, and come within a `slack` share of the lowest validation loss so far. A small
+    validation set is noisy, and later weights, trained on more data at a lower rate, are better on average.
     """
 
     def __init__(
@@ -51,21 +52,22 @@ class EarlyStopping:
         every: int,
         patience: int,
         loss_to_beat: float = math.inf,
-        first_patience: int | None = None,
+        slack: float = 0.0,
     ) -> None:
-        self.validate, self.every, self._patience = validate, every, (first_patience or patience, patience)
-        self.best_loss, self.failures = loss_to_beat, 0
+        self.validate, self.every, self._patience = validate, every, patience
+        self._loss_to_beat, self._slack = loss_to_beat, slack
+        self.best_loss, self.failures = math.inf, 0
         self.best_weights: list[Tensor] | None = None
 
     @property
     def given_up(self) -> bool:
-        return self.failures >= self._patience[self.best_weights is not None]
+        return self.failures >= self._patience
 
     def check(self, weights: Sequence[Tensor]) -> float:
         loss = self.validate()
         self.failures += 1
-        if loss < self.best_loss:
-            self.best_loss, self.failures = loss, 0
+        if loss < min(self._loss_to_beat, (1 + self._slack) * self.best_loss):
+            self.best_loss, self.failures = min(loss, self.best_loss), 0
             self.best_weights = [weight.detach().to("cpu", copy=True) for weight in weights]
         return loss
 

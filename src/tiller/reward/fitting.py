@@ -13,7 +13,7 @@ from tiller.reward.evidence import Evidence
 from tiller.reward.head import Scores
 from tiller.reward.likelihood import Likelihood
 
-VALIDATION_SHARE, MOST_VALIDATED, FEWEST_VALIDATED = 0.1, 300, 8
+VALIDATION_SHARE, MOST_VALIDATED, FEWEST_VALIDATED = 0.1, 200, 8
 
 
 def validation_split(evidence: Evidence[Any], seed: int) -> tuple[list[int], list[int]]:

@@ -41,7 +41,7 @@ class Likelihood(nn.Module):
             total = sign * (scale * scores.total + offset)
             first = group.items[:, 0]
             objectives = torch.cat([standard[:, first], total[:, first, None]], -1)
-            judged = Judged(total[:, group.items], objectives, self.log_threshold.exp(), group.targets)
+            judged = Judged(total[:, group.items], objectives, _positive(self.log_threshold), group.targets)
             losses[:, group.places] = KINDS[group.kind].loss(judged)
         return losses
 
@@ -49,5 +49,9 @@ class Likelihood(nn.Module):
         if not self._calibrated:
             return torch.ones_like(self.log_threshold), torch.zeros_like(self.log_threshold)
         row, (centre, size) = list(KINDS).index(kind), self._typical
-        scale = self.log_scale[row].exp() / size
+        scale = _positive(self.log_scale[row]) / size
         return scale, self.offset[row] - scale * centre
+
+
+def _positive(logarithm: Tensor) -> Tensor:
+    return logarithm.clamp(-12, 12).exp()  # a line search may try far-off values

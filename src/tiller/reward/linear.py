@@ -4,8 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from tiller.console import track
 from tiller.feedback.splits import clusters
@@ -16,12 +20,14 @@ from tiller.reward.likelihood import Likelihood
 from tiller.reward.reliability import has_several_labellers, weigh_labellers
 
 FOLDS = 5
-PRECISIONS = [4.0**power for power in range(8, -6, -1)]
+PRECISIONS = [2.0**power for power in (16, 14, 12, 10, 8, 6, 4, 1, -3, -8)]
 """Of the Gaussian prior on each weight, strongest first."""
 UNVALIDATED_PRECISION = 16.0
 """For data too small to fold."""
 WIDEST_PRIOR_DRAW = 0.25
 RELIABILITY_ROUNDS = 2
+ITERATIONS, FINAL_ITERATIONS = 40, 200
+"""Validation needs fewer, because each precision starts from the one before."""
 
 Scorer = Callable[[Head], Scores]
 
@@ -66,7 +72,7 @@ class LinearProblem:
             centre.weight.data += min(precision**-0.5, WIDEST_PRIOR_DRAW) * (draws - draws.mean(0))
             head = centre.copy()
         likelihood = Likelihood(self._evidence, head)
-        self._solve(head, likelihood, centre, self._evidence.weights(self._batch), precision)
+        self._solve(head, likelihood, centre, self._evidence.weights(self._batch), precision, FINAL_ITERATIONS)
         return LinearFit(head, likelihood, precision, explained)
 
     def weigh_labellers(self) -> dict[str, dict[str, float]]:
@@ -89,7 +95,7 @@ class LinearProblem:
         likelihood = Likelihood(self._evidence, head)
         tried: dict[float, tuple[float, Tensor]] = {}
         for precision in track(PRECISIONS, "validating"):
-            self._solve(head, likelihood, centre, ~unseen * trust, precision)
+            self._solve(head, likelihood, centre, ~unseen * trust, precision, ITERATIONS)
             with torch.no_grad():
                 scores = self._score(head)
                 losses, mirrored = ((likelihood(scores, batch, flag) * unseen).sum(0) for flag in (False, True))
@@ -99,28 +105,35 @@ class LinearProblem:
         best = min(tried, key=lambda precision: tried[precision][0])
         return best, tried[PRECISIONS[0]][0] - tried[best][0], tried[best][1]
 
-    def _solve(self, head: Head, likelihood: Likelihood, centre: Head, weights: Tensor, precision: float) -> None:
+    def _solve(
+        self, head: Head, likelihood: Likelihood, centre: Head, weights: Tensor, precision: float, iterations: int
+    ) -> None:
         """Minimise Σ_j w_j·loss_j + (precision/2)·‖W − W_centre‖², for every member."""
         free = [head.gate_weight, head.gate_bias] if self._gate_only else list(head.parameters())
-        optimiser = torch.optim.LBFGS(
-            [*free, *likelihood.parameters()],
-            max_iter=80,
-            history_size=10,
-            line_search_fn="strong_wolfe",
-            tolerance_change=1e-7,
-        )
+        free += likelihood.parameters()
+        # Under a strong prior the weights are tiny beside the rest, and L-BFGS is quicker if all are of one size.
+        shrink = (1 + precision / weights.shape[1]) ** -0.5
+        sizes = [
+            torch.full_like(each, shrink if each is head.weight or each is head.gate_weight else 1.0) for each in free
+        ]
+        unit = parameters_to_vector(sizes)
 
-        def objective() -> Tensor:
-            optimiser.zero_grad()
+        def objective(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            vector_to_parameters(torch.tensor(values).float() * unit, free)
             shifts = head.weight - centre.weight.detach(), head.gate_weight - centre.gate_weight.detach()
             prior = precision * sum(shift.square().sum() for shift in shifts)
             # A faint prior keeps the other parameters finite where the data is all one way.
-            prior = prior + 0.1 * sum(each.square().sum() for each in (head.gate_bias, *likelihood.parameters()))
-            prior = prior + 1e-3 * head.bias.square().sum()
-            loss: Tensor = ((weights * likelihood(self._score(head), self._batch)).sum() + prior / 2) / weights.shape[1]
-            loss.backward()
-            return loss
+            others = parameters_to_vector([head.gate_bias, *likelihood.parameters(), 0.1 * head.bias])
+            prior = prior + 0.1 * others.square().sum()
+            loss = ((weights * likelihood(self._score(head), self._batch)).sum() + prior / 2) / weights.shape[1]
+            gradient = torch.cat([each.flatten() for each in torch.autograd.grad(loss, free)])
+            return loss.item(), (gradient * unit).double().numpy()
 
-        optimiser.step(objective)
-        head.zero_grad()
-        likelihood.zero_grad()
+        start = (parameters_to_vector(free) / unit).detach().double().numpy()
+        found = minimize(
+            objective, start, jac=True, method="L-BFGS-B", options={"maxiter": iterations, "ftol": 1e-7, "gtol": 1e-7}
+        )
+        for parameter, values in zip(
+            free, (torch.tensor(found.x).float() * unit).split([each.numel() for each in free]), strict=True
+        ):
+            parameter.data = values.view_as(parameter).clone()

@@ -36,12 +36,12 @@ class Train(Training, Blending, InAnEnvironment):
     reward: Annotated[Reward | None, Takes.NAME, "A fit run to be paid by (default: the environment)."] = None
     reward_clip: Annotated[Sequence[float], Takes.MANY, "LOW HIGH: bounds on the learned reward of a step."] = ()
     env_weight: Annotated[float, "How much of the environment's own reward to add to the learned one."] = 0.0
-    steps: Annotated[Count | None, "Environment steps (default: 400,000; for q-learning, by the table's size)."] = None
+    steps: Annotated[Count | None, "Environment steps (default: 600,000; for q-learning, by the table's size)."] = None
     episodes: Annotated[Count | None, "Stop after this many episodes instead."] = None
     target_return: Annotated[float | None, "Stop once the greedy mean of 20 episodes reaches this."] = None
     seeds: Annotated[Count, "Train this many seeds, from --seed on, and report them together."] = 1
     init: Annotated[Name | None, Takes.NAME, "A clone or train run to start from."] = None
-    gamma: Annotated[Share | None, "The discount (default: 0.995 for ppo, 0.99 reinforce, 0.95 q-learning)."] = None
+    gamma: Annotated[Share | None, "The discount (default: 0.997 for ppo, 0.99 reinforce, 0.95 q-learning)."] = None
     shaping: Annotated[
         Sequence[Literal["checkpoints", "directional", "potential", "exploration"]],
         Takes.MANY,
@@ -54,12 +54,12 @@ class Train(Training, Blending, InAnEnvironment):
     baseline: Annotated[Literal["none", "mean", "value"], "reinforce: what to subtract from the return."] = "mean"
     normalise: Annotated[bool, "reinforce: bring the returns to mean 0 and spread 1."] = True
     episodes_per_update: Annotated[Count, "reinforce: episodes an update."] = 4
-    entropy_bonus: Annotated[NotNegative | None, "Its weight (default: 0.003 for ppo, 0.01 for reinforce)."] = None
+    entropy_bonus: Annotated[NotNegative, "reinforce, ppo: the weight of the policy's entropy."] = 0.003
     envs: Annotated[Count, "ppo: copies of the environment."] = 16
     rollout_steps: Annotated[Count, "ppo: steps in each copy for an update."] = 128
     epochs: Annotated[Count, "ppo: passes over each rollout."] = 8
     minibatches: Annotated[Count, "ppo: gradient steps in each pass."] = 4
-    gae_lambda: Annotated[Share, "ppo: GAE's λ."] = 0.95
+    gae_lambda: Annotated[Share, "ppo: GAE's λ."] = 0.97
     clip: Annotated[Positive, "ppo: how far a probability ratio may move from 1."] = 0.2
     device: DeviceOption = "auto"
 

@@ -49,7 +49,7 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
         _ask_teacher(settings, run, seen, feedback)
     notice("2/4 A reward model learns from those preferences alone.")
     fitted = complete(
-        resolve(Fit, {"data": feedback, "model": settings.reward_backbone, "epochs": 2, "out": reward, **shared})
+        resolve(Fit, {"data": feedback, "model": settings.reward_backbone, "epochs": 1, "out": reward, **shared})
     )
     notice("3/4 The policy trains on that reward model alone.")
     aligning = {"model": settings.model, "prompts": seen, "reward": reward, "max_new_tokens": REPLY_TOKENS}

@@ -9,7 +9,7 @@ from tiller.commands.agents import against_optimum, open_agent, open_pay, open_w
 from tiller.control.evaluation import Examiner, write_gif
 from tiller.control.world import one_thread
 from tiller.maths.statistics import mean_interval
-from tiller.optimise.batching import seeded
+from tiller.optimise.batching import random_numbers
 from tiller.runs.folder import Run, is_python_object
 from tiller.settings.options import as_list
 from tiller.settings.runs import Eval
@@ -44,9 +44,9 @@ def evaluate(settings: Eval, run: Run) -> dict[str, Any]:
     pay, gif = open_pay(chosen, world), Path(settings.gif).expanduser().resolve() if settings.gif else None
     if gif:
         write_gif(world, chooser, settings.seed, gif)
-    generator = None if settings.greedy else seeded(settings.seed, "eval")
+    random = None if settings.greedy else random_numbers(settings.seed, "eval")
     return {
-        **Examiner(world, settings.seed, "eval", settings.episodes).measure(chooser, pay, generator),
+        **Examiner(world, settings.seed, "eval", settings.episodes).measure(chooser, pay, random),
         "episodes": settings.episodes,
         **against_optimum(chosen, world, chooser, pay),
         "gif": gif and str(gif),

@@ -46,6 +46,7 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
     torch.manual_seed(settings.seed)  # a classifier may have a hidden layer that the files lack
     join = card["join"] if card else _join(distinct_items(given), bool(settings.chat))
     backbone = Backbone(folder, compute, join, settings.max_seq_len, ignore_mismatched_sizes=True)
+    backbone.clear_the_way()
 
     def tokens(judgement: Judgement[Reply]) -> Sequence[object]:
         with Row(judgement.where, {}).blamed():
@@ -86,6 +87,7 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
         "dropped": len(given) - len(usable),
         **left_out,
         "backbone": "tuned" if fitting.tuned else "frozen",
+        "join": backbone.join,
         "seconds": seconds,
     }
 
