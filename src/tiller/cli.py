@@ -48,7 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interruption:
         notice(str(interruption) or "Stopped.")
         return INTERRUPTED
-    print(json.dumps(result) if as_json else printable(str(result)))
+    text, encoding = json.dumps(result) if as_json else printable(str(result)), sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0
 
 

@@ -57,7 +57,7 @@ def test_strength_in_words_and_numbers():
 def test_numeric_columns_are_ratings_with_gaps_and_ids_are_not():
     rows = [
         YES | {"id": 7, "Topic": "pets", "Wit": wit, "Score": score}
-        for wit, score in (("2,5", 1), ("n/a", 2), ("", ""))
+        for wit, score in (("２,５", 1), ("n/a", 2), ("", ""))
     ]
     found, account = read(rows)
     assert [each.value["ratings"] for each in found] == [{"wit": 2.5, "overall": 1}, {"overall": 2}]
@@ -144,6 +144,7 @@ def test_a_workbook_reads_like_a_clean_file():
         ["03/04/2026", "25/04/2026"],
         ["4/3/26", "4/25/26"],
         [1775174400],
+        [46115],
     ],
 )
 def test_dates_in_any_spelling(dates):

@@ -113,7 +113,7 @@ def test_erasing_leaves_no_trace_in_the_bytes():
     ]
     tiller.import_feedback(rows, store="s.db")
     with Store(Path("s.db")):  # while this is open, the write-ahead log stays
-        assert tiller.erase("s.db", labeller="Annabel").erased == 1
+        assert tiller.erase("s.db", labeller="annabel").erased == 1
         content = b"".join(file.read_bytes() for file in Path().glob("s.db*"))
     assert b"Annabel" not in content and b"private" not in content and b"shared" in content
     with pytest.raises(TillerError, match="bo"):

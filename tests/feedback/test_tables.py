@@ -23,6 +23,8 @@ SAVED = {
     "lines.json": "\n".join(map(json.dumps, ROWS)),
     "a.csv": "prompt,chosen,rejected\n" + BODY.format(",") * 2,
     "A.CSV": "\ufeffMy labels\n\n Prompt ;CHOSEN;Rejected\n" + (BODY.format(";") + ";;\n") * 2,
+    "array.jsonl": json.dumps(ROWS, indent=1),
+    "totals.csv": "prompt,chosen,rejected\n" + BODY.format(",") * 2 + "Total,2,\n\n",
     "a.tsv": "prompt\tchosen\trejected\n" + BODY.format("\t") * 2,
 }
 

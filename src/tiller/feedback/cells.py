@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from dateutil import parser
@@ -36,6 +36,8 @@ LABELS = _meanings(
 STRENGTHS = _meanings(
     {0.0: "slight slightly weak negligibly", 0.5: "clear clearly moderate", 1.0: "strong strongly much"}
 )
+NUMBER = re.compile(r"[+_−]?(\d+[.,]?\d*|[.,]\d+)(e[+_]?\d+)?")
+SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 NUMERIC_DATE = re.compile(r"\s*(\d{1,2})([/.\-])(\d{1,2})\2\d{2,4}\b")
 
 
@@ -49,9 +51,7 @@ def is_gap(value: Any) -> bool:
 
 
 def is_number(value: Any) -> bool:
-    return not isinstance(value, bool) and bool(
-        re.fullmatch(r"\s*[+\-]?(\d+[.,]?\d*|[.,]\d+)([eE][+\-]?\d+)?\s*", str(value))
-    )
+    return len(text := str(value)) < 40 and bool(NUMBER.fullmatch(spelling(text)))
 
 
 def first_wins(row: Row, name: str, counts_from_one: bool) -> float | None:
@@ -88,7 +88,7 @@ def day_comes_first(dates: Iterable[Any]) -> bool | None:
 
 
 def moment(row: Row, name: str, day_first: bool | None) -> str:
-    """ISO 8601. A bare number counts seconds, or if huge milliseconds, since 1970."""
+    """ISO 8601. A bare number is, by its size, a spreadsheet's count of days or Unix seconds or milliseconds."""
     value = str(row.cells[name]).strip()
     numeric = NUMERIC_DATE.match(value)
     if numeric and day_first is None:
@@ -100,6 +100,8 @@ def moment(row: Row, name: str, day_first: bool | None) -> str:
     with suppress(ValueError, OverflowError, OSError):
         if is_number(value) and (seconds := row.number(name)) > 1e8:
             return datetime.fromtimestamp(seconds / (1000 if seconds > 1e11 else 1), UTC).isoformat()
+        if is_number(value) and 20_000 < (days := row.number(name)) < 80_000:
+            return (SPREADSHEET_EPOCH + timedelta(days)).isoformat()
         if len(value) >= 6:
             parsed: datetime = parser.parse(value, dayfirst=bool(numeric and day_first), default=datetime(2000, 1, 1))
             return parsed.isoformat()

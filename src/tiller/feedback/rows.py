@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -59,7 +60,13 @@ class Row:
     def number(self, name: str) -> float:
         value = self.cells[name]
         with suppress(ValueError, TypeError, OverflowError):
-            if math.isfinite(number := float(value.replace(",", ".") if isinstance(value, str) else value)):
+            if math.isfinite(
+                number := float(
+                    unicodedata.normalize("NFKC", value).replace(",", ".").replace("−", "-")
+                    if isinstance(value, str)
+                    else value
+                )
+            ):
                 return number
         raise self.error(f"column {name!r} should be a number, not {brief(value)}")
 

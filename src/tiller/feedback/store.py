@@ -25,7 +25,8 @@ SCHEMA = (
     """CREATE TABLE judgements (
         id INTEGER PRIMARY KEY AUTOINCREMENT, identity TEXT NOT NULL,
         kind TEXT NOT NULL, items TEXT NOT NULL, value TEXT NOT NULL,
-        labeller TEXT NOT NULL, given_by TEXT NOT NULL, time TEXT NOT NULL, source TEXT NOT NULL, licence TEXT NOT NULL
+        labeller TEXT NOT NULL COLLATE NOCASE, given_by TEXT NOT NULL,
+        time TEXT NOT NULL, source TEXT NOT NULL, licence TEXT NOT NULL
     )""",
     "CREATE INDEX by_identity ON judgements (identity)",
     "CREATE TABLE undos (judgement INTEGER PRIMARY KEY, time TEXT NOT NULL)",
@@ -169,7 +170,7 @@ class Store:
                 keys, origin = [item.key for item in each.items], each.origin
                 # Numbers as floats and no time, so that a copy in another format is known for the same judgement.
                 said = content_key(
-                    [each.kind, keys, json.loads(json.dumps(each.value), parse_int=float), origin.labeller]
+                    [each.kind, keys, json.loads(json.dumps(each.value), parse_int=float), origin.labeller.lower()]
                 )
                 terms = origin.labeller, origin.given_by, origin.time or now, origin.source, origin.licence
                 rows.append((batch, said, each.kind, json.dumps(keys), json.dumps(each.value), *terms))

@@ -5,15 +5,17 @@ import gzip
 import io
 import json
 import re
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import date, time
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any, cast
 
+from tiller.console import notice
 from tiller.errors import TillerError, brief, first_line
 from tiller.feedback.rows import Row
 
@@ -22,6 +24,7 @@ MAX_WHOLE_FILE = 2**29
 """For the formats that cannot be streamed, after decompression."""
 LINES_SEARCHED_FOR_HEADER = 30
 NO_SEPARATOR = "\x1f"
+TOTALS = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?( [-\d.,]+)+")
 
 Reader = Callable[[IO[bytes], str, Collection[str]], Iterator[Row]]
 
@@ -50,7 +53,7 @@ def spelling(name: object) -> str:
 
 @lru_cache(4096)
 def _spelling(name: str) -> str:
-    return re.sub(r"[\s\-_]+", "_", name.strip().lower())
+    return re.sub(r"[\s\-_]+", "_", unicodedata.normalize("NFKC", name).strip().lower())
 
 
 def _column_name(name: object, known: Collection[str]) -> str:
@@ -120,7 +123,12 @@ def _whole(file: IO[bytes], name: str) -> bytes:
 
 
 def _json_lines(file: IO[bytes], name: str, known: Collection[str]) -> Iterator[Row]:
-    for number, line in enumerate(_lines(file, name), 1):
+    lines = _lines(file, name)
+    for number, line in enumerate(lines, 1):
+        if number == 1 and line.strip() == "[":  # one JSON array, under the wrong name
+            file.seek(0)
+            yield from _json(file, name, known)
+            return
         if line.strip():
             where = f"{name}, line {number}"
             try:
@@ -134,7 +142,7 @@ def _json(file: IO[bytes], name: str, known: Collection[str]) -> Iterator[Row]:
     try:
         document = json.loads(content)
     except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
+        if error.msg != "Extra data" or content.splitlines()[0].strip().endswith(b"["):
             raise TillerError(f"{name}, line {error.lineno}: not valid JSON ({error.msg})") from None
         return _json_lines(io.BytesIO(content), name, known)  # what `datasets` writes under this name
     except RecursionError:
@@ -199,10 +207,11 @@ def _under_header(records: Iterator[tuple[str, list[Any]]], absent: str | None =
     columns = {at: str(cell).strip() for at, cell in enumerate(header) if not blank(cell)}
     if len(set(columns.values())) < len(columns):
         raise TillerError(f"{place}: two of the columns {brief(list(columns.values()), 200)} have the same name")
-    for where, cells in records:
-        if all(map(blank, cells)) or (len(columns) > 1 and cells == header):
-            continue
-        if not all(map(blank, cells[max(columns, default=0) + 1 :])):
+    filled = (each for each in records if not all(map(blank, each[1])) and (len(columns) == 1 or each[1] != header))
+    for (where, cells), following in pairwise(chain(filled, [("", [])])):
+        if not following[0] and TOTALS.fullmatch(" ".join(str(cell).strip() for cell in cells if not blank(cell))):
+            notice(f"{where} looks like a row of totals, and is left out.")
+        elif not all(map(blank, cells[max(columns, default=0) + 1 :])):
             yield Row(where, {}, "has more cells than the header; put quotes around text that holds the separator")
         else:
             yield Row(where, {column: cells[at] if at < len(cells) else absent for at, column in columns.items()})

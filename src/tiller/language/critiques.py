@@ -22,7 +22,7 @@ from tiller.reward.blend import Blend
 CLAUSE_BREAK = re.compile(
     r"[.;!?\n]+(?:\s|$)|,\s|\s(?:but|and|yet|though|although|however|while|whereas)\s", re.IGNORECASE
 )
-LEAST_SIMILARITY = 0.25
+LEAST_SIMILARITY = 0.32
 LEAST_LOG_ODDS = 1.0
 MOST_CLAUSES = 200
 LONGEST_RECORDING, LARGEST_RECORDING = 600, 2**28

@@ -120,6 +120,8 @@ class TextFit:
         if len(pairs) > len(evidence.about) / 2:  # what a prompt adds to both of its replies teaches nothing
             gaps = reading.features[pairs[:, 0]] - reading.features[pairs[:, 1]]
             readout.features.spread = (gaps.square().mean(0) / 2).sqrt().clamp(min=0.01 * readout.features.spread)
+        # A model may have dead features. Magnified, they would explode as soon as tuning stirred them.
+        readout.features.spread.clamp_(min=0.3 * float(readout.features.spread.median()))
 
     def _problem(self, start: Head, reading: Reading, numbers: Sequence[int], gate_only: bool = False) -> LinearProblem:
         def scorer(items: Sequence[int]) -> Scorer:
@@ -195,7 +197,7 @@ class TextFit:
 
     def _score_with_dropout(self, items: Sequence[int]) -> Scores:
         torch.manual_seed(derive_seed(self.settings.seed, "dropout", sum(items)))  # so that a resumed run repeats it
-        self.backbone.model.train()
+        self.backbone.model.base_model.train()  # dropping a feature outright would dwarf its spread
         try:
             return self.readout.raw_scores(self._reader.read(items))
         finally:

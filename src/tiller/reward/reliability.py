@@ -17,7 +17,7 @@ ROUNDS = 50
 
 
 def has_several_labellers(evidence: Evidence[Any]) -> bool:
-    return len({each.origin.labeller for each in evidence.judgements}) > 1
+    return len({each.origin.labeller.lower() for each in evidence.judgements}) > 1
 
 
 def weigh_labellers(evidence: Evidence[Any], numbers: Sequence[int], support: Tensor) -> dict[str, dict[str, float]]:
@@ -28,9 +28,10 @@ def weigh_labellers(evidence: Evidence[Any], numbers: Sequence[int], support: Te
     A judgement's trust becomes 2η − 1, relative to the best labeller's and never below 0.
     """
     judgements = [evidence.judgements[at] for at in numbers]
-    names = sorted({each.origin.labeller for each in evidence.judgements})
+    spelt = {each.origin.labeller.lower(): each.origin.labeller for each in evidence.judgements}
+    names = sorted(spelt)
     number = {name: at for at, name in enumerate(names)}
-    who = np.array([number[each.origin.labeller] for each in judgements])
+    who = np.array([number[each.origin.labeller.lower()] for each in judgements])
     questions, sides = [], np.zeros(len(judgements))
     for at, each in enumerate(judgements):
         keys = [item.key for item in each.items]
@@ -51,9 +52,11 @@ def weigh_labellers(evidence: Evidence[Any], numbers: Sequence[int], support: Te
         reliability = (np.bincount(who, right, len(names)) + PRIOR_RIGHT) / (counts + PRIOR_RIGHT + PRIOR_WRONG)
     skill = (2 * reliability - 1).clip(min=0)
     weights = skill / skill.max() if skill.any() else np.ones(len(names))
-    evidence.trust = torch.tensor([weights[number[each.origin.labeller]] for each in evidence.judgements]).float()
+    evidence.trust = torch.tensor(
+        [weights[number[each.origin.labeller.lower()]] for each in evidence.judgements]
+    ).float()
     return {
-        names[at] or "unnamed": {
+        spelt[names[at]] or "unnamed": {
             "reliability": float(reliability[at]),
             "weight": float(weights[at]),
             "judgements": int((who == at).sum()),
