@@ -20,13 +20,14 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": {"lr": 1e-3, "gamma": 0.997},
 }
 STEPS = 600_000
-STEPS_A_TABLE_ENTRY, FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 500, 80_000, 4_000_000
+FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 80_000, 8_000_000
 
 
 def default_steps(chooser: Chooser) -> int:
     if isinstance(chooser, Agent):
         return STEPS
-    return min(max(STEPS_A_TABLE_ENTRY * chooser.values.numel(), FEWEST_TABLE_STEPS), MOST_TABLE_STEPS)
+    # Each entry needs more visits in a larger table, because values have further to travel.
+    return min(max(int(25 * chooser.values.numel() ** 1.5), FEWEST_TABLE_STEPS), MOST_TABLE_STEPS)
 
 
 def make_session(settings: Train, world: World, chooser: Chooser, payer: Payer | None) -> Session:

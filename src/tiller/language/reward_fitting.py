@@ -26,11 +26,13 @@ from tiller.runs.folder import Run
 from tiller.runs.training import train
 from tiller.settings.rewards import Fit
 
-RATE, TUNED_AT = 8e-5, 11e6
-"""The learning rate for as many weights as all-MiniLM-L6-v2 tunes. Larger models get less."""
+RATE, TUNED_AT = 1e-4, 11e6
+"""The learning rate for as many weights as all-MiniLM-L6-v2 has besides embeddings. Larger models get less."""
+MOST_TUNED_EMBEDDINGS = 25e6
+"""In a larger table most words are seen too rarely to repay the time and memory."""
 LORA_RATE_FACTOR = 10
 HEAD_RATE, HEAD_SHRINK = 3e-5, 0.1
-UPDATES_WANTED, MOST_EPOCHS = 375, 10
+UPDATES_WANTED, MOST_EPOCHS = 200, 10
 CHECKS_AN_EPOCH, FEWEST_UPDATES_A_CHECK = 6, 10
 PATIENCE, SLACK = 4, 0.15
 NATS_WORTH_TUNING_ON, NATS_WORTH_LOSING_THE_PROMPT_FOR = 100, 3
@@ -146,8 +148,9 @@ class TextFit:
         """
         settings, model, evidence = self.settings, self.backbone.model, self.evidence
         self.readout.head = probe.head
-        model.get_input_embeddings().requires_grad_(False)  # most words would be seen too rarely to move well
-        size = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+        words = model.get_input_embeddings().weight
+        size = sum(weight.numel() for weight in model.parameters() if weight is not words)
+        words.requires_grad_(words.numel() <= MOST_TUNED_EMBEDDINGS)
         rate = RATE * min((TUNED_AT / size) ** 0.5, 20) * (LORA_RATE_FACTOR if settings.lora_rank else 1)
         steps_an_epoch = math.ceil(len(training) / settings.batch_size)
         epochs = min(max(UPDATES_WANTED / steps_an_epoch, 1), MOST_EPOCHS)
