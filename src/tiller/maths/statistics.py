@@ -26,10 +26,15 @@ def share_interval(share: float, count: int) -> list[float]:
     return [(share + Z**2 / (2 * count) + side * half) / (1 + Z**2 / count) for side in (-1, 1)]
 
 
+def correlation(first: ArrayLike, second: ArrayLike) -> float | None:
+    """Pearson's r. There is none if either side is constant."""
+    both = np.array([first, second], float)
+    return float(np.corrcoef(both)[0, 1]) if np.ptp(both, axis=1).all() else None
+
+
 def rank_correlation(first: ArrayLike, second: ArrayLike) -> float | None:
-    """Spearman's ρ. There is none if either side is constant."""
-    ranks = np.array([rankdata(first), rankdata(second)])
-    return float(np.corrcoef(ranks)[0, 1]) if ranks.std(1).all() else None
+    """Spearman's ρ, the correlation of the ranks."""
+    return correlation(rankdata(first), rankdata(second))
 
 
 def win_share(scores: ArrayLike, levels: ArrayLike) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tiller.feedback.records import OVERALL, Item, Judgement, winners_and_losers
-from tiller.maths.statistics import rank_correlation, share_interval, win_share
+from tiller.maths.statistics import correlation, share_interval, win_share
 from tiller.reward.head import Scores
 from tiller.reward.kinds import LABELS
 
@@ -65,9 +65,9 @@ def _ratings(judgements: Judgements, predictions: Predictions) -> dict[str, Any]
         ]
         if rated:
             given, ours = np.array([(value, predicted[item.key]) for item, value in rated]).T
-            by_length = rank_correlation([item.length for item, _ in rated], given)
+            by_length = correlation([item.length for item, _ in rated], given)
             figures[name] = {
-                "correlation": rank_correlation(ours, given),
+                "correlation": correlation(ours, given),
                 "length_baseline": by_length and abs(by_length),
             }
             if name != OVERALL and judgements[0].kind == "rating":  # the total has no units

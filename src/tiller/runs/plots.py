@@ -60,7 +60,10 @@ def curve(groups: Mapping[str, Sequence[Log]], x: str, y: str) -> str | None:
         else:
             axes.fill_between(xs[shown], smooth.min(0), smooth.max(0), color=colour, alpha=0.2, linewidth=0)
         axes.plot(xs[shown], smooth.mean(0), color=colour, label=name, marker="o" if len(xs) < 8 else "")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    if x == "episodes":  # a table learns most in its first few
+        axes.set_xscale("symlog")
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return _finish(figure, axes, len(groups) > 1)
 

@@ -14,7 +14,7 @@ from tiller.runs.summary import as_rows, show
 
 CURVES = {
     "reward": "Reward",
-    "true_reward": "True reward",
+    "true_reward": "The task's own reward",
     "greedy_return": "Greedy return",
     "kl": "KL to the reference",
     "loss": "Loss",

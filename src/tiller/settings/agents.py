@@ -22,7 +22,7 @@ from tiller.settings.common import (
 from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.options import Takes
 
-EnvOption = Annotated[Env, Takes.ENV, "A Gymnasium id, module:id, or the path of a grid map."]
+EnvOption = Annotated[Env, Takes.FILE, "A Gymnasium id, module:id, or the path of a grid map."]
 DeviceOption = Annotated[Literal["auto", "cpu"], "An agent's network is so small that it always runs on the CPU."]
 
 

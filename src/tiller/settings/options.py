@@ -26,7 +26,7 @@ class Takes(Enum):
     """A path or a hub name; from Python, also the object that it would name."""
     MANY = auto()
     """Several values on the command line, and one or a list from Python."""
-    ENV = auto()
+    FILE = auto()
     """A NAME in which only a file counts as a path, because a run folder may well be called CartPole-v1."""
     PAIRS = auto()
     """NAME=VALUE words on the command line, and a dictionary from Python."""
@@ -92,8 +92,8 @@ def as_list(value: Any) -> list[Any]:
 def _check(option: Option, value: Any) -> Any:
     from pydantic import TypeAdapter, ValidationError
 
-    if option.takes(Takes.ENV):
-        return _pin(value) if isinstance(value, Path) or (isinstance(value, str) and Path(value).is_file()) else value
+    if option.takes(Takes.FILE):
+        return value if isinstance(value, str) and Path(value).is_dir() else _pin(value)
     if option.takes(Takes.PAIRS) and isinstance(value, str | list | tuple):
         value = dict(_pair(option, word) for word in as_list(value))
     if option.takes(Takes.NAME):

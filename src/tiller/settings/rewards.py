@@ -32,7 +32,7 @@ class Fit(Training, InAnEnvironment, ReadingCritiques):
     command = "fit"
     data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Files, hub data sets, stores, or trained runs."] = None
     model: Annotated[Name | None, Takes.NAME, "For text: a pretrained model, or a fit run to go on from."] = None
-    env: Annotated[Env | None, Takes.ENV, "For an agent: a Gymnasium id, module:id, or a grid map."] = None
+    env: Annotated[Env | None, Takes.FILE, "For an agent: a Gymnasium id, module:id, or a grid map."] = None
     eval_data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Feedback to test on, in place of a share."] = None
     held_out: Annotated[float, Ge(0), Lt(1), "The share of prompts or episodes kept back for the test."] = 0.15
     ensemble: Annotated[Count, "Members, whose disagreement measures uncertainty."] = 1
@@ -50,7 +50,7 @@ class Fit(Training, InAnEnvironment, ReadingCritiques):
     kind: Annotated[Sequence[Kind], Takes.MANY, "Agents: the kinds to simulate (default: rating)."] = ()
     features: Annotated[
         Name | Callable[[Any], Mapping[str, float]],
-        Takes.NAME,
+        Takes.FILE,
         "Agents: auto, table, network, or named features of a state: grid, or file.py:function.",
     ] = "auto"
     init: Annotated[Name | None, Takes.NAME, "Agents: a fit run to go on from."] = None

@@ -21,7 +21,7 @@ class Demo(Job, Hardware):
     model: Annotated[Name, Takes.NAME, "The language model to align."] = "distilbert/distilgpt2"
     reward_backbone: Annotated[Name, Takes.NAME, "What the text reward model starts from."] = EMBEDDER
     judge: Annotated[Name, Takes.NAME, "The classifier that stands in for a person."] = SENTIMENT
-    env: Annotated[Name, Takes.ENV, "The grid demo's map."] = "tiller/GridWorld-v0"
+    env: Annotated[Name, Takes.FILE, "The grid demo's map."] = "tiller/GridWorld-v0"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Eval(Hardware):
     episodes: Annotated[Count, "An agent's episodes to play."] = 100
     greedy: Annotated[bool, "Let an agent take its likeliest action, and not draw one."] = True
     gif: Annotated[Name | None, "Also film one episode into this file."] = None
-    env: Annotated[Env | None, Takes.ENV, "An agent's environment (default: the run's)."] = None
+    env: Annotated[Env | None, Takes.FILE, "An agent's environment (default: the run's)."] = None
     seed: SeedOption = 0
 
 
@@ -62,7 +62,7 @@ class Resume(Settings):
     _: KW_ONLY
     steps: Annotated[Count | None, "A new total, to train a policy for longer."] = None
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward again, if the run got a Python object."] = None
-    env: Annotated[Env | None, Takes.ENV, "The environment again, if the run got a Python function."] = None
+    env: Annotated[Env | None, Takes.FILE, "The environment again, if the run got a Python function."] = None
     episodes: Annotated[Count | None, "A new total, for a run that counts episodes."] = None
     device: Annotated[str | None, "Go on on another device."] = None
     token_budget: Annotated[Count | None, "Go on with another micro-batch size."] = None
