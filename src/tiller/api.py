@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, cast
 
 from tiller.commands.result import Result
-from tiller.settings import agents, feedback, language, rewards, runs
+from tiller.settings import agents, feedback, language, people, rewards, runs
 from tiller.settings.options import Settings, Takes, resolve
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ import_feedback = _command(feedback.Import)
 export = _command(feedback.Export)
 undo = _command(feedback.Undo)
 erase = _command(feedback.Erase)
+label = _command(people.Label)
+loop = _command(people.Loop)
 train = _command(agents.Train)
 clone = _command(agents.Clone)
 fit = _command(rewards.Fit)

@@ -15,13 +15,14 @@ from tiller.optimise.optimiser import Optimiser
 from tiller.optimise.policy_loop import PolicyLoop
 from tiller.reward.blend import Blend
 from tiller.runs.folder import Run
+from tiller.runs.training import Coaching
 from tiller.settings.language import Align
 
 RATE = 3e-5
 CRITIC_RATE = 1e-3
 
 
-def main(settings: Align, run: Run) -> dict[str, Any]:
+def main(settings: Align, run: Run, coach: Coaching | None = None) -> dict[str, Any]:
     if settings.algo in ("rloo", "grpo") and settings.group_size < 2:
         raise TillerError(f"{settings.algo} compares replies to one prompt, so it needs a --group-size of at least 2")
     if settings.kl_target and not settings.kl_beta:
@@ -67,7 +68,7 @@ def main(settings: Align, run: Run) -> dict[str, Any]:
         kl_beta=settings.kl_beta,
         kl_target=settings.kl_target,
     )
-    position = tune(run, policy, loop, settings.steps)
+    position = tune(run, policy, coach(loop, settings.steps, run, actor) if coach else loop, settings.steps)
 
     metrics = run.read_log("metrics")
     span = max(1, len(metrics) // 10)

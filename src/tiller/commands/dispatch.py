@@ -21,32 +21,38 @@ def execute(settings: Settings) -> Result:
     return result
 
 
-def work(settings: Job, run: Run) -> Result:
+def work(settings: Job, run: Run, **hooks: Any) -> Result:
     """Do a job in a new run folder, or carry it on in an old one."""
+    with run.held():
+        return conclude(run, _module(settings).main(settings, run, **hooks))
+
+
+def conclude(run: Run, figures: Mapping[str, Any]) -> Result:
     from tiller.runs import checkpoints
     from tiller.runs.report import write_report
 
-    with run.held():
-        figures: Mapping[str, Any] = _module(settings).main(settings, run)
-        page = run.path / "report.html"
-        write_report([run], page, result=figures)
-        result = Result({**figures, "run": str(run.path), "report": str(page)})
-        run.write("result", result)
-        # Only a run that `resume --steps` can lengthen has any more use for a checkpoint.
-        checkpoints.prune(run.checkpoints, keep=int("steps" in run.settings))
+    page = run.path / "report.html"
+    write_report([run], page, result=figures)
+    result = Result({**figures, "run": str(run.path), "report": str(page)})
+    run.write("result", result)
+    # Only a run that `resume --steps` can lengthen has any more use for a checkpoint.
+    checkpoints.prune(run.checkpoints, keep=int("steps" in run.settings))
     return result
 
 
-def complete(settings: Job) -> Result:
-    """A stage of a larger job: start it, go on with it, or recall its result, as its folder requires."""
-    if not is_run(Path(str(settings.out))):
-        return execute(settings)
-    run = Run.open(str(settings.out))
+def stage(settings: Job) -> Run:
+    """The folder of one stage of a larger job, whether or not it has begun."""
+    return Run.open(str(settings.out)) if is_run(Path(str(settings.out))) else Run.plan(settings)
+
+
+def complete(settings: Job, **hooks: Any) -> Result:
+    """Start a stage, go on with it, or recall its result, as its folder requires."""
+    run = stage(settings)
     lengths = {name: value for name, value in vars(settings).items() if name in LENGTHS and value is not None}
     if (result := run.read("result")) and lengths.items() <= run.settings.items():
         return Result(result)
-    run.settings.update({name: value for name, value in vars(settings).items() if value is not None})
-    return work(settings, run)
+    run.settings.update({name: value for name, value in vars(settings).items() if value is not None and name != "out"})
+    return work(settings, run, **hooks)
 
 
 def _module(settings: Settings) -> Any:

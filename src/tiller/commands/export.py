@@ -29,6 +29,8 @@ def main(settings: Export) -> Result:
         raise TillerError(f"{out} exists; choose another --out")
 
     def rows_of(judgement: Judgement[Any]) -> Iterable[dict[str, Any]]:
+        if form != "lossless" and "review" in judgement.value:  # without its mark it would be trained on
+            return []
         if form == "csv":  # what a model read in a critique would come back as a person's rating
             return (
                 []

@@ -45,6 +45,9 @@ def read_feedback(
         account = Account(source_name(source))
         found = list(stream(source, settings, Instructions(keep_unjudged=keep_unjudged), account))
         account.require_no_faults()
+        if (reviews := sum("review" in each.value for each in found)) and not settings.include_reviews:
+            notice(f"Left out {reviews} answers from blind reviews; --include-reviews uses them.")
+            found = [each for each in found if "review" not in each.value]
         own = [each for each in found if isinstance(each.items[0], about)]
         if not own:
             raise TillerError(f"there is no feedback about {ABOUT[about]} in {account}")

@@ -10,7 +10,7 @@ from tiller.commands.loading import open_reward
 from tiller.errors import TillerError, brief
 from tiller.feedback.shapes import objective_name
 from tiller.language.reward_model import TextRewardModel
-from tiller.language.rewards import Scorer, Term, function_scorer
+from tiller.language.rewards import Term, function_scorer
 from tiller.reward.blend import Blend
 from tiller.settings.common import Hardware
 from tiller.settings.options import as_list
@@ -37,7 +37,7 @@ def open_terms(rewards: Any, weights: Sequence[float] | float, hardware: Hardwar
     for reward, source, weight in zip(rewards, opened, weights, strict=True):
         name = Path(reward).name if isinstance(reward, str) else getattr(reward, "__name__", type(reward).__name__)
         name += f"-{len(terms) + 1}" if any(term.name == name for term in terms) else ""
-        terms.append(Term(name, _scorer(source, name, blend), weight))
+        terms.append(_term(source, name, weight, blend))
     return terms
 
 
@@ -47,7 +47,7 @@ def _opened(reward: Any, hardware: Hardware) -> Any:
     return open_reward_model(reward, hardware, Blend()) if isinstance(reward, str) else reward
 
 
-def _scorer(reward: Any, name: str, blend: Blend) -> Scorer:
+def _term(reward: Any, name: str, weight: float, blend: Blend) -> Term:
     if isinstance(reward, TextRewardModel):
         own = {
             key: value
@@ -59,7 +59,7 @@ def _scorer(reward: Any, name: str, blend: Blend) -> Scorer:
             if blend == Blend()
             else TextRewardModel(reward._backbone, reward._readout, replace(blend, objective=own))
         )
-        return lambda replies, columns: model._rewards(replies)
+        return Term(name, lambda replies, columns: model._rewards(replies), weight, model)
     if not callable(reward):
         raise TillerError(f"a reward is a fit run, a classifier, or a function, not {brief(reward)}")
-    return function_scorer(reward, name)
+    return Term(name, function_scorer(reward, name), weight)

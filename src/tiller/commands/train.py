@@ -24,7 +24,7 @@ from tiller.maths.statistics import mean_interval
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.runs.plots import save_picture
-from tiller.runs.training import train
+from tiller.runs.training import Coaching, train
 from tiller.settings.agents import Train
 
 EPISODES_TESTED = 20
@@ -34,7 +34,7 @@ LEAST_LOG_SPREAD = -1.5
 
 
 @one_thread()
-def main(settings: Train, run: Run) -> dict[str, Any]:
+def main(settings: Train, run: Run, coach: Coaching | None = None) -> dict[str, Any]:
     settings = run.decide(settings, **DEFAULTS[settings.algo] | ({"lr": settings.alpha} if settings.alpha else {}))
     if settings.algo == "q-learning" and (settings.lr or 0) > 1:
         raise TillerError("q-learning's step size, --lr, is at most 1")
@@ -45,7 +45,8 @@ def main(settings: Train, run: Run) -> dict[str, Any]:
         return _several(settings, run)
 
     session = make_session(settings, world, chooser, pay)
-    position = train(run, session, session.total, partial(save_chooser, chooser))
+    learner = coach(session, session.total, run, world, chooser, pay) if coach else session
+    position = train(run, learner, session.total, partial(save_chooser, chooser))
     with atomic(run.model) as draft:
         save_chooser(chooser, draft)
     clipped = pay.counts[0] / pay.counts[1] if pay and pay.clip and pay.counts[1] else None

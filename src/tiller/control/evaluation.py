@@ -54,12 +54,12 @@ class Examiner:
 
 def write_gif(world: World, chooser: Chooser, seed: int, path: Path) -> None:
     """One greedy episode. A long one is sped up."""
-    if "rgb_array" not in world.example.metadata.get("render_modes", ()):
+    if not world.can_draw:
         raise TillerError(f"{world.name} cannot draw itself (it has no rgb_array render mode), so there is no GIF")
     runner, frames, stride, ended = Runner(world, seed, "gif", render=True), [], 1, False
     for time in range(world.step_limit + 1):
         if ended or time % stride == 0:
-            frames.append(_frame(runner))
+            frames.append(frame_of(runner, WIDEST_FRAME))
         if ended:
             break
         if len(frames) > MOST_FRAMES:
@@ -72,10 +72,10 @@ def write_gif(world: World, chooser: Chooser, seed: int, path: Path) -> None:
         frames[0].save(draft, "GIF", save_all=True, append_images=frames[1:], duration=pause, loop=0)
 
 
-def _frame(runner: Runner) -> Image.Image:
+def frame_of(runner: Runner, widest: int) -> Image.Image:
     pixels: Array | Any = runner.env.render() if runner.env.render_mode == "rgb_array" else None
     if pixels is None:
         raise TillerError('for a GIF, the function must make the environment with render_mode="rgb_array"')
     image = Image.fromarray(pixels)
-    image.thumbnail((WIDEST_FRAME, WIDEST_FRAME))
+    image.thumbnail((widest, widest), Image.Resampling.BILINEAR)
     return image

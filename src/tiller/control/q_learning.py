@@ -52,11 +52,15 @@ class QLearning:
         self._states, self._actions = world.observations.every(), world.actions.every()
         self._rows: dict[int, list[float]] = {}
         self._learned_reward = lru_cache(2**20)(self._pay)
+        self._revision = 0
         self.tally = Tally(1)
 
     def update(self, step: int, steps_left: float, episodes_left: float) -> Update:
         """Early updates are short, so that the log shows the quick learning there."""
         length = int(min(max(self.tally.steps / 20, FEWEST_STEPS_AN_UPDATE), MOST_STEPS_AN_UPDATE, steps_left))
+        if self._payer and self._payer.revision != self._revision:
+            self._learned_reward.cache_clear()
+            self._revision = self._payer.revision
         random = random_numbers(self._seed, "exploring", step)
         runner, actions = self._runner, [self._world.actions.restore(action) for action in self._actions]
         state, values = self._observe()

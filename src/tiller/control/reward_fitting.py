@@ -33,6 +33,8 @@ class EnvFit:
     seed: int
     imitation: ExactImitation | None = None
     log: Callable[[int, Mapping[str, float]], None] = lambda step, metrics: None
+    updates: int | None = None
+    """A network trains for this long on all the data, and not until a validation share says stop."""
     labellers: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def adapt(self) -> None:
@@ -108,14 +110,14 @@ class EnvFit:
 
     def _train(self, rate: float, epochs: float | None) -> None:
         network, evidence = self.network, self.evidence
-        training, validation = validation_split(evidence, self.seed)
+        training, validation = (evidence.everything, []) if self.updates else validation_split(evidence, self.seed)
         likelihood = Likelihood(evidence, network.head)
         objective = FeedbackObjective(evidence, likelihood, lambda items: self._scorer(items)(network.head))
         weights = [*network.parameters(), *likelihood.parameters()]
         optimiser = Optimiser((weights, rate), max_grad_norm=1.0, weight_decay=WEIGHT_DECAY)
         steps_each = sum(item.length for each in evidence.judgements for item in each.items) / len(evidence.judgements)
         size = int(min(max(STEPS_A_BATCH / steps_each, FEWEST_IN_A_BATCH), MOST_IN_A_BATCH))
-        epochs = epochs or max(UPDATES / math.ceil(len(training) / size), 2)
+        epochs = epochs or max((self.updates or UPDATES) / math.ceil(len(training) / size), 2)
         stopping = EarlyStopping(lambda: measure(objective, validation)["loss"], UPDATES_A_CHECK, PATIENCE)
         examples = {at: at for at in training}
         loop = SupervisedLoop(objective, examples, optimiser, size, epochs, self.seed, stopping if validation else None)

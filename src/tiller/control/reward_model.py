@@ -56,10 +56,14 @@ class LearnedPay:
     env_weight: float = 0.0
     counts: list[int] = field(default_factory=lambda: [0, 0])
     """Of the transitions that the clip cut, and of all."""
+    revision: int = 0
 
     def __post_init__(self) -> None:
         if self.clip and (len(self.clip) != 2 or self.clip[0] >= self.clip[1]):
             raise TillerError(f"the reward's clip should be a low and a higher bound, not {list(self.clip)}")
+
+    def use(self, network: RewardNetwork) -> None:
+        self.model, self.revision = EnvRewardModel(network, self.model._blend), self.revision + 1
 
     def __call__(self, steps: Transitions, paid: Array) -> Array:
         learned = self.model._rewards(steps)

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from tiller.control.collection import as_clips, play
+from tiller.control.filming import CLIP_STEPS, GRID_CLIP_STEPS
 from tiller.control.grid.exact import RATED, ExactGrid
 from tiller.control.runner import Runner
 from tiller.control.spaces import Array
@@ -17,7 +18,7 @@ from tiller.feedback.records import OVERALL, Clip, Judgement, Origin, preference
 from tiller.optimise.batching import derive_seed, random_numbers
 
 ORIGIN = Origin(labeller="simulated teacher", given_by="simulation", source="simulation")
-GRID_CLIP_STEPS, CLIP_STEPS, RANKED = 3, 25, 4
+RANKED = 4
 DESCRIPTIONS = {
     "progress": "getting closer to the goal, heading in the right direction",
     "safety": "staying clear of obstacles, avoiding danger",

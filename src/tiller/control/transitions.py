@@ -1,10 +1,10 @@
 """Steps of experience, what they are paid, and the episode totals that they add up to."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -33,8 +33,12 @@ class Transitions:
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
 
 
-Payer = Callable[[Transitions, Array], Array]
-"""From steps, and what the environment paid for them, to the rewards that a policy is trained on."""
+class Payer(Protocol):
+    revision: int
+    """Changes whenever the same step may be paid differently."""
+
+    def __call__(self, steps: Transitions, paid: Array) -> Array:
+        """From steps, and what the environment paid for them, to the rewards that a policy is trained on."""
 
 
 class Tally:

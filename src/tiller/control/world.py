@@ -68,6 +68,10 @@ class World:
         except (gym.error.Error, ImportError, TypeError, ValueError) as error:
             raise TillerError(f"cannot make the environment {self.name}: {first_line(error)}") from None
 
+    @property
+    def can_draw(self) -> bool:
+        return "rgb_array" in self.example.metadata.get("render_modes", ())
+
     @cached_property
     def exact(self) -> ExactGrid | None:
         return ExactGrid(self.grid) if self.grid and self.observations.count <= MOST_STATES else None

@@ -13,14 +13,22 @@ from tiller.feedback.clip_rows import episodes, gather_parts, is_step
 from tiller.feedback.episodes import from_minari, from_npz, is_minari
 from tiller.feedback.records import Clip, Judgement, Origin
 from tiller.feedback.rows import Row
-from tiller.feedback.shapes import FEEDBACK_COLUMNS, LABELLER, RATING_PREFIX, TIME, Habits, read_item, recognise
+from tiller.feedback.shapes import (
+    FEEDBACK_COLUMNS,
+    LABELLER,
+    RATING_PREFIX,
+    TIME,
+    UNJUDGED,
+    Habits,
+    read_item,
+    recognise,
+)
 from tiller.feedback.store import Store, is_store
 from tiller.feedback.tables import read_rows, source_name, spelling
 
 ROWS_THAT_SHOW_HABITS = 500
 FAULTS_NAMED = 10
 GIVERS = "person", "model", "simulation"
-UNJUDGED = "unjudged"
 
 
 @dataclass(frozen=True)
@@ -107,6 +115,7 @@ def _read(source: Any, instructions: Instructions, account: Account) -> Iterator
                 f"{name} has no column {instructions.columns[role]!r}, only {brief(list(head[0].cells), 200)}"
             )
     habits = Habits.of(head, Path(name).parent if named else Path())
+    habits.keep_unjudged = instructions.keep_unjudged
     day_first = instructions.day_first
     if day_first is None:
         day_first = cells.day_comes_first(row.cells.get(column) for row in head for column in TIME)

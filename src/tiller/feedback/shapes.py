@@ -20,7 +20,7 @@ SIDES += [("a", "b"), ("left", "right")]
 WINNER = "winner", "preference", "preferred", "choice", "better", "verdict", "vote", "label"
 ARENA = "winner_model_a", "winner_model_b", "winner_tie"
 STRENGTH = "strength", "margin"
-RANKING = "ranking", "ranked"
+RANKING, UNRANKED = ("ranking", "ranked"), ("responses", "completions", "replies")
 LABEL = "label", "kto_tag", "thumbs"
 RATING = OVERALL, "rating", "score", "stars"
 CRITIQUE, RECORDING = ("critique", "feedback", "comment"), ("recording", "audio")
@@ -32,13 +32,14 @@ FEEDBACK_COLUMNS = {
     *COLUMNS,
     *CLIP_COLUMNS,
     *(name for pair in SIDES for name in pair),
-    *(*WINNER, *ARENA, *STRENGTH, *RANKING, *SINGLE, *LABELLER, *TIME),
+    *(*WINNER, *ARENA, *STRENGTH, *RANKING, *UNRANKED, *SINGLE, *LABELLER, *TIME),
     *("original", "demonstration", "given_by", "licence", "license", "scale"),
 }
 NOT_A_RATING = re.compile(
     r"(.*_)?(id|idx|index|row|line|step|turn|seed|tokens|length|count|year)|t|no|nr|#|unnamed.*|_.*"
 )
 RATING_PREFIX = "rating:"
+UNJUDGED = "unjudged"
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Habits:
     signed_labels: bool = False
     seen_zero_label: bool = False
     folder: Path = Path()
+    keep_unjudged: bool = False
 
     @classmethod
     def of(cls, rows: Sequence[Row], folder: Path) -> "Habits":
@@ -161,6 +163,8 @@ def _two_sides(row: Row, habits: Habits) -> Found:
     if None in (row.cells.get(name) for name in sides):
         raise row.missing(f"both {sides[0]!r} and {sides[1]!r}")
     name = row.find(*WINNER, "chosen")
+    if habits.keep_unjudged and (name is None or cells.is_gap(row.cells[name])):
+        return [Judgement(UNJUDGED, tuple(_side(row, side) for side in sides), {})]
     if name is None and not habits.is_judged and not any(key in row.cells for key in WINNER):
         raise row.missing("a 'winner'; --columns winner=NAME names its column")
     if name is None or cells.is_gap(row.cells[name]):
@@ -175,14 +179,13 @@ def _two_sides(row: Row, habits: Habits) -> Found:
 
 
 def _ranking(row: Row, habits: Habits) -> Found:
-    if not (name := row.filled(*RANKING)):
+    if not (name := row.filled(*RANKING, *(UNRANKED if habits.keep_unjudged else ()))):
         return None
     entries = row.structure(name)
     if not isinstance(entries, list) or len(entries) < 2 or all(isinstance(entry, int) for entry in entries):
         raise row.error(f"column {name!r} should list at least two replies, best first, not {brief(entries)}")
-    return [
-        Judgement("ranking", tuple(_side(Row(row.where, {**row.cells, name: entry}), name) for entry in entries), {})
-    ]
+    items = tuple(_side(Row(row.where, {**row.cells, name: entry}), name) for entry in entries)
+    return [Judgement("ranking" if name in RANKING else UNJUDGED, items, {})]
 
 
 def _one_item(row: Row, habits: Habits) -> Found:

@@ -31,9 +31,21 @@ SCHEMA = (
     "CREATE INDEX by_identity ON judgements (identity)",
     "CREATE TABLE undos (judgement INTEGER PRIMARY KEY, time TEXT NOT NULL)",
     "CREATE VIEW standing AS SELECT * FROM judgements WHERE id NOT IN (SELECT judgement FROM undos)",
+    """CREATE TABLE questions (
+        id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, topic TEXT NOT NULL,
+        kind TEXT NOT NULL, items TEXT NOT NULL, context TEXT NOT NULL, secret TEXT NOT NULL
+    )""",
+    "CREATE TABLE films (item TEXT PRIMARY KEY, layout TEXT NOT NULL, sheet BLOB NOT NULL)",
+    """CREATE TABLE answers (
+        receipt TEXT PRIMARY KEY, question INTEGER NOT NULL, labeller TEXT NOT NULL COLLATE NOCASE, judgement INTEGER
+    )""",
+    "CREATE INDEX by_question ON answers (question)",
+    "CREATE TABLE retractions (receipt TEXT PRIMARY KEY, time TEXT NOT NULL)",
+    """CREATE VIEW standing_answers AS SELECT * FROM answers WHERE receipt NOT IN (SELECT receipt FROM retractions)
+        AND NOT EXISTS (SELECT 1 FROM undos WHERE undos.judgement = answers.judgement)""",
     *(
         f"CREATE TRIGGER {table}_never_change BEFORE UPDATE ON {table} BEGIN SELECT raise(ABORT, 'append-only'); END"
-        for table in ("items", "judgements", "undos")
+        for table in ("items", "judgements", "undos", "questions", "answers", "retractions")
     ),
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
@@ -49,24 +61,26 @@ def is_store(path: Path) -> bool:
 
 
 class Store:
+    """One connection, for one thread at a time."""
+
     def __init__(self, path: Path, create: bool = False) -> None:
         if not path.exists() and not create:
             raise TillerError(f"there is no store {path}; make one with: tiller import FILE --store {path}")
         self.path = path
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            self._db = sqlite3.connect(path, timeout=SECONDS_TO_WAIT_FOR_A_WRITER, isolation_level=None)
+            self.db = sqlite3.connect(path, SECONDS_TO_WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False)
         except sqlite3.Error as error:
             raise TillerError(f"cannot open the store {path}: {error}") from None
         try:
             if create and self._is_blank():
                 self._create()
-            if self._one("PRAGMA application_id") != APPLICATION_ID:
+            if self.one("PRAGMA application_id") != APPLICATION_ID:
                 raise TillerError(f"{path} is not a Tiller store")
-            if (version := self._one("PRAGMA user_version")) > FORMAT:
+            if (version := self.one("PRAGMA user_version")) > FORMAT:
                 raise TillerError(f"{path} has format {version}, and this Tiller reads up to {FORMAT}; upgrade Tiller")
-            self._db.execute("PRAGMA synchronous = FULL")
-            self._db.execute("PRAGMA cache_size = -32000")
+            self.db.execute("PRAGMA synchronous = FULL")
+            self.db.execute("PRAGMA cache_size = -32000")
         except BaseException as error:
             self.__exit__(type(error), error, None)
             raise
@@ -75,7 +89,7 @@ class Store:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._db.close()
+        self.db.close()
         if isinstance(error, sqlite3.Error):
             raise TillerError(f"cannot use {self.path} as a store: {error}") from None
 
@@ -85,19 +99,19 @@ class Store:
         The same words twice in one batch are two votes, and the same batch twice is one. Batches are first copied to
         temporary tables on disk, so that memory stays flat and other writers wait only for the last step.
         """
-        db, total = self._db, 0
+        db, total = self.db, 0
         db.execute("PRAGMA temp_store = FILE")
         db.execute("CREATE TEMP TABLE new_items (key, content)")
         db.execute(f"CREATE TEMP TABLE new_judgements (batch, said, {COLUMNS})")
         try:
-            with self._transaction("DEFERRED"):
+            with self.transaction("DEFERRED"):
                 for number, batch in enumerate(batches):
                     total += self._stage(number, iter(batch))
             db.execute("""CREATE TEMP TABLE numbered AS SELECT min(place) AS place, identity FROM (
                 SELECT rowid AS place,
                 said || '-' || row_number() OVER (PARTITION BY said, batch ORDER BY rowid) AS identity
                 FROM new_judgements) GROUP BY identity""")
-            with self._transaction("IMMEDIATE"):
+            with self.transaction("IMMEDIATE"):
                 db.execute(
                     "DELETE FROM numbered WHERE EXISTS (SELECT 1 FROM standing WHERE identity = numbered.identity)"
                 )
@@ -109,100 +123,115 @@ class Store:
                 db.execute(f"DROP TABLE IF EXISTS temp.{table}")
         return added, total - added
 
+    def append(self, judgement: Judgement[Any]) -> int | None:
+        """Within a transaction, add one more vote, even if it repeats an earlier one. Returns its number."""
+        self.keep(judgement.items)
+        said, *columns = _as_row(judgement, now())
+        earlier = self.one("SELECT count(*) FROM standing WHERE identity BETWEEN ? AND ?", f"{said}-", f"{said}.")
+        query = f"INSERT INTO judgements (identity, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        return self.db.execute(query, [f"{said}-{earlier + 1}", *columns]).lastrowid
+
+    def keep(self, items: Iterable[Item], table: str = "items") -> None:
+        contents = ((item.key, json.dumps(item.as_json(), ensure_ascii=False)) for item in items)
+        self.db.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", contents)
+
+    def item(self, key: str) -> Item:
+        return _item(json.loads(self.one("SELECT content FROM items WHERE key = ?", key)))
+
     def judgements(self) -> Iterator[Judgement[Any]]:
         """Those that stand, oldest first, as they were when reading began."""
-        item = lru_cache(1024)(lambda key: _item(json.loads(self._one("SELECT content FROM items WHERE key = ?", key))))
-        for number, kind, keys, value, *origin in self._db.execute(f"SELECT id, {COLUMNS} FROM standing ORDER BY id"):
+        item = lru_cache(1024)(self.item)
+        for number, kind, keys, value, *origin in self.db.execute(f"SELECT id, {COLUMNS} FROM standing ORDER BY id"):
             items = tuple(map(item, json.loads(keys)))
             yield Judgement(kind, items, json.loads(value), Origin(*origin), f"{self.path}, judgement {number}")
 
     def snapshot(self) -> AbstractContextManager[None]:
         """All reads within this block see the same store, whatever writers do."""
-        return self._transaction("DEFERRED")
+        return self.transaction("DEFERRED")
 
     def objectives(self) -> list[str]:
         query = """SELECT DISTINCT each.key FROM standing, json_each(standing.value, '$.ratings') AS each
             WHERE kind = 'rating'"""
-        return [name for (name,) in self._db.execute(query)]
+        return [name for (name,) in self.db.execute(query)]
 
     def count(self) -> int:
-        return int(self._one("SELECT count(*) FROM standing"))
+        return int(self.one("SELECT count(*) FROM standing"))
 
     def distinct(self, column: str) -> list[str]:
         assert column in ("labeller", "source")
-        return [value for (value,) in self._db.execute(f"SELECT DISTINCT {column} FROM judgements")]
+        return [value for (value,) in self.db.execute(f"SELECT DISTINCT {column} FROM judgements")]
 
     def undo(self, labeller: str | None, sources: Sequence[str] | None, last: int | None) -> int:
         """Set aside the standing judgements that match, or the `last` of them, by adding a record for each."""
-        with self._transaction("IMMEDIATE"):
-            return self._db.execute(
+        with self.transaction("IMMEDIATE"):
+            return self.db.execute(
                 """INSERT INTO undos SELECT id, :now FROM standing WHERE (:labeller IS NULL OR labeller = :labeller)
                 AND (:sources = 'null' OR source IN (SELECT value FROM json_each(:sources)))
                 ORDER BY id DESC LIMIT :last""",
-                {"now": _now(), "labeller": labeller, "sources": json.dumps(sources), "last": last or -1},
+                {"now": now(), "labeller": labeller, "sources": json.dumps(sources), "last": last or -1},
             ).rowcount
 
     def erase(self, labeller: str) -> int:
-        """Remove a labeller's judgements, and the items that nobody else judged, from the file's very bytes."""
-        db = self._db
+        """Remove a labeller's judgements, and the items that nothing else refers to, from the file's very bytes."""
+        db = self.db
         db.execute("PRAGMA secure_delete = ON")
-        with self._transaction("IMMEDIATE"):
+        with self.transaction("IMMEDIATE"):
             erased = db.execute("DELETE FROM judgements WHERE labeller = ?", [labeller]).rowcount
             db.execute("DELETE FROM undos WHERE judgement NOT IN (SELECT id FROM judgements)")
-            db.execute(
-                "DELETE FROM items WHERE key NOT IN (SELECT each.value FROM judgements, json_each(items) AS each)"
-            )
+            db.execute("DELETE FROM answers WHERE labeller = ?", [labeller])
+            db.execute("DELETE FROM retractions WHERE receipt NOT IN (SELECT receipt FROM answers)")
+            db.execute("""DELETE FROM items WHERE key NOT IN (SELECT each.value FROM
+                (SELECT items FROM judgements UNION ALL SELECT items FROM questions), json_each(items) AS each)""")
         db.execute("VACUUM")
-        if self._one("PRAGMA wal_checkpoint(TRUNCATE)"):
+        if self.one("PRAGMA wal_checkpoint(TRUNCATE)"):
             raise TillerError(
                 f"{labeller} is erased, but a reader keeps old pages of {self.path} alive; close it, and erase again"
             )
         return erased
 
     def _stage(self, batch: int, judgements: Iterator[Judgement[Any]]) -> int:
-        count, now = 0, _now()
+        count, began = 0, now()
         while chunk := list(islice(judgements, 200)):
-            items = {item.key: item for each in chunk for item in each.items}
-            contents = ((key, json.dumps(item.as_json(), ensure_ascii=False)) for key, item in items.items())
-            self._db.executemany("INSERT INTO new_items VALUES (?, ?)", contents)
-            rows = []
-            for each in chunk:
-                keys, origin = [item.key for item in each.items], each.origin
-                # Numbers as floats and no time, so that a copy in another format is known for the same judgement.
-                said = content_key(
-                    [each.kind, keys, json.loads(json.dumps(each.value), parse_int=float), origin.labeller.lower()]
-                )
-                terms = origin.labeller, origin.given_by, origin.time or now, origin.source, origin.licence
-                rows.append((batch, said, each.kind, json.dumps(keys), json.dumps(each.value), *terms))
-            self._db.executemany("INSERT INTO new_judgements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            self.keep({item.key: item for each in chunk for item in each.items}.values(), "new_items")
+            rows = [(batch, *_as_row(each, began)) for each in chunk]
+            self.db.executemany("INSERT INTO new_judgements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
             count += len(chunk)
         return count
 
     def _is_blank(self) -> bool:
-        return not self._one("SELECT count(*) FROM sqlite_master")
+        return not self.one("SELECT count(*) FROM sqlite_master")
 
     def _create(self) -> None:
         deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_A_WRITER
         while True:  # SQLite does not wait for the lock that this switch needs
             try:
-                self._db.execute("PRAGMA journal_mode = WAL")
+                self.db.execute("PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
-        with self._transaction("IMMEDIATE"):
+        with self.transaction("IMMEDIATE"):
             for statement in SCHEMA if self._is_blank() else ():
-                self._db.execute(statement)
+                self.db.execute(statement)
 
     @contextmanager
-    def _transaction(self, mode: str) -> Iterator[None]:
-        self._db.execute(f"BEGIN {mode}")
-        with self._db:
+    def transaction(self, mode: str) -> Iterator[None]:
+        self.db.execute(f"BEGIN {mode}")
+        with self.db:
             yield
 
-    def _one(self, query: str, *arguments: str) -> Any:
-        return self._db.execute(query, arguments).fetchall()[0][0]
+    def one(self, query: str, *arguments: str) -> Any:
+        return self.db.execute(query, arguments).fetchall()[0][0]
+
+
+def _as_row(judgement: Judgement[Any], time_now: str) -> tuple[str, ...]:
+    """What it says, and its `COLUMNS`. The first has numbers as floats and no time, so that a copy in another
+    format is known for the same judgement."""
+    keys, value, origin = [item.key for item in judgement.items], json.dumps(judgement.value), judgement.origin
+    said = content_key([judgement.kind, keys, json.loads(value, parse_int=float), origin.labeller.lower()])
+    terms = origin.labeller, origin.given_by, origin.time or time_now, origin.source, origin.licence
+    return said, judgement.kind, json.dumps(keys), value, *terms
 
 
 def _item(content: dict[str, Any]) -> Item:
@@ -213,5 +242,5 @@ def _item(content: dict[str, Any]) -> Item:
     return Reply(prompt if isinstance(prompt, str) else tuple(Message(**turn) for turn in prompt), content["reply"])
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")

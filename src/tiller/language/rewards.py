@@ -9,6 +9,7 @@ from typing import Any
 
 from tiller.errors import RewardError, brief
 from tiller.feedback.records import Message, Reply, plain
+from tiller.language.reward_model import TextRewardModel
 
 Scorer = Callable[[Sequence[Reply], Mapping[str, list[Any]]], Sequence[float | None]]
 """From replies, and the other columns of their rows, to one score each. None means that it does not apply."""
@@ -19,6 +20,7 @@ class Term:
     name: str
     score: Scorer
     weight: float = 1.0
+    model: TextRewardModel | None = None
 
 
 def total_reward(

@@ -1,8 +1,10 @@
 """95% confidence intervals, and measures of agreement."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,3 +45,20 @@ def win_share(scores: ArrayLike, levels: ArrayLike) -> float:
     groups = list(combinations((scores[levels == level] for level in np.unique(levels)), 2))
     wins = sum(mannwhitneyu(higher, lower, method="asymptotic").statistic for lower, higher in groups)
     return float(wins / sum(len(lower) * len(higher) for lower, higher in groups))
+
+
+def krippendorff_alpha(units: Sequence[Sequence[Any]], interval: bool = False) -> float | None:
+    """α = 1 − (disagreement within units) / (disagreement between all values): 1 is full agreement, 0 is chance.
+
+    Two values differ by 0 or 1, or on an `interval` scale, by their squared difference.
+    """
+
+    def differences(values: Sequence[Any]) -> float:
+        """Summed over ordered pairs, and divided by one less than the number of values."""
+        if interval:
+            return 2 * len(values) * float(np.var(values, ddof=1))
+        return (len(values) ** 2 - sum(count**2 for count in Counter(values).values())) / (len(values) - 1)
+
+    paired = [unit for unit in units if len(unit) > 1]
+    expected = differences([value for unit in paired for value in unit]) if paired else 0
+    return 1 - sum(map(differences, paired)) / expected if expected else None

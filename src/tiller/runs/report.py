@@ -17,6 +17,7 @@ CURVES = {
     "true_reward": "The task's own reward",
     "greedy_return": "Greedy return",
     "kl": "KL to the reference",
+    "accuracy": "Accuracy on answers not yet learned from",
     "loss": "Loss",
     "validation_loss": "Validation loss",
     "margin": "Margin of the preferred reply",

@@ -31,11 +31,16 @@ class Update:
 
 
 class Learner(Protocol):
-    def update(self, step: int) -> Update: ...
+    def update(self, step: int) -> Update | None:
+        """None means that it is waiting, and should be asked again."""
 
     def state_dict(self) -> Mapping[str, Any]: ...
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+
+Coaching = Callable[..., Learner]
+"""Wraps a policy's learner. It also gets the total to be done, the run, and the policy's parts in its domain."""
 
 
 @dataclass
@@ -66,6 +71,12 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 raise RewardError(
                     f"{error}. Update {at.step} is saved; go on with: tiller resume {run.path}"
                 ) from error
+            if update is None:
+                show(at.done, "waiting for answers")
+                if interrupted.is_set():
+                    save()
+                    raise _stopped(run, at)
+                continue
             seconds = at.seconds + time.perf_counter() - began - update.untimed
             at = Position(at.step + 1, at.step + 1 if update.done is None else update.done, seconds, update.last)
             run.log(at.step, {"seconds": at.seconds, **update.metrics}, update.samples)
@@ -84,8 +95,12 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 save()
                 saved_at = time.monotonic()
             if stop_asked:
-                raise Interrupted(f"Stopped and saved after update {at.step}. Go on with: tiller resume {run.path}")
+                raise _stopped(run, at)
     return at
+
+
+def _stopped(run: Run, at: Position) -> Interrupted:
+    return Interrupted(f"Stopped and saved after update {at.step}. Go on with: tiller resume {run.path}")
 
 
 def _restore(run: Run, learner: Learner) -> Position:

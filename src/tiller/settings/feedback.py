@@ -19,6 +19,7 @@ class ReadingFeedback(Settings):
     ] = None
     ignore: Annotated[Sequence[str], Takes.MANY, "Columns to leave out, such as numbers that are no ratings."] = ()
     demonstrations: Annotated[Count, "Episodes to take from a trained run that is given as data."] = 20
+    include_reviews: Annotated[bool, "Also use the answers given in blind reviews."] = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,16 +7,18 @@ from typing import Annotated, Literal
 from tiller.settings.common import Count, Data, Env, Hardware, Job, Name, Reward, RunOption, SeedOption
 from tiller.settings.feedback import EMBEDDER, SENTIMENT
 from tiller.settings.options import Settings, Takes
+from tiller.settings.people import Port, Serving
 
 
 @dataclass(frozen=True)
-class Demo(Job, Hardware):
+class Demo(Job, Hardware, Serving):
     """Run the whole loop on a built-in task."""
 
     command = "demo"
-    task: Annotated[Literal["text", "grid"], "The task."] = "text"
+    task: Annotated[Literal["text", "grid", "pendulum"], "The task."] = "text"
     _: KW_ONLY
-    labels: Annotated[Count | None, "Judgements to ask the simulated teacher for (default: the task's)."] = None
+    teacher: Annotated[Literal["simulated", "human"], "Who answers; human serves the page."] = "simulated"
+    labels: Annotated[Count | None, "Judgements to ask the teacher for (default: the task's)."] = None
     steps: Annotated[Count | None, "How long to train the policy (default: the task's)."] = None
     model: Annotated[Name, Takes.NAME, "The language model to align."] = "distilbert/distilgpt2"
     reward_backbone: Annotated[Name, Takes.NAME, "What the text reward model starts from."] = EMBEDDER
@@ -63,6 +65,9 @@ class Resume(Settings):
     steps: Annotated[Count | None, "A new total, to train a policy for longer."] = None
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward again, if the run got a Python object."] = None
     env: Annotated[Env | None, Takes.FILE, "The environment again, if the run got a Python function."] = None
+    teacher: Annotated[Reward | None, Takes.FILE, "The teacher again, if the run got a Python function."] = None
+    truth: Annotated[Reward | None, Takes.NAME, "What the teacher holds, if the run got a Python function."] = None
+    port: Annotated[Port | None, "Serve the page on another port."] = None
     episodes: Annotated[Count | None, "A new total, for a run that counts episodes."] = None
     device: Annotated[str | None, "Go on on another device."] = None
     token_budget: Annotated[Count | None, "Go on with another micro-batch size."] = None

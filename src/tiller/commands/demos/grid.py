@@ -3,6 +3,7 @@
 from typing import Any
 
 from tiller.commands.agents import GRID_GAMMA, open_world
+from tiller.commands.demos.asked import in_a_loop
 from tiller.commands.dispatch import complete
 from tiller.console import notice
 from tiller.control.teacher import Teacher
@@ -14,7 +15,8 @@ from tiller.settings.options import resolve
 from tiller.settings.rewards import Fit
 from tiller.settings.runs import Demo
 
-LABELS = 500
+LABELS, LABELS_BY_HAND, STEPS = 500, 100, 80_000
+GUIDELINES = "Prefer the clip that stays off the red cells. If both do, prefer the one that is nearer the green goal."
 SHOWN = "regret", "discounted_return", "free_starts", "reach_the_goal", "by_a_shortest_safe_path"
 
 
@@ -22,6 +24,10 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
     world = open_world(vars(settings), run)
     if world.exact is None:
         raise TillerError(f"the grid demo needs a grid small enough to solve exactly, which {world.name} is not")
+    if settings.teacher == "human":
+        task = {"env": settings.env, "algo": "q-learning", "random_starts": True, "steps": settings.steps or STEPS}
+        figures = in_a_loop(settings, run, LABELS_BY_HAND, GUIDELINES, task)
+        return {name: figures[name] for name in ("teacher", "labels", "accuracy", *SHOWN) if name in figures}
     moves = len(world.exact.states) * int(world.actions.count)
     settings = run.decide(settings, labels=max(LABELS, moves))
     assert settings.labels

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tiller.commands.demos.asked import in_a_loop
 from tiller.commands.dispatch import complete, execute
 from tiller.commands.inputs import read_input
 from tiller.commands.rewards import open_reward_model
@@ -30,35 +31,40 @@ from tiller.settings.options import resolve
 from tiller.settings.rewards import Fit
 from tiller.settings.runs import Demo, Eval
 
-LABELS, STEPS = 1500, 30
+LABELS, LABELS_BY_HAND, STEPS = 1500, 100, 30
+GUIDELINES = "Prefer the review that is kinder to the film and still makes sense."
 UNSEEN_OPENINGS, REPLIES_TESTED = 32, 192
 REPLY_TOKENS = 20
 REPLIES_COMPARED = 4
 
 
 def main(settings: Demo, run: Run) -> dict[str, Any]:
-    settings = run.decide(settings, labels=LABELS, steps=STEPS)
+    by_hand = settings.teacher == "human"
+    settings = run.decide(settings, labels=LABELS_BY_HAND if by_hand else LABELS, steps=STEPS)
     lines = (files(__package__) / "openings.txt").read_text(encoding="utf-8").splitlines()
     openings = [{"prompt": line} for line in lines]
     seen, unseen = openings[:-UNSEEN_OPENINGS], openings[-UNSEEN_OPENINGS:]
     shared = {option.name: getattr(settings, option.name) for option in Hardware.options()} | {"seed": settings.seed}
+    aligning = {"model": settings.model, "prompts": seen, "max_new_tokens": REPLY_TOKENS, **shared}
     feedback, reward, policy = run.path / "feedback.db", run.path / "reward", run.path / "policy"
 
-    notice(f"1/4 A simulated teacher, the classifier {settings.judge}, compares {settings.labels} pairs of replies.")
-    if not feedback.exists():
-        _ask_teacher(settings, run, seen, feedback)
-    notice("2/4 A reward model learns from those preferences alone.")
-    fitted = complete(
-        resolve(Fit, {"data": feedback, "model": settings.reward_backbone, "epochs": 1, "out": reward, **shared})
-    )
-    notice("3/4 The policy trains on that reward model alone.")
-    aligning = {"model": settings.model, "prompts": seen, "reward": reward, "max_new_tokens": REPLY_TOKENS}
-    complete(resolve(Align, {**aligning, "steps": settings.steps, "out": policy, **shared}))
-    notice("4/4 The classifier judges replies to openings that neither model has seen.")
+    if by_hand:
+        task = {**aligning, "reward_backbone": settings.reward_backbone}
+        fitted = in_a_loop(settings, run, LABELS_BY_HAND, GUIDELINES, task)
+    else:
+        notice(f"A simulated teacher, the classifier {settings.judge}, compares {settings.labels} pairs of replies.")
+        if not feedback.exists():
+            _ask_teacher(settings, run, seen, feedback)
+        notice("A reward model learns from those preferences alone.")
+        fitting = {"data": feedback, "model": settings.reward_backbone, "epochs": 1, "out": reward}
+        fitted = complete(resolve(Fit, fitting | shared))
+        notice("The policy trains on that reward model alone.")
+        complete(resolve(Align, {**aligning, "reward": reward, "steps": settings.steps, "out": policy}))
+    notice("The classifier judges replies to openings that neither model has seen.")
     testing = {"run": policy, "prompts": unseen, "judge": settings.judge, "samples": REPLIES_TESTED}
     judged = execute(resolve(Eval, testing | shared))
     return {
-        "teacher": f"simulated by {settings.judge}",
+        "teacher": "human" if by_hand else f"simulated by {settings.judge}",
         "labels": settings.labels,
         "reward_accuracy": fitted.get("accuracy"),
         "length_baseline": fitted.get("length_baseline"),

@@ -47,10 +47,8 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
     test, _ = teachable(read_feedback(run, "eval_data", settings, Clip), settings)
     require_clips([*given, *test], world.observations, world.actions)
     training, held = split(given, test, settings.held_out, settings.seed)
-    start = _starting_network(settings, world, given)
-    is_network = isinstance(start.features, NetworkFeatures)
-    imitates = any(each.kind == "demonstration" for each in given)
-    sampled = SampledImitation(world, settings.seed) if imitates and (is_network or world.model is None) else None
+    start = starting_network(settings, world, given)
+    sampled = SampledImitation(world, settings.seed) if needs_samples(start, world, given) else None
 
     run.begin()
     run.drop_logs_after(-1)
@@ -60,23 +58,15 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
     began = time.perf_counter()
 
     def fit(judgements: Sequence[Judgement[Clip]]) -> tuple[EnvFit, str]:
-        network = deepcopy(start)
-        judgements = sampled.as_choices(judgements) if sampled else judgements
-        evidence = Evidence(judgements, network.head.names, settings.ensemble, settings.seed)
-        fitting = EnvFit(network, evidence, settings.seed, log=run.log)
-        if settings.init is None:
-            fitting.adapt()
-        if imitates and world.model and not sampled:
-            fitting.imitation = ExactImitation(world.model, network, settings.gamma)
         run.drop_logs_after(-1)
-        fitting.fit(settings.weigh_labellers, settings.lr, settings.epochs)
-        return fitting, fitting.settle_offset(settings.ending)
+        return fit_network(settings, world, start, judgements, sampled, log=run.log)
 
     if sampled:
         sampled.refine(lambda: LearnedPay(EnvRewardModel(fit(training)[0].network, Blend())))
     fitting, offset = fit(training)
     tested = _test(fitting, sampled.as_choices(held) if sampled else held)
-    if held and not test and not (is_network or sampled):  # a linear model refits in moments, so no label goes unused
+    is_linear = not (sampled or isinstance(start.features, NetworkFeatures))
+    if held and not test and is_linear:  # it refits in moments, so no label goes unused
         (fitting, offset), training = fit(given), given
     network, seconds = fitting.network, time.perf_counter() - began
     with atomic(run.model) as draft:
@@ -97,7 +87,33 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
     }
 
 
-def _starting_network(settings: Fit, world: World, judgements: Sequence[Judgement[Clip]]) -> RewardNetwork:
+def needs_samples(start: RewardNetwork, world: World, judgements: Sequence[Judgement[Clip]]) -> bool:
+    """Whether there are demonstrations that exact inverse RL cannot take."""
+    inexact = isinstance(start.features, NetworkFeatures) or world.model is None
+    return inexact and any(each.kind == "demonstration" for each in judgements)
+
+
+def fit_network(
+    settings: Fit,
+    world: World,
+    start: RewardNetwork,
+    judgements: Sequence[Judgement[Clip]],
+    sampled: SampledImitation | None,
+    **options: Any,
+) -> tuple[EnvFit, str]:
+    """A fitted copy of `start`, and how its offset was chosen. `options` are those of `EnvFit`."""
+    network, judgements = deepcopy(start), sampled.as_choices(judgements) if sampled else judgements
+    evidence = Evidence(judgements, network.head.names, settings.ensemble, settings.seed)
+    fitting = EnvFit(network, evidence, settings.seed, **options)
+    if settings.init is None:
+        fitting.adapt()
+    if not sampled and any(each.kind == "demonstration" for each in judgements) and world.model:
+        fitting.imitation = ExactImitation(world.model, network, settings.gamma)
+    fitting.fit(settings.weigh_labellers, settings.lr, settings.epochs)
+    return fitting, fitting.settle_offset(settings.ending)
+
+
+def starting_network(settings: Fit, world: World, judgements: Sequence[Judgement[Clip]]) -> RewardNetwork:
     if settings.init is not None:
         earlier = open_env_reward(settings.init, Blend())._network
         world.require_spaces(earlier.observations, earlier.actions, str(settings.init))

@@ -55,7 +55,7 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
     given = [replace(each, items=tuple(in_form(item, join == "chat") for item in each.items)) for each in given]
     usable = without_collapsed(given, tokens, backbone.limit)
     training, test = (
-        _with_contrast(side, settings.seed) for side in split(usable, test, settings.held_out, settings.seed)
+        with_contrast(side, settings.seed) for side in split(usable, test, settings.held_out, settings.seed)
     )
     if not training:
         raise TillerError("texts with no prompt and no verdict give nothing to compare; add labels, or use tiller sft")
@@ -97,7 +97,7 @@ def _join(replies: Sequence[Reply], chat: bool) -> Join:
     return "chat" if chat or forms == {False} else "text" if False not in forms else "as given"
 
 
-def _with_contrast(judgements: Sequence[Judgement[Reply]], seed: int) -> list[Judgement[Reply]]:
+def with_contrast(judgements: Sequence[Judgement[Reply]], seed: int) -> list[Judgement[Reply]]:
     """A demonstration was chosen over other replies to its prompt, or failing any, over replies to other prompts."""
     shown = {each.items[0].key for each in judgements if each.kind == "demonstration"}
     if not shown:

@@ -1,0 +1,1 @@
+"""Where questions come from, for `label` and `loop`."""

@@ -1,0 +1,33 @@
+"""The pendulum demo: preferences between short clips teach a pendulum to swing up and stay there."""
+
+from typing import Any
+
+from tiller.commands.agents import open_agent, open_world
+from tiller.commands.demos.asked import in_a_loop
+from tiller.commands.train import EPISODES_TESTED
+from tiller.control.agent import Agent
+from tiller.control.evaluation import Examiner, write_gif
+from tiller.runs.folder import Run
+from tiller.settings.runs import Demo
+
+TASK = {"env": "Pendulum-v1"}
+LABELS, LABELS_BY_HAND = 200, 100
+GUIDELINES = "Prefer the clip in which the pendulum spends more time near the top. Of two at the top, the stiller wins."
+
+
+def main(settings: Demo, run: Run) -> dict[str, Any]:
+    labels = LABELS_BY_HAND if settings.teacher == "human" else LABELS
+    figures = in_a_loop(settings, run, labels, GUIDELINES, TASK)
+    world, gifs = open_world(TASK), []
+    policies = {"before": Agent(world.observations, world.actions), "after": open_agent(run.path)[0]}
+    for when, chooser in policies.items():
+        gifs.append(str(path := run.figures / f"{when}-training.gif"))
+        write_gif(world, chooser, settings.seed, path)
+    untrained = Examiner(world, settings.seed, "test", EPISODES_TESTED).measure(policies["before"])
+    return {
+        **{name: figures.get(name) for name in ("teacher", "labels", "accuracy")},
+        "before": {"return": untrained["return"]},
+        "after": {"return": figures["return"]},
+        "return": figures["return"],
+        "gifs": gifs,
+    }

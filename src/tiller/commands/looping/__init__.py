@@ -1,0 +1,1 @@
+"""The parts of `tiller loop`: a coach, and a pupil for each domain."""

@@ -1,0 +1,99 @@
+"""Options of the commands that put questions to a teacher."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Le
+
+from tiller.settings.common import (
+    Count,
+    Data,
+    Env,
+    Hardware,
+    InAnEnvironment,
+    Name,
+    NotNegative,
+    Positive,
+    Reward,
+    SeedOption,
+    Share,
+    Training,
+)
+from tiller.settings.feedback import EMBEDDER, ReadingFeedback
+from tiller.settings.language import ChatOption
+from tiller.settings.options import Settings, Takes
+from tiller.settings.rewards import Kind
+
+Port = Annotated[int, Ge(0), Le(65535)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serving(Settings):
+    port: Annotated[Port, "The page's port; 0 takes any free one."] = 8421
+    host: Annotated[str, "The address to listen on. Off loopback, the page needs a token."] = "127.0.0.1"
+    given_by: Annotated[Literal["person", "model", "simulation"], "What answers through the page."] = "person"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asking(Serving, InAnEnvironment, Hardware):
+    model: Annotated[Name | None, Takes.NAME, "A language model, or a run's policy, to ask about."] = None
+    prompts: Annotated[Data | None, Takes.NAME, "What the model replies to."] = None
+    env: Annotated[Env | None, Takes.FILE, "An environment to ask about: an id, module:id, or a grid map."] = None
+    kind: Annotated[Sequence[Kind], Takes.MANY, "The kinds of feedback to ask for, in turn (default: preference)."] = ()
+    describe: Annotated[Mapping[str, str] | None, Takes.PAIRS, "NAME=TEXT: an objective to rate or criticise."] = None
+    guidelines: Annotated[Name | None, Takes.NAME, "What the page tells labellers: a text file, or the words."] = None
+    repeat: Annotated[float, Ge(0), Le(0.5), "The share of questions that are asked again, to measure agreement."] = 0.1
+    clip_steps: Annotated[Count | None, "Steps in a clip (default: 25, or 3 on a grid)."] = None
+    chat: ChatOption = None
+    max_new_tokens: Annotated[Count | None, "Tokens a reply (default: the run's, or by the model)."] = None
+    temperature: Annotated[Positive | None, "Of the replies (default: the run's, or 1)."] = None
+
+
+@dataclass(frozen=True)
+class Label(Asking, ReadingFeedback):
+    """Serve the page on which people answer questions."""
+
+    command = "label"
+    store: Annotated[Name, "The store that holds the questions and takes the answers; it is made if need be."]
+    _: KW_ONLY
+    data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Files of replies or clips to ask about."] = None
+    compare: Annotated[
+        Name | Sequence[Name], Takes.NAME, Takes.MANY, "Review two runs blind, or one against its reference."
+    ] = ()
+    reward: Annotated[Reward | None, Takes.NAME, "The reward whose claim a review checks (default: the run's)."] = None
+    labels: Annotated[Count | None, "Stop after this many answers (default: at Ctrl-C; a review takes 50)."] = None
+    licence: Annotated[str, "The consent note to record with each answer."] = ""
+    seed: SeedOption = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loop(Asking, Training):
+    """Train a policy while a teacher answers questions about it."""
+
+    command = "loop"
+    teacher: Annotated[
+        Reward,
+        Takes.FILE,
+        "human; oracle, noisy, mistaken, myopic, skipping or tie-prone; a classifier; or file.py:function.",
+    ] = "human"
+    truth: Annotated[
+        Reward | None, Takes.NAME, "The classifier or function that a named teacher holds (default: the task's reward)."
+    ] = None
+    mistakes: Annotated[Share | None, "The chance that a simulated teacher gives the opposite answer."] = None
+    labels: Annotated[Count, "Questions to have answered."] = 200
+    rounds: Annotated[Count | None, "Times to ask and refit (default: 8, or fewer with few labels)."] = None
+    choose: Annotated[Literal["disagreement", "random"], "How questions are chosen."] = "disagreement"
+    ensemble: Annotated[Count, "Members of the reward model."] = 3
+    reward_backbone: Annotated[Name, Takes.NAME, "Text: the frozen model under the reward's head."] = EMBEDDER
+    steps: Annotated[Count | None, "Environment steps, or for text, updates (default: 150,000, or 40)."] = None
+    algo: Annotated[str | None, "As for train or align."] = None
+    caution: Annotated[NotNegative | None, "Subtract this multiple of the ensemble's spread."] = None
+    gamma: Annotated[Share | None, "Agents: the discount (default: 0.95)."] = None
+    random_starts: Annotated[bool | None, "On a grid, start each episode in any free cell."] = None
+    kl_beta: Annotated[NotNegative | None, "Text: the price of a nat of KL."] = None
+    kl_target: Annotated[Positive | None, "Text: steer --kl-beta towards this KL."] = None
+    batch_size: Annotated[Count | None, "Text: prompts a step."] = None
+    group_size: Annotated[Count | None, "Text: replies a prompt."] = None
+    max_seq_len: Annotated[Count | None, "Text: cut the start of a prompt, so that it fits with its reply."] = None
+    lora_rank: Annotated[Count | None, "Text: train a LoRA adapter of this rank."] = None
