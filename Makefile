@@ -12,7 +12,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --quiet --numprocesses 2
+	$(BIN)/pytest --quiet -rfEs --numprocesses 2
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -35,6 +35,8 @@ class EnvFit:
     log: Callable[[int, Mapping[str, float]], None] = lambda step, metrics: None
     updates: int | None = None
     """A network trains for this long on all the data, and not until a validation share says stop."""
+    precision: float | None = None
+    """Of a linear model's prior. Unless it is given, cross-validation finds it."""
     labellers: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def adapt(self) -> None:
@@ -51,7 +53,8 @@ class EnvFit:
         if not isinstance(self.network.features, NetworkFeatures):
             problem = self._linear_problem(self.network.head, self._scorer)
             self.labellers = problem.weigh_labellers() if weigh_labellers else {}
-            self.network.head = problem.fit().head
+            fitted = problem.fit(self.precision)
+            self.network.head, self.precision = fitted.head, fitted.precision
             return
         if weigh_labellers:
             # A head on the first member's features, before any training, is enough to tell who agrees with the rest.
@@ -116,7 +119,9 @@ class EnvFit:
         weights = [*network.parameters(), *likelihood.parameters()]
         optimiser = Optimiser((weights, rate), max_grad_norm=1.0, weight_decay=WEIGHT_DECAY)
         steps_each = sum(item.length for each in evidence.judgements for item in each.items) / len(evidence.judgements)
-        size = int(min(max(STEPS_A_BATCH / steps_each, FEWEST_IN_A_BATCH), MOST_IN_A_BATCH))
+        size = int(
+            min(max(STEPS_A_BATCH / (2 if self.updates else 1) / steps_each, FEWEST_IN_A_BATCH), MOST_IN_A_BATCH)
+        )
         epochs = epochs or max((self.updates or UPDATES) / math.ceil(len(training) / size), 2)
         stopping = EarlyStopping(lambda: measure(objective, validation)["loss"], UPDATES_A_CHECK, PATIENCE)
         examples = {at: at for at in training}

@@ -33,8 +33,11 @@ def as_messages(prompt: Prompt) -> tuple[Message, ...]:
     return (Message("user", prompt),) if isinstance(prompt, str) else prompt
 
 
+_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
+
 def content_key(content: object) -> str:
-    return hashlib.blake2b(json.dumps(content, sort_keys=True).encode(), digest_size=16).hexdigest()
+    return hashlib.blake2b(_canonical(content).encode(), digest_size=16).hexdigest()
 
 
 @dataclass(frozen=True)

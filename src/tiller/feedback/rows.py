@@ -40,8 +40,13 @@ class Row:
         """The first of these columns that the row has a value in. An empty cell yields to a filled one."""
         if self.fault:
             raise self.error(self.fault)
-        present = [name for name in names if self.cells.get(name) is not None]
-        return next((name for name in present if self.cells[name] != ""), present[0] if present else None)
+        empty = None
+        for name in filter(self.cells.__contains__, names):
+            if (value := self.cells[name]) is not None:
+                if value != "":
+                    return name
+                empty = empty or name
+        return empty
 
     def filled(self, *names: str) -> str | None:
         name = self.find(*names)

@@ -4,21 +4,21 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
 
 MOST_HELD_OUT = 2000
 
 
 def clusters(families: Sequence[Collection[Hashable]]) -> list[int]:
     """A number for each example, equal for those that are linked, however indirectly, by a family that they share."""
+    from scipy.sparse import coo_matrix, csgraph  # slow to import, and `tiller import` has no use for it
+
     nodes: dict[Hashable, int] = {}
     edges = [
         (at, len(families) + nodes.setdefault(family, len(nodes))) for at, own in enumerate(families) for family in own
     ]
     size = len(families) + len(nodes)
     graph = coo_matrix((np.ones(len(edges)), np.array(edges, dtype=int).reshape(-1, 2).T), shape=(size, size))
-    return list(connected_components(graph, directed=False)[1][: len(families)].tolist())
+    return list(csgraph.connected_components(graph, directed=False)[1][: len(families)].tolist())
 
 
 def hold_out(families: Sequence[Collection[Hashable]], share: float, seed: int) -> tuple[list[int], list[int]]:

@@ -51,6 +51,8 @@ SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 COLUMNS = "kind, items, value, labeller, given_by, time, source, licence"
+_as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_with_floats = lru_cache(1024)(json.JSONDecoder(parse_int=float).decode)
 
 
 def is_store(path: Path) -> bool:
@@ -132,7 +134,7 @@ class Store:
         return self.db.execute(query, [f"{said}-{earlier + 1}", *columns]).lastrowid
 
     def keep(self, items: Iterable[Item], table: str = "items") -> None:
-        contents = ((item.key, json.dumps(item.as_json(), ensure_ascii=False)) for item in items)
+        contents = ((item.key, _as_json(item.as_json())) for item in items)
         self.db.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", contents)
 
     def item(self, key: str) -> Item:
@@ -229,9 +231,9 @@ def _as_row(judgement: Judgement[Any], time_now: str) -> tuple[str, ...]:
     """What it says, and its `COLUMNS`. The first has numbers as floats and no time, so that a copy in another
     format is known for the same judgement."""
     keys, value, origin = [item.key for item in judgement.items], json.dumps(judgement.value), judgement.origin
-    said = content_key([judgement.kind, keys, json.loads(value, parse_int=float), origin.labeller.lower()])
+    said = content_key([judgement.kind, keys, _with_floats(value), origin.labeller.lower()])
     terms = origin.labeller, origin.given_by, origin.time or time_now, origin.source, origin.licence
-    return said, judgement.kind, json.dumps(keys), value, *terms
+    return said, judgement.kind, _as_json(keys), value, *terms
 
 
 def _item(content: dict[str, Any]) -> Item:

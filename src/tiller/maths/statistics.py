@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
-from scipy.stats import mannwhitneyu, rankdata
 
 Z = statistics.NormalDist().inv_cdf(0.975)
 
@@ -36,11 +35,15 @@ def correlation(first: ArrayLike, second: ArrayLike) -> float | None:
 
 def rank_correlation(first: ArrayLike, second: ArrayLike) -> float | None:
     """Spearman's ρ, the correlation of the ranks."""
+    from scipy.stats import rankdata  # a second to import
+
     return correlation(rankdata(first), rankdata(second))
 
 
 def win_share(scores: ArrayLike, levels: ArrayLike) -> float:
     """Of all pairs with different levels, the share whose scores agree; with two levels, the area under the ROC."""
+    from scipy.stats import mannwhitneyu
+
     scores, levels = np.asarray(scores), np.asarray(levels)
     groups = list(combinations((scores[levels == level] for level in np.unique(levels)), 2))
     wins = sum(mannwhitneyu(higher, lower, method="asymptotic").statistic for lower, higher in groups)

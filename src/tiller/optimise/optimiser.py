@@ -6,8 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed
+from torch.optim.adamw import adamw
 
 from tiller.errors import TillerError
+
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 def sum_over_ranks(value: Tensor) -> Tensor:
@@ -27,24 +30,36 @@ class Optimiser:
         self._rates = [rate for _, rate in groups]
         self._max_grad_norm = max_grad_norm or math.inf
         self.weights = [weight for group in self._groups for weight in group]
-        self._adam = torch.optim.AdamW(
-            [{"params": group} for group in self._groups], weight_decay=weight_decay, fused=True
-        )
+        self._weight_decay = weight_decay
+        self._moments: dict[Tensor, dict[str, Tensor]] = {}
 
+    @torch.no_grad()
     def step(self, rate_scale: float = 1.0) -> float:
         """Apply and clear the accumulated gradients. Returns the first group's norm before clipping."""
-        for weight in self.weights:
-            if weight.grad is not None:
-                sum_over_ranks(weight.grad)
-        norms = []
-        for group, rate, settings in zip(self._groups, self._rates, self._adam.param_groups, strict=True):
-            settings["lr"] = rate * rate_scale
-            norms.append(float(torch.nn.utils.clip_grad_norm_(group, self._max_grad_norm, foreach=True)))
+        groups = [
+            {each: sum_over_ranks(each.grad) for each in group if each.grad is not None} for group in self._groups
+        ]
+        norms = [float(torch.nn.utils.get_total_norm(group.values(), foreach=True)) for group in groups]
         if not math.isfinite(sum(norms)):
             raise TillerError("the gradient is no longer finite; start again with a lower --lr")
-        self._adam.step()
-        self._adam.zero_grad()
+        for group, rate, norm in zip(groups, self._rates, norms, strict=True):
+            if norm > self._max_grad_norm:
+                torch._foreach_mul_(list(group.values()), self._max_grad_norm / norm)
+            self._apply(group, rate * rate_scale)
         return norms[0]
+
+    def _apply(self, gradients: Mapping[Tensor, Tensor], rate: float) -> None:
+        """PyTorch's function and not its class, which spends seconds importing a compiler."""
+        for weight in gradients:
+            weight.grad = None
+            if weight not in self._moments:
+                zeros = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+                self._moments[weight] = {**zeros, "step": torch.zeros((), device=weight.device)}
+        means, squares, steps = (
+            [self._moments[weight][name] for weight in gradients] for name in ("exp_avg", "exp_avg_sq", "step")
+        )
+        tensors = list(gradients), list(gradients.values()), means, squares
+        adamw(*tensors, [], steps, fused=True, lr=rate, weight_decay=self._weight_decay, **ADAM)
 
     def set_weights(self, values: Iterable[Tensor]) -> None:
         with torch.no_grad():
@@ -52,9 +67,12 @@ class Optimiser:
                 weight.copy_(value)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights, "moments": [self._adam.state.get(weight, {}) for weight in self.weights]}
+        return {"weights": self.weights, "moments": [self._moments.get(weight, {}) for weight in self.weights]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.set_weights(state["weights"])
-        moments = {index: moment for index, moment in enumerate(state["moments"]) if moment}
-        self._adam.load_state_dict({"state": moments, "param_groups": self._adam.state_dict()["param_groups"]})
+        self._moments = {
+            weight: {name: value.to(weight.device) for name, value in moments.items()}
+            for weight, moments in zip(self.weights, state["moments"], strict=True)
+            if moments
+        }

@@ -86,7 +86,7 @@ class Loop(Asking, Training):
     choose: Annotated[Literal["disagreement", "random"], "How questions are chosen."] = "disagreement"
     ensemble: Annotated[Count, "Members of the reward model."] = 3
     reward_backbone: Annotated[Name, Takes.NAME, "Text: the frozen model under the reward's head."] = EMBEDDER
-    steps: Annotated[Count | None, "Environment steps, or for text, updates (default: 150,000, or 40)."] = None
+    steps: Annotated[Count | None, "Environment steps, or for text, updates (default: 110,000, or 40)."] = None
     algo: Annotated[str | None, "As for train or align."] = None
     caution: Annotated[NotNegative | None, "Subtract this multiple of the ensemble's spread."] = None
     gamma: Annotated[Share | None, "Agents: the discount (default: 0.95)."] = None

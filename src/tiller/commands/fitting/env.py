@@ -57,9 +57,9 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
             store.add([simulated])
     began = time.perf_counter()
 
-    def fit(judgements: Sequence[Judgement[Clip]]) -> tuple[EnvFit, str]:
+    def fit(judgements: Sequence[Judgement[Clip]], precision: float | None = None) -> tuple[EnvFit, str]:
         run.drop_logs_after(-1)
-        return fit_network(settings, world, start, judgements, sampled, log=run.log)
+        return fit_network(settings, world, start, judgements, sampled, log=run.log, precision=precision)
 
     if sampled:
         sampled.refine(lambda: LearnedPay(EnvRewardModel(fit(training)[0].network, Blend())))
@@ -67,7 +67,7 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
     tested = _test(fitting, sampled.as_choices(held) if sampled else held)
     is_linear = not (sampled or isinstance(start.features, NetworkFeatures))
     if held and not test and is_linear:  # it refits in moments, so no label goes unused
-        (fitting, offset), training = fit(given), given
+        (fitting, offset), training = fit(given, fitting.precision), given
     network, seconds = fitting.network, time.perf_counter() - began
     with atomic(run.model) as draft:
         network.save(draft)

@@ -26,8 +26,8 @@ from tiller.settings.people import Loop
 from tiller.settings.rewards import Fit
 
 POLICY = Train
-DEFAULTS = {"steps": 150_000, "gamma": 0.95}
-UPDATES_A_REFIT = 200
+DEFAULTS = {"steps": 110_000, "gamma": 0.95}
+UPDATES_A_REFIT = 150
 
 
 class Lesson:

@@ -1,0 +1,119 @@
+import signal
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import tiny
+from pages import served, stored, until
+from probes import GRID, Forever, Match
+
+import tiller
+from tiller.commands.looping import agent
+from tiller.control.filming import draw_clips
+from tiller.control.world import World
+
+
+@pytest.fixture(autouse=True)
+def refit_briefly(monkeypatch):
+    monkeypatch.setattr(agent, "UPDATES_A_REFIT", 30)
+
+
+def weights(run):
+    return [path.read_bytes() for path in sorted(Path(run).glob("*/model/*.safetensors"))]
+
+
+def likes_ones(observations, actions, next_observations):
+    return actions[:, 0]
+
+
+def test_the_true_reward_reaches_only_the_teacher_and_the_evaluation():
+    def run(pay, teacher):
+        return tiller.loop(env=lambda: Match(pay=pay), teacher=teacher, labels=30, rounds=2, steps=6000)
+
+    plain, opposite = run(1, likes_ones), run(-3, likes_ones)
+    assert weights(plain.run) == weights(opposite.run) != []
+    assert opposite["return"] == pytest.approx(-3 * plain["return"])
+    assert {tiller.load_policy(plain.run).act(Match().observe(cue)) for cue in (0, 1)} == {1}
+    taught = run(1, "oracle")
+    assert [tiller.load_policy(taught.run).act(Match().observe(cue)) for cue in (0, 1)] == [0, 1]
+    assert [(each.origin.given_by, each.kind) for each in stored(f"{taught.run}/feedback.db")] == [
+        ("simulation", "preference")
+    ] * taught.labels
+
+
+def test_preferences_teach_the_grid_and_coin_flips_do_not():
+    options = {"env_option": {"fixed_length": True, "max_steps": 20}, "random_starts": True, "algo": "q-learning"}
+    options |= {"env": GRID, "teacher": "oracle", "labels": 150, "rounds": 2, "steps": 20_000}
+    sound, control = (tiller.loop(**options, mistakes=mistakes)["return"] for mistakes in (0, 0.5))
+    assert sound > 100 > 30 > control
+
+
+@pytest.mark.parametrize("limit", [1, 6, None])
+def test_episodes_of_any_length_yield_clips(limit):
+    world = World(lambda: gym.wrappers.TimeLimit(Forever(True), limit) if limit else Forever(True))
+    clips = draw_clips(world, lambda seen: np.zeros((len(seen), 1)), 5, 25, 0, filmed=True)
+    assert len(clips) >= 5 and {each.item.length for each in clips} == {limit or 25}
+    assert all((np.diff(each.item.observations[:, 0]) == 1).all() for each in clips)
+
+
+def test_a_text_loop_learns_and_resumes_bit_for_bit(models):
+    options = {"model": models["gpt2"], "reward_backbone": models["bert"], "prompts": tiny.prompts(30), "lr": 5e-3}
+    options |= {"labels": 120, "rounds": 3, "steps": 10, "max_new_tokens": 6, "kl_beta": 0.001}
+    calls = []
+
+    def tires(prompts, completions):
+        calls.append(None)
+        return tiny.kindness(prompts, completions) if len(calls) != 3 else 1 / 0
+
+    whole = tiller.loop(**options, teacher=tiny.kindness)
+    tires.__name__ = "kindness"
+    with pytest.raises(tiller.TillerError, match=r"tiller resume \S+broken$"):
+        tiller.loop(**options, teacher=tires, out="broken")
+    tiller.resume("broken", teacher=tiny.kindness)
+    assert weights("broken") == weights(whole.run)
+    assert len(stored("broken/feedback.db")) == whole.labels == 120
+    judged = tiller.eval("broken", judge=tiny.kindness)
+    assert judged.judge_gain_interval[0] > 0
+
+
+def test_training_waits_for_a_person_and_goes_on_another_day():
+    def answer(client, count):
+        for _ in range(count):
+            question = client.next()
+            assert client.send(f"/api/film/{question['ticket']}/1")[1].startswith(b"\xff\xd8")
+            client.answer(question, winner="left")
+
+    options = "--env", GRID, "--algo", "q-learning", "--steps", 3000, "--labels", 9, "--rounds", 2, "--out", "run"
+    with served("loop", *options) as client:
+        answer(client, 6)
+        until(lambda: "3 more" in client.progress()["state"] and client.send("/api/live")[1]["curves"])
+        trained = tiny.log("run/policy")
+        time.sleep(0.5)
+        assert tiny.log("run/policy") == trained and 0 < trained[-1]["env_steps"] < 3000
+        client.process.send_signal(signal.SIGINT)
+        assert client.process.wait(60) == 130
+        assert client.log.read_text().strip().endswith(f"tiller resume {Path('run').resolve()}")
+    with served("resume", "run") as client:
+        answer(client, 3)
+        result = client.result()
+    assert (result["labels"], result["steps"]) == (9, 3000)
+    assert tiny.log("run/policy")[: len(trained)] == trained
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "either --env"),
+        ({"env": GRID, "teacher": "oracel"}, "simulated teacher's name"),
+        ({"env": GRID, "teacher": "oracle", "kl_beta": 1}, "--kl-beta does not go with --env"),
+        ({"env": GRID, "teacher": "oracle", "kind": "rating"}, "preferences only"),
+        ({"env": "Pendulum-v1", "kind": "demonstration"}, "only on a grid"),
+        ({"model": "any", "prompts": ["p"], "teacher": "oracle"}, "no reward of its own"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(options, message):
+    with pytest.raises(tiller.TillerError, match=message):
+        tiller.loop(**options, out="run")
+    assert not Path("run").exists()

@@ -1,0 +1,80 @@
+"""A `tiller` process that serves the page, and a client for its routes."""
+
+import http.client
+import json
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tiller.feedback.store import Store
+
+
+class Client:
+    def __init__(self, address, process=None, log=None):
+        self.address, self.port, self.process, self.log = address, urlsplit(address).port, process, log
+
+    def send(self, path, body=None, **headers):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        headers = {"Content-Type": "application/json", **{k.replace("_", "-"): v for k, v in headers.items()}}
+        try:
+            connection.request("GET" if body is None else "POST", path, content, headers)
+            response = connection.getresponse()
+            data = response.read()
+        finally:
+            connection.close()
+        return response.status, json.loads(data) if "json" in response.getheader("Content-Type", "") else data
+
+    def take(self, labeller="one", count=1, held=()):
+        return self.send("/api/questions", {"labeller": labeller, "count": count, "held": held})[1]["questions"]
+
+    def progress(self):
+        return self.send("/api/questions", {"labeller": "onlooker", "count": 0})[1]["progress"]
+
+    def next(self, labeller="one"):
+        return until(lambda: self.take(labeller))[0]
+
+    def answer(self, question, labeller="one", **answer):
+        return self.send("/api/answer", {"labeller": labeller, "ticket": question["ticket"], "answer": answer})
+
+    def result(self, interrupt=False):
+        if interrupt:
+            self.process.send_signal(signal.SIGINT)
+        output = self.process.communicate(timeout=120)[0]
+        assert self.process.returncode == 0, self.log.read_text()
+        return json.loads(output)
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+@contextmanager
+def served(*words, port=0):
+    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as errors:
+        command = [sys.executable, "-m", "tiller", *map(str, words), "--port", str(port), "--json"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as process:
+
+            def address():
+                assert process.poll() is None, log.read_text()
+                return re.search(r"Answer at (\S+)\n", log.read_text())
+
+            try:
+                yield Client(until(address)[1], process, log)
+            finally:
+                process.kill()
+
+
+def stored(path):
+    with Store(Path(path)) as store:
+        return list(store.judgements())
