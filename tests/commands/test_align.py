@@ -47,7 +47,7 @@ def test_the_reward_in_training_is_the_reward_models_score(align, reward_run):
 
 def test_an_adapter_run_is_the_reference_of_the_next_and_opens_with_peft(align, models):
     first = tiller.sft(model=models["llama"], data=[{"text": " good film"}] * 40, lora_rank=4, lr=0.03, epochs=3).run
-    second = align(model=first, lora_rank=2).run
+    second = align(model=first, lora_rank=2, precision="float32").run
     assert abs(tiny.log(second)[0]["kl"]) < 1e-4
     assert tiny.log(align(model=first, ref_model=models["llama"]).run)[0]["kl"] > 1
 

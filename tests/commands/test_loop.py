@@ -60,7 +60,7 @@ def test_episodes_of_any_length_yield_clips(limit):
 
 def test_a_text_loop_learns_and_resumes_bit_for_bit(models):
     options = {"model": models["gpt2"], "reward_backbone": models["bert"], "prompts": tiny.prompts(30), "lr": 5e-3}
-    options |= {"labels": 120, "rounds": 3, "steps": 10, "max_new_tokens": 6, "kl_beta": 0.001}
+    options |= {"labels": 120, "rounds": 3, "steps": 24, "max_new_tokens": 6, "kl_beta": 0.001}
     calls = []
 
     def tires(prompts, completions):
@@ -74,7 +74,7 @@ def test_a_text_loop_learns_and_resumes_bit_for_bit(models):
     tiller.resume("broken", teacher=tiny.kindness)
     assert weights("broken") == weights(whole.run)
     assert len(stored("broken/feedback.db")) == whole.labels == 120
-    judged = tiller.eval("broken", judge=tiny.kindness)
+    judged = tiller.eval("broken", judge=tiny.kindness, samples=256)
     assert judged.judge_gain_interval[0] > 0
 
 

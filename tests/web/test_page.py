@@ -46,7 +46,8 @@ def give(page, kind, *keys, text=None):
     expect(page.locator(f"[data-ticket='{ticket}']")).to_have_count(0)
 
 
-def test_each_kind_of_text_feedback_lands_and_changes_the_next_fit(page, models):
+def test_each_kind_of_text_feedback_lands_and_changes_the_next_fit(page, models, monkeypatch):
+    monkeypatch.setattr("tiller.language.critiques.LEAST_LOG_ODDS", 0)  # the classifier is random, and never sure
     answers = {
         "preference": (["ArrowRight"], None),
         "ranking": (["2", "1", "Enter"], None),

@@ -1,5 +1,6 @@
 """Opening a reward model of either domain, without importing the other."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,4 +27,7 @@ def open_reward(name: str | Path, hardware: Hardware, blend: Blend) -> "TextRewa
     from tiller.language.compute import Compute
     from tiller.language.reward_model import load_reward_model
 
-    return load_reward_model(folder, Compute.choose(hardware), blend)
+    compute = Compute.choose(hardware)
+    if hardware.precision == "auto" and compute.device.type == "cpu":  # in bfloat16 a score moves with its batch
+        compute = replace(compute, bfloat16=False)
+    return load_reward_model(folder, compute, blend)
