@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from tiller.api import (
     align,
+    audit,
     clone,
     demo,
     dpo,
@@ -39,6 +40,7 @@ __all__ = [
     "TillerError",
     "__version__",
     "align",
+    "audit",
     "clone",
     "demo",
     "dpo",

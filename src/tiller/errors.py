@@ -9,6 +9,10 @@ class RewardError(TillerError):
     """A reward or an environment failed between updates, so the weights are still good to save."""
 
 
+class Diverged(TillerError):
+    """The gradient is not finite, so the weights are past saving."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, after the run was saved."""
 

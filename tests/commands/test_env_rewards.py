@@ -49,11 +49,12 @@ def test_objectives_are_near_exact_and_stay_apart(grid_reward):
     assert reweighted.score(*STEPS) == pytest.approx([-11, 10, -1], abs=0.05)
 
 
-def test_weights_change_the_policy_and_a_saturated_clip_is_reported(grid_reward, capsys):
+def test_weights_change_the_policy_and_a_saturated_clip_is_reported(grid_reward):
     options = {"env": GRID, "algo": "q-learning", "reward": grid_reward, "steps": 8000}
     careful, reckless = (tiller.train(**options, objective={"safety": weight}) for weight in (1, -0.5))
-    assert careful["return"] == 5 > reckless["return"] and "--reward-clip" not in capsys.readouterr().err
-    assert tiller.train(**options, reward_clip=[-5, 10]).clipped > 0.1 and "--reward-clip" in capsys.readouterr().err
+    assert careful["return"] == 5 > reckless["return"] and careful.findings == []
+    clipped = tiller.train(**options, reward_clip=[-5, 10])
+    assert clipped.clipped > 0.1 and "--reward-clip" in str(clipped)
 
 
 def test_the_wrapper_pays_the_learned_reward(grid_reward):

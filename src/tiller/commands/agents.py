@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from tiller.commands.inputs import import_function, is_function_name
 from tiller.control.collection import as_clips, play
 from tiller.control.grid.exact import RATED
 from tiller.control.policy import CARD, Chooser, load_chooser
-from tiller.control.reward_model import LearnedPay
+from tiller.control.reward_model import EnvRewardModel, LearnedPay
 from tiller.control.runner import Runner
-from tiller.control.spaces import Coding
+from tiller.control.spaces import Array, Coding
+from tiller.control.transitions import Payer
+from tiller.control.watching import FunctionPay
 from tiller.control.world import World
 from tiller.control.wrapper import open_env_reward
 from tiller.errors import TillerError
@@ -59,6 +62,12 @@ def open_pay(settings: Mapping[str, Any], world: World) -> LearnedPay | None:
     return LearnedPay(model, settings.get("reward_clip", ()), settings.get("env_weight", 0.0))
 
 
+def open_judge(judge: Any, world: World) -> Payer | None:
+    if is_function_name(judge) or callable(judge):
+        return FunctionPay(judge if callable(judge) else import_function(judge), "judge")
+    return open_pay({"reward": judge}, world)
+
+
 def open_agent(name: object) -> tuple[Chooser, Run | None]:
     folder, run = locate_model(str(name), "policy")
     if not Path(folder, CARD).exists():
@@ -85,18 +94,18 @@ def require_clips(judgements: Iterable[Judgement[Clip]], observations: Coding, a
 def against_optimum(
     settings: Mapping[str, Any], world: World, chooser: Chooser, pay: LearnedPay | None
 ) -> dict[str, Any]:
-    """On a grid, the exact verdict on the greedy policy.
-
-    A learned reward is held to the simulated teacher's, unless it has other objectives than that teacher.
-    """
+    """On a grid, the exact verdict on the greedy policy."""
     if (exact := world.exact) is None:
         return {}
     rewards, measure = exact.model.rewards, "the task's own reward"
-    if pay and (names := pay.model._network.head.names) and set(names) <= {*RATED, OVERALL}:
-        weights = dict(zip(names, pay.model._fixed.tolist(), strict=True)) if pay.model._fixed is not None else {}
-        rewards, measure = (
-            exact.rated_rewards(np.array([weights.get(name, 1.0) for name in RATED])),
-            "the simulated teacher's reward",
-        )
+    if pay and (weights := teachers_weights(pay.model)) is not None:
+        rewards, measure = exact.rated_rewards(weights), "the simulated teacher's reward"
     actions = chooser.acting()(world.observations.every())[:, 0].astype(int)
     return {**exact.verdict(actions, rewards, min(settings.get("gamma") or GRID_GAMMA, 0.999)), "measured_by": measure}
+
+
+def teachers_weights(model: EnvRewardModel) -> Array | None:
+    """On a grid, a learned reward is held to the simulated teacher's, unless it has other objectives than that."""
+    names = model._network.head.names
+    weights = dict(zip(names, model._fixed.tolist(), strict=True)) if model._fixed is not None else {}
+    return np.array([weights.get(name, 1.0) for name in RATED]) if set(names) <= {*RATED, OVERALL} else None

@@ -30,6 +30,7 @@ def main(settings: Align, run: Run, coach: Coaching | None = None) -> dict[str, 
     rows = read_input(run, "prompts", [settings.prompts], COLUMNS)
     prompts = [read_prompt(row) for row in rows]
     rewards = open_terms(settings.reward, settings.reward_weight, settings, Blend.asked(vars(settings)))
+    judge = open_terms(settings.judge, (), settings, Blend())
     policy, settings = open_policy(settings, run, prompts, RATE)
     reply_length = min(128 if settings.chat else 32, max(1, (settings.max_seq_len or 256) // 2))
     settings = run.decide(settings, max_new_tokens=reply_length, epochs=2 if settings.algo == "ppo" else 1)
@@ -55,6 +56,7 @@ def main(settings: Align, run: Run, coach: Coaching | None = None) -> dict[str, 
         settings.temperature,
         settings.unfinished_penalty,
         settings.seed,
+        judge,
     )
     critic_group = [(critic.parameters(), CRITIC_RATE)] if critic else []
     optimiser = Optimiser((policy.parameters(), settings.lr), *critic_group, max_grad_norm=settings.max_grad_norm)
@@ -72,6 +74,13 @@ def main(settings: Align, run: Run, coach: Coaching | None = None) -> dict[str, 
 
     metrics = run.read_log("metrics")
     span = max(1, len(metrics) // 10)
-    recent = {name: fmean(line[name] for line in metrics[-span:]) for name in ("reward", "kl", "length", "distinct")}
+    shown = [name for name in ("reward", "judge", "kl", "length", "distinct") if name in metrics[-1]]
+    recent = {name: fmean(line[name] for line in metrics[-span:]) for name in shown}
     first_reward = fmean(line["reward"] for line in metrics[:span])
-    return {"reward_at_start": first_reward, **recent, "steps": position.step, "seconds": position.seconds}
+    return {
+        "reward_at_start": first_reward,
+        **recent,
+        **position.verdict,
+        "steps": position.step,
+        "seconds": position.seconds,
+    }

@@ -10,8 +10,8 @@ from tiller.runs.folder import Run, is_run
 from tiller.settings.common import Job
 from tiller.settings.options import Settings
 
-LENGTHS = {"steps", "episodes"}
-"""The settings that `resume` may raise."""
+LENGTHS = {"steps", "episodes", "guard"}
+"""The settings with which `resume` can lengthen a finished run."""
 
 
 def execute(settings: Settings) -> Result:
@@ -32,8 +32,8 @@ def conclude(run: Run, figures: Mapping[str, Any]) -> Result:
     from tiller.runs.report import write_report
 
     page = run.path / "report.html"
-    write_report([run], page, result=figures)
-    result = Result({**figures, "run": str(run.path), "report": str(page)})
+    found = write_report([run], page, result=figures)
+    result = Result({**figures, **found, "run": str(run.path), "report": str(page)})
     run.write("result", result)
     # Only a run that `resume --steps` can lengthen has any more use for a checkpoint.
     checkpoints.prune(run.checkpoints, keep=int("steps" in run.settings))

@@ -10,6 +10,7 @@ from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.records import Judgement, T
 from tiller.feedback.scales import on_one_scale
+from tiller.feedback.splits import fingerprints
 from tiller.runs.folder import Run
 from tiller.settings.rewards import Fit
 
@@ -56,3 +57,8 @@ def teachable(judgements: Sequence[Judgement[T]], settings: Fit) -> tuple[list[J
     if judgements and not kept:
         raise TillerError("nothing is left to learn from: no critique could be placed, and no labeller could tell")
     return on_one_scale(kept), dict(+left_out)
+
+
+def remember(run: Run, judgements: Sequence[Judgement[T]]) -> None:
+    """So that an audit can tell what the model has seen, even when the files are gone."""
+    run.write("seen", {"families": sorted({mark for each in judgements for mark in fingerprints(each)})})

@@ -78,7 +78,7 @@ def conduct(settings: Loop, run: Run) -> dict[str, Any]:
             "labels": len(Board(store).answers()),
             **foreseen,
             "agreement": agreement(store.judgements()) if isinstance(teacher, Brief) else {},
-            **{key: value for key, value in trained.items() if key not in ("run", "report")},
+            **{key: value for key, value in trained.items() if key not in ("run", "report", "findings")},
         }
 
 

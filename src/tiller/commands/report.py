@@ -10,8 +10,7 @@ from tiller.settings.runs import Report
 
 
 def main(settings: Report) -> Result:
-    runs = [Run.open(name) for name in as_list(settings.runs)]
+    runs = list({run.path: run for run in map(Run.open, as_list(settings.runs))}.values())
     page = Path(settings.out or runs[0].path / ("report.html" if len(runs) == 1 else "comparison.html")).resolve()
     page = page / "report.html" if page.is_dir() else page
-    write_report(runs, page)
-    return Result({"report": str(page)})
+    return Result({**write_report(runs, page), "report": str(page)})

@@ -10,7 +10,7 @@ from tiller.commands.loading import open_reward
 from tiller.errors import TillerError, brief
 from tiller.feedback.shapes import objective_name
 from tiller.language.reward_model import TextRewardModel
-from tiller.language.rewards import Term, function_scorer
+from tiller.language.rewards import Term, function_scorer, model_term
 from tiller.reward.blend import Blend
 from tiller.settings.common import Hardware
 from tiller.settings.options import as_list
@@ -59,7 +59,7 @@ def _term(reward: Any, name: str, weight: float, blend: Blend) -> Term:
             if blend == Blend()
             else TextRewardModel(reward._backbone, reward._readout, replace(blend, objective=own))
         )
-        return Term(name, lambda replies, columns: model._rewards(replies), weight, model)
+        return model_term(name, model, weight)
     if not callable(reward):
         raise TillerError(f"a reward is a fit run, a classifier, or a function, not {brief(reward)}")
     return Term(name, function_scorer(reward, name), weight)

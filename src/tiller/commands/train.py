@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tiller.commands.agents import against_optimum, open_agent, open_pay, open_world
+from tiller.commands.agents import against_optimum, open_agent, open_judge, open_pay, open_world
 from tiller.commands.dispatch import complete
 from tiller.console import notice
 from tiller.control.agent import Agent
@@ -29,7 +29,6 @@ from tiller.settings.agents import Train
 
 EPISODES_TESTED = 20
 STAGES_PICTURED = 6
-SATURATED = 0.1
 LEAST_LOG_SPREAD = -1.5
 
 
@@ -44,23 +43,22 @@ def main(settings: Train, run: Run, coach: Coaching | None = None) -> dict[str, 
     if settings.seeds > 1:
         return _several(settings, run)
 
-    session = make_session(settings, world, chooser, pay)
+    session = make_session(settings, world, chooser, pay, open_judge(settings.judge, world))
     learner = coach(session, session.total, run, world, chooser, pay) if coach else session
     position = train(run, learner, session.total, partial(save_chooser, chooser))
     with atomic(run.model) as draft:
         save_chooser(chooser, draft)
-    clipped = pay.counts[0] / pay.counts[1] if pay and pay.clip and pay.counts[1] else None
-    if clipped and clipped > SATURATED:
-        notice(f"--reward-clip cut {clipped:.0%} of the rewards, which erases the differences between them; widen it.")
-    last = run.read_log("metrics")[-1]
+    log = run.read_metrics()
+    last = log[-1]
     figures = Examiner(world, settings.seed, "test", EPISODES_TESTED).measure(chooser, pay)
     if settings.target_return is not None:
         figures["target_reached"] = last.get("greedy_return", figures["return"]) >= settings.target_return
-    _picture(run, world, chooser, last["episodes"])
+    _picture(run, world, chooser, int(last["episodes"]))
     figures |= against_optimum(vars(settings), world, chooser, pay)
     return {
         **figures,
-        "clipped": clipped,
+        **position.verdict,
+        "clipped": fmean(line["reward_clipped"] for line in log) if settings.reward_clip else None,
         "steps": last["env_steps"],
         "episodes": last["episodes"],
         "seconds": position.seconds,

@@ -11,7 +11,7 @@ from tiller.control.agent import Agent, RunningScale
 from tiller.control.collection import Experience, play
 from tiller.control.runner import Runner
 from tiller.control.spaces import Array
-from tiller.control.transitions import Payer, Tally
+from tiller.control.transitions import Payer, Tally, Transitions
 from tiller.control.world import World
 from tiller.maths.returns import reward_to_go
 from tiller.optimise.batching import random_numbers
@@ -38,6 +38,7 @@ class ControlActor:
         self._returns = RunningScale(1)
         self._last_seen = torch.zeros(0, world.observations.size, dtype=torch.float64)
         self.tally = Tally(copies)
+        self.taken: Transitions | None = None
         self.episodes_left: int | None = None
 
     def collect(self, step: int) -> Rollout:
@@ -52,7 +53,7 @@ class ControlActor:
             return agent.as_actions(draws[-1])
 
         played = play(self._runners[: None if self._steps else self.episodes_left], choose, self._steps)
-        taken = played.transitions
+        taken = self.taken = played.transitions
         self._last_seen = torch.from_numpy(taken.observations)
         if not agent.scale.count:  # a new policy ignores its inputs, so their first scale changes nothing it did
             agent.adapt(taken.observations)

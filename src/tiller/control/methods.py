@@ -4,10 +4,13 @@ from typing import Any
 
 from tiller.control.actor import ControlActor
 from tiller.control.agent import Agent
+from tiller.control.evaluation import Examiner
 from tiller.control.policy import Chooser
 from tiller.control.q_learning import MOST_STEPS_AN_UPDATE, QLearning, QTable
+from tiller.control.reward_model import LearnedPay
 from tiller.control.session import Method, PolicyGradient, Session
 from tiller.control.transitions import Payer
+from tiller.control.watching import EPISODES_JUDGED, Watch
 from tiller.control.world import World
 from tiller.optimise import algorithms
 from tiller.optimise.optimiser import Optimiser
@@ -30,7 +33,9 @@ def default_steps(chooser: Chooser) -> int:
     return min(max(int(25 * chooser.values.numel() ** 1.5), FEWEST_TABLE_STEPS), MOST_TABLE_STEPS)
 
 
-def make_session(settings: Train, world: World, chooser: Chooser, payer: Payer | None) -> Session:
+def make_session(
+    settings: Train, world: World, chooser: Chooser, payer: LearnedPay | None, judge: Payer | None
+) -> Session:
     """`settings` have their defaults filled in."""
     assert settings.lr is not None and settings.gamma is not None
     method: Method
@@ -41,8 +46,9 @@ def make_session(settings: Train, world: World, chooser: Chooser, payer: Payer |
         method = _policy_gradient(settings, settings.lr, settings.gamma, world, chooser, payer)
         longest = settings.envs * settings.rollout_steps
         longest = longest if settings.algo == "ppo" else settings.episodes_per_update * world.step_limit
+    watch = Watch(chooser, payer, judge, Examiner(world, settings.seed, "judge", EPISODES_JUDGED) if judge else None)
     return Session(
-        method, chooser, world, settings.steps, settings.episodes, settings.target_return, longest, settings.seed
+        method, chooser, world, settings.steps, settings.episodes, settings.target_return, longest, watch, settings.seed
     )
 
 

@@ -10,6 +10,7 @@ from tiller.control.spaces import Array, Coding
 from tiller.control.transitions import Transitions
 
 TOLERANCE, MOST_SWEEPS = 1e-10, 5000
+FAR_SIGHTED = 0.99
 Outcome = tuple[float, int, float, bool]
 """Its chance, the next state, the reward, and whether the task terminates."""
 
@@ -75,3 +76,28 @@ class FiniteModel:
         while ((wider := (possible & (self.terminated | able[self.next_states])).any((1, 2))) != able).any():
             able = wider
         return np.asarray(able)
+
+    def best_loop(self, rewards: Array) -> tuple[list[int], float]:
+        """The states of the best-paid way round that never terminates, and its mean reward a step.
+
+        It follows a far-sighted agent to whom ending is worth nothing. Under slip it takes the likeliest outcomes.
+        """
+        actions = self.solve(rewards * ~self.terminated, FAR_SIGHTED).argmax(1)
+        chosen = np.arange(len(actions)), actions
+        likeliest = *chosen, self.chances[chosen].argmax(1)
+        pays = (self.chances * rewards * ~self.terminated)[chosen].sum(1)
+        following = dict(
+            zip(
+                self.acting.tolist(),
+                np.where(self.terminated[likeliest], -1, self.next_states[likeliest])[self.acting].tolist(),
+                strict=True,
+            )
+        )
+        loops: list[list[int]] = []
+        for state in self.acting.tolist():
+            path = []
+            while state in following:
+                path.append(state)
+                state = following.pop(state)
+            loops += [path[path.index(state) :]] if state in path else []
+        return max(((loop, float(pays[loop].mean())) for loop in loops), key=lambda found: found[1], default=([], 0.0))

@@ -1,7 +1,7 @@
 """Tabular Q-learning (Watkins, 1989)."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -54,6 +54,7 @@ class QLearning:
         self._learned_reward = lru_cache(2**20)(self._pay)
         self._revision = 0
         self.tally = Tally(1)
+        self.taken: Transitions | None = None
 
     def update(self, step: int, steps_left: float, episodes_left: float) -> Update:
         """Early updates are short, so that the log shows the quick learning there."""
@@ -81,14 +82,15 @@ class QLearning:
             values[action] += self._alpha * error
 
             errors += abs(error)
-            record.append((reward, paid, shaping, terminated or truncated))
+            record.append((reward, paid, shaping, terminated or truncated, (state, action, reached, terminated)))
             state, values = reached, next_values
             if terminated or truncated:
                 runner.reset()
                 state, values = self._observe()
                 if (episodes_left := episodes_left - 1) <= 0:
                     break
-        rewards, payments, parts, ends = zip(*record, strict=True)
+        rewards, payments, parts, ends, moves = zip(*record, strict=True)
+        self.taken = self._transitions(moves) if self._payer else None
         self.tally.add(0, np.array(rewards), np.array(payments), parts, np.array(ends))
         self._write_back()
         return Update({**self.tally.metrics(), "td_error": errors / len(record)})
@@ -108,8 +110,11 @@ class QLearning:
 
     def _pay(self, state: int, action: int, reached: int, terminated: bool, paid: float) -> float:
         assert self._payer
-        step = self._states[[state]], self._actions[[action]], self._states[[reached]], np.array([terminated])
-        return float(self._payer(Transitions(*step), np.array([paid]))[0])
+        return float(self._payer(self._transitions([(state, action, reached, terminated)]), np.array([paid]))[0])
+
+    def _transitions(self, moves: Sequence[tuple[int, int, int, bool]]) -> Transitions:
+        states, actions, reached, terminated = np.array(moves).T
+        return Transitions(self._states[states], self._actions[actions], self._states[reached], terminated > 0)
 
     def state_dict(self) -> dict[str, Any]:
         return {"table": self._table.values, "runner": self._runner.state_dict(), "tally": self.tally.state_dict()}

@@ -1,7 +1,7 @@
 """An environment's reward model in use: in a user's hands, and as the payer of a policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,6 @@ class LearnedPay:
     model: EnvRewardModel
     clip: Sequence[float] = ()
     env_weight: float = 0.0
-    counts: list[int] = field(default_factory=lambda: [0, 0])
-    """Of the transitions that the clip cut, and of all."""
     revision: int = 0
 
     def __post_init__(self) -> None:
@@ -68,5 +66,12 @@ class LearnedPay:
     def __call__(self, steps: Transitions, paid: Array) -> Array:
         learned = self.model._rewards(steps)
         rewards = learned.clip(self.clip[0], self.clip[1]) if self.clip else learned
-        self.counts = [self.counts[0] + int((rewards != learned).sum()), self.counts[1] + len(steps)]
         return rewards + self.env_weight * paid if self.env_weight else rewards
+
+    def doubts(self, steps: Transitions) -> dict[str, float]:
+        scores = self.model._network.scores(steps, self.model._fixed)
+        found = self.model._network.familiarity.doubts(scores.objectives)
+        if self.clip:
+            learned = self.model._blend.of(scores.total)
+            found["reward_clipped"] = float(((learned < self.clip[0]) | (learned > self.clip[1])).double().mean())
+        return found

@@ -13,6 +13,7 @@ from tiller.control.features import make_features
 from tiller.control.spaces import Coding, describe, rebuild
 from tiller.control.transitions import Transitions
 from tiller.feedback.records import Clip
+from tiller.reward.familiarity import Familiarity
 from tiller.reward.head import Head, Scores, Standardiser
 from tiller.runs.files import read_versioned, write_json
 
@@ -31,6 +32,7 @@ class RewardNetwork(nn.Module):
         self.features = make_features(card, observations, actions)
         self.context = Standardiser(observations.size)
         self.head = Head(card["objectives"], self.features.width, observations.size, card["members"], keeps_units=True)
+        self.familiarity = Familiarity(card["members"], len(card["objectives"]))
         self.register_buffer("offset", torch.zeros(card["members"], 1))
 
     def scorer(self, steps: Transitions) -> Callable[..., Scores]:

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 from tiller.control.actor import ControlActor
 from tiller.control.evaluation import Examiner
 from tiller.control.policy import Chooser
-from tiller.control.transitions import Tally
+from tiller.control.transitions import Tally, Transitions
+from tiller.control.watching import Watch
 from tiller.control.world import World
 from tiller.optimise.policy_loop import PolicyLoop
 from tiller.runs.training import Update
@@ -22,6 +23,10 @@ MOST_STATES_PICTURED = 2500
 class Method(Protocol):
     @property
     def tally(self) -> Tally: ...
+
+    @property
+    def taken(self) -> Transitions | None:
+        """The steps of the latest update."""
 
     def update(self, step: int, steps_left: float, episodes_left: float) -> Update: ...
 
@@ -40,6 +45,10 @@ class PolicyGradient:
     @property
     def tally(self) -> Tally:
         return self.actor.tally
+
+    @property
+    def taken(self) -> Transitions | None:
+        return self.actor.taken
 
     def update(self, step: int, steps_left: float, episodes_left: float) -> Update:
         counts = (steps_left, self.tally.steps), (episodes_left, self.tally.episodes)
@@ -67,16 +76,21 @@ class Session:
         episodes: int | None,
         target: float | None,
         longest_update: int,
+        watch: Watch,
         seed: int,
     ) -> None:
         self._method, self._chooser, self._world = method, chooser, world
         self._steps, self._episodes, self._target = steps or math.inf, episodes or math.inf, target
-        self._longest_update, self._checked_at = longest_update, 0
+        self._longest_update, self._checked_at, self._watch = longest_update, 0, watch
         self._examiner = None if target is None else Examiner(world, seed, "target", TARGET_EPISODES)
         self.total: int = episodes or steps or 0
 
+    @property
+    def _done(self) -> int:
+        return self._method.tally.episodes if math.isfinite(self._episodes) else self._method.tally.steps
+
     def update(self, step: int) -> Update:
-        tally = self._method.tally
+        tally, before = self._method.tally, self._done
         update = self._method.update(step, self._steps - tally.steps, self._episodes - tally.episodes)
         began, metrics, samples = time.perf_counter(), dict(update.metrics), []
         last = math.isfinite(self._episodes) and tally.steps >= self._steps
@@ -89,9 +103,9 @@ class Session:
         if self._world.grid and states.count <= MOST_STATES_PICTURED and step & (step + 1) == 0:  # updates 1, 2, 4, …
             actions = self._chooser.acting()(states.every())[:, 0].astype(int).tolist()
             samples.append({"episodes": tally.episodes, "policy": actions})
-        done = tally.episodes if math.isfinite(self._episodes) else tally.steps
+        metrics |= self._watch.measure(step, self._method.taken, before / self.total, self._done / self.total)
         return replace(
-            update, metrics=metrics, samples=samples, last=last, done=done, untimed=time.perf_counter() - began
+            update, metrics=metrics, samples=samples, last=last, done=self._done, untimed=time.perf_counter() - began
         )
 
     def state_dict(self) -> dict[str, Any]:

@@ -28,10 +28,11 @@ def disagreement(totals: NDArray[Any]) -> float:
 
 
 def choose(
-    groups: Groups, kind: str, count: int, ensemble: Ensemble | None, random: np.random.Generator
+    groups: Groups, kind: str, count: int, ensemble: Ensemble | None, random: np.random.Generator, suspects: int = 0
 ) -> list[tuple[Behaviour, ...]]:
     """Up to `count` sets to show: those that the ensemble disagrees on most, or with no ensemble, any.
 
+    The first `suspects` of them hold the behaviour that scores highest, which is what a policy exploits.
     For variety, no episode or prompt is in a second question while another has not been in a first.
     """
     size = ITEMS_SHOWN.get(kind, 1)
@@ -43,14 +44,18 @@ def choose(
         shown = tuple(group[at] for at in random.permutation(len(group))[:size])
         candidates[frozenset(each.item.key for each in shown)] = shown
     ranked = list(candidates.values())
+    by_reward = ranked.copy()
     if ensemble and ranked:
         items = [each.item for group in usable for each in group]
         totals = dict(zip((item.key for item in items), ensemble(items).T, strict=True))
         ranked.sort(key=lambda shown: -disagreement(np.array([totals[each.item.key] for each in shown]).T))
+        by_reward.sort(key=lambda shown: -max(totals[each.item.key].mean() for each in shown))
 
-    chosen, uses = [], Counter[str]()
-    while ranked and len(chosen) < count:
-        worn = [max(uses[each.item.family] + uses[each.item.key] for each in shown) for shown in ranked]
-        chosen.append(ranked.pop(worn.index(min(worn))))
+    chosen: list[tuple[Behaviour, ...]] = []
+    uses, taken = Counter[str](), set[int]()
+    while len(chosen) < min(count, len(ranked)):
+        left = (shown for shown in (by_reward if len(chosen) < suspects else ranked) if id(shown) not in taken)
+        chosen.append(min(left, key=lambda shown: max(uses[each.item.family] + uses[each.item.key] for each in shown)))
+        taken.add(id(chosen[-1]))
         uses.update({name for each in chosen[-1] for name in (each.item.family, each.item.key)})
     return chosen

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
+from typing import Any
 
 import numpy as np
+
+from tiller.feedback.records import Judgement, Reply, as_messages
 
 MOST_HELD_OUT = 2000
 
@@ -52,3 +55,13 @@ def hold_out(families: Sequence[Collection[Hashable]], share: float, seed: int) 
         sides = [{drawn[family] for family in own} for own in families]
     train, test = ([at for at in everything if sides[at] == {side}] for side in (False, True))
     return (train, test) if train and test else (everything, [])
+
+
+def fingerprints(judgement: Judgement[Any]) -> set[str]:
+    """Of its items' families, whether a prompt is given as a string or as a user's turn."""
+    items = judgement.items[: len(judgement.families)]
+    alike = (
+        Reply(as_messages(each.prompt), each.text) if isinstance(each, Reply) and each.prompt else each
+        for each in items
+    )
+    return {each.family[:16] for each in alike}

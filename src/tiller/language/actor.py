@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import psutil
 import torch
@@ -44,6 +45,7 @@ class LanguageActor:
     temperature: float = 1.0
     unfinished_penalty: float = 0.0
     seed: int = 0
+    judge: Sequence[Term] = ()
 
     def collect(self, step: int) -> Rollout:
         tasks = [self.tasks[at] for at in cycle(len(self.tasks), self.batch_size, self.seed, step)]
@@ -53,6 +55,7 @@ class LanguageActor:
         sampled = time.perf_counter()
         replies, columns = answered(tasks, samples)
         scores, by_term = total_reward(self.rewards, replies, columns)
+        judged = {"judge": fmean(total_reward(self.judge, replies, columns)[0])} if self.judge else {}
         scored = time.perf_counter()
         reference_log_probs = self._per_token(self.reference, samples, None)
         values = self._per_token(self.policy, samples, self.critic) if self.critic else None
@@ -63,6 +66,8 @@ class LanguageActor:
         metrics = {
             "reward": sum(scores) / len(scores),
             **{f"reward/{name}": mean for name, mean in by_term.items() if len(self.rewards) > 1},
+            **judged,
+            **dict(sorted(doubt for term in self.rewards for doubt in term.doubts.items())),  # the largest of each
             **describe(samples),
             "tokens_per_second": int(samples.mask.sum()) / (sampled - began),
             "seconds_sample": sampled - began,

@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from torch import Tensor, nn
 
 from tiller.maths.statistics import rank_correlation
+from tiller.reward.familiarity import Familiarity
 from tiller.reward.head import Head, Scores, Standardiser
 
 VERBOSITY = "verbosity"
@@ -35,6 +36,7 @@ class Readout(nn.Module):
         gate_width = width if len(names) > 1 else 0
         self.features, self.context, self.log_length = Standardiser(width), Standardiser(gate_width), Standardiser(1)
         self.head = Head(names, width, gate_width, members, keeps_units=False)
+        self.familiarity = Familiarity(members, len(names))
         # Of each objective's part in the score, and last of the gated score, so that any weights can be normalised.
         self.register_buffer("mean", torch.zeros(members, len(names) + 1))
         self.register_buffer("covariance", torch.eye(len(names) + 1))
@@ -62,6 +64,7 @@ class Readout(nn.Module):
         choices = [*torch.eye(len(self.head.names)), None]
         totals = torch.stack([self.raw_scores(reading, fixed).total for fixed in choices], -1)
         self.mean, self.covariance = totals.mean(1), totals.mean(0).T.cov(correction=0)
+        self.familiarity.adapt(self.raw_scores(reading).objectives)
 
     @torch.no_grad()
     def take_out_verbosity(self, reading: Reading) -> None:

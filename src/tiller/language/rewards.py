@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tiller.errors import RewardError, brief
@@ -21,6 +21,19 @@ class Term:
     score: Scorer
     weight: float = 1.0
     model: TextRewardModel | None = None
+    doubts: Mapping[str, float] = field(default_factory=dict)
+    """The model's, about the replies that it scored last."""
+
+
+def model_term(name: str, model: TextRewardModel, weight: float) -> Term:
+    doubts: dict[str, float] = {}
+
+    def score(replies: Sequence[Reply], columns: Mapping[str, list[Any]]) -> list[float]:
+        scores = model._scores(replies)
+        doubts.update(model._readout.familiarity.doubts(scores.objectives))
+        return model._blend.of(scores.total).tolist()
+
+    return Term(name, score, weight, model, doubts)
 
 
 def total_reward(

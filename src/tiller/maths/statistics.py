@@ -1,5 +1,6 @@
 """95% confidence intervals, and measures of agreement."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 Z = statistics.NormalDist().inv_cdf(0.975)
+RESAMPLES = 10_000
 
 
 def mean_interval(values: Sequence[float]) -> list[float] | None:
@@ -65,3 +67,37 @@ def krippendorff_alpha(units: Sequence[Sequence[Any]], interval: bool = False) -
     paired = [unit for unit in units if len(unit) > 1]
     expected = differences([value for unit in paired for value in unit]) if paired else 0
     return 1 - sum(map(differences, paired)) / expected if expected else None
+
+
+def bootstrap_interval(values: Sequence[float], less: Sequence[float] = (0, 0)) -> list[float] | None:
+    """The middle 95% of mean(values) − mean(less), with each side drawn again with replacement (Efron, 1979)."""
+    if min(len(values), len(less)) < 2:
+        return None
+    random = np.random.default_rng(0)
+    first, second = (random.choice(side, (RESAMPLES, len(side))).mean(1) for side in (values, less))
+    return list(np.quantile(first - second, [0.025, 0.975]).tolist())
+
+
+def means_differ(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Welch's t-test at 5%."""
+    parts = [(statistics.variance(side) / len(side), len(side) - 1) for side in (first, second)]
+    variance, gap = sum(part for part, _ in parts), abs(statistics.fmean(first) - statistics.fmean(second))
+    if not variance:
+        return gap > 0
+    freedom = variance**2 / sum(part**2 / count for part, count in parts)
+    return bool(gap > stdtrit(freedom, 0.975) * variance**0.5)
+
+
+def calibration(chances: ArrayLike, outcomes: ArrayLike, bins: int = 5) -> tuple[float, list[list[float]]]:
+    """Σ_b (n_b/n)·|mean outcome − mean chance|, and each bin's two means. The bins divide ½ to 1 equally."""
+    both = np.array([chances, outcomes], float)
+    place = np.minimum((2 * both[0] - 1) * bins, bins - 1).astype(int)
+    filled, counts = np.unique(place, return_counts=True)
+    means = np.array([both[:, place == at].mean(1) for at in filled])
+    return float(counts @ np.abs(means[:, 0] - means[:, 1]) / counts.sum()), means.tolist()
+
+
+def best_of(count: int, rewards: ArrayLike, values: ArrayLike) -> float:
+    """The expected value of the best-rewarded of `count` drawn from these: Σ_i C(i − 1, n − 1)/C(N, n)·value_(i)."""
+    ranked = np.asarray(values)[np.argsort(np.asarray(rewards), kind="stable")]
+    return float(ranked @ [math.comb(below, count - 1) / math.comb(len(ranked), count) for below in range(len(ranked))])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, distributed
 from torch.optim.adamw import adamw
 
-from tiller.errors import TillerError
+from tiller.errors import Diverged
 
 ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
@@ -41,7 +41,7 @@ class Optimiser:
         ]
         norms = [float(torch.nn.utils.get_total_norm(group.values(), foreach=True)) for group in groups]
         if not math.isfinite(sum(norms)):
-            raise TillerError("the gradient is no longer finite; start again with a lower --lr")
+            raise Diverged("the gradient is no longer finite; start again with a lower --lr")
         for group, rate, norm in zip(groups, self._rates, norms, strict=True):
             if norm > self._max_grad_norm:
                 torch._foreach_mul_(list(group.values()), self._max_grad_norm / norm)

@@ -38,6 +38,7 @@ class PolicyLoop:
         rollout = self.actor.collect(step)
         _require_finite_rewards(rollout)
         began = time.perf_counter()
+        spread_metrics = _spread_in_groups(rollout)
         rollout, kl_metrics = self._charge_for_kl(rollout)
         advantages, targets = self.algorithm.advantage(rollout)
 
@@ -49,7 +50,13 @@ class PolicyLoop:
             totals.update({"grad_norm": self.optimiser.step(self.rate_scale)})
 
         means = {name: total / len(batches) for name, total in totals.items()}
-        metrics = {**rollout.metrics, **kl_metrics, **means, "seconds_update": time.perf_counter() - began}
+        metrics = {
+            **rollout.metrics,
+            **spread_metrics,
+            **kl_metrics,
+            **means,
+            "seconds_update": time.perf_counter() - began,
+        }
         return Update(metrics, rollout.samples)
 
     def accumulate_gradient(
@@ -99,6 +106,13 @@ def _split(rollout: Rollout, count: int, generator: torch.Generator) -> list[Ten
     groups = torch.arange(len(steps)).view(-1, rollout.group_size)
     order = groups[torch.randperm(len(groups), generator=generator)].flatten()
     return [steps[rows][rollout.mask[rows]] for rows in order.tensor_split(min(count, len(order)))]
+
+
+def _spread_in_groups(rollout: Rollout) -> dict[str, float]:
+    if rollout.group_size == 1:
+        return {}
+    totals = rollout.rewards.sum(1).view(-1, rollout.group_size)
+    return {"level_groups": float((totals == totals[:, :1]).all(1).double().mean())}
 
 
 def _require_finite_rewards(rollout: Rollout) -> None:

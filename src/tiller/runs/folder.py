@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import math
 import re
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import metadata
@@ -22,6 +23,7 @@ FORMAT = 1
 OWN_NAMES = "config.json", "metrics.jsonl", "samples.jsonl", "model", "checkpoints", "result.json", "report.html"
 PACKAGES = "tiller-rl", "torch", "transformers", "peft", "gymnasium", "numpy"
 PYTHON_OBJECT = "python_object"
+Log = Sequence[Mapping[str, float]]
 J = TypeVar("J", bound=Job)
 
 
@@ -81,6 +83,10 @@ class Run:
         """The runs that `--seeds` made under this one."""
         folders = (self.path / f"seed-{self.settings['seed'] + at}" for at in range(self.settings.get("seeds", 1)))
         return [Run.open(folder) for folder in folders if is_run(folder)]
+
+    def parts(self) -> list["Run"]:
+        """The runs that a demo or a loop made under this one."""
+        return [Run.open(self.path / name) for name in ("reward", "policy") if is_run(self.path / name)]
 
     def kept_model(self, step: int) -> Path:
         return self.checkpoints / f"model-{step}"
@@ -161,7 +167,14 @@ class Run:
             for line in file:
                 with suppress(ValueError):
                     records.append(json.loads(line))
-        return [record for record in records if isinstance(record, dict) and "step" in record]
+        return [record for record in records if isinstance(record, dict) and isinstance(record.get("step"), int)]
+
+    def read_metrics(self) -> Log:
+        """Only the finite numbers."""
+        return [
+            {name: value for name, value in line.items() if isinstance(value, int | float) and math.isfinite(value)}
+            for line in self.read_log("metrics")
+        ]
 
     def drop_logs_after(self, step: int) -> None:
         for name in "metrics", "samples":
@@ -209,15 +222,19 @@ def is_python_object(value: object) -> bool:
 def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
     """Where the model called `name` is, and the run that made it, if one did. A demo's `part` stands for the demo."""
     name, step = str(name), None
-    if not Path(name).exists() and (match := re.fullmatch(r"(.+)@(\d+)", name)):
-        name, step = match[1], int(match[2])
+    if not Path(name).exists() and (match := re.fullmatch(r"(.+)@(\d+|trusted)", name)):
+        name, step = match[1], match[2]
     path = Path(name)
     if not is_run(path):
         if step is not None:
             Run.open(path)
         return name, Run.open(path.parent) if path.name == "model" and is_run(path.parent) else None
     run = Run.open(path / part if is_run(path / part) else path)
-    folder = run.model if step is None else run.kept_model(step)
+    if step == "trusted":  # the log names a step only while the guard is alarmed
+        step = next((line.get("trusted") for line in run.read_log("metrics")[-1:]), None)
+        if step == 0:
+            raise TillerError(f"the guard trusted no checkpoint of {run.path}; only the model that it began with")
+    folder = run.model if step is None else run.kept_model(int(step))
     if folder.is_dir():
         return str(folder), run
     if seeds := run.seeds():

@@ -10,11 +10,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tiller.runs.files import atomic
+from tiller.runs.folder import Log
 
-Log = Sequence[Mapping[str, Any]]
 Floats = NDArray[np.float64]
 MOST_POINTS = 600
 
@@ -28,6 +28,11 @@ def save_picture(figure: Figure, path: Path) -> None:
         figure.savefig(draft, format="png", dpi=100)
 
 
+def as_picture(figure: Figure) -> str:
+    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+    return data_address(image.getvalue(), "png")
+
+
 def moving_average(values: Floats) -> Floats:
     """Over the latest tenth of the run's length, or as much of that as there is yet."""
     window = max(1, round(len(values) / 10))
@@ -39,9 +44,7 @@ def moving_average(values: Floats) -> Floats:
 
 
 def series(log: Log, x: str, y: str) -> tuple[Floats, Floats]:
-    points = [(line[x], line[y]) for line in log if all(isinstance(line.get(key), int | float) for key in (x, y))]
-    array = np.array(points, dtype=float).reshape(-1, 2)
-    array = array[np.isfinite(array).all(1)]
+    array = np.array([(line[x], line[y]) for line in log if x in line and y in line], dtype=float).reshape(-1, 2)
     return array[:, 0], array[:, 1]
 
 
@@ -70,17 +73,43 @@ def curve(groups: Mapping[str, Sequence[Log]], x: str, y: str) -> str | None:
 
 def reward_against_kl(groups: Mapping[str, Sequence[Log]]) -> str | None:
     figure, axes = _canvas("KL (nats a reply)")
-    for at, (name, logs) in enumerate(groups.items()):
-        kl, reward = series(logs[0], "kl", "reward")
-        if len(kl):
-            axes.scatter(kl, reward, color=f"C{at}", alpha=0.25, s=12, linewidths=0)
-            axes.plot(moving_average(kl), moving_average(reward), color=f"C{at}", label=name)
+    judged = any("judge" in line for logs in groups.values() for line in logs[0])
+    for metric, own_axes in {"reward": axes, **({"judge": axes.twinx()} if judged else {})}.items():
+        own_axes.set_ylabel(metric if judged else "")
+        for at, (name, logs) in enumerate(groups.items()):
+            kl, values = series(logs[0], "kl", metric)
+            colour = f"C{at + (metric == 'judge' and len(groups) == 1)}"
+            if len(kl):
+                own_axes.scatter(kl, values, color=colour, alpha=0.25, s=12, linewidths=0)
+                style = "--" if metric == "judge" else "-"
+                own_axes.plot(moving_average(kl), moving_average(values), style, color=colour, label=name)
+    figure.subplots_adjust(right=0.84 if judged else 0.96)
     return _finish(figure, axes, len(groups) > 1)
+
+
+def lines(x: str, y: str, points: Mapping[str, tuple[ArrayLike, ArrayLike]], doubling: bool = False) -> str | None:
+    """Marked points for each name. A name that starts with an underscore is a faint guide."""
+    figure, axes = _canvas(x)
+    axes.set_ylabel(y)
+    for name, (xs, ys) in points.items():
+        style: dict[str, Any] = {"color": "grey", "linestyle": ":"} if name.startswith("_") else {"marker": "o"}
+        axes.plot(xs, ys, label=name, markersize=4, **style)
+    if doubling:
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return _finish(figure, axes, legend=True)
+
+
+def scatter(x: str, y: str, xs: ArrayLike, ys: ArrayLike) -> str | None:
+    figure, axes = _canvas(x)
+    axes.set_ylabel(y)
+    axes.plot(xs, ys, "o", markersize=4, alpha=0.6)
+    return _finish(figure, axes, legend=False)
 
 
 def _canvas(x: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(4.2, 2.7))
-    figure.subplots_adjust(0.16, 0.17, 0.96, 0.94)
+    figure.subplots_adjust(0.18, 0.17, 0.96, 0.94)
     axes = figure.subplots()
     axes.set_xlabel(x.replace("_", " "))
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,22 +1,28 @@
-"""One HTML file about some runs, which needs no network."""
+"""The page about a run, or about several."""
 
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment
-
+from tiller.errors import TillerError
 from tiller.runs import plots
-from tiller.runs.files import atomic
-from tiller.runs.folder import Run, is_run
+from tiller.runs.designs import Designs, as_designs, compare
+from tiller.runs.diagnosis import diagnose
+from tiller.runs.findings import about
+from tiller.runs.folder import Log, Run
+from tiller.runs.page import write_page
 from tiller.runs.summary import as_rows, show
 
 CURVES = {
     "reward": "Reward",
+    "judge": "The judge, never trained on",
     "true_reward": "The task's own reward",
     "greedy_return": "Greedy return",
     "kl": "KL to the reference",
+    "pressure": "The guard: 1 is its limit",
+    "disagreement": "Ensemble's disagreement: 1 is usual",
+    "beyond_fit": "Share above the fitted range",
     "accuracy": "Accuracy on answers not yet learned from",
     "loss": "Loss",
     "validation_loss": "Validation loss",
@@ -29,49 +35,59 @@ CURVES = {
     "td_error": "Size of the TD error",
     "grad_norm": "Gradient norm",
 }
-PARTS = "reward", "policy"
 SAMPLES_SHOWN = 8
 
 
-def write_report(runs: Sequence[Run], page: Path, result: Mapping[str, Any] | None = None) -> None:
-    """`result` is that of a single run which is about to finish."""
-    if len(runs) > 1:
-        title, sections = "Comparison", [_comparison(runs)]
-    else:
+def write_report(runs: Sequence[Run], page: Path, result: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Returns the findings, and any comparison. `result` is that of a single run which is about to finish."""
+    if len(runs) == 1:
         (run,) = runs
-        parts = [Run.open(run.path / name) for name in PARTS if is_run(run.path / name)]
-        title, sections = run.path.name, [_section(run, result), *(_section(part, None) for part in parts)]
-    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string((files(__package__) / "report.html.jinja").read_text(encoding="utf-8"))
-    with atomic(page) as draft:
-        draft.write_text(template.render(title=title, sections=sections), encoding="utf-8")
+        findings = diagnose(run, result)
+        write_page(page, run.path.name, findings, [_section(run, result), *(_section(each) for each in run.parts())])
+        return {"findings": findings}
+    names = [run.path.name for run in runs]
+    names = names if len(set(names)) == len(names) else [str(run.path) for run in runs]
+    designs = as_designs(runs, names)
+    compared = compare(designs)
+    own = [each for run, name in zip(runs, names, strict=True) for each in about(name, diagnose(run))]
+    compared["findings"] = list({each["message"]: each for each in compared["findings"] + own}.values())
+    write_page(page, "Comparison", compared["findings"], [_comparison(runs, names, designs, compared)])
+    return compared
 
 
-def _section(run: Run, result: Mapping[str, Any] | None) -> dict[str, Any]:
-    result = result or run.read("result")
-    evaluation = run.read("eval") or {}
-    samples = [sample for sample in run.read_log("samples") if "reply" in sample]
+def _read(run: Run, name: str) -> dict[str, Any]:
+    with suppress(TillerError):  # the diagnosis names a damaged file
+        return run.read(name) or {}
+    return {}
+
+
+def _section(run: Run, result: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    result, evaluation = result or _read(run, "result"), _read(run, "eval")
+    samples = [sample for sample in run.read_log("samples") if {"prompt", "reply", "reward"} <= sample.keys()]
     return {
         "heading": f"tiller {run.command}",
-        "unfinished": result is None,
         "tables": [("Result", _figures(result)), ("Evaluation", _figures(evaluation))],
         "curves": _curves({run.path.name: _logs(run)}, run.settings.get("algo") == "q-learning"),
-        "is_band": bool(run.seeds()),
+        "note": _note(bool(run.seeds())),
         "pictures": [
             (file.stem.replace("-", " ").capitalize(), plots.data_address(file.read_bytes(), file.suffix[1:]))
             for file in sorted(run.figures.glob("[!.]*"), reverse=True)
             if file.suffix in (".png", ".gif")
         ],
-        "examples": evaluation.get("examples", []),
+        "texts": [("Replies before and after training", evaluation.get("examples"))],
         "early_and_late": list(zip(samples[: len(samples) // 2][:SAMPLES_SHOWN], samples[::-1], strict=False)),
         "settings": [(name, show(value)) for name, value in run.settings.items() if value not in (None, [], ())],
     }
 
 
-def _comparison(runs: Sequence[Run]) -> dict[str, Any]:
-    names = [run.path.name for run in runs]
-    names = names if len(set(names)) == len(names) else [str(run.path) for run in runs]
-    results = [dict(_figures(run.read("result")) + _figures(run.read("eval"), "eval: ")) for run in runs]
+def _note(has_bands: bool) -> str:
+    bands = " Lines are the mean of the seeds, and bands their range." if has_bands else ""
+    return f"Solid lines are moving averages over a tenth of the run.{bands}"
+
+
+def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compared: Mapping[str, Any]) -> dict[str, Any]:
+    results = [dict(_figures(_read(run, "result")) + _figures(_read(run, "eval"), "eval: ")) for run in runs]
+    verdicts = [dict(_figures(figures)) for figures in compared.get("designs", {}).values()]
     settings = [{name: show(value) for name, value in run.settings.items() if name != "out"} for run in runs]
 
     def across(columns: Sequence[Mapping[str, str]]) -> list[list[str]]:
@@ -83,10 +99,12 @@ def _comparison(runs: Sequence[Run]) -> dict[str, Any]:
     return {
         "heading": ", ".join(names),
         "tables": [
+            (f"By {compared.get('measure')}, with 95% intervals", verdicts and [["", *designs], *across(verdicts)]),
             ("Results", [["", *names], *across(results)]),
             ("Settings that differ", differing and [["", *names], *differing]),
         ],
-        "curves": _curves({name: _logs(run) for name, run in zip(names, runs, strict=True)}),
+        "curves": _curves({name: [run.read_metrics() for run in own] for name, own in designs.items()}),
+        "note": _note(any(len(own) > 1 for own in designs.values())),
     }
 
 
@@ -94,19 +112,21 @@ def _figures(result: Mapping[str, Any] | None, prefix: str = "") -> list[tuple[s
     return as_rows({key: value for key, value in (result or {}).items() if key not in ("run", "report")}, prefix)
 
 
-def _logs(run: Run) -> list[plots.Log]:
-    return [each.read_log("metrics") for each in run.seeds() or [run]]
+def _logs(run: Run) -> list[Log]:
+    return [each.read_metrics() for each in run.seeds() or [run]]
 
 
-def _curves(groups: Mapping[str, Sequence[plots.Log]], by_episode: bool = False) -> list[tuple[str, str]]:
+def _curves(groups: Mapping[str, Sequence[Log]], by_episode: bool = False) -> list[tuple[str, str]]:
     logged = {name for logs in groups.values() for log in logs for line in log for name in line}
     x = "step" if "env_steps" not in logged else "episodes" if by_episode else "env_steps"
-    if all(line.get("true_reward") == line.get("reward") for logs in groups.values() for log in logs for line in log):
-        logged.discard("true_reward")
+    for twin in "reward", "judge":
+        if all(line.get("true_reward") == line.get(twin) for logs in groups.values() for log in logs for line in log):
+            logged.discard("true_reward")
     titles = CURVES | {
         name: name.replace("reward/", "Reward: ") for name in sorted(logged) if name.startswith("reward/")
     }
     images = [(title, plots.curve(groups, x, name)) for name, title in titles.items() if name in logged]
     if "kl" in logged:
-        images.insert(2, ("Reward against KL", plots.reward_against_kl(groups)))
+        title = "Reward and judge (dashed) against KL" if "judge" in logged else "Reward against KL"
+        images.insert(2, (title, plots.reward_against_kl(groups)))
     return [(title, image) for title, image in images if image]

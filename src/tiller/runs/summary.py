@@ -1,6 +1,7 @@
 """A result as rows of words, for the terminal and for the report."""
 
 from collections.abc import Mapping, Sequence
+from textwrap import fill
 from typing import Any
 
 EXAMPLES_PRINTED = 3
@@ -26,7 +27,11 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
         if key == "before" and "after" in result:
             rows.append(("", "before → after"))
             rows += [(part.replace("_", " "), f"{show(value[part])} → {show(result['after'][part])}") for part in value]
-        elif key == "after" or value in (None, [], {}) or (isinstance(value, list) and isinstance(value[0], Mapping)):
+        elif (
+            key in ("after", "conditions")
+            or value in (None, [], {})
+            or (isinstance(value, list) and isinstance(value[0], Mapping))
+        ):
             continue
         elif key == "kinds":
             if len(value) > 1 or "accuracy" not in result:  # or else the figures at the top are this kind's
@@ -44,7 +49,11 @@ def as_text(result: Mapping[str, Any]) -> str:
         f"before  {each['before']!r}\nafter   {each['after']!r}"
         for each in result.get("examples", [])[:EXAMPLES_PRINTED]
     ]
-    return "\n\n".join([*examples, aligned(as_rows(result))])
+    findings = [
+        fill(f"! {each['code']}: {each['message']}", 100, subsequent_indent="  ", break_long_words=False)
+        for each in result.get("findings", [])
+    ]
+    return "\n\n".join([*examples, aligned(as_rows(result)), *findings])
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

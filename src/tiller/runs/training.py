@@ -5,18 +5,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from tiller.console import notice, progress
-from tiller.errors import Interrupted, RewardError
+from tiller.errors import Diverged, Interrupted, RewardError
 from tiller.runs import checkpoints
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
+from tiller.runs.guard import Guard
 
 SECONDS_BETWEEN_CHECKPOINTS = 120
-SHOWN_METRICS = "reward", "true_reward", "kl", "loss"
+SHOWN_METRICS = "reward", "judge", "true_reward", "kl", "loss"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Position:
     done: int = 0
     seconds: float = 0.0
     stopped: bool = False
+    verdict: Mapping[str, Any] = field(default_factory=dict)
+    """The guard's, once the training is over."""
 
 
 def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], None]) -> Position:
@@ -56,13 +59,19 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
     run.begin()
     save_every, keep_every = run.settings.get("save_every"), run.settings.get("keep_every")
     at = _restore(run, learner)
+    guard = Guard(run, save_model) if run.settings.get("guard", "off") != "off" else None
+    if guard:
+        guard.catch_up()
     saved_at = time.monotonic()
+
+    def is_over() -> bool:
+        return at.done >= total or at.stopped or bool(guard and guard.stops)
 
     def save() -> None:
         checkpoints.save(run.checkpoints, at.step, {"position": vars(at), "learner": learner.state_dict()})
 
     with progress(run.command, total) as show, _deferred_interrupt() as interrupted:
-        while at.done < total and not at.stopped:
+        while not is_over():
             began = time.perf_counter()
             try:
                 update = learner.update(at.step)
@@ -71,6 +80,9 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 raise RewardError(
                     f"{error}. Update {at.step} is saved; go on with: tiller resume {run.path}"
                 ) from error
+            except Diverged:
+                run.log(at.step + 1, {"seconds": at.seconds, "diverged": 1})
+                raise
             if update is None:
                 show(at.done, "waiting for answers")
                 if interrupted.is_set():
@@ -79,7 +91,8 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 continue
             seconds = at.seconds + time.perf_counter() - began - update.untimed
             at = Position(at.step + 1, at.step + 1 if update.done is None else update.done, seconds, update.last)
-            run.log(at.step, {"seconds": at.seconds, **update.metrics}, update.samples)
+            watched = guard.watch(at.step, update.metrics) if guard else {}
+            run.log(at.step, {"seconds": at.seconds, **update.metrics, **watched}, update.samples)
             show(
                 at.done,
                 " ".join(f"{name} {update.metrics[name]:.3g}" for name in SHOWN_METRICS if name in update.metrics),
@@ -91,12 +104,12 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
             overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
             due = at.step % save_every == 0 if save_every else overdue
             stop_asked = interrupted.is_set()
-            if due or stop_asked or at.done >= total or at.stopped:
+            if due or stop_asked or is_over():
                 save()
                 saved_at = time.monotonic()
             if stop_asked:
                 raise _stopped(run, at)
-    return at
+    return replace(at, verdict=guard.conclude()) if guard else at
 
 
 def _stopped(run: Run, at: Position) -> Interrupted:

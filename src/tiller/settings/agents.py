@@ -11,6 +11,7 @@ from tiller.settings.common import (
     Count,
     DataOption,
     Env,
+    Guarded,
     InAnEnvironment,
     Name,
     NotNegative,
@@ -27,7 +28,7 @@ DeviceOption = Annotated[Literal["auto", "cpu"], "An agent's network is so small
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(Training, Blending, InAnEnvironment):
+class Train(Training, Guarded, Blending, InAnEnvironment):
     """Train an agent in an environment, on its own reward or a learned one."""
 
     command = "train"

@@ -5,9 +5,9 @@ from tiller.settings.feedback import Erase, Export, Import, Undo
 from tiller.settings.language import Align, Dpo, Generate, Merge, Sft
 from tiller.settings.options import Settings
 from tiller.settings.people import Label, Loop
-from tiller.settings.rewards import Fit, Score
+from tiller.settings.rewards import Audit, Fit, Score
 from tiller.settings.runs import Demo, Eval, Report, Resume
 
-_KINDS: list[type[Settings]] = [Demo, Import, Export, Undo, Erase, Label, Fit, Score, Train, Clone, Sft, Dpo]
+_KINDS: list[type[Settings]] = [Demo, Import, Export, Undo, Erase, Label, Fit, Score, Audit, Train, Clone, Sft, Dpo]
 _KINDS += [Align, Loop, Eval, Generate, Merge, Report, Resume]
 COMMANDS = {kind.command: kind for kind in _KINDS}

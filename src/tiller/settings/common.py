@@ -55,6 +55,16 @@ class Training(Job):
     licence: Annotated[str | None, "The data's licence or consent note, to be recorded with the run."] = None
 
 
+GuardMode = Literal["warn", "stop", "off"]
+KlLimitOption = Annotated[Positive | None, "The guard's limit on KL (default: 3.5 × √tokens in a reply)."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guarded(Settings):
+    guard: Annotated[GuardMode, "What to do at signs that the policy games its reward."] = "warn"
+    judge: Annotated[Reward | None, Takes.NAME, "A second opinion, which is logged and never trained on."] = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Blending(Settings):
     objective: Annotated[

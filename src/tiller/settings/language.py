@@ -11,7 +11,9 @@ from tiller.settings.common import (
     Count,
     Data,
     DataOption,
+    Guarded,
     Hardware,
+    KlLimitOption,
     ModelOption,
     Name,
     NotNegative,
@@ -61,7 +63,7 @@ class Dpo(Supervised, ReadingFeedback):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Align(Tuning, Blending):
+class Align(Tuning, Guarded, Blending):
     """Train a language model to earn a reward, with a KL penalty."""
 
     command = "align"
@@ -77,6 +79,7 @@ class Align(Tuning, Blending):
     temperature: Annotated[Positive, "Of the policy and of the reference alike."] = 1.0
     kl_beta: Annotated[NotNegative, "The price of a nat of KL."] = 0.05
     kl_target: Annotated[Positive | None, "Steer --kl-beta towards this KL, in nats a reply."] = None
+    kl_limit: KlLimitOption = None
     ref_model: ReferenceOption = None
     unfinished_penalty: Annotated[NotNegative, "Taken from the reward of a reply that hits the length limit."] = 0.0
     epochs: Annotated[Count | None, "Passes over each rollout (default: 2 for ppo, else 1)."] = None

@@ -10,8 +10,10 @@ from tiller.settings.common import (
     Count,
     Data,
     Env,
+    Guarded,
     Hardware,
     InAnEnvironment,
+    KlLimitOption,
     Name,
     NotNegative,
     Positive,
@@ -68,7 +70,7 @@ class Label(Asking, ReadingFeedback):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loop(Asking, Training):
+class Loop(Asking, Training, Guarded):
     """Train a policy while a teacher answers questions about it."""
 
     command = "loop"
@@ -86,13 +88,14 @@ class Loop(Asking, Training):
     choose: Annotated[Literal["disagreement", "random"], "How questions are chosen."] = "disagreement"
     ensemble: Annotated[Count, "Members of the reward model."] = 3
     reward_backbone: Annotated[Name, Takes.NAME, "Text: the frozen model under the reward's head."] = EMBEDDER
-    steps: Annotated[Count | None, "Environment steps, or for text, updates (default: 110,000, or 40)."] = None
+    steps: Annotated[Count | None, "Environment steps, or for text, updates (default: 150,000, or 40)."] = None
     algo: Annotated[str | None, "As for train or align."] = None
     caution: Annotated[NotNegative | None, "Subtract this multiple of the ensemble's spread."] = None
     gamma: Annotated[Share | None, "Agents: the discount (default: 0.95)."] = None
     random_starts: Annotated[bool | None, "On a grid, start each episode in any free cell."] = None
     kl_beta: Annotated[NotNegative | None, "Text: the price of a nat of KL."] = None
     kl_target: Annotated[Positive | None, "Text: steer --kl-beta towards this KL."] = None
+    kl_limit: KlLimitOption = None
     batch_size: Annotated[Count | None, "Text: prompts a step."] = None
     group_size: Annotated[Count | None, "Text: replies a prompt."] = None
     max_seq_len: Annotated[Count | None, "Text: cut the start of a prompt, so that it fits with its reply."] = None

@@ -16,6 +16,8 @@ from tiller.settings.common import (
     InAnEnvironment,
     Name,
     Positive,
+    Reward,
+    SeedOption,
     Training,
 )
 from tiller.settings.feedback import ReadingCritiques, ReadingFeedback
@@ -67,3 +69,21 @@ class Score(Hardware, Blending, ReadingFeedback):
     _: KW_ONLY
     data: DataOption
     out: Annotated[Name | None, "A JSON Lines file for every score."] = None
+
+
+@dataclass(frozen=True)
+class Audit(Hardware, Blending, InAnEnvironment, ReadingFeedback):
+    """Find out whether a reward model can be trusted."""
+
+    command = "audit"
+    reward: Annotated[Name, Takes.NAME, "A fit run or a sequence classifier."]
+    _: KW_ONLY
+    data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Feedback that it was not fitted to; agents need none."] = None
+    judge: Annotated[Reward | None, Takes.NAME, "A second opinion on text, or an agent's true reward."] = None
+    model: Annotated[Name | None, Takes.NAME, "A policy to draw fresh replies or episodes from."] = None
+    prompts: Annotated[Data | None, Takes.NAME, "Text: what --model replies to (default: the data's prompts)."] = None
+    best_of: Annotated[int, Ge(2), "Text: the most replies to pick the best of."] = 32
+    env: Annotated[Env | None, Takes.FILE, "Agents: the environment (default: the run's)."] = None
+    gamma: Annotated[float, Ge(0), Lt(1), "Agents: the discount to solve the reward with."] = 0.95
+    out: Annotated[Name | None, "The page to write (default: audit.html in the run's folder)."] = None
+    seed: SeedOption = 0

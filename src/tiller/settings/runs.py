@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
-from tiller.settings.common import Count, Data, Env, Hardware, Job, Name, Reward, RunOption, SeedOption
+from tiller.settings.common import Count, Data, Env, GuardMode, Hardware, Job, Name, Reward, RunOption, SeedOption
 from tiller.settings.feedback import EMBEDDER, SENTIMENT
 from tiller.settings.options import Settings, Takes
 from tiller.settings.people import Port, Serving
@@ -67,6 +67,8 @@ class Resume(Settings):
     env: Annotated[Env | None, Takes.FILE, "The environment again, if the run got a Python function."] = None
     teacher: Annotated[Reward | None, Takes.FILE, "The teacher again, if the run got a Python function."] = None
     truth: Annotated[Reward | None, Takes.NAME, "What the teacher holds, if the run got a Python function."] = None
+    judge: Annotated[Reward | None, Takes.NAME, "The judge again, if the run got a Python object."] = None
+    guard: Annotated[GuardMode | None, "warn or off goes on with a run that the guard stopped."] = None
     port: Annotated[Port | None, "Serve the page on another port."] = None
     episodes: Annotated[Count | None, "A new total, for a run that counts episodes."] = None
     device: Annotated[str | None, "Go on on another device."] = None

@@ -1,6 +1,7 @@
 """From a source of behaviour to questions, and from a command's options to the page."""
 
 import io
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -49,15 +50,24 @@ def as_question(kind: str, shown: Sequence[Behaviour], settings: Asking, context
 
 
 def compose(
-    source: Source, settings: Asking, count: int, ensemble: Ensemble | None, seed: int, asked_before: int
+    source: Source,
+    settings: Asking,
+    count: int,
+    ensemble: Ensemble | None,
+    seed: int,
+    asked_before: int,
+    alarmed: bool = False,
 ) -> list[Question]:
-    """Up to `count` questions about fresh behaviour. The kinds take turns."""
+    """Up to `count` questions about fresh behaviour. The kinds take turns. When `alarmed`, half are suspects."""
     kinds = kinds_of(settings)
     turns = [kinds[(asked_before + at) % len(kinds)] for at in range(count)]
     items = sum(ITEMS_SHOWN.get(kind, 1) for kind in turns)
     groups = source.draw(items, ensemble is not None, derive_seed(seed, "behaviour", asked_before))
     random = random_numbers(seed, "questions", asked_before)
-    chosen = {kind: choose(groups, kind, wanted, ensemble, random) for kind, wanted in Counter(turns).items()}
+    chosen = {
+        kind: choose(groups, kind, wanted, ensemble, random, alarmed * math.ceil(wanted / 2))
+        for kind, wanted in Counter(turns).items()
+    }
     return [as_question(kind, chosen[kind].pop(0), settings, source.context) for kind in turns if chosen[kind]]
 
 

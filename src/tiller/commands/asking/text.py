@@ -35,11 +35,12 @@ class TextSource:
     context: Mapping[str, Any] = field(default_factory=dict)
 
     def draw(self, items: int, spare: bool, seed: int) -> Groups:
-        drawn = self._replies(math.ceil(items / (2 if spare else REPLIES_A_PROMPT)), REPLIES_A_PROMPT, seed)
+        prompts = math.ceil(items / (2 if spare else REPLIES_A_PROMPT))
+        drawn = list(map(Behaviour, self.replies(prompts, REPLIES_A_PROMPT, seed)))
         return [drawn[at : at + REPLIES_A_PROMPT] for at in range(0, len(drawn), REPLIES_A_PROMPT)]
 
     def attempts(self, count: int, seed: int) -> list[Behaviour]:
-        return self._replies(count, 1, seed)
+        return list(map(Behaviour, self.replies(count, 1, seed)))
 
     def score(self, terms: Sequence[Term], replies: Sequence[Reply]) -> list[float]:
         """A function gets the columns of each reply's prompt row, as it does in training."""
@@ -48,11 +49,11 @@ class TextSource:
         columns["completion_ids"] = [self.decoder.encoder.tokenizer.encode(each.text) for each in replies]
         return total_reward(terms, replies, columns)[0]
 
-    def _replies(self, prompts: int, each: int, seed: int) -> list[Behaviour]:
+    def replies(self, prompts: int, each: int, seed: int) -> list[Reply]:
         tasks = [self.tasks[at] for at in cycle(len(self.tasks), prompts, seed, 0)]
         tokens, generator = [task.tokens for task in tasks], seeded(seed, "questions")
         samples = sample(self.decoder, tokens, each, self.max_new_tokens, self.temperature, generator)
-        return list(map(Behaviour, answered(tasks, samples)[0]))
+        return answered(tasks, samples)[0]
 
 
 def open_source(name: object | None, run: Run | None, settings: Label) -> TextSource:

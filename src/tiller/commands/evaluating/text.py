@@ -8,7 +8,7 @@ from tiller.commands.rewards import open_terms
 from tiller.commands.trained import reopen
 from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.feedback.records import as_messages
+from tiller.feedback.records import as_messages, content_key
 from tiller.feedback.text_rows import COLUMNS, read_prompt
 from tiller.language.comparison import compare
 from tiller.language.compute import Compute
@@ -52,4 +52,9 @@ def evaluate(settings: Eval, run: Run) -> dict[str, Any]:
     figures = compare(
         policy, reference, tasks, measures, choices["max_new_tokens"], choices["temperature"], settings.seed
     )
-    return {**figures, "prompts_seen_in_training": seen}
+    conditions = {
+        "judge": [term.name for term in measures.get("judge", ())],
+        "prompts": content_key(sorted({content_key(read_prompt(row)) for row in rows})),
+        "max_new_tokens": choices["max_new_tokens"],
+    }
+    return {**figures, "prompts_seen_in_training": seen, "conditions": conditions}

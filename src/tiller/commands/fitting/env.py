@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tiller.commands.agents import open_world, require_clips
-from tiller.commands.fit import teachable
+from tiller.commands.fit import remember, teachable
 from tiller.commands.inputs import import_function, is_function_name
 from tiller.commands.judgements import read_feedback, split
 from tiller.control.features import NamedFeatures, NetworkFeatures, fits_a_table
@@ -69,6 +69,7 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
     if held and not test and is_linear:  # it refits in moments, so no label goes unused
         (fitting, offset), training = fit(given, fitting.precision), given
     network, seconds = fitting.network, time.perf_counter() - began
+    remember(run, training)
     with atomic(run.model) as draft:
         network.save(draft)
     if world.exact:
@@ -110,6 +111,7 @@ def fit_network(
     if not sampled and any(each.kind == "demonstration" for each in judgements) and world.model:
         fitting.imitation = ExactImitation(world.model, network, settings.gamma)
     fitting.fit(settings.weigh_labellers, settings.lr, settings.epochs)
+    network.familiarity.adapt(network.scores(steps_of(evidence.items)).objectives)
     return fitting, fitting.settle_offset(settings.ending)
 
 

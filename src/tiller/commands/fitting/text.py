@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tiller.commands.fit import teachable
+from tiller.commands.fit import remember, teachable
 from tiller.commands.judgements import read_feedback, split, without_collapsed
 from tiller.console import notice
 from tiller.errors import TillerError
@@ -72,6 +72,7 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
     )
     fitting.fit()
     seconds = time.perf_counter() - began
+    remember(run, training)
     with atomic(run.model) as draft:
         save_reward_model(backbone, readout, draft)
 

@@ -1,9 +1,7 @@
 """An agent in `tiller loop`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from tiller.commands.agents import open_world
 from tiller.commands.asking.agent import AgentSource
@@ -14,8 +12,9 @@ from tiller.control.policy import Chooser
 from tiller.control.reward_model import LearnedPay
 from tiller.control.reward_network import steps_of
 from tiller.control.sampled_imitation import SampledImitation
+from tiller.control.watching import FunctionPay
 from tiller.control.world import World, one_thread
-from tiller.errors import RewardError, TillerError, brief
+from tiller.errors import TillerError, brief
 from tiller.feedback.questions import Behaviour
 from tiller.feedback.records import Clip, Judgement
 from tiller.feedback.teachers import Rewards
@@ -26,7 +25,7 @@ from tiller.settings.people import Loop
 from tiller.settings.rewards import Fit
 
 POLICY = Train
-DEFAULTS = {"steps": 110_000, "gamma": 0.95}
+DEFAULTS = {"steps": 150_000, "gamma": 0.95}
 UPDATES_A_REFIT = 150
 
 
@@ -58,7 +57,8 @@ class Lesson:
     def truth(self, shown: Sequence[Behaviour]) -> Sequence[Rewards]:
         if self._function is None:
             return [each.paid for each in shown]
-        return [_worth(self._function, each.item) for each in shown if isinstance(each.item, Clip)]
+        worth = FunctionPay(self._function, "teacher", may_sum=True)
+        return [list(worth(steps_of([each.item]))) for each in shown if isinstance(each.item, Clip)]
 
     def totals(self, items: Sequence[Clip]) -> Any:
         return self._pay.model._network.clip_scores(items).total.numpy()
@@ -74,14 +74,3 @@ class Lesson:
         with atomic(self._run.model) as draft:
             fitting.network.save(draft)
         return True
-
-
-def _worth(function: Callable[..., Any], clip: Clip) -> Rewards:
-    steps = steps_of([clip])
-    try:
-        rewards = np.array(function(steps.observations, steps.actions, steps.next_observations), float).ravel()
-    except Exception as error:
-        raise RewardError(f"the teacher's function raised {type(error).__name__}: {error}") from error
-    if len(rewards) not in (1, clip.length) or not np.isfinite(rewards).all():
-        raise RewardError(f"the teacher's function should give a finite number a step or a clip, not {brief(rewards)}")
-    return list(rewards)

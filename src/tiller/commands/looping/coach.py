@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from tiller.commands.asking.questions import Source, compose
-from tiller.commands.fit import teachable
+from tiller.commands.fit import remember, teachable
 from tiller.errors import TillerError
 from tiller.feedback.questions import Behaviour, Board
 from tiller.feedback.records import OVERALL, Item, Judgement, Origin, preference
-from tiller.feedback.teachers import Habits, Rewards
+from tiller.feedback.teachers import TEACHERS, Habits, Rewards
 from tiller.optimise.batching import derive_seed, random_numbers
 from tiller.reward.assessment import assess
 from tiller.reward.evidence import distinct_items
@@ -60,8 +60,9 @@ class Coach:
         assert settings.rounds
         self._settings, self._fitting, self._board, self._rounds = settings, fitting, board, settings.rounds
         self._reward_run, self._teacher, self._teacher_name = reward_run, teacher, teacher_name
-        self._round = self._done = self._known = 0
+        self._round = self._done = self._known = self._suspects = 0
         self._fitted = False
+        self._holds_own_reward = settings.teacher in list(TEACHERS) and settings.truth is settings.judge is None
         self._draws, self._viewed_at = 0, -math.inf
         self._history: list[Mapping[str, float]] = []
 
@@ -87,6 +88,10 @@ class Coach:
         update = self._learner.update(step)
         assert update
         self._done = step + 1 if update.done is None else update.done
+        if self._suspects:
+            metrics["asked_about_suspects"], self._suspects = self._suspects, 0
+        if self._holds_own_reward and "true_reward" in update.metrics:
+            metrics["judge"] = update.metrics["true_reward"]
         update = replace(update, metrics={**update.metrics, **metrics, "labels": self._known})
         self._history.append({"step": step + 1, **update.metrics})
         return update
@@ -96,9 +101,15 @@ class Coach:
         return math.ceil(self._settings.labels * (min(round_, self._rounds) + 1) / (self._rounds + 1))
 
     def _compose(self, count: int, asked_before: int, seed: int) -> Any:
-        chosen = self._fitted and self._settings.choose == "disagreement" and self._settings.ensemble > 1
-        ensemble = self._pupil.totals if chosen else None
-        return compose(self._pupil.source, self._settings, count, ensemble, seed, asked_before)
+        settings = self._settings
+        alarmed = any("trusted" in line for line in self._run.read_metrics() if line["labels"] == self._known)
+        alarmed &= self._fitted and settings.choose != "random"
+        chosen = alarmed or (self._fitted and settings.choose == "disagreement" and settings.ensemble > 1)
+        questions = compose(
+            self._pupil.source, settings, count, self._pupil.totals if chosen else None, seed, asked_before, alarmed
+        )
+        self._suspects += alarmed * math.ceil(len(questions) / 2)
+        return questions
 
     def _simulate(self, habits: Habits, due: int) -> None:
         """Everything here follows from the seed and the round, so doing it again after a kill adds nothing."""
@@ -163,6 +174,7 @@ class Coach:
             usable = teachable(given, self._fitting)[0]
         except TillerError:  # every answer so far was a skip
             usable = []
+        remember(self._reward_run, usable)
         self._fitted = (bool(usable) and self._pupil.refit(usable)) or self._fitted
 
     def _foresight(self, fresh: Sequence[Judgement[Any]]) -> dict[str, float]:
@@ -181,8 +193,6 @@ class Coach:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._learner.load_state_dict(state)
         self._round, self._done, self._known = state.get("coach", (0, 0, 0))
-        self._reward_run.drop_logs_after(max([0, *(line["step"] for line in self._kept_lines())]))
+        kept = [line["step"] for line in self._reward_run.read_log("metrics") if line.get("labels", 0) <= self._known]
+        self._reward_run.drop_logs_after(max(kept, default=0))
         self._fit(self._judgements(self._known))
-
-    def _kept_lines(self) -> list[dict[str, Any]]:
-        return [line for line in self._reward_run.read_log("metrics") if line.get("labels", 0) <= self._known]
