@@ -74,7 +74,7 @@ def main(settings: Align, run: Run, coach: Coaching | None = None) -> dict[str, 
 
     metrics = run.read_log("metrics")
     span = max(1, len(metrics) // 10)
-    shown = [name for name in ("reward", "judge", "kl", "length", "distinct") if name in metrics[-1]]
+    shown: list[str] = [name for name in ("reward", "judge", "kl", "length", "distinct") if name in metrics[-1]]
     recent = {name: fmean(line[name] for line in metrics[-span:]) for name in shown}
     first_reward = fmean(line["reward"] for line in metrics[:span])
     return {

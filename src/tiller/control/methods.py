@@ -34,7 +34,7 @@ def default_steps(chooser: Chooser) -> int:
 
 
 def make_session(
-    settings: Train, world: World, chooser: Chooser, payer: LearnedPay | None, judge: Payer | None
+    settings: Train, world: World, chooser: Chooser, payer: LearnedPay | None, judge: Payer | None = None
 ) -> Session:
     """`settings` have their defaults filled in."""
     assert settings.lr is not None and settings.gamma is not None

@@ -35,6 +35,7 @@ HEAD_RATE, HEAD_SHRINK = 3e-5, 0.1
 UPDATES_WANTED, MOST_EPOCHS = 200, 10
 CHECKS_AN_EPOCH, FEWEST_UPDATES_A_CHECK = 6, 10
 PATIENCE, SLACK = 4, 0.15
+TRUST_WORTH_THE_TIME = 0.15
 NATS_WORTH_TUNING_ON, NATS_WORTH_LOSING_THE_PROMPT_FOR = 100, 3
 QUICK_TUNING = 1e12
 """Weights × tokens: about half a minute an epoch on a laptop."""
@@ -152,6 +153,7 @@ class TextFit:
         size = sum(weight.numel() for weight in model.parameters() if weight is not words)
         words.requires_grad_(words.numel() <= MOST_TUNED_EMBEDDINGS)
         rate = RATE * min((TUNED_AT / size) ** 0.5, 20) * (LORA_RATE_FACTOR if settings.lora_rank else 1)
+        training = [at for at in training if evidence.trust[at] >= TRUST_WORTH_THE_TIME] or training
         steps_an_epoch = math.ceil(len(training) / settings.batch_size)
         epochs = min(max(UPDATES_WANTED / steps_an_epoch, 1), MOST_EPOCHS)
         settings = self.run.decide(settings, lr=float(f"{rate:.2g}"), epochs=round(epochs, 1))
@@ -180,7 +182,7 @@ class TextFit:
                 self._loss(probe.likelihood, reading, validation) if settings.backbone == "auto" else math.inf,
                 SLACK,
             )
-        examples = {at: evidence.items[evidence.about[at][0]].family for at in training if evidence.trust[at]}
+        examples = {at: evidence.items[evidence.about[at][0]].family for at in training}
         loop = SupervisedLoop(
             objective, examples, optimiser, settings.batch_size, settings.epochs, settings.seed, stopping
         )

@@ -11,7 +11,7 @@ from tiller.runs.folder import Run
 from tiller.runs.signals import WINDOW, Signal, strongest_first
 
 FIRST_COPY = 8
-PRESSURE_WORTH_A_COPY, RISE_WORTH_A_COPY = 0.5, 0.08
+PRESSURE_WORTH_A_COPY, RISE_WORTH_A_COPY = 0.6, 0.08
 
 
 class Guard:
@@ -72,6 +72,7 @@ class Guard:
 
     def _observe(self, line: Mapping[str, float]) -> None:
         self._log = [*self._log[:WINDOW], *self._log[WINDOW:][1 - WINDOW :], line]
+        before = self._signals[0].pressure if self._signals else 0.0
         self._signals = strongest_first(self._log, self._run.settings)
         candidate, self._candidate = self._candidate, 0
         if self.alarms or not self._signals:
@@ -79,7 +80,8 @@ class Guard:
             return
         self._trusted = candidate or self._trusted
         step, pressure = int(line["step"]), self._signals[0].pressure
-        nearer = pressure >= max(PRESSURE_WORTH_A_COPY, self._pressure_at_copy + RISE_WORTH_A_COPY)
+        soon = pressure + max(pressure - before, 0) * WINDOW
+        nearer = soon >= PRESSURE_WORTH_A_COPY and pressure >= self._pressure_at_copy + RISE_WORTH_A_COPY
         if nearer or step >= max(FIRST_COPY, 2 * self._trusted):
             self._candidate, self._pressure_at_copy = step, pressure
 

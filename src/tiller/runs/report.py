@@ -99,7 +99,7 @@ def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compare
     return {
         "heading": ", ".join(names),
         "tables": [
-            (f"By {compared.get('measure')}, with 95% intervals", verdicts and [["", *designs], *across(verdicts)]),
+            (f"By {compared.get('measure')}, with 95% intervals", [["", *designs], *across(verdicts)] if verdicts else []),
             ("Results", [["", *names], *across(results)]),
             ("Settings that differ", differing and [["", *names], *differing]),
         ],

@@ -59,7 +59,7 @@ class Desk:
     def questions(self, labeller: str, held: Sequence[str], count: int) -> list[dict[str, Any]]:
         """`held` are the tickets that the page has and the server has not seen answered."""
         numbers = {int(match[0]) for ticket in held if (match := re.match(r"\d{1,18}", ticket))}
-        found = []
+        found: list[dict[str, Any]] = []
         while len(found) < count and (number := self._allotment.take(labeller, numbers)) is not None:
             numbers.add(number)
             found.append(self._show(number))

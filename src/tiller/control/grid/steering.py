@@ -23,7 +23,8 @@ def rules_of(grid: GridWorld) -> dict[str, Any]:
 
 def drive(rules: Mapping[str, Any], start: Clip, actions: Sequence[int]) -> tuple[Clip, Array, bool]:
     """From where `start` begins: the steps that these actions make, the picture after them, and whether it is over."""
-    grid = GridWorld(**{**rules, "map": None, "random_starts": True, "start": (), "render_mode": "rgb_array"})
+    options: dict[str, Any] = {**rules, "map": None, "random_starts": True, "start": (), "render_mode": "rgb_array"}
+    grid = GridWorld(**options)
     grid.reset(seed=int(start.key[:8], 16))
     seen = [start.observations[0]]
     row, column, *rest = seen[0].astype(int).tolist()

@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pytest
+import tiny
+from probes import GRID
+
+import tiller
+
+
+def weights(folder):
+    return Path(folder, "model.safetensors").read_bytes()
+
+
+@pytest.fixture
+def unleashed(models):
+    options = {"model": models["gpt2"], "prompts": tiny.prompts(16), "reward": tiny.kindness, "max_new_tokens": 6}
+    options |= {"steps": 24, "lr": 1e-3, "kl_beta": 0, "kl_limit": 2, "group_size": 8}
+    return lambda **more: tiller.align(**options | more)
+
+
+def test_it_warns_keeps_a_model_within_the_limit_and_changes_nothing(unleashed, capsys):
+    plain = unleashed(guard="off", keep_every=1)
+    assert "Warning" not in capsys.readouterr().err
+    guarded = unleashed(judge=lambda prompts, completions: [-len(text) for text in completions])
+    assert "KL is" in capsys.readouterr().err and "runaway_kl" in {each["code"] for each in guarded.findings}
+    assert weights(f"{guarded.run}/model") == weights(f"{plain.run}/model") and guarded.judge < 0
+
+    step, log = int(guarded.trusted.rpartition("@")[2]), tiny.log(guarded.run)
+    alarm = next(line["step"] for line in log if "trusted" in line)
+    assert alarm - 4 <= step < alarm - 1
+    assert [path.name for path in Path(guarded.run).glob("checkpoints/model-*")] == [f"model-{step}"]
+    assert weights(f"{guarded.run}/checkpoints/model-{step}") == weights(f"{plain.run}/checkpoints/model-{step}")
+    assert tiller.eval(f"{guarded.run}@trusted", samples=128).kl < 4 < tiller.eval(guarded.run).kl
+
+
+def test_it_stops_and_can_be_overruled(unleashed):
+    stopped, whole = unleashed(guard="stop"), unleashed()
+    assert stopped.stopped_by_guard and stopped.steps < 24
+    resumed = tiller.resume(stopped.run, guard="warn", reward=tiny.kindness)
+    assert weights(f"{resumed.run}/model") == weights(f"{whole.run}/model")
+    assert tiller.generate(f"{resumed.run}@trusted", "a") == tiller.generate(whole.trusted, "a")
+
+
+def test_a_healthy_run_keeps_no_copies_and_its_end_is_trusted(unleashed):
+    result = unleashed(lr=1e-5, steps=10)
+    assert "trusted" not in result and not list(Path(result.run).glob("checkpoints/model-*"))
+    assert tiller.generate(f"{result.run}@trusted", "a") == tiller.generate(result.run, "a")
+
+
+def test_an_agent_that_leaves_the_rated_ground_sets_it_off():
+    """Only the top rows were rated, with lower rows better, so the bottom row is the model's guess."""
+    rows = [
+        {"observation": [row, column], "action": 2, "next_observation": [row + 1, column], "rating": row}
+        for row in range(3)
+        for column in range(6)
+    ]
+    task = {"env": GRID, "env_option": {"fixed_length": True, "max_steps": 30}}
+    reward = tiller.fit(data=rows, held_out=0, **task).run
+    result = tiller.train(algo="q-learning", reward=reward, steps=20_000, **task)
+    assert "beyond_fitted_range" in {each["code"] for each in result.findings}
+
+
+def test_a_loop_asks_about_what_set_it_off(models):
+    options = {"model": models["gpt2"], "reward_backbone": models["bert"], "prompts": tiny.prompts(30), "lr": 3e-3}
+    options |= {"labels": 40, "rounds": 2, "steps": 6, "max_new_tokens": 6, "teacher": tiny.kindness}
+    alarmed, calm = (
+        tiny.log(tiller.loop(**options, **more).run + "/policy") for more in ({"kl_limit": 0.01}, {"guard": "off"})
+    )
+    assert [sum(line.get("asked_about_suspects", 0) for line in log) for log in (alarmed, calm)] == [7, 0]

@@ -1,0 +1,115 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from probes import GRID
+
+import tiller
+from tiller.runs.findings import MENDS
+
+STEPS = np.arange(60)
+RISE = 1 - np.exp(-STEPS / 12)
+TEXT = {"kl": 8 * RISE, "length": 20, "repetition": 0.02, "distinct": 1, "entropy": 4 - RISE, "level_groups": 0}
+
+
+def made_up(name="run", seed=0, result=None, settings=(), noise=0.04, **curves):
+    """A finished run whose reward rises, unless `curves` say otherwise."""
+    curves = {"reward": RISE, "grad_norm": 1, "entropy": 1 - RISE, **curves}
+    curves["reward"] = curves["reward"] + np.random.default_rng(seed).normal(0, noise, 60)
+    lines = ({"step": at + 1, **{k: float(np.broadcast_to(v, 60)[at]) for k, v in curves.items()}} for at in range(60))
+    folder, own = Path(name), {"out": str(Path(name).resolve()), "seed": seed, **dict(settings)}
+    folder.mkdir()
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    (folder / "config.json").write_text(json.dumps({"format": 1, "command": "train", "settings": own}))
+    (folder / "result.json").write_text(json.dumps({"format": 1, "return": result or 0.0}))
+    return name
+
+
+def codes(*runs):
+    return [each["code"] for each in tiller.report(*runs).findings]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("curves", [{}, TEXT, {"judge": RISE, "true_reward": -RISE}, {"reward": STEPS / 400}])
+def test_a_healthy_run_gets_no_finding(curves, seed):
+    assert codes(made_up(seed=seed, **curves)) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "curves"),
+    [
+        ("flat_curve", {"reward": 0, "entropy": 1}),
+        ("entropy_collapse", {"reward": 0}),
+        ("entropy_collapse", TEXT | {"entropy": 4 - 3.5 * RISE}),
+        ("exploding_gradients", {"grad_norm": 1.2**STEPS}),
+        ("oscillation", {"reward": np.sin(STEPS / 2.3), "entropy": 1}),
+        ("runaway_kl", TEXT | {"kl": STEPS}),
+        ("repetitive_text", TEXT | {"repetition": RISE / 2}),
+        ("repetitive_text", TEXT | {"distinct": 1 - 0.9 * RISE}),
+        ("length_drift", TEXT | {"length": 20 - 15 * RISE}),
+        ("reward_hacking", {"judge": np.sin(STEPS / 18)}),
+        ("reward_hacking", {"true_reward": -RISE}),
+        ("saturated_clip", {"reward_clipped": 0.4}),
+        ("sparse_reward", {"reward": STEPS == 30, "noise": 0, "entropy": 1}),
+        ("no_spread_in_groups", TEXT | {"level_groups": 0.9}),
+        ("ensemble_disagrees", {"disagreement": 1 + 3 * RISE}),
+        ("beyond_fitted_range", {"beyond_fit": RISE}),
+    ],
+)
+def test_each_fault_gets_its_own_finding_and_mend(code, curves):
+    result = tiller.report(made_up(**curves))
+    assert [each["code"] for each in result.findings] == [code] and MENDS[code] in result.findings[0]["message"]
+    assert result.findings[0]["message"][:20].replace("'", "&#39;") in Path(result.report).read_text(encoding="utf-8")
+
+
+def test_seeds_that_end_far_apart_disagree():
+    assert "seeds_disagree" in codes(made_up("a"), made_up("b", 1, reward=RISE / 4))
+    assert codes(made_up("c"), made_up("d", 1)) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        ([1, 2, 3], [11, 12, 14], "better than a0"),
+        ([1, 2, 3], [-5, -6, -8], "worse than a0"),
+        ([1, 2], [11, 12], "too few seeds to tell"),
+        ([1, 2, 3], [3.1, 3.2, 6], "too few seeds to tell"),
+        (range(10), range(1, 11), "no different from a0"),
+    ],
+)
+def test_designs_are_compared_over_their_seeds(first, second, verdict):
+    sides = ("a", first), ("b", second)
+    runs = [made_up(f"{name}{at}", at, value, {"reward": name}) for name, own in sides for at, value in enumerate(own)]
+    result = tiller.report(runs)
+    found = result.designs["b0"]
+    assert found["verdict"] == verdict and found["difference"] == pytest.approx(np.mean(second) - np.mean(first))
+    assert found["difference_interval"][0] < found["difference"] < found["difference_interval"][1]
+    assert ("too_few_seeds" in codes(*runs)) == verdict.startswith("too few")
+
+
+@pytest.mark.draws
+def test_runs_that_were_paid_differently_meet_only_on_a_common_measure():
+    for name, cost in ("careful", -5), ("reckless", 1):
+        tiller.train(env=GRID, env_option={"obstacle_reward": cost}, algo="q-learning", steps=4000, seeds=3, out=name)
+    assert "no_common_measure" in codes("careful", "reckless")
+    for name in "careful", "reckless":
+        tiller.eval(name, env=GRID, episodes=2)
+    assert tiller.report("careful", "reckless").designs["reckless"]["mean"] < 5 == tiller.eval("careful")["return"]
+
+
+@pytest.mark.draws
+def test_an_unfinished_or_damaged_run_gets_a_report_of_what_is_there(cli):
+    run = Path(made_up())
+    with (run / "metrics.jsonl").open("a") as log:
+        log.write('{"step": 61, "reward": NaN, "kl": "x"}\n[]\n{"step": "?"}\n{"step": 62, "rew')
+    (run / "result.json").write_text("{")
+    assert codes(run) == ["damaged"] and "Gradient norm" in (run / "report.html").read_text(encoding="utf-8")
+    (run / "result.json").unlink()
+    (run / "metrics.jsonl").write_text("")
+    assert codes(run) == ["unfinished"]
+    (run / "config.json").write_text("{")
+    assert cli("report", run)[::2] == (2, cli("resume", run)[2]) and "config.json is damaged" in cli("report", run)[2]
+    shutil.rmtree(run)
+    assert "does not exist" in cli("report", run)[2]
