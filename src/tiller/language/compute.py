@@ -14,6 +14,7 @@ class Compute:
     bfloat16: bool
     token_budget: int
     trust_remote_code: bool = False
+    shard: bool = False
 
     @classmethod
     def choose(cls, settings: Hardware) -> "Compute":
@@ -29,6 +30,11 @@ class Compute:
     @property
     def precision(self) -> str:
         return "bfloat16" if self.bfloat16 else "float32"
+
+    @property
+    def fixed_shapes(self) -> bool:
+        """Whether the sampler keeps finished rows. On a GPU they cost less than finding and dropping them would."""
+        return self.device.type != "cpu"
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)

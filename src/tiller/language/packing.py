@@ -16,6 +16,8 @@ from transformers import AttentionInterface
 from tiller.language.chat import Tokens
 
 ATTENTION = "tiller"
+MOST_KEYS_SPELT_OUT = 512
+"""On a CPU in bfloat16, plain products beat the fused kernel threefold, but their memory grows with the square."""
 Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, float | None], Tensor]
 """From a layer's queries, keys and values, each `[tokens, heads, size]`, and its scale to its output."""
 
@@ -97,8 +99,20 @@ class Pack:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, scale: float | None) -> Tensor:
     sharing = query.shape[1] // key.shape[1]
+    if query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= MOST_KEYS_SPELT_OUT:
+        return _spelt_out(query, key, value, visible, scale)
     if sharing > 1 and query.device.type != "cpu":  # CUDA's masked kernel takes no grouped heads
         key, value, sharing = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1), 1
     return scaled_dot_product_attention(
         query, key, value, visible, is_causal=visible is None, scale=scale, enable_gqa=sharing > 1
     )
+
+
+def _spelt_out(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, scale: float | None) -> Tensor:
+    """softmax(q·kᵀ·scale)·v. The queries that share a key head are the rows of one product."""
+    (runs, _, time, size), heads = query.shape, key.shape[1]
+    visible = torch.ones(1, 1, time, time, dtype=torch.bool).tril() if visible is None else visible
+    barred = torch.zeros(visible.shape, dtype=query.dtype).masked_fill_(~visible, -torch.inf)
+    scores = (query * (size**-0.5 if scale is None else scale)).reshape(runs, heads, -1, size) @ key.mT
+    weights = (scores.view(runs, -1, time, key.shape[2]) + barred).softmax(-1)
+    return (weights.view_as(scores) @ value).view(runs, -1, time, value.shape[3])

@@ -1,6 +1,7 @@
 """Drawing replies from exactly the distribution that training scores: softmax(logits / temperature), uncut."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,13 @@ from tiller.language.decoder import Decoder
 from tiller.language.decoding import Decoding
 from tiller.language.loading import quiet
 from tiller.language.products import prepared, prepared_layers
+from tiller.language.replay import replayed
 from tiller.optimise.batching import micro_batches
 
 CACHED_TOKENS_PER_BUDGET = 16
 """A cached token takes far less memory than one that is kept for the gradient."""
+STEPS_BETWEEN_LOOKS = 16
+"""Asking a GPU whether every reply has ended makes it wait for the host."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +45,14 @@ class _Drawn:
     log_probs: Tensor
 
     def draw(self, logits: Tensor, rows: Tensor, step: int, greedy: bool) -> Tensor:
-        log_all = logits.log_softmax(-1, dtype=torch.float32)
+        chances = logits.float().softmax(-1)
         if greedy:
-            tokens = log_all.argmax(-1, keepdim=True)
+            tokens = chances.argmax(-1, keepdim=True)
         else:
-            cumulative = log_all.exp().cumsum_(-1)
+            cumulative = chances.cumsum(-1)
             tokens = torch.searchsorted(cumulative, self.noise[rows, step, None] * cumulative[:, -1:], right=True)
             tokens.clamp_(max=logits.shape[1] - 1)
-        self.tokens[rows, step], self.log_probs[rows, step] = tokens[:, 0], log_all.gather(1, tokens)[:, 0]
+        self.tokens[rows, step], self.log_probs[rows, step] = tokens[:, 0], chances.gather(1, tokens)[:, 0].log()
         return tokens[:, 0]
 
 
@@ -61,10 +65,12 @@ def sample(
     temperature: float,
     generator: torch.Generator,
     label: str | None = None,
+    share: slice = slice(None),
 ) -> Samples:
-    """A temperature of 0 takes the likeliest token."""
+    """A temperature of 0 takes the likeliest token. Only the prompts in `share` are answered, as they would be among all."""
     device = decoder.compute.device
-    noise = torch.rand(len(prompts), replies, max_new_tokens, generator=generator).to(device)
+    noise = torch.rand(len(prompts), replies, max_new_tokens, generator=generator)[share].to(device)
+    prompts = prompts[share]
     tokens, log_probs = torch.full_like(noise, -1, dtype=torch.long), torch.zeros_like(noise)
     stops = torch.tensor(decoder.encoder.stop_tokens, device=device)
     budget = CACHED_TOKENS_PER_BUDGET * decoder.compute.token_budget if decoder.packed else 0
@@ -95,21 +101,23 @@ def sample(
 def _packed(
     decoder: Decoder, prompts: Sequence[Tokens], replies: int, drawn: _Drawn, stops: Tensor, temperature: float
 ) -> None:
-    (rows, steps), trunk = drawn.noise.shape, decoder.model.base_model
-    head = prepared(*decoder.head(temperature or 1.0), rows)
-    decoding = Decoding(trunk, prompts, replies, steps, decoder.compute.device)
-    with prepared_layers(trunk, rows):
+    (rows, steps), trunk, compute = drawn.noise.shape, decoder.model.base_model, decoder.compute
+    head, fixed = prepared(*decoder.head(temperature or 1.0), rows), compute.fixed_shapes
+    decoding = Decoding(trunk, prompts, replies, steps, compute.device, fixed)
+    advance = replayed(decoding.advance) if fixed and not compute.shard else decoding.advance
+    finished = torch.zeros(rows, dtype=torch.bool, device=compute.device)
+    with nullcontext() if compute.shard else prepared_layers(trunk, rows, compute.dtype):
         hidden = decoding.start()
         for step in range(steps):
-            logits = head((hidden.float() / (temperature or 1.0)).to(decoder.compute.dtype))
-            tokens = drawn.draw(logits, decoding.rows, step, greedy=temperature == 0)
-            live = ~torch.isin(tokens, stops)
-            still_going = int(live.sum())
-            if step == steps - 1 or not still_going:
+            tokens = drawn.draw(head(hidden.float() / (temperature or 1.0)), decoding.rows, step, temperature == 0)
+            finished = finished | (tokens[:, None] == stops).any(1)
+            looks = not fixed or (step + 1) % STEPS_BETWEEN_LOOKS == 0
+            if step == steps - 1 or (looks and finished.all()):
                 return
-            if still_going < len(live):
-                decoding.keep(live)
-            hidden = decoding.advance(tokens[live])
+            if not fixed and finished.any():
+                decoding.keep(~finished)
+                tokens, finished = tokens[~finished], finished[~finished]
+            hidden = advance(tokens)
 
 
 def _plain(

@@ -99,7 +99,10 @@ def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compare
     return {
         "heading": ", ".join(names),
         "tables": [
-            (f"By {compared.get('measure')}, with 95% intervals", [["", *designs], *across(verdicts)] if verdicts else []),
+            (
+                f"By {compared.get('measure')}, with 95% intervals",
+                [["", *designs], *across(verdicts)] if verdicts else [],
+            ),
             ("Results", [["", *names], *across(results)]),
             ("Settings that differ", differing and [["", *names], *differing]),
         ],

@@ -128,7 +128,7 @@ def _pin(name: Any) -> Any:
     if isinstance(name, Path):
         return str(name.expanduser().absolute())
     if isinstance(name, str) and name:
-        stem = re.sub(r"@\d+$|(?<=\.py):\w+$", "", name)
+        stem = re.sub(r"@(\d+|trusted)$|(?<=\.py):\w+$", "", name)
         if (path := Path(stem).expanduser()).exists():
             return str(path.resolve()) + name[len(stem) :]
     return name
