@@ -62,6 +62,8 @@ class QLearning:
         if self._payer and self._payer.revision != self._revision:
             self._learned_reward.cache_clear()
             self._revision = self._payer.revision
+        if step == 0:
+            self._table.values += 0 if self._table.values.any() else self._first_value()
         random = random_numbers(self._seed, "exploring", step)
         runner, actions = self._runner, [self._world.actions.restore(action) for action in self._actions]
         state, values = self._observe()
@@ -94,6 +96,15 @@ class QLearning:
         self.tally.add(0, np.array(rewards), np.array(payments), parts, np.array(ends))
         self._write_back()
         return Update({**self.tally.metrics(), "td_error": errors / len(record)})
+
+    def _first_value(self) -> float:
+        """A learned reward's 0 is arbitrary. From too low a start, the agent keeps the first paying habit it finds."""
+        if self._payer is None or (model := self._world.model) is None:
+            return 0.0
+        steps, places = model.transitions(self._world.observations, self._world.actions)
+        going_on = self._payer(steps, model.rewards[places])[~steps.terminated]
+        best = going_on.max(initial=0.0 if steps.terminated.any() else -math.inf)
+        return float(best * min(1 / max(1 - self._gamma, 1e-9), self._world.step_limit))
 
     def _observe(self) -> tuple[int, list[float]]:
         """The state's number and its row. Rows in use are held as lists, which Python reads far faster than tensors."""

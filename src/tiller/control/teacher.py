@@ -51,7 +51,10 @@ class Teacher:
 
     def _preferences(self) -> Iterator[Judgement[Clip]]:
         clips = self._clips(GRID_CLIP_STEPS if self._exact else CLIP_STEPS)
-        for (first, one), (second, other) in zip(clips, clips, strict=False):
+        for at, ((first, one), (second, other)) in enumerate(zip(clips, clips, strict=False)):
+            if self._exact and at % 2:  # two ways from one start show which way to go; two starts, where to be
+                start = self._world.observations.numbers(first.observations[:1])[0]
+                second, other = self._walk(start, GRID_CLIP_STEPS, best=False)
             yield preference(
                 first, second, 0.5 if np.isclose(one.sum(), other.sum()) else float(one.sum() > other.sum())
             )

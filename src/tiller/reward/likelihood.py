@@ -1,5 +1,6 @@
 """The loss of mixed feedback under one model's scores."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,6 +9,9 @@ from torch import Tensor, nn
 from tiller.reward.evidence import Batch, Evidence
 from tiller.reward.head import Head, Scores
 from tiller.reward.kinds import KINDS, Judged
+
+STEEPEST = 6.0
+"""Log-odds for one spread of the ratings. With no bound, a tiny reward and a huge scale would evade the prior."""
 
 
 class Likelihood(nn.Module):
@@ -23,6 +27,7 @@ class Likelihood(nn.Module):
         self._typical = (float(self._centre.sum()), float(self._spread.norm())) if head.keeps_units else (0.0, 1.0)
         self.log_scale = nn.Parameter(torch.zeros(len(KINDS), head.members, 1))
         self.offset = nn.Parameter(torch.zeros(len(KINDS), head.members, 1))
+        self.praise = nn.Parameter(torch.zeros(head.members, 1, len(self._centre)))
         self.log_threshold = nn.Parameter(torch.zeros(head.members, 1))
 
     def forward(self, scores: Scores, batch: Batch, mirrored: bool = False) -> Tensor:
@@ -40,7 +45,8 @@ class Likelihood(nn.Module):
                 continue
             total = sign * (scale * scores.total + offset)
             first = group.items[:, 0]
-            objectives = torch.cat([standard[:, first], total[:, first, None]], -1)
+            own = standard[:, first] + sign * self.praise * (self._calibrated and group.kind == "critique")
+            objectives = torch.cat([own, total[:, first, None]], -1)
             judged = Judged(total[:, group.items], objectives, _positive(self.log_threshold), group.targets)
             losses[:, group.places] = KINDS[group.kind].loss(judged)
         return losses
@@ -49,7 +55,7 @@ class Likelihood(nn.Module):
         if not self._calibrated:
             return torch.ones_like(self.log_threshold), torch.zeros_like(self.log_threshold)
         row, (centre, size) = list(KINDS).index(kind), self._typical
-        scale = _positive(self.log_scale[row]) / size
+        scale = STEEPEST * (self.log_scale[row] - math.log(STEEPEST - 1)).sigmoid() / size
         return scale, self.offset[row] - scale * centre
 
 
