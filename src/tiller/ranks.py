@@ -1,0 +1,119 @@
+"""The processes of a `torchrun` job. Outside one, everything here acts as for a single process.
+
+Every rank knows the whole batch and works on a share of it, so results do not depend on how many there are.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tiller.errors import RewardError, TillerError, first_line
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+LOST_TOUCH = re.compile(r"Connection (closed|reset)|Broken pipe|Timed out|NCCL", re.IGNORECASE)
+count, own = 1, 0
+
+
+def launched() -> int:
+    """How many processes torchrun started."""
+    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
+
+
+def leads() -> bool:
+    """Whether this is the rank that writes."""
+    return own == 0
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    global count, own
+    if launched() == 1:
+        yield
+        return
+    import torch
+    from torch import distributed
+
+    if not distributed.is_initialized():
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    count, own = distributed.get_world_size(), distributed.get_rank()
+    try:
+        yield
+        wait()
+    except RuntimeError as error:
+        if not LOST_TOUCH.search(str(error)):
+            raise
+        raise TillerError(
+            "another process of this job has died or cannot be reached; "
+            f"mend that, then run tiller resume under torchrun ({first_line(error)[:160]})"
+        ) from None
+    finally:
+        count, own = 1, 0
+
+
+def add_up(value: "Tensor") -> "Tensor":
+    """Sum over the ranks, in place."""
+    if count > 1:
+        from torch import distributed
+
+        distributed.all_reduce(value)
+    return value
+
+
+def gather(value: Any) -> list[Any]:
+    """Every rank's value, in order. It travels as JSON, since torch's own way is pickle."""
+    if count == 1:
+        return [value]
+    import torch
+
+    data = json.dumps(value).encode()
+    sizes = add_up(len(data) * (torch.arange(count) == own)).tolist()
+    pieces = (joint := torch.zeros(sum(sizes), dtype=torch.uint8)).split(sizes)
+    pieces[own].copy_(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+    add_up(joint)
+    return [json.loads(piece.numpy().tobytes()) for piece in pieces]
+
+
+def gather_results(work: Callable[[], Any]) -> list[Any]:
+    """If a reward fails on one rank it fails on all, so that they can save together."""
+    if count == 1:
+        return [work()]
+    try:
+        outcome = {"result": work()}
+    except RewardError as error:
+        outcome = {"error": str(error)}
+    outcomes = gather(outcome)
+    for failed in (each for each in outcomes if "error" in each):
+        raise RewardError(failed["error"])
+    return [each["result"] for each in outcomes]
+
+
+def add_up_named(values: dict[str, float]) -> dict[str, float]:
+    every = gather(values)
+    return {name: sum(each.get(name, 0.0) for each in every) for some in every for name in some}
+
+
+def wait() -> None:
+    gather(None)
+
+
+def share(total: int, rank: int | None = None) -> slice:
+    rank = own if rank is None else rank
+    return slice(total * rank // count, total * (rank + 1) // count)
+
+
+def dealt(examples: Sequence[T], cut: Callable[[Sequence[T]], list[list[T]]]) -> list[tuple[list[T], bool]]:
+    """This rank's micro-batches, each with whether it counts.
+
+    A sharded model needs every rank in every pass, so one with fewer than the others repeats an example to no effect.
+    """
+    every = [cut(examples[share(len(examples), rank)]) for rank in range(count)]
+    spare = max(map(len, every)) - len(every[own])
+    return [(part, True) for part in every[own]] + [(list(examples[:1]), False)] * spare
