@@ -40,7 +40,11 @@ def cases(text_reward, grid_reward):
     kind = {"reward": text_reward, "max_new_tokens": 20, "steps": 20}
     return [
         ("ppo, tiny rate", "flat_curve", POLE | {"lr": 1e-8}),
-        ("ppo, huge rate, no clipping", "exploding_gradients", {**POLE, "env": "Pendulum-v1", "lr": 1, "max_grad_norm": 0}),
+        (
+            "ppo, huge rate, no clipping",
+            "exploding_gradients",
+            {**POLE, "env": "Pendulum-v1", "lr": 1, "max_grad_norm": 0},
+        ),
         ("reinforce, large rate", "entropy_collapse", REINFORCE | {"lr": 0.5}),
         ("reinforce, one episode an update", "oscillation", REINFORCE | {"lr": 0.02, "episodes_per_update": 1}),
         ("MountainCar", "sparse_reward", POLE | {"env": "MountainCar-v0"}),
@@ -73,7 +77,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/diagnosis"))
     options = parser.parse_args()
     shared = {"seed": options.seed, "log_dir": options.out}
-    text_reward = options.only == "agents" or tiller.fit(model=ENCODER, data=options.pairs, backbone="frozen", **shared).run
+    text_reward = (
+        options.only == "agents" or tiller.fit(model=ENCODER, data=options.pairs, backbone="frozen", **shared).run
+    )
     text = {"model": "distilbert/distilgpt2", "prompts": options.prompts}
     print("| Run | Should get | Got |\n|---|---|---|")
     for name, expected, settings in cases(text_reward, tiller.fit(env=GRID, simulate=500, **shared).run):

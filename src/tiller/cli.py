@@ -34,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = vars(_parser(kind).parse_intermixed_args(arguments[1:]))
     as_json = given.pop("json")
 
+    from tiller import ranks
     from tiller.allocator import keep_freed_memory
     from tiller.commands.dispatch import execute
     from tiller.console import notice, printable
@@ -49,7 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         notice(str(interruption) or "Stopped.")
         return INTERRUPTED
     text, encoding = json.dumps(result) if as_json else printable(str(result)), sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    if ranks.speaks():
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0
 
 

@@ -10,6 +10,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from tiller import ranks
+
 T = TypeVar("T")
 SECONDS_BETWEEN_LOG_LINES = 15
 
@@ -22,7 +24,8 @@ def printable(text: str) -> str:
 
 
 def notice(message: str) -> None:
-    _console.print(printable(message))
+    if ranks.leads():
+        _console.print(printable(message))
 
 
 @cache
@@ -40,7 +43,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int, str], Non
         TimeRemainingColumn(),
         TextColumn("{task.description}", markup=False),
     )
-    live = _console.is_terminal or _console.is_jupyter
+    live = (_console.is_terminal or _console.is_jupyter) and ranks.leads()
     last_line = time.monotonic()
     with Progress(*columns, console=_console, transient=True, disable=not live, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)

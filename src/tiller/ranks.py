@@ -30,6 +30,11 @@ def leads() -> bool:
     return own == 0
 
 
+def speaks() -> bool:
+    """Whether this process prints the result, which it does after it has left the others."""
+    return launched() == 1 or os.environ["RANK"] == "0"
+
+
 @contextmanager
 def joined() -> Iterator[None]:
     global count, own
@@ -98,6 +103,10 @@ def gather_results(work: Callable[[], Any]) -> list[Any]:
 def add_up_named(values: dict[str, float]) -> dict[str, float]:
     every = gather(values)
     return {name: sum(each.get(name, 0.0) for each in every) for some in every for name in some}
+
+
+def anyone(holds: bool) -> bool:
+    return any(gather(holds))
 
 
 def wait() -> None:

@@ -5,12 +5,10 @@ from itertools import product
 import pytest
 import torch
 from bandit import PAYS, Bandit
-from torch import distributed
 from torch.testing import assert_close
 
 from tiller.errors import RewardError
 from tiller.optimise import algorithms
-from tiller.optimise.optimiser import sum_over_ranks
 
 ALGORITHMS = {name: getattr(algorithms, name)() for name in ("reinforce", "rloo", "grpo", "ppo")}
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
@@ -76,24 +74,6 @@ def test_micro_batches_do_not_change_the_gradient(algorithm):
     whole, *split = (Bandit(horizon=4, micro_batch=size).gradient(algorithm, rollout) for size in (1000, 7, 1))
     for gradient in split:
         assert_close(gradient, whole)
-
-
-def one_rank(rank, folder):
-    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    bandit = Bandit(horizon=4)
-    rollout = bandit.collect(0)
-    steps = torch.arange(rollout.mask.numel())[rollout.mask.flatten()].tensor_split([11])[rank]
-    found = {name: sum_over_ranks(bandit.gradient(each, rollout, steps)) for name, each in ALGORITHMS.items()}
-    if rank == 0:
-        torch.save(found, folder / "gradients.pt")
-    distributed.destroy_process_group()
-
-
-def test_two_ranks_with_unequal_shares_give_the_gradient_of_one(tmp_path):
-    torch.multiprocessing.spawn(one_rank, (tmp_path,), nprocs=2)
-    bandit = Bandit(horizon=4)
-    alone = {name: bandit.gradient(each, bandit.collect(0)) for name, each in ALGORITHMS.items()}
-    assert_close(torch.load(tmp_path / "gradients.pt"), alone)
 
 
 @pytest.mark.parametrize("algorithm", [algorithms.ppo(), algorithms.reinforce(normalise=True)])

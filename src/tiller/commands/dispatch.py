@@ -1,36 +1,59 @@
 """From settings to a result: finds a command's module, and gives a job its run folder."""
 
+import re
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from tiller import ranks
 from tiller.commands.result import Result
+from tiller.errors import TillerError, first_line
 from tiller.runs.folder import Run, is_run
-from tiller.settings.common import Job
+from tiller.settings.common import Job, Scaling
 from tiller.settings.options import Settings
 
 LENGTHS = {"steps", "episodes", "guard"}
 """The settings with which `resume` can lengthen a finished run."""
+OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
 
 
 def execute(settings: Settings) -> Result:
     if isinstance(settings, Job):
-        return work(settings, Run.plan(settings))
+        with ranks.joined():
+            return work(settings, Run.plan(settings))
     result: Result = _module(settings).main(settings)
     return result
 
 
 def work(settings: Job, run: Run, **hooks: Any) -> Result:
     """Do a job in a new run folder, or carry it on in an old one."""
+    if ranks.count > 1 and (not isinstance(settings, Scaling) or vars(settings).get("env")):
+        raise TillerError("torchrun serves sft, dpo, align and fit --model; run this as one process")
     with run.held():
-        return conclude(run, _module(settings).main(settings, run, **hooks))
+        try:
+            figures = _module(settings).main(settings, run, **hooks)
+        except (MemoryError, RuntimeError) as error:
+            if not (isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))):
+                raise
+            raise TillerError(f"out of memory ({first_line(error)[:120]}). {_advice(settings, run)}") from None
+        return Result(ranks.gather(conclude(run, figures))[0]) if ranks.count > 1 else conclude(run, figures)
+
+
+def _advice(settings: Job, run: Run) -> str:
+    again = f"Go on with: tiller resume {run.path}" if is_run(run.path) else "Try again"
+    if not isinstance(settings, Scaling):
+        return f"Free some. {again}"
+    mends = "If that is not enough, use --lora-rank, or --shard under torchrun"
+    return f"{again} --token-budget {(settings.token_budget or 256) // 2 or 1} --gradient-checkpointing. {mends}"
 
 
 def conclude(run: Run, figures: Mapping[str, Any]) -> Result:
     from tiller.runs import checkpoints
     from tiller.runs.report import write_report
 
+    if not ranks.leads():
+        return Result(figures)
     page = run.path / "report.html"
     found = write_report([run], page, result=figures)
     result = Result({**figures, **found, "run": str(run.path), "report": str(page)})

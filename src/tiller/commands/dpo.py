@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tiller import ranks
 from tiller.commands.judgements import read_feedback, split, without_collapsed
 from tiller.commands.tuning import open_policy, reference_folder, report_cuts, tune_supervised
 from tiller.console import notice, track
@@ -53,9 +54,11 @@ def main(settings: Dpo, run: Run) -> dict[str, Any]:
 
     ratios: dict[str, float] = {}
     with torch.no_grad():
-        for at, judgement in enumerate(track(test, "testing"), len(training)):
-            ((_, *sides),) = objective.log_ratios([at])
-            ratios |= {item.key: float(side) for item, side in zip(judgement.items, sides, strict=True)}
+        for part, _ in track(ranks.dealt(range(len(training), len(pairs)), objective.micro_batches), "testing"):
+            for at, *sides in zip(part, *objective.log_ratios(part), strict=True):
+                items = test[at - len(training)].items
+                ratios |= {item.key: float(side) for item, side in zip(items, sides, strict=True)}
+    ratios = {key: ratio for some in ranks.gather(ratios) for key, ratio in some.items()}
     return {
         **assess(test, {OVERALL: ratios}),
         "trained_on": len(training),

@@ -1,5 +1,6 @@
 """`tiller resume`."""
 
+from tiller import ranks
 from tiller.commands.dispatch import LENGTHS, work
 from tiller.commands.result import Result
 from tiller.console import notice
@@ -29,4 +30,5 @@ def main(settings: Resume) -> Result:
     run.settings.update(changes)
     job = resolve(COMMANDS[run.command], run.settings)
     assert isinstance(job, Job)
-    return work(job, run)
+    with ranks.joined():
+        return work(job, run)

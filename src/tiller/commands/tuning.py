@@ -24,8 +24,10 @@ LORA_RATE_FACTOR = 10
 def open_policy(settings: T, run: Run, prompts: Sequence[Prompt], rate: float) -> tuple[Policy, T]:
     """`rate` is the method's learning rate for all weights of a model of size `TUNED_AT`; larger models get less."""
     folder, origin = locate_model(settings.model, "policy")
-    compute = Compute.choose(settings)
+    compute = Compute.for_training(settings)
     policy = Policy(folder, compute, settings.lora_rank, settings.seed)
+    if settings.find_token_budget and not settings.token_budget:
+        settings = run.decide(settings, token_budget=policy.fill_memory())
     size = sum(weight.numel() for weight in policy.parameters())
     rate *= min((TUNED_AT / size) ** 0.5, 10) * (LORA_RATE_FACTOR if settings.lora_rank else 1)
     run.config["hardware"] = {"device": str(compute.device), "precision": compute.precision}

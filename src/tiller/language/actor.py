@@ -4,12 +4,14 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import psutil
 import torch
 from torch import Tensor, nn
 
+from tiller import ranks
 from tiller.feedback.records import plain
 from tiller.language.decoder import Decoder
 from tiller.language.prompts import Task, answered
@@ -96,19 +98,24 @@ class LanguageActor:
 
     def evaluate(self, rollout: Rollout, steps: Tensor) -> Iterator[Evaluation]:
         numbered = torch.arange(rollout.mask.numel()).view_as(rollout.mask)
-        for rows in self.policy.micro_batches(rollout.inputs, (steps // rollout.mask.shape[1]).unique().tolist()):
+        wanted = (steps // rollout.mask.shape[1]).unique().tolist()
+        for rows, counts in ranks.dealt(wanted, partial(self.policy.micro_batches, rollout.inputs)):
             scores = self.policy.score([rollout.inputs[row] for row in rows], self.temperature)
-            values = self.critic(scores.hidden.detach()) if self.critic else None
-            yield Evaluation(numbered[rows][rollout.mask[rows]], scores.log_probs, scores.entropy, values)
+            kept = slice(None if counts else 0)
+            values = self.critic(scores.hidden.detach())[kept] if self.critic else None
+            places = numbered[rows][rollout.mask[rows]]
+            yield Evaluation(places[kept], scores.log_probs[kept], scores.entropy[kept], values)
 
     @torch.no_grad()
     def _per_token(self, decoder: Decoder, samples: Samples, critic: nn.Module | None) -> Tensor:
         """The log-probability of each sampled token, or with a critic, the value before it."""
-        pieces = []
-        for rows in decoder.micro_batches(samples.continuations):
-            batch = [samples.continuations[row] for row in rows]
-            pieces.append(critic(decoder.hidden(batch)) if critic else decoder.score(batch, self.temperature).log_probs)
-        return torch.zeros_like(samples.log_probs).masked_scatter(samples.mask, torch.cat(pieces).cpu())
+        found, every = torch.zeros_like(samples.log_probs), samples.continuations
+        for rows, counts in ranks.dealt(range(len(every)), partial(decoder.micro_batches, every)):
+            batch = [every[row] for row in rows]
+            values = critic(decoder.hidden(batch)) if critic else decoder.score(batch, self.temperature).log_probs
+            if counts:
+                found[rows] = found[rows].masked_scatter(samples.mask[rows], values.cpu())
+        return ranks.add_up(found)
 
 
 def describe(samples: Samples) -> dict[str, float]:

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any, Literal
@@ -10,11 +12,13 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
+from tiller import ranks
 from tiller.console import track
 from tiller.feedback.records import Message, Reply, as_messages
 from tiller.language import loading
 from tiller.language.chat import Tokens, render
 from tiller.language.compute import Compute
+from tiller.language.memory import largest_budget, place
 from tiller.language.packing import Branch, Pack
 from tiller.language.paths import enable_packing, padded
 from tiller.optimise.batching import micro_batches
@@ -48,7 +52,7 @@ class Backbone:
         self._pad: int = text_config.pad_token_id or 0
         self._own_template = self.tokenizer.chat_template not in (None, TRANSCRIPT_TEMPLATE)
 
-        self.model.to(compute.device)
+        self.model.to("cpu" if compute.shard else compute.device)
         self._last_name, self.last_layer = [
             (name, layer) for name, layer in self.model.named_modules() if isinstance(layer, nn.Linear)
         ][-1]
@@ -56,6 +60,7 @@ class Backbone:
         self._is_decoder = self._last_name == "score"
         self._packed = self._is_decoder and enable_packing(self.model, None)
         loading.fuse_activations(self.model)
+        place(self.model, compute)
 
     @property
     def width(self) -> int:
@@ -83,14 +88,30 @@ class Backbone:
     def cost(self, branch: Branch) -> dict[Hashable, int]:
         return {branch.prefix: self.compute.prompt_cost(len(branch.prefix)), branch: len(branch.tail)}
 
-    def features(self, branches: Sequence[Branch], label: str | None = None) -> Tensor:
-        """`[branches, width]`. Rows of like length run together, because padding is work wasted."""
-        order = sorted(range(len(branches)), key=lambda at: (branches[at].prefix, len(branches[at].tail)))
-        parts = micro_batches(order, lambda at: self.cost(branches[at]), 2 * self.compute.token_budget)
-        blocks = [block for part in parts for block in self._of_like_length([branches[at] for at in part])]
+    def features(self, branches: Sequence[Branch], label: str | None = None, own: bool = False) -> Tensor:
+        """`[branches, width]`. The ranks share the work, unless these are this rank's `own` micro-batch."""
+        rows, cut = range(len(branches)), partial(self._blocks, branches)
+        if own:  # with a sharded model, all must make as many passes
+            blocks = [(block, True) for block in ([list(rows)] if self.compute.shard else cut(rows))]
+        else:
+            blocks = ranks.dealt(rows, cut)
+        found = torch.zeros(len(branches), self.width, device=self.compute.device)
         with self.compute.autocast():
-            found = torch.cat([self._forward(block).float() for block in track(blocks, label)])
-        return found[torch.tensor(order).argsort()]
+            for block, counts in track(blocks, label):
+                states = self._forward([branches[at] for at in block]).float()
+                if counts:
+                    found[block] = states
+        return found if own else ranks.add_up(found)
+
+    def fill_memory(self) -> int:
+        """Take the largest token budget that fits. A reward model's micro-batches hold twice the budget."""
+
+        def run(sequences: int, length: int) -> Tensor:
+            return self.features([Branch((), (row,) * length) for row in range(sequences)], own=True)
+
+        budget = max(1, largest_budget(self.model, self.compute, self.limit, run) // 2)
+        self.compute = replace(self.compute, token_budget=budget)
+        return budget
 
     def save(self, folder: Path, weight: Tensor, bias: Tensor, labels: Sequence[str]) -> None:
         """Save as a stock classifier with this last layer. A decoder's has no bias, so it loses that constant."""
@@ -124,12 +145,16 @@ class Backbone:
             ids.pop()
         return tuple(ids) or (self._pad,)
 
-    def _of_like_length(self, branches: list[Branch]) -> list[list[Branch]]:
-        blocks: list[list[Branch]] = []
-        for branch in branches:
-            if not blocks or (not self._packed and len(branch.tail) > MOST_PADDING * len(blocks[-1][0].tail) + 8):
-                blocks.append([])
-            blocks[-1].append(branch)
+    def _blocks(self, branches: Sequence[Branch], rows: Sequence[int]) -> list[list[int]]:
+        """Rows of like length run together, because padding is work wasted."""
+        order = sorted(rows, key=lambda at: (branches[at].prefix, len(branches[at].tail)))
+        blocks: list[list[int]] = []
+        for first, *rest in micro_batches(order, lambda at: self.cost(branches[at]), 2 * self.compute.token_budget):
+            blocks.append([first])
+            for at in rest:
+                if not self._packed and len(branches[at].tail) > MOST_PADDING * len(branches[blocks[-1][0]].tail) + 8:
+                    blocks.append([])
+                blocks[-1].append(at)
         return blocks
 
     def _forward(self, branches: Sequence[Branch]) -> Tensor:

@@ -1,11 +1,12 @@
 """Where a language model runs, at what precision, and in how large pieces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
+from tiller import ranks
 from tiller.errors import TillerError, first_line
-from tiller.settings.common import Hardware
+from tiller.settings.common import Hardware, Scaling
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Compute:
     token_budget: int
     trust_remote_code: bool = False
     shard: bool = False
+    recompute: bool = False
 
     @classmethod
     def choose(cls, settings: Hardware) -> "Compute":
@@ -22,6 +24,12 @@ class Compute:
         bfloat16 = _has_bfloat16(device) if settings.precision == "auto" else settings.precision == "bfloat16"
         budget = settings.token_budget or (8192 if device.type == "cuda" else 512)
         return cls(device, bfloat16, budget, settings.trust_remote_code)
+
+    @classmethod
+    def for_training(cls, settings: Scaling) -> "Compute":
+        """In one process there is nothing to shard over, so a sharded run can be resumed there too."""
+        shard = settings.shard and ranks.count > 1
+        return replace(cls.choose(settings), shard=shard, recompute=settings.gradient_checkpointing)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -34,7 +42,7 @@ class Compute:
     @property
     def fixed_shapes(self) -> bool:
         """Whether the sampler keeps finished rows. On a GPU they cost less than finding and dropping them would."""
-        return self.device.type != "cpu"
+        return self.device.type != "cpu" or self.shard
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)

@@ -14,7 +14,9 @@ from transformers import AutoConfig, AutoTokenizer
 from transformers.activations import NewGELUActivation
 from transformers.utils.hub import cached_file
 
+from tiller import ranks
 from tiller.errors import TillerError, first_line
+from tiller.optimise.shards import is_sharded, whole
 
 BASE_FOLDER = "base"
 """Beside an adapter, the weights that it adapts, when they exist nowhere else."""
@@ -125,9 +127,14 @@ def add_lora(model: Any, rank: int, task_type: str | None) -> Any:
 
 
 def save(folder: Path, model: Any, tokenizer: Any) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    sharded = any(map(is_sharded, model.parameters()))
+    weights = {name: whole(value) for name, value in model.state_dict().items()} if sharded else None
+    if not ranks.leads():
+        return
     with quiet():
         try:
-            model.save_pretrained(folder)
+            model.save_pretrained(folder, state_dict=weights)
         except SafetensorError as error:
             raise OSError(f"cannot write the model in {folder.parent}: {error}") from None
         tokenizer.save_pretrained(folder)

@@ -68,7 +68,7 @@ def largest_budget(model: nn.Module, compute: Compute, context: int, run: Callab
     reserved = sum(4 * local(weight).nbytes for weight in model.parameters() if weight.requires_grad) + small
     fits = USABLE_SHARE * (free_memory(compute.device) - reserved) * length / max(large - small, 1)
     budget = min(ranks.gather(max(int(fits), 1)))
-    notice(f"A token takes {(large - small) / length / 1e6:.2g} MB in training, so --token-budget is {budget}.")
+    notice(f"A token takes {(large - small) / length / 1e6:.2g} MB in training, so {budget} fit in a micro-batch.")
     return int(budget)
 
 

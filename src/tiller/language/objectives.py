@@ -1,6 +1,6 @@
 """The supervised objectives of a language policy: imitation and DPO."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -22,10 +22,11 @@ class Imitation:
     def weight(self, batch: Sequence[int]) -> float:
         return sum(self.examples[at].scored for at in batch)
 
-    def losses(self, batch: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
-        by_length = sorted(batch, key=lambda at: len(self.examples[at].reply))
-        for part in self.decoder.micro_batches(self.examples, by_length):
-            yield {"loss": -self.decoder.score([self.examples[at] for at in part]).log_probs.sum()}
+    def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:
+        return self.decoder.micro_batches(self.examples, sorted(batch, key=lambda at: len(self.examples[at].reply)))
+
+    def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
+        return {"loss": -self.decoder.score([self.examples[at] for at in part]).log_probs.sum()}
 
 
 @dataclass(frozen=True)
@@ -44,24 +45,26 @@ class DirectPreference:
     def weight(self, batch: Sequence[int]) -> float:
         return len(batch)
 
-    def losses(self, batch: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
-        for pairs, first, second in self.log_ratios(batch):
-            wins = torch.tensor([pair.first_wins for pair in pairs]).to(first)
-            yield {
-                "loss": dpo_loss(first, second, self._beta, wins).sum(),
-                "margin": self._beta * ((first - second) * (2 * wins - 1)).sum(),
-            }
+    def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:
+        def cost(at: int) -> dict[object, int]:
+            return self._policy.cost(self._pairs[at].first) | self._policy.cost(self._pairs[at].second)
 
-    def log_ratios(self, batch: Sequence[int]) -> Iterator[tuple[list[Pair], Tensor, Tensor]]:
-        """For each micro-batch, its pairs and log(π/π_ref) of their first and second replies."""
+        return micro_batches(batch, cost, self._policy.compute.token_budget)
 
-        def cost(pair: Pair) -> dict[object, int]:
-            return self._policy.cost(pair.first) | self._policy.cost(pair.second)
+    def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
+        first, second = self.log_ratios(part)
+        wins = torch.tensor([self._pairs[at].first_wins for at in part]).to(first)
+        return {
+            "loss": dpo_loss(first, second, self._beta, wins).sum(),
+            "margin": self._beta * ((first - second) * (2 * wins - 1)).sum(),
+        }
 
-        for pairs in micro_batches([self._pairs[at] for at in batch], cost, self._policy.compute.token_budget):
-            replies = list(dict.fromkeys(reply for pair in pairs for reply in (pair.first, pair.second)))
-            with torch.no_grad():
-                before = self._reference.reply_log_probs(replies)
-            ratios = self._policy.reply_log_probs(replies) - before
-            first, second = ([replies.index(getattr(pair, side)) for pair in pairs] for side in ("first", "second"))
-            yield pairs, ratios[first], ratios[second]
+    def log_ratios(self, part: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """log(π/π_ref) of the first and of the second replies in one micro-batch."""
+        pairs = [self._pairs[at] for at in part]
+        replies = list(dict.fromkeys(reply for pair in pairs for reply in (pair.first, pair.second)))
+        with torch.no_grad():
+            before = self._reference.reply_log_probs(replies)
+        ratios = self._policy.reply_log_probs(replies) - before
+        first, second = ([replies.index(getattr(pair, side)) for pair in pairs] for side in ("first", "second"))
+        return ratios[first], ratios[second]

@@ -6,21 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, GenerationConfig
 from transformers.pytorch_utils import Conv1D
 
+from tiller import ranks
 from tiller.errors import TillerError
 from tiller.language import loading
-from tiller.language.chat import Encoder
+from tiller.language.chat import Continuation, Encoder
 from tiller.language.compute import Compute
 from tiller.language.decoder import Decoder
+from tiller.language.memory import largest_budget, place
 from tiller.language.paths import enable_packing
 from tiller.runs.files import atomic
 from tiller.settings.options import as_list
 
 
 def load_decoder(name: str, compute: Compute) -> Decoder:
+    """One that is to be sharded stays on the host until `place`."""
     model, missing = loading.load_model(AutoModelForCausalLM, name, compute.trust_remote_code)
     saved_as = " ".join(model.config.architectures or [])
     if missing or "ForSequenceClassification" in saved_as or "ForMaskedLM" in saved_as:
@@ -34,7 +37,7 @@ def load_decoder(name: str, compute: Compute) -> Decoder:
     model.generation_config = GenerationConfig(
         bos_token_id=tokenizer.bos_token_id, eos_token_id=encoder.stop_tokens, pad_token_id=padding
     )
-    model.to(compute.device)
+    model.to("cpu" if compute.shard else compute.device)
     packed = enable_packing(model, model.get_output_embeddings())
     loading.fuse_activations(model)
     return Decoder(model, encoder, compute, packed)
@@ -44,7 +47,7 @@ def freeze(decoder: Decoder) -> Decoder:
     """Weights that never change can stay at the working precision, which saves a cast in every pass."""
     decoder.model.requires_grad_(False)
     for module in decoder.model.base_model.modules():
-        if isinstance(module, nn.Linear | Conv1D):
+        if isinstance(module, nn.Linear | Conv1D) and not decoder.compute.shard:  # FSDP2 wants one type a block
             module.to(decoder.compute.dtype)
     return decoder
 
@@ -57,6 +60,7 @@ class Policy:
         if lora_rank:
             torch.manual_seed(seed)
             self._lora = loading.add_lora(freeze(self.decoder).model, lora_rank, "CAUSAL_LM")
+        place(self.decoder.model, compute)
 
     def parameters(self) -> Iterator[nn.Parameter]:
         yield from self.decoder.model.parameters()
@@ -64,7 +68,7 @@ class Policy:
     def reference(self, name: str | None) -> Decoder:
         """The model `name`, or else this one as it is before training."""
         if name is not None and name != self._name:
-            other = freeze(load_decoder(name, self.decoder.compute))
+            other = self._frozen(name)
             if other.encoder.tokenizer.get_vocab() != self.decoder.encoder.tokenizer.get_vocab():
                 raise TillerError(
                     f"the reference {name} has another vocabulary than {self._name}, so KL has no meaning"
@@ -72,13 +76,31 @@ class Policy:
             return other
         if self._lora:
             return replace(self.decoder, mode=self._lora.disable_adapter)
+        if self.decoder.compute.shard:
+            return self._frozen(self._name)
         return freeze(replace(self.decoder, model=deepcopy(self.decoder.model)))
+
+    def fill_memory(self) -> int:
+        """Take the largest token budget that fits."""
+        decoder = self.decoder
+
+        def run(sequences: int, length: int) -> Tensor:
+            return decoder.score([Continuation((row,), (0,) * (length - 1)) for row in range(sequences)]).log_probs
+
+        budget = largest_budget(decoder.model, decoder.compute, loading.context_length(decoder.model), run)
+        self.decoder = replace(decoder, compute=replace(decoder.compute, token_budget=budget))
+        return budget
+
+    def _frozen(self, name: str) -> Decoder:
+        decoder = freeze(load_decoder(name, self.decoder.compute))
+        place(decoder.model, decoder.compute)
+        return decoder
 
     def save(self, run_folder: Path, folder: Path) -> None:
         if self._lora and loading.adapter_base(self._name):
             # The start was itself an adapter. peft needs a whole model to apply the new one to, so the run keeps it.
             base = run_folder / loading.BASE_FOLDER
-            if not base.exists():
+            if ranks.leads() and not base.exists():
                 with atomic(base) as draft:
                     merge(self._name, draft, self.decoder.compute.trust_remote_code)
             self._lora.peft_config["default"].base_model_name_or_path = str(base)

@@ -5,12 +5,14 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import torch
 from platformdirs import user_cache_path
 from torch import Tensor
 
+from tiller import ranks
 from tiller.feedback.records import Reply, content_key
 from tiller.language.backbone import Backbone
 from tiller.language.packing import Branch
@@ -25,14 +27,18 @@ class Reader:
         self._prompts = backbone.encode([Reply(reply.prompt, "") for reply in replies]) if gated else []
         self._log_lengths = torch.tensor([float(reply.length) for reply in replies]).log1p()[:, None]
 
-    def read(self, rows: Sequence[int] | None = None, label: str | None = None, cached: bool = False) -> Reading:
+    def read(
+        self, rows: Sequence[int] | None = None, label: str | None = None, cached: bool = False, own: bool = False
+    ) -> Reading:
         rows = range(len(self.branches)) if rows is None else rows
+        # Ranks would disagree about what their caches lack.
+        compute = _cached_features if cached and ranks.count == 1 else partial(Backbone.features, own=own)
 
         def features(branches: Sequence[Branch]) -> Tensor:
             distinct = {branch: at for at, branch in enumerate(dict.fromkeys(branches))}
             if not distinct:
                 return torch.zeros(0, self._backbone.width)
-            found = (_cached_features if cached else Backbone.features)(self._backbone, list(distinct), label).cpu()
+            found = compute(self._backbone, list(distinct), label).cpu()
             return found[[distinct[branch] for branch in branches]]
 
         with torch.no_grad():

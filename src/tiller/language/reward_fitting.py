@@ -164,7 +164,7 @@ class TextFit:
         optimiser = Optimiser(
             (model.parameters(), settings.lr), (heads, HEAD_RATE), max_grad_norm=settings.max_grad_norm
         )
-        original = [weight.detach().to("cpu", copy=True) for weight in optimiser.weights]
+        original = optimiser.copy_weights()
 
         objective = FeedbackObjective(
             evidence,
@@ -204,7 +204,7 @@ class TextFit:
         torch.manual_seed(derive_seed(self.settings.seed, "dropout", sum(items)))  # so that a resumed run repeats it
         self.backbone.model.base_model.train()  # dropping a feature outright would dwarf its spread
         try:
-            return self.readout.raw_scores(self._reader.read(items))
+            return self.readout.raw_scores(self._reader.read(items, own=True))
         finally:
             self.backbone.model.eval()
 

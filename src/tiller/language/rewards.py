@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tiller import ranks
 from tiller.errors import RewardError, brief
 from tiller.feedback.records import Message, Reply, plain
 from tiller.language.reward_model import TextRewardModel
@@ -65,6 +66,12 @@ def function_scorer(function: Callable[..., Any], name: str) -> Scorer:
     by_position = len(named) >= 2 and not {"prompts", "completions"} & set(named)
 
     def score(replies: Sequence[Reply], columns: Mapping[str, list[Any]]) -> list[float | None]:
+        own = ranks.share(len(replies))
+        own_columns = {key: values[own] for key, values in columns.items()}
+        parts = ranks.gather_results(lambda: call(replies[own], own_columns) if replies[own] else [])
+        return [each for part in parts for each in part]
+
+    def call(replies: Sequence[Reply], columns: Mapping[str, list[Any]]) -> list[float | None]:
         prompts = [plain(reply.prompt) for reply in replies]
         completions = [
             reply.text if isinstance(reply.prompt, str) else plain((Message("assistant", reply.text),))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessorList
 
+from tiller import ranks
 from tiller.console import track
 from tiller.errors import TillerError
 from tiller.language.chat import Continuation, Tokens
@@ -65,13 +66,11 @@ def sample(
     temperature: float,
     generator: torch.Generator,
     label: str | None = None,
-    share: slice = slice(None),
 ) -> Samples:
-    """A temperature of 0 takes the likeliest token. Only the prompts in `share` are answered, as they would be among all."""
+    """A temperature of 0 takes the likeliest token. Each rank answers its own prompts, and all get every reply."""
     device = decoder.compute.device
-    noise = torch.rand(len(prompts), replies, max_new_tokens, generator=generator)[share].to(device)
-    prompts = prompts[share]
-    tokens, log_probs = torch.full_like(noise, -1, dtype=torch.long), torch.zeros_like(noise)
+    noise = torch.rand(len(prompts), replies, max_new_tokens, generator=generator).to(device)
+    tokens, log_probs = torch.zeros_like(noise, dtype=torch.long), torch.zeros_like(noise)
     stops = torch.tensor(decoder.encoder.stop_tokens, device=device)
     budget = CACHED_TOKENS_PER_BUDGET * decoder.compute.token_budget if decoder.packed else 0
 
@@ -79,13 +78,16 @@ def sample(
         return {at: 4 * len(prompts[at]) + replies * max_new_tokens}  # reading a prompt needs room beyond its cache
 
     with decoder.running():
-        for batch in track(micro_batches(range(len(prompts)), cost, budget), label):
+        for batch, counts in track(
+            ranks.dealt(range(len(prompts)), lambda own: micro_batches(own, cost, budget)), label
+        ):
             part = slice(batch[0], batch[-1] + 1)
-            drawn = _Drawn(*(tensor[part].flatten(0, 1) for tensor in (noise, tokens, log_probs)))
+            views = (tensor[part].flatten(0, 1) for tensor in (noise, tokens, log_probs))
+            drawn = _Drawn(*(view if counts else view.clone() for view in views))
             (_packed if decoder.packed else _plain)(decoder, prompts[part], replies, drawn, stops, temperature)
 
-    tokens, log_probs, stops = tokens.flatten(0, 1).cpu(), log_probs.flatten(0, 1).cpu(), stops.cpu()
-    is_stop = torch.isin(tokens, stops)
+    tokens, log_probs = (ranks.add_up(each.flatten(0, 1).cpu()) for each in (tokens, log_probs))
+    is_stop = torch.isin(tokens, stops.cpu())
     mask = is_stop.cumsum(1) - is_stop.long() == 0
     if not log_probs[mask].isfinite().all():
         raise TillerError("the model's probabilities are no longer finite; start again with a lower --lr")
@@ -112,12 +114,17 @@ def _packed(
             tokens = drawn.draw(head(hidden.float() / (temperature or 1.0)), decoding.rows, step, temperature == 0)
             finished = finished | (tokens[:, None] == stops).any(1)
             looks = not fixed or (step + 1) % STEPS_BETWEEN_LOOKS == 0
-            if step == steps - 1 or (looks and finished.all()):
+            if step == steps - 1 or (looks and _all_have(finished, compute.shard)):
                 return
             if not fixed and finished.any():
                 decoding.keep(~finished)
                 tokens, finished = tokens[~finished], finished[~finished]
             hidden = advance(tokens)
+
+
+def _all_have(finished: Tensor, sharded: bool) -> bool:
+    """A sharded model needs every rank in every pass, so they stop together."""
+    return not ranks.anyone(not finished.all()) if sharded else bool(finished.all())
 
 
 def _plain(
@@ -137,5 +144,6 @@ def _plain(
             input_ids=ids,
             attention_mask=torch.ones_like(ids),
             max_new_tokens=drawn.noise.shape[1],
+            synced_gpus=decoder.compute.shard,
             logits_processor=LogitsProcessorList([force_our_draw]),
         )

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tiller import ranks
 from tiller.errors import RewardError
 from tiller.maths import kl, losses
 from tiller.optimise.algorithms import Algorithm
 from tiller.optimise.batching import seeded
-from tiller.optimise.optimiser import Optimiser, sum_over_ranks
+from tiller.optimise.optimiser import Optimiser
 from tiller.optimise.rollout import Actor, Rollout
 from tiller.runs.training import Update
 
@@ -63,8 +64,7 @@ class PolicyLoop:
         self, rollout: Rollout, steps: Tensor, advantages: Tensor, targets: Tensor | None, on_policy: bool
     ) -> dict[str, float]:
         """Backpropagate the loss of one minibatch. The divisor is fixed first, so micro-batches cannot change it."""
-        counts = torch.tensor([len(steps) * self.algorithm.reduction(rollout), len(steps)])
-        divisor, step_count = sum_over_ranks(counts).tolist()
+        divisor = len(steps) * self.algorithm.reduction(rollout)
         sums: dict[str, Tensor] = {}
         for seen in self.actor.evaluate(rollout, steps):
             # Before the first update the policy is the old one, so the ratio is exactly 1 at any precision.
@@ -74,10 +74,10 @@ class PolicyLoop:
             loss = (terms["loss"] - self.entropy_bonus * terms["entropy"]) / divisor
             if targets is not None and seen.values is not None:
                 terms["value_loss"] = losses.value_loss(seen.values, targets.take(seen.steps).to(old)).sum()
-                loss = loss + terms["value_loss"] / step_count
+                loss = loss + terms["value_loss"] / len(steps)
             loss.backward()
             sums = {name: term.detach() + sums.get(name, 0) for name, term in terms.items()}
-        return {name: float(total) / len(steps) for name, total in sums.items()}
+        return ranks.add_up_named({name: float(total) / len(steps) for name, total in sums.items()})
 
     def _charge_for_kl(self, rollout: Rollout) -> tuple[Rollout, dict[str, float]]:
         if rollout.reference_log_probs is None:

@@ -46,4 +46,4 @@ class Actor(Protocol):
         """Act, and have the behaviour scored."""
 
     def evaluate(self, rollout: Rollout, steps: Tensor) -> Iterator[Evaluation]:
-        """Cover `steps` in as many micro-batches as memory asks for."""
+        """Cover this rank's share of `steps`, in as many micro-batches as memory asks for."""

@@ -31,7 +31,7 @@ def whole(weight: Any, rows: Tensor | None = None) -> Tensor:
     if not is_sharded(weight):
         return rows
     split = type(weight).from_local(
-        rows, weight.device_mesh, weight.placements, shape=weight.shape, stride=weight.stride()
+        rows.to(weight.device), weight.device_mesh, weight.placements, shape=weight.shape, stride=weight.stride()
     )
     joined: Tensor = split.full_tensor()
     return joined.cpu() if ranks.leads() else torch.empty(0)

@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from tiller import ranks
 from tiller.optimise.batching import shuffled
-from tiller.optimise.optimiser import Optimiser, sum_over_ranks
+from tiller.optimise.optimiser import Optimiser
+from tiller.optimise.shards import own_rows, whole
 from tiller.runs.training import Update
 
 WARM_UP_SHARE = 0.05
@@ -21,22 +23,24 @@ class Objective(Protocol):
     def weight(self, batch: Sequence[int]) -> float:
         """What the batch's summed loss is divided by: its examples, or its tokens."""
 
-    def losses(self, batch: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
-        """For each micro-batch, the sum of "loss" and of any other metric."""
+    def micro_batches(self, batch: Sequence[int]) -> list[list[int]]: ...
+
+    def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
+        """Of "loss", and of any other metric, over one micro-batch."""
 
 
 def measure(objective: Objective, batch: Sequence[int], learn: bool = False) -> dict[str, float]:
     """The batch's mean metrics. With `learn`, also accumulate the gradient of its mean loss."""
     weight = objective.weight(batch)
-    divisor = float(sum_over_ranks(torch.tensor(weight))) if learn else weight
     totals: dict[str, float] = defaultdict(float)
     with torch.set_grad_enabled(learn):
-        for sums in objective.losses(batch):
+        for part, counts in ranks.dealt(batch, objective.micro_batches):
+            sums = objective.sums(part)
             if learn:
-                (sums["loss"] / divisor).backward()
+                (sums["loss"] * counts / weight).backward()
             for name, value in sums.items():
-                totals[name] += float(value.detach()) / weight
-    return dict(totals)
+                totals[name] += float(value.detach()) * counts / weight
+    return ranks.add_up_named(totals)
 
 
 class EarlyStopping:
@@ -63,12 +67,12 @@ class EarlyStopping:
     def given_up(self) -> bool:
         return self.failures >= self._patience
 
-    def check(self, weights: Sequence[Tensor]) -> float:
+    def check(self, optimiser: Optimiser) -> float:
         loss = self.validate()
         self.failures += 1
         if loss < min(self._loss_to_beat, (1 + self._slack) * self.best_loss):
             self.best_loss, self.failures = min(loss, self.best_loss), 0
-            self.best_weights = [weight.detach().to("cpu", copy=True) for weight in weights]
+            self.best_weights = optimiser.copy_weights()
         return loss
 
 
@@ -102,7 +106,7 @@ class SupervisedLoop:
         metrics["grad_norm"] = self._optimiser.step(min(warm_up, 1.0) * (1 - step / self.steps))
         stopping = self._stopping
         if stopping and ((step + 1) % stopping.every == 0 or step + 1 == self.steps):
-            metrics["validation_loss"] = stopping.check(self._optimiser.weights)
+            metrics["validation_loss"] = stopping.check(self._optimiser)
         return Update(metrics, last=stopping is not None and stopping.given_up)
 
     def _batch(self, step: int) -> list[int]:
@@ -115,10 +119,12 @@ class SupervisedLoop:
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"optimiser": self._optimiser.state_dict()}
         if stopping := self._stopping:
-            state["stopping"] = [stopping.best_loss, stopping.failures, stopping.best_weights]
+            best = stopping.best_weights and list(map(whole, self._optimiser.weights, stopping.best_weights))
+            state["stopping"] = [stopping.best_loss, stopping.failures, best]
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._optimiser.load_state_dict(state["optimiser"])
         if stopping := self._stopping:
-            stopping.best_loss, stopping.failures, stopping.best_weights = state["stopping"]
+            stopping.best_loss, stopping.failures, best = state["stopping"]
+            stopping.best_weights = best and list(map(own_rows, self._optimiser.weights, best))

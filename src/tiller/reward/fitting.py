@@ -1,7 +1,7 @@
 """Training a whole reward network on feedback, through the supervised loop."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,10 +35,12 @@ class FeedbackObjective:
     def weight(self, batch: Sequence[int]) -> float:
         return len(batch)
 
-    def losses(self, batch: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
-        for numbers in micro_batches(batch, self._pieces, self.budget) if self.cost else [batch]:
-            part = self.evidence.batch(numbers)
-            yield {"loss": (self.evidence.weights(part) * self.likelihood(self.score(part.items), part)).mean(0).sum()}
+    def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:
+        return micro_batches(batch, self._pieces, self.budget) if self.cost else [list(batch)]
+
+    def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
+        batch = self.evidence.batch(part)
+        return {"loss": (self.evidence.weights(batch) * self.likelihood(self.score(batch.items), batch)).mean(0).sum()}
 
     def _pieces(self, at: int) -> dict[Hashable, int]:
         assert self.cost

@@ -9,13 +9,16 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from tiller import ranks
 from tiller.console import notice
-from tiller.runs.files import atomic
+from tiller.runs.files import atomic, remove
 
 CHECKPOINTS_KEPT = 2
 
 
 def save(folder: Path, step: int, state: Mapping[str, Any]) -> None:
+    if not ranks.leads():
+        return
     tensors: dict[str, torch.Tensor] = {}
 
     def set_aside(tensor: torch.Tensor) -> dict[str, str]:
@@ -34,7 +37,7 @@ def save(folder: Path, step: int, state: Mapping[str, Any]) -> None:
 
 def prune(folder: Path, keep: int) -> None:
     for path in _newest_first(folder)[keep:]:
-        path.unlink()
+        remove(path)
 
 
 def load_latest(folder: Path) -> dict[str, Any] | None:
@@ -43,7 +46,9 @@ def load_latest(folder: Path) -> dict[str, Any] | None:
             return _load(path)
         except (SafetensorError, ValueError):
             notice(f"{path} is damaged; going back to the checkpoint before it.")
-            path.replace(path.with_suffix(".damaged"))
+            ranks.wait()
+            if ranks.leads():
+                path.replace(path.with_suffix(".damaged"))
     return None
 
 

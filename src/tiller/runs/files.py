@@ -6,14 +6,20 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from tiller import ranks
 from tiller.errors import TillerError
 
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yields a path to write a file or a folder at. It takes `target`'s name only once it is whole and on disk."""
+    if not ranks.leads():  # it goes through the same motions, since a sharded model is saved by all ranks together
+        with TemporaryDirectory() as scratch:
+            yield Path(scratch, target.name)
+        return
     draft, former = target.with_name(f".{target.name}.partial"), target.with_name(f".{target.name}.former")
     target.parent.mkdir(parents=True, exist_ok=True)
     remove(draft)
@@ -33,6 +39,8 @@ def atomic(target: Path) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
+    if not ranks.leads():
+        return
     if path.is_dir():
         shutil.rmtree(path)
     else:

@@ -15,6 +15,7 @@ from typing import Any, Self, TypeVar
 
 from filelock import FileLock, Timeout
 
+from tiller import ranks
 from tiller.errors import TillerError
 from tiller.runs.files import atomic, read_versioned, write_json
 from tiller.settings.common import Job
@@ -38,7 +39,7 @@ class Run:
     @classmethod
     def plan(cls, settings: Job) -> Self:
         name = f"{settings.command}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        path = Path(settings.out or Path(settings.log_dir, name)).expanduser().resolve()
+        path = Path(settings.out or Path(settings.log_dir, ranks.gather(name)[0])).expanduser().resolve()
         versions = {}
         for package in PACKAGES:
             with suppress(metadata.PackageNotFoundError):
@@ -126,7 +127,8 @@ class Run:
 
     def begin(self) -> None:
         """Claim the folder and write its config."""
-        if self._lock is None:
+        ranks.wait()  # for the others to have seen it as it was
+        if self._lock is None and ranks.leads():
             self.path.mkdir(parents=True, exist_ok=True)
             lock = ExitStack()
             try:
@@ -156,6 +158,8 @@ class Run:
                 self._lock = None
 
     def log(self, step: int, metrics: Mapping[str, float], samples: Iterable[Mapping[str, Any]] = ()) -> None:
+        if not ranks.leads():
+            return
         for name, records in ("samples", samples), ("metrics", [metrics]):
             with (self.path / f"{name}.jsonl").open("a", encoding="utf-8") as file:
                 file.writelines(_json_line({"step": step, **record}) for record in records)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from tiller import ranks
 from tiller.console import notice, progress
 from tiller.errors import Diverged, Interrupted, RewardError
 from tiller.runs import checkpoints
@@ -62,6 +63,7 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
     guard = Guard(run, save_model) if run.settings.get("guard", "off") != "off" else None
     if guard:
         guard.catch_up()
+    ranks.wait()
     saved_at = time.monotonic()
 
     def is_over() -> bool:
@@ -69,6 +71,7 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
 
     def save() -> None:
         checkpoints.save(run.checkpoints, at.step, {"position": vars(at), "learner": learner.state_dict()})
+        ranks.wait()  # torchrun ends every rank as soon as one exits
 
     with progress(run.command, total) as show, _deferred_interrupt() as interrupted:
         while not is_over():
@@ -102,13 +105,14 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 with atomic(run.kept_model(at.step)) as draft:
                     save_model(draft)
             overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
-            due = at.step % save_every == 0 if save_every else overdue
-            stop_asked = interrupted.is_set()
+            due = at.step % save_every == 0 if save_every else ranks.anyone(overdue)
+            stop_asked = ranks.anyone(interrupted.is_set())
             if due or stop_asked or is_over():
                 save()
                 saved_at = time.monotonic()
             if stop_asked:
                 raise _stopped(run, at)
+    ranks.wait()
     return replace(at, verdict=guard.conclude()) if guard else at
 
 
@@ -123,6 +127,7 @@ def _restore(run: Run, learner: Learner) -> Position:
         at = Position(**state["position"])
         notice(f"Going on from update {at.step}.")
     run.drop_logs_after(at.step)
+    ranks.wait()
     return at
 
 

@@ -38,6 +38,15 @@ class Hardware(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Scaling(Hardware):
+    """For a language model that is trained, in one process or under torchrun."""
+
+    gradient_checkpointing: Annotated[bool, "Save memory by running each layer again in the backward pass."] = False
+    find_token_budget: Annotated[bool, "Set --token-budget to the most that fits in the free memory."] = False
+    shard: Annotated[bool, "Under torchrun, split the model between the processes with FSDP2."] = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job(Settings):
     """A command that makes a run folder."""
 

@@ -19,6 +19,7 @@ from tiller.settings.common import (
     NotNegative,
     Positive,
     Reward,
+    Scaling,
     SeedOption,
     Training,
 )
@@ -30,7 +31,7 @@ ReferenceOption = Annotated[Name | None, Takes.NAME, "The model that KL is measu
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tuning(Training, Hardware):
+class Tuning(Training, Scaling):
     model: ModelOption
     lora_rank: Annotated[int, Ge(0), "Train a LoRA adapter of this rank; 0 trains all weights."] = 0
     chat: ChatOption = None

@@ -17,6 +17,7 @@ from tiller.settings.common import (
     Name,
     Positive,
     Reward,
+    Scaling,
     SeedOption,
     Training,
 )
@@ -28,7 +29,7 @@ Kind = Literal["preference", "ranking", "rating", "label", "critique", "correcti
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit(Training, InAnEnvironment, ReadingCritiques):
+class Fit(Training, InAnEnvironment, ReadingCritiques, Scaling):
     """Learn a reward model from feedback."""
 
     command = "fit"

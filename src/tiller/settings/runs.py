@@ -73,3 +73,5 @@ class Resume(Settings):
     episodes: Annotated[Count | None, "A new total, for a run that counts episodes."] = None
     device: Annotated[str | None, "Go on on another device."] = None
     token_budget: Annotated[Count | None, "Go on with another micro-batch size."] = None
+    gradient_checkpointing: Annotated[bool | None, "Go on with or without gradient checkpointing."] = None
+    shard: Annotated[bool | None, "Go on with or without sharding."] = None

@@ -33,20 +33,22 @@ CONTRASTS = 2
 
 
 def main(settings: Fit, run: Run) -> dict[str, Any]:
-    if settings.lora_rank and settings.keep_every:
-        raise TillerError("--keep-every needs whole weights; leave out --lora-rank")
+    if settings.lora_rank and (settings.keep_every or settings.shard):
+        raise TillerError("in fit, --keep-every and --shard need whole weights; leave out --lora-rank")
     given, left_out = teachable(read_feedback(run, "data", settings, Reply), settings)
     test, _ = teachable(read_feedback(run, "eval_data", settings, Reply), settings)
     folder, origin = locate_model(str(settings.model), "reward")
     card = read_versioned(Path(folder, CARD), FORMAT) if Path(folder, CARD).exists() else None
     names = require_objectives(given, card["objectives"], str(settings.model)) if card else objective_names(given)
     settings = run.decide(settings, chat=bool(origin and origin.settings.get("chat")), debias_length=len(names) > 1)
-    compute = Compute.choose(settings)
+    compute = Compute.for_training(settings)
     run.config["hardware"] = {"device": str(compute.device), "precision": compute.precision}
     torch.manual_seed(settings.seed)  # a classifier may have a hidden layer that the files lack
     join = card["join"] if card else _join(distinct_items(given), bool(settings.chat))
     backbone = Backbone(folder, compute, join, settings.max_seq_len, ignore_mismatched_sizes=True)
     backbone.clear_the_way()
+    if settings.find_token_budget and not settings.token_budget:
+        settings = run.decide(settings, token_budget=backbone.fill_memory())
 
     def tokens(judgement: Judgement[Reply]) -> Sequence[object]:
         with Row(judgement.where, {}).blamed():
