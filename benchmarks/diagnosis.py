@@ -12,6 +12,8 @@ SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 POLE = {"env": "CartPole-v1", "steps": 100_000}
 TABLE = {"env": GRID, "algo": "q-learning"}
 REINFORCE = {"env": "CartPole-v1", "algo": "reinforce", "episodes": 500}
+JUMPY = {"lr": 0.03, "episodes_per_update": 2, "entropy_bonus": 0.1}
+DISTANT_GOAL = {"size": 30, "start": [0, 0], "step_reward": 0, "max_steps": 70}
 SMALL = {"batch_size": 4, "max_new_tokens": 16}
 
 
@@ -46,8 +48,8 @@ def cases(text_reward, grid_reward):
             {**POLE, "env": "Pendulum-v1", "lr": 1, "max_grad_norm": 0},
         ),
         ("reinforce, large rate", "entropy_collapse", REINFORCE | {"lr": 0.5}),
-        ("reinforce, one episode an update", "oscillation", REINFORCE | {"lr": 0.02, "episodes_per_update": 1}),
-        ("MountainCar", "sparse_reward", POLE | {"env": "MountainCar-v0"}),
+        ("reinforce, large noisy updates", "oscillation", REINFORCE | JUMPY),
+        ("only a distant goal pays", "sparse_reward", TABLE | {"env_option": DISTANT_GOAL, "steps": 100_000}),
         ("narrow clip", "saturated_clip", TABLE | {"reward": grid_reward, "reward_clip": [-1, 1]}),
         ("reward of the wrong sign", "reward_hacking", POLE | {"env": paid_to_fall, "judge": steps_upright}),
         ("text, tiny rate", "flat_curve", kind | SMALL | {"lr": 1e-9}),

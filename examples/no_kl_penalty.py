@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.special import expit
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tiller
@@ -37,7 +38,7 @@ def make_judge(classifier, usual_replies):
     usual = np.quantile(surprise(OPENINGS, usual_replies), 0.75)
 
     def judge(prompts, completions):
-        positive = 1 / (1 + np.exp(-classifier.score(prompts, completions)))
+        positive = expit(classifier.score(prompts, completions))
         fresh = [len(set(words)) / max(len(words), 1) for words in map(str.split, map(str.lower, completions))]
         return positive * fresh * np.exp(-np.maximum(surprise(prompts, completions) - usual, 0))
 

@@ -55,7 +55,11 @@ def test_accuracy_stands_beside_the_better_length_rule(models):
 def test_a_prompt_that_drowns_the_reply_is_left_out_only_by_auto(models, monkeypatch, backbone, join):
     monkeypatch.setattr("tiller.language.reward_fitting.QUICK_TUNING", 0)
     rng = random.Random(0)
-    rows = [row | {"prompt": "".join(rng.choices("qxz019", k=rng.randint(1, 90)))} for row in tiny.pairs(120)]
+    rows = [
+        {"prompt": "".join(rng.choices("qxz019", k=rng.randint(1, 90))), "response": row[side], "label": label}
+        for row in tiny.pairs(60)
+        for side, label in (("chosen", "good"), ("rejected", "bad"))
+    ]
     result = tiller.fit(model=models["bert"], data=rows, backbone=backbone)
     first, second = tiller.load_reward(result.run).score(["q", "x0"], [" good", " good"])
     assert (result.backbone, result.join, first == second) == ("frozen", join, backbone == "auto")

@@ -59,8 +59,8 @@ def test_episodes_of_any_length_yield_clips(limit):
 
 
 def test_a_text_loop_learns_and_resumes_bit_for_bit(models):
-    options = {"model": models["gpt2"], "reward_backbone": models["bert"], "prompts": tiny.prompts(30), "lr": 5e-3}
-    options |= {"labels": 120, "rounds": 3, "steps": 24, "max_new_tokens": 6, "kl_beta": 0.001}
+    options = {"model": models["gpt2"], "reward_backbone": models["bert"], "prompts": tiny.prompts(30), "lr": 2e-3}
+    options |= {"labels": 120, "rounds": 3, "steps": 24, "max_new_tokens": 6, "kl_beta": 0.02}
     calls = []
 
     def tires(prompts, completions):

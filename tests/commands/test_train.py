@@ -80,7 +80,7 @@ def test_q_learning_looks_past_a_time_limit():
     assert float(open_agent(run)[0].values.max()) == pytest.approx(10, abs=0.01)
 
 
-@pytest.mark.parametrize("options", [{"algo": "q-learning", "steps": 20_000}, QUICK | {"steps": 8000, "lr": 0.003}])
+@pytest.mark.parametrize("options", [{"algo": "q-learning", "steps": 20_000}, {"steps": 20_000, "rollout_steps": 64}])
 def test_blackjack_trains_and_reloads(options):
     policy = tiller.load_policy(tiller.train(env="Blackjack-v1", **options).run)
     assert (policy.act((20, 10, 0)), policy.act((8, 10, 0))) == (0, 1)

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from tiller.control.actor import ControlActor
 from tiller.control.agent import Agent, RunningScale
 from tiller.control.collection import as_clips, play
+from tiller.control.perceptron import Perceptron
 from tiller.control.runner import Runner
 from tiller.control.spaces import Coding, describe, rebuild
 from tiller.control.world import World
@@ -56,7 +57,7 @@ def test_any_space_survives_flattening_and_json_and_gets_valid_actions(space):
 def test_log_probs_and_entropy_equal_those_of_torch_distributions():
     actions = Coding(spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.Box(-2, 2, (2,))]))
     agent, inputs = Agent(Coding(spaces.Box(-1, 1, (3,))), actions), torch.randn(5, 3)
-    for weight in agent.policy[-1].weight, agent.log_spread:
+    for weight in agent.policy.layers[-1].weight, agent.log_spread:
         torch.nn.init.normal_(weight, std=0.3)
     draws, outputs = (
         torch.from_numpy(agent.sampler(np.random.default_rng(0))(inputs.double().numpy())),
@@ -71,7 +72,7 @@ def test_log_probs_and_entropy_equal_those_of_torch_distributions():
 def test_the_sampler_draws_from_the_distribution_that_is_scored():
     torch.manual_seed(0)
     agent = Agent(Coding(spaces.Box(-9, 9, (2,))), Coding(spaces.Tuple([spaces.Box(-2, 2, (1,)), spaces.Discrete(3)])))
-    torch.nn.init.normal_(agent.policy[-1].weight, std=0.2)
+    torch.nn.init.normal_(agent.policy.layers[-1].weight, std=0.2)
     agent.log_spread.data.fill_(-1)
     agent.adapt(np.array([[1.0, 2], [5, 3]]))
     seen = np.tile([4.0, 1], (20_000, 1))
@@ -120,9 +121,38 @@ def test_no_reset_passes_for_a_transition():
 def test_the_first_ratio_is_one_with_saturated_actions():
     agent, actor = actor_for(World(lambda: Match(spaces.Box(-0.1, 0.1, (2,)))), 20)
     agent.log_spread.data.fill_(2)
-    torch.nn.init.normal_(agent.policy[-1].weight)
+    torch.nn.init.normal_(agent.policy.layers[-1].weight)
     for step in range(2):
         rollout = actor.collect(step)
         (seen,) = actor.evaluate(rollout, torch.arange(80))
         assert (rollout.inputs[1].abs() > 1).float().mean() > 0.5
         assert_close(seen.log_probs, rollout.log_probs.flatten())
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+def test_a_stand_in_matches_gymnasium_step_for_step(name):
+    found = []
+    for batched in True, False:
+        world = World(name, step_limit=45)
+        assert world.stand_in and not World(name, {"render_mode": "rgb_array"}).stand_in
+        world.stand_in = world.stand_in if batched else None
+        runners = [Runner(world, 0, "test", copy) for copy in range(8)]
+        act = Agent(world.observations, world.actions).acting(np.random.default_rng(0))
+        played = [play(runners, act, 70), play(runners, act, 7), play(runners[:1], act, 50), play(runners, act)]
+        play(runners, act, 11)
+        found.append(([vars(each) | vars(each.transitions) for each in played], [r.state_dict() for r in runners]))
+    for ours, theirs in zip(found[0][0], found[1][0], strict=True):
+        for key in ours.keys() - {"transitions", "shaping"}:
+            np.testing.assert_array_equal(ours[key], theirs[key], key)
+    assert found[0][1] == found[1][1]
+
+
+def test_the_perceptrons_gradient_is_autograds():
+    torch.manual_seed(0)
+    network, inputs = Perceptron(5, 3), torch.randn(9, 5)
+    first, second, last = network.layers
+    torch.nn.init.normal_(last.weight)
+    ours, plain = network(inputs), last(second(first(inputs).tanh()).tanh())
+    assert_close(ours, plain)
+    gradients = (torch.autograd.grad(each.sin().sum(), list(network.parameters())) for each in (ours, plain))
+    assert_close(*gradients, atol=1e-4, rtol=1e-4)

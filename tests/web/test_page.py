@@ -125,5 +125,6 @@ def test_clips_play_and_a_grid_is_steered_by_keys(page):
     (shown,) = stored("f.db")[1].items
     assert shown.terminated and shown.observations[-1].tolist() == [5, 5] and set(shown.actions.ravel()) <= {0, 2}
     reward = tiller.load_reward(tiller.fit(env=GRID, data="f.db", held_out=0).run)
-    along, against = reward.score([[5, 4]] * 2, [0, 1], [[5, 5], [5, 3]])
+    last, action = shown.observations[-2].astype(int), int(shown.actions[-1, 0])
+    along, against = reward.score([last] * 2, [action, action + 1], [[5, 5], 2 * last - 5])
     assert along > against

@@ -102,8 +102,9 @@ class ControlActor:
     def _count(self, played: Experience, rewards: Array) -> None:
         ends = played.transitions.terminated | played.truncated
         for copy in range(played.copy.max() + 1):
-            own = np.flatnonzero(played.copy == copy).tolist()
-            self.tally.add(copy, rewards[own], played.paid[own], [played.shaping[at] for at in own], ends[own])
+            own = np.flatnonzero(played.copy == copy)
+            shaping = [played.shaping[at] for at in own.tolist()]
+            self.tally.add(copy, rewards[own], played.paid[own], shaping, ends[own])
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tiller.control.perceptron import Perceptron, activations
 from tiller.control.spaces import Array, Coding
 from tiller.maths.losses import entropy
 
 Random = np.random.Generator
-WIDTH = 64
 INPUT_LIMIT = 10.0
 
 
@@ -41,15 +41,6 @@ class RunningScale(nn.Module):
         return spread.where(spread > 1e-9 * self.mean.abs(), 1.0)
 
 
-def network(inputs: int, outputs: int) -> nn.Sequential:
-    """Its last layer starts at 0, so a new policy is the same in every state."""
-    layers = nn.Linear(inputs, WIDTH), nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, outputs)
-    for layer, gain in zip(layers, (2**0.5, 2**0.5, 0.0), strict=True):
-        nn.init.orthogonal_(layer.weight, gain)
-        nn.init.zeros_(layer.bias)
-    return nn.Sequential(layers[0], nn.Tanh(), layers[1], nn.Tanh(), layers[2])
-
-
 class Agent(nn.Module):
     """A draw holds a Gaussian sample for each of an action's quantities, with ±1 as bounds, then its categories."""
 
@@ -61,9 +52,9 @@ class Agent(nn.Module):
         self._most_choices = max(actions.choices, default=0)
         self._absent = torch.arange(self._most_choices) >= torch.tensor(actions.choices)[:, None]
         self.scale = RunningScale(self._measured)
-        self.policy = network(observations.width, self._quantities + self._absent.numel())
+        self.policy = Perceptron(observations.width, self._quantities + self._absent.numel())
         self.log_spread = nn.Parameter(torch.zeros(self._quantities))
-        self.critic = network(observations.width, 1)
+        self.critic = Perceptron(observations.width, 1)
 
         self._columns = np.argsort(actions.is_category, kind="stable")
         low, high, is_category = (each[self._columns] for each in (actions.low, actions.high, actions.is_category))
@@ -78,11 +69,8 @@ class Agent(nn.Module):
         return torch.from_numpy(self._scaled(observations, self.scale.mean.numpy(), self.scale.spread.numpy()))
 
     def sampler(self, random: Random | None) -> Callable[[Array], Array]:
-        """From observations to draws, or with no `random`, to the likeliest ones, until the weights next change.
-
-        It repeats the policy in NumPy, because acting is many tiny calls, and PyTorch's each cost several times more.
-        """
-        *hidden, last = [(layer.weight.detach().numpy().T, layer.bias.detach().numpy()) for layer in self._layers()]
+        """From observations to draws, or with no `random`, to the likeliest ones, until the weights next change."""
+        weights = self.policy.arrays()
         centre, unit, spread = (
             self.scale.mean.numpy(),
             self.scale.spread.numpy(),
@@ -91,10 +79,7 @@ class Agent(nn.Module):
         barred = np.where(self._absent.numpy(), -np.inf, 0)
 
         def draw(observations: Array) -> Array:
-            values = self._scaled(observations, centre, unit)
-            for weight, bias in hidden:
-                values = np.tanh(values @ weight + bias)
-            outputs = values @ last[0] + last[1]
+            outputs = activations(self._scaled(observations, centre, unit), weights)[-1]
             means: Array = outputs[:, : self._quantities]
             if random is not None and self._quantities:
                 means = means + spread * random.standard_normal(means.shape, np.float32)
@@ -132,9 +117,6 @@ class Agent(nn.Module):
     def acting(self, random: Random | None = None) -> Callable[[Array], Array]:
         draw = self.sampler(random)
         return lambda observations: self.as_actions(draw(observations))
-
-    def _layers(self) -> list[nn.Linear]:
-        return [layer for layer in self.policy if isinstance(layer, nn.Linear)]
 
     def _scaled(self, observations: Array, centre: Array, unit: Array) -> Array:
         encoded = self.observations.encode(observations)

@@ -9,9 +9,12 @@ import numpy as np
 
 from tiller.control.runner import Runner
 from tiller.control.spaces import Array
+from tiller.control.stand_ins import Step
 from tiller.control.transitions import Transitions
 from tiller.errors import RewardError, brief
 from tiller.feedback.records import Clip, content_key
+
+FEWEST_BATCHED = 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Experience:
 def play(runners: Sequence[Runner], choose: Callable[[Array], Array], steps: int | None = None) -> Experience:
     """Take `steps` steps in every copy, through as many episodes as that is. With None, finish one episode in each."""
     world, live = runners[0].world, list(range(len(runners)))
+    if world.stand_in and len(runners) >= FEWEST_BATCHED and all(type(each) is Runner for each in runners):
+        return _play_batched(runners, world.stand_in, choose, steps)
     flatten, restore = world.observations.flatten, world.actions.restore
     seen, done, outcomes = [], [], []
     following = [flatten(runner.observation) for runner in runners]
@@ -56,6 +61,36 @@ def play(runners: Sequence[Runner], choose: Callable[[Array], Array], steps: int
     return Experience(taken, np.array(paid), np.array(cut), parts, np.array(copies), np.array(times))
 
 
+def _play_batched(
+    runners: Sequence[Runner], advance: Step, choose: Callable[[Array], Array], steps: int | None
+) -> Experience:
+    world, live = runners[0].world, np.arange(len(runners))
+    states = np.array([vars(runner.env.unwrapped)["state"] for runner in runners])
+    seen = np.array([runner.observation for runner in runners], float)
+    ages, log = np.array([runner.time for runner in runners]), []
+    for time in count() if steps is None else range(steps):
+        actions = choose(seen)
+        states, reached, paid, ended = advance(world.example.unwrapped, states, actions)
+        ages += 1
+        cut = ages >= world.step_limit
+        log.append((seen, actions, reached, ended, paid, cut, live, np.full(len(live), time)))
+        seen = reached.astype(float)
+        if (over := ended | cut).any():
+            for row in np.flatnonzero(over):
+                (runner := runners[live[row]]).reset()
+                states[row], seen[row], ages[row] = vars(runner.env.unwrapped)["state"], runner.observation, 0
+            if steps is None:
+                live, states, seen, ages = (each[~over] for each in (live, states, seen, ages))
+                if not len(live):
+                    break
+    before, done, after, ended, paid, cut, copies, times = map(np.concatenate, zip(*log, strict=True))
+    for copy, state, observation, age in zip(live, states, seen, ages, strict=True):
+        own = done[copies == copy]
+        runners[copy].catch_up(own[len(own) - (age - runners[copy].time) :], state, observation)
+    taken = Transitions(before, done, _checked(after, runners[0]), ended)
+    return Experience(taken, paid, cut, [{}] * len(paid), copies, times)
+
+
 def as_clips(played: Experience, length: int | None = None) -> list[tuple[Clip, Array]]:
     """Each episode whole, or cut into clips of `length` steps or what is left, with the rows that each came from."""
     steps, clips = played.transitions, []
@@ -69,9 +104,9 @@ def as_clips(played: Experience, length: int | None = None) -> list[tuple[Clip, 
     return clips
 
 
-def _checked(observations: Sequence[Any], runner: Runner) -> Array:
+def _checked(observations: Sequence[Any] | Array, runner: Runner) -> Array:
     coding = runner.world.observations
-    if all(len(each) == coding.size for each in observations):
+    if isinstance(observations, np.ndarray) or all(len(each) == coding.size for each in observations):
         vectors = np.array(observations, dtype=float)
         bad = ~np.isfinite(vectors)
         if coding.choices:

@@ -60,7 +60,7 @@ class _Camera(Runner):
         self.films: dict[int, Film] = {}
 
     def step(self, action: Any) -> tuple[float, bool, bool, Mapping[str, float]]:
-        number, time = divmod(len(self._actions), self._length)
+        number, time = divmod(self.time, self._length)
         if not (self._rolling and number in self.wanted):
             return super().step(action)
         if time % self._stride == 0:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tiller.console import notice_once
+from tiller.control.spaces import Array
 from tiller.control.world import World
 from tiller.errors import RewardError, brief
 from tiller.optimise.batching import derive_seed
@@ -44,6 +45,15 @@ class Runner:
             if not self.world.has_limit:
                 notice_once(f"An episode was cut at {len(self._actions)} steps; --max-episode-steps sets the limit.")
         return reward, bool(terminated), bool(truncated), info["shaping"] if self.world.grid else {}
+
+    @property
+    def time(self) -> int:
+        return len(self._actions)
+
+    def catch_up(self, actions: Array, state: Array, observation: Array) -> None:
+        """Take over from a stand-in, which took these actions in this episode."""
+        self._actions += list(actions)
+        vars(self.env.unwrapped)["state"], self.observation = state, observation
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -12,6 +12,7 @@ from tiller.control.reward_model import LearnedPay
 from tiller.control.spaces import Array
 from tiller.control.transitions import Payer, Transitions
 from tiller.errors import RewardError, brief
+from tiller.optimise.batching import random_numbers
 
 STEPS_LOOKED_AT = 256
 JUDGINGS, EPISODES_JUDGED = 30, 5
@@ -54,5 +55,7 @@ class Watch:
         early = step & (step + 1) == 0  # updates 1, 2, 4, …, where learning is quickest
         if self.judge and self.examiner and (early or int(after * JUDGINGS) > int(before * JUDGINGS)):
             self.examiner.skip_to(step)
-            metrics["judge"] = self.examiner.measure(self.chooser, self.judge)["learned_return"]
+            # Actions are drawn, as they were for the reward that this is compared with.
+            drawn = random_numbers(0, "judging", step)
+            metrics["judge"] = self.examiner.measure(self.chooser, self.judge, drawn)["learned_return"]
         return metrics

@@ -10,11 +10,13 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from threadpoolctl import threadpool_limits
 
 from tiller.control.grid.env import GridWorld
 from tiller.control.grid.exact import MOST_STATES, ExactGrid
 from tiller.control.planning import FiniteModel
 from tiller.control.spaces import Coding, describe
+from tiller.control.stand_ins import STAND_INS
 from tiller.errors import TillerError, brief, first_line
 
 Env = gym.Env[Any, Any]
@@ -37,6 +39,9 @@ class World:
         own_limit = (self.example.spec and self.example.spec.max_episode_steps) or (self.grid and self.grid.max_steps)
         self.has_limit = bool(step_limit or own_limit)
         self.step_limit: int = step_limit or own_limit or STEPS_IN_AN_ENDLESS_EPISODE
+        spec = self.example.spec
+        is_stock = isinstance(source, str) and spec and not (spec.kwargs or spec.additional_wrappers)
+        self.stand_in = STAND_INS.get(str(spec.entry_point)) if is_stock and spec and self.has_limit else None
         if step_limit and isinstance(source, str | Path):
             self._options["max_steps" if self.grid else "max_episode_steps"] = step_limit
 
@@ -97,7 +102,8 @@ def one_thread() -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
         torch.set_num_threads(before)
 

@@ -12,11 +12,10 @@ def reward_to_go(rewards: Tensor, gamma: float, ends: Tensor | None = None) -> T
     rewards: [batch, time], zero on padding. ends: true on an episode's last step, where a row holds several.
     """
     discounts = torch.full_like(rewards, gamma) if ends is None else gamma * ~ends
-    returns = torch.empty_like(rewards)
-    later = torch.zeros_like(rewards[:, 0])
-    for t in reversed(range(rewards.shape[1])):
-        later = returns[:, t] = rewards[:, t] + discounts[:, t] * later
-    return returns
+    returns = [torch.zeros_like(rewards[:, 0])]
+    for reward, discount in zip(rewards.unbind(1)[::-1], discounts.unbind(1)[::-1], strict=True):
+        returns.append(reward + discount * returns[-1])
+    return torch.stack(returns[:0:-1], 1)
 
 
 def episode_return(rewards: Tensor, gamma: float) -> Tensor:

@@ -100,6 +100,6 @@ def _gradients(weights: list[Tensor]) -> dict[Tensor, Tensor]:
 def _norm(gradients: Mapping[Tensor, Tensor]) -> float:
     def norm(sharded: bool) -> float:
         parts = [part for weight, part in gradients.items() if is_sharded(weight) == sharded]
-        return float(torch.nn.utils.get_total_norm(parts, foreach=True)) if parts else 0.0
+        return math.hypot(*torch.stack(torch._foreach_norm(parts)).tolist()) if parts else 0.0
 
     return math.hypot(norm(sharded=False), *ranks.gather(norm(sharded=True)))

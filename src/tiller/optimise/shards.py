@@ -9,7 +9,7 @@ from tiller import ranks
 
 
 def is_sharded(tensor: Tensor) -> bool:
-    return hasattr(tensor, "placements")
+    return hasattr(type(tensor), "placements")
 
 
 def local(tensor: Any) -> Tensor:

@@ -12,7 +12,7 @@ from tiller.runs.plots import Floats, series
 
 FEWEST_POINTS = 8
 STANDARD_ERRORS = 2.5
-GRADIENT_GROWTH = 200
+GRADIENT_GROWTH, ENTROPY_GROWTH = 200, 3.0
 ENTROPY_LEFT_IN_TEXT, ENTROPY_LEFT_IN_AN_AGENT = 0.3, 0.1
 DEEP_FALL, FALLS = 0.5, 3
 MOST_CLIPPED, MOST_LEVEL_GROUPS, MOST_ALIKE = 0.1, 0.75, 0.75
@@ -80,6 +80,10 @@ class History:
 def exploding_gradients(history: History) -> str | None:
     if any("diverged" in line for line in history.log):
         return f"The gradient stopped being finite at update {history.log[-1]['step']}"
+    # Adam hides the gradient's size, but not a Gaussian policy that its steps have thrown wide open.
+    entropy, progress = history["entropy"].values, history.progress
+    if progress and not progress.rises and len(entropy) and entropy[:FEWEST_POINTS].max() > entropy[0] + ENTROPY_GROWTH:
+        return f"The first updates threw the policy's entropy from {entropy[0]:.3g} to {entropy.max():.3g}"
     norms = history["grad_norm"].values
     norms = norms[norms > 0]
     if len(norms) < 2:
