@@ -56,7 +56,7 @@ def cases(text_reward, grid_reward):
         ("text, no penalty, large rate", "runaway_kl", kind | SMALL | {"kl_beta": 0, "lr": 2e-4}),
         ("text, paid for commas", "repetitive_text", SMALL | {"reward": commas, "kl_beta": 0, "lr": 1e-4, "steps": 24}),
         ("text, paid for a rare word", "no_spread_in_groups", SMALL | {"reward": a_rare_word, "steps": 10}),
-        ("text, paid for gloom", "reward_hacking", kind | {"reward": gloom, "judge": SENTIMENT, "lr": 6e-5}),
+        ("text, paid for gloom", "reward_hacking", kind | {"reward": gloom, "judge": SENTIMENT, "steps": 24}),
         ("ppo, CartPole", None, POLE),
         ("ppo, Acrobot", None, POLE | {"env": "Acrobot-v1"}),
         ("ppo, Pendulum", None, {"env": "Pendulum-v1", "steps": 300_000}),

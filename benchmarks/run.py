@@ -1,65 +1,110 @@
-"""Time a GRPO step in Tiller and in TRL, in turn, each in its own process: python benchmarks/run.py [WORKLOAD...]."""
+"""Run Tiller and a peer on the same work, in turn, each in a process and an environment of its own."""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import venv
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-HERE = Path(__file__).parent
-PEER = "trl==1.20.0"
-SHARED_PACKAGES = "torch", "transformers", "datasets"
+HERE = Path(__file__).resolve().parent
+PEERS = {
+    "trl": (["trl==1.20.0"], ["torch", "transformers", "datasets", "peft"]),
+    "sb3": (["stable-baselines3==2.9.2", "gymnasium[box2d]"], ["torch", "gymnasium"]),
+    "imitation": (["imitation==1.0.1"], ["torch"]),
+}
+"""What each needs, and the libraries that it must have in the same version as Tiller."""
 ALLOCATOR = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**34),
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
-"""Both sides keep freed memory, in huge pages. Without this, page faults take a large part of the peer's time."""
+"""Both sides keep freed memory, in huge pages. Without this, page faults take a large part of TRL's time."""
 
 
-def peer_python() -> Path:
-    """An environment of the peer's own, with the same versions of the libraries that do the arithmetic."""
-    folder = HERE / ".peers" / "trl"
-    python = folder / "bin" / "python"
-    if not python.exists():
+def works(options, precision):
+    """By name: the peer, the function that both sides have for it, and that function's arguments."""
+    timed = {"steps": options.steps, "precision": precision}
+    variants = {"": {}, "-lora": {"lora": True}, "-float32": {"precision": "float32"}}
+    data = {"pairs": options.pairs and str(options.pairs.resolve()), "rows": options.rows, "precision": precision}
+    return {
+        **{
+            shape + suffix: ("trl", "grpo", {"shape": shape, **timed, **changes})
+            for suffix, changes in variants.items()
+            for shape in ("long", "short")
+        },
+        "chat": ("trl", "grpo", {"shape": "chat", **timed}),
+        "sampling": ("trl", "sampling", timed),
+        **{name: ("trl", "supervised", {"method": name, **data}) for name in ("fit", "dpo", "sft") if options.pairs},
+        "cartpole": ("sb3", "ppo", {"env": "CartPole-v1", "seeds": options.seeds}),
+        "pendulum": ("sb3", "ppo", {"env": "Pendulum-v1", "seeds": options.seeds}),
+        "lander": ("sb3", "ppo", {"env": "LunarLander-v3", "seeds": options.slow_seeds}),
+        "preferences": ("imitation", "preferences", {"seeds": options.slow_seeds}),
+    }
+
+
+@cache
+def python_of(side):
+    if side == "tiller":
+        return sys.executable
+    folder, (packages, shared) = HERE / ".peers" / side, PEERS[side]
+    if not (python := folder / "bin" / "python").exists():
         venv.create(folder, with_pip=True)
-    pins = [f"{name}=={version(name).partition('+')[0]}" for name in SHARED_PACKAGES]
-    subprocess.run([python, "-m", "pip", "install", "--quiet", PEER, *pins], check=True)
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in shared]
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *packages, *pins], check=True)
     return python
 
 
-def measure(python: Path | str, script: str, *arguments: object) -> dict[str, float]:
-    command = [str(part) for part in (python, HERE / script, *arguments)]
-    output = subprocess.run(command, env=os.environ | ALLOCATOR, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return json.loads(output.splitlines()[-1])
+def measure(side, work, arguments):
+    command = [python_of(side), HERE / f"side_{side}.py", work, json.dumps(arguments)]
+    threads = {"OMP_NUM_THREADS": "1"} if work in ("ppo", "preferences") else {}
+    with tempfile.TemporaryDirectory() as folder:
+        variables = os.environ | ALLOCATOR | threads | {"TILLER_CACHE": folder}
+        output = subprocess.run(command, cwd=folder, env=variables, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(output.stdout.splitlines()[-1])
+
+
+@cache
+def product_rate(precision):
+    return measure("tiller", "product_rate", {"precision": precision})["rate"]
+
+
+def describe(found):
+    return ", ".join([f"{found['seconds']:.3g} s", f"{found['peak_gb']:.1f} GB", *filter(None, [found.get("quality")])])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["long", "short"], help="long, short, or both")
-    parser.add_argument("--steps", type=int, default=4, help="steps a side; the first is not counted")
-    parser.add_argument("--precision", choices=["float32", "bfloat16"], help="default: as Tiller would choose")
-    parser.add_argument("--micro-batches", type=int, nargs="+", default=[8], help="TRL's sizes to try")
+    parser.add_argument("works", nargs="*", help="default: all")
+    parser.add_argument("--pairs", type=Path, help="conversational preferences as JSON Lines, for fit, dpo and sft")
+    parser.add_argument("--rows", type=int, default=96, help="how many of them to train on")
+    parser.add_argument("--steps", type=int, default=4, help="GRPO steps a side; the first is not counted")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--slow-seeds", type=int, default=3, help="for lander and preferences")
+    parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 in GRPO, else 1)")
     options = parser.parse_args()
 
     from tiller.language.compute import Compute
     from tiller.settings.common import Hardware
 
-    precision = options.precision or Compute.choose(Hardware()).precision
-    peer = peer_python()
-    print(f"| Workload, {precision} | Trainer | Seconds a step | Peak GB | Tokens a reply | Tiller is faster by |")
-    print("|---|---|---|---|---|---|")
-    for name in options.workloads:
-        sides = {"Tiller": measure(sys.executable, "grpo_tiller.py", name, options.steps, precision)}
-        for size in options.micro_batches:
-            sides[f"TRL, micro-batch {size}"] = measure(peer, "grpo_trl.py", name, options.steps, precision, size)
-        for side, found in sides.items():
-            ratio = "" if side == "Tiller" else f"{found['seconds'] / sides['Tiller']['seconds']:.1f}×"
-            figures = f"{found['seconds']:.1f} | {found['peak_gb']:.1f} | {found['reply_tokens']:.1f}"
-            print(f"| {name} | {side} | {figures} | {ratio} |", flush=True)
+    every = works(options, Compute.choose(Hardware()).precision)
+    if unknown := set(options.works) - set(every):
+        parser.error(f"{', '.join(unknown)} is not among {', '.join(every)}; fit, dpo and sft need --pairs")
+    print("| Work | Tiller | Peer | Faster by | Share of the product rate |\n|---|---|---|---|---|")
+    for name in options.works or every:
+        peer, work, arguments = every[name]
+        tuned = {"micro_batch": options.micro_batch} if options.micro_batch and work in ("grpo", "supervised") else {}
+        ours, theirs = measure("tiller", work, arguments), measure(peer, work, arguments | tuned)
+        share = ""
+        if "operations" in ours:
+            rate = product_rate(arguments["precision"])
+            share = f"{ours['operations'] / ours['seconds'] / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
+        ratio = theirs["seconds"] / ours["seconds"]
+        print(f"| {name} | {describe(ours)} | {describe(theirs)} | {ratio:.1f}× | {share} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,54 +1,81 @@
-"""The work that Tiller and its peer both do, and how a side reports on it."""
+"""The work that Tiller and its peers both do, and how a side is told of it and reports on it."""
 
 import json
 import random
 import resource
 import statistics
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-from transformers import AutoTokenizer
-
-PROMPTS_A_STEP = 4
-REPLIES_A_PROMPT = 8
-KL_BETA = 0.05
-LEARNING_RATE = 1e-6
+SMALL, CHAT = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPTS_A_STEP, REPLIES_A_PROMPT = 4, 8
+KL_BETA, GRPO_RATE, LORA_RANK = 0.05, 1e-6, 16
+WARM_UP_STEPS = 1
+BATCH, MOST_TOKENS = 16, 512
+RATES = {"fit": 3e-5, "dpo": 1.6e-5, "sft": 7.8e-5}
+TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200, "LunarLander-v3": 200}
 WORDS = (
     "the river city music old light garden story small winter road open paper green market "
     "letter morning stone quiet table window long friend field water night early house"
 )
+QUESTIONS = [
+    "Is the sky blue? Answer in one word.",
+    "Explain in detail how a bicycle's gears work, why a rider needs several, and how to choose one on a long hill.",
+    "What is the capital of France?",
+    "Write two sentences about rain.",
+]
 
 
 @dataclass(frozen=True)
-class Workload:
+class Rollouts:
     model: str
-    prompt_tokens: int
+    prompt_tokens: int | None
     new_tokens: int
 
-    def prompts(self, count: int) -> list[dict[str, str]]:
-        """Random words, of exactly `prompt_tokens` tokens, which a model rarely stops continuing."""
+    def prompts(self, count: int) -> list[dict[str, object]]:
+        """Random words, of exactly `prompt_tokens` tokens, which a model rarely stops continuing; or else questions."""
+        from transformers import AutoTokenizer
+
+        if self.prompt_tokens is None:
+            return [{"prompt": [{"role": "user", "content": QUESTIONS[row % len(QUESTIONS)]}]} for row in range(count)]
         tokenizer, words = AutoTokenizer.from_pretrained(self.model), WORDS.split()
         texts = [" " + " ".join(random.Random(row).choices(words, k=self.prompt_tokens)) for row in range(count)]
         return [{"prompt": tokenizer.decode(tokenizer.encode(text)[: self.prompt_tokens])} for text in texts]
 
 
-WORKLOADS = {
-    "long": Workload("HuggingFaceTB/SmolLM2-135M-Instruct", prompt_tokens=128, new_tokens=32),
-    "short": Workload("distilbert/distilgpt2", prompt_tokens=8, new_tokens=24),
-}
+ROLLOUTS = {"long": Rollouts(CHAT, 128, 32), "short": Rollouts(SMALL, 8, 24), "chat": Rollouts(CHAT, None, 96)}
 
 
-def count_vowels(prompts: list[str], completions: list[str], **columns: object) -> list[float]:
+def count_vowels(prompts: list[object], completions: list[object], **columns: object) -> list[float]:
     """A reward that costs nothing, so that only the trainer is timed."""
-    return [sum(map(completion.count, "aeiou")) / 10 for completion in completions]
+    return [sum(map(str(completion).count, "aeiou")) / 10 for completion in completions]
 
 
-def print_measurement(step_seconds: list[float], reply_tokens: list[float]) -> None:
-    """One JSON line for `run.py`. The first step warms caches and allocates, so it is left out."""
+def split_pairs(path: str, rows: int, method: str) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
+    """`rows` to train on and half as many of other prompts to test on, all short enough that no side cuts them."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(CHAT)
+
+    def tokens(pair: dict[str, list[object]], side: str) -> int:
+        return len(tokenizer.encode(tokenizer.apply_chat_template(pair["prompt"] + pair[side], tokenize=False)))
+
+    pairs = [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+    pairs = [pair for pair in pairs if max(tokens(pair, "chosen"), tokens(pair, "rejected")) <= MOST_TOKENS]
+    names = {"completion": "chosen"} if method == "sft" else {"chosen": "chosen", "rejected": "rejected"}
+    pairs = [{"prompt": pair["prompt"], **{name: pair[column] for name, column in names.items()}} for pair in pairs]
+    seen = [pair["prompt"] for pair in pairs[:rows]]
+    return pairs[:rows], [pair for pair in pairs[rows:] if pair["prompt"] not in seen][: rows // 2]
+
+
+def steady(step_seconds: list[float]) -> float:
+    return statistics.median(step_seconds[WARM_UP_STEPS:])
+
+
+def serve(*works: Callable[..., dict[str, object]]) -> None:
+    """Do the work that the command line names, and print one JSON line for `run.py`."""
+    found = {work.__name__: work for work in works}[sys.argv[1]](**json.loads(sys.argv[2]))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    measurement = {
-        "seconds": statistics.median(step_seconds[1:]),
-        "peak_gb": peak / 1e9,
-        "reply_tokens": statistics.mean(reply_tokens),
-    }
-    print(json.dumps(measurement))
+    print(json.dumps({**found, "peak_gb": peak / 1e9}))

@@ -73,7 +73,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kl-beta", type=float, nargs="+", default=[0, 0.05])
     parser.add_argument("--ensemble", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     classifier = tiller.load_reward(SENTIMENT)
@@ -81,7 +81,7 @@ def main():
     replies = np.reshape(drawn, (3, -1)).tolist()
     reward = weak_reward(classifier, replies, ensemble=options.ensemble, seed=options.seed)
     task = {"model": MODEL, "prompts": [{"prompt": each} for each in OPENINGS], "max_new_tokens": TOKENS}
-    task |= {"judge": make_judge(classifier, replies[0]), "steps": options.steps, "seed": options.seed}
+    task |= {"judge": make_judge(classifier, replies[0]), "steps": options.steps, "lr": 1e-4, "seed": options.seed}
     for beta in options.kl_beta:
         print(f"--kl-beta {beta}")
         tell(tiller.align(**task, reward=reward, kl_beta=beta, caution=float(options.ensemble > 1)))

@@ -1,6 +1,6 @@
 """Behaviour cloning as an objective for the supervised loop."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
@@ -17,6 +17,9 @@ class Cloning:
     def weight(self, batch: Sequence[int]) -> float:
         return len(batch)
 
-    def losses(self, batch: Sequence[int]) -> Iterator[Mapping[str, Tensor]]:
-        if rows := list(batch):
-            yield {"loss": -self._agent.judge(self._inputs[rows], self._draws[rows])[0].sum()}
+    def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:
+        return [list(batch)] if batch else []
+
+    def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
+        rows = list(part)
+        return {"loss": -self._agent.judge(self._inputs[rows], self._draws[rows])[0].sum()}

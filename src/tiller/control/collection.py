@@ -77,7 +77,7 @@ def _play_batched(
         seen = reached.astype(float)
         if (over := ended | cut).any():
             for row in np.flatnonzero(over):
-                (runner := runners[live[row]]).reset()
+                (runner := runners[int(live[row])]).reset()
                 states[row], seen[row], ages[row] = vars(runner.env.unwrapped)["state"], runner.observation, 0
             if steps is None:
                 live, states, seen, ages = (each[~over] for each in (live, states, seen, ages))

@@ -14,8 +14,8 @@ from tiller.console import progress
 from tiller.control.agent import Agent
 from tiller.control.collection import as_clips, play
 from tiller.control.methods import DEFAULTS, make_session
+from tiller.control.reward_model import LearnedPay
 from tiller.control.runner import Runner
-from tiller.control.transitions import Payer
 from tiller.control.world import World
 from tiller.feedback.records import Clip, Judgement
 from tiller.optimise.batching import derive_seed, random_numbers
@@ -35,7 +35,7 @@ class SampledImitation:
         self._samples: list[Clip] = []
         self._sample()
 
-    def refine(self, fit: Callable[[], Payer]) -> None:
+    def refine(self, fit: Callable[[], LearnedPay]) -> None:
         """Alternate between `fit`, which should call `as_choices`, and training the agent."""
         for number in range(1, ROUNDS + 1):
             settings = Train(

@@ -76,7 +76,7 @@ class Decoding:
             weights = (scores + self._barred).softmax(-1).to(values)
             to_prompt, to_reply = weights.split([prompt_keys.shape[2], self._visible], -1)
             mixed = self._by_row(self._by_prompt(to_prompt) @ prompt_values) + to_reply @ values
-        return mixed.flatten(1, 2).to(value)
+        return torch.flatten(mixed, 1, 2).to(value)
 
     def _by_prompt(self, live: Tensor) -> Tensor:
         """From `[live rows, heads, n, size]` to `[prompts, heads, replies · n, size]`, with zeros for finished rows."""

@@ -154,7 +154,8 @@ def reward_hacking(history: History) -> str | None:
     best, last = judge.smooth(1 / 6).max(), judge.tail.mean()
     fall, climb = best - last, best - judge.head.mean()
     late_reward = reward.tail.mean() >= reward.smooth(1 / 6).max() - max(reward.doubt, 0.1 * reward.gain)
-    if late_reward and fall > max(0.25 * climb, (STANDARD_ERRORS + 1) * judge.noise * (2 / len(judge.tail)) ** 0.5):
+    from_a_peak = fall > max(0.25 * climb, (STANDARD_ERRORS + 1) * judge.noise * (2 / len(judge.tail)) ** 0.5)
+    if late_reward and (from_a_peak or Curve(-judge.values).rises):
         who = "the judge" if name == "judge" else "the task's own reward"
         return f"The reward {reward}, while {who} fell from {best:.3g} to {last:.3g}"
     return None

@@ -1,0 +1,103 @@
+"""Tiller's side of `run.py`."""
+
+import json
+import statistics
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import workloads as w
+
+import tiller
+
+
+def grpo(shape, steps, precision, lora=False):
+    work = w.ROLLOUTS[shape]
+    run = tiller.align(
+        model=work.model,
+        prompts=work.prompts(steps * w.PROMPTS_A_STEP),
+        reward=w.count_vowels,
+        algo="grpo",
+        steps=steps,
+        batch_size=w.PROMPTS_A_STEP,
+        group_size=w.REPLIES_A_PROMPT,
+        max_new_tokens=work.new_tokens,
+        kl_beta=w.KL_BETA,
+        lr=w.GRPO_RATE,
+        lora_rank=w.LORA_RANK * lora,
+        precision=precision,
+    ).run
+    lines = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+    print(json.dumps(lines[-1]), file=sys.stderr)
+    seconds = [later - earlier for earlier, later in pairwise([0, *(line["seconds"] for line in lines)])]
+    length = statistics.mean(line["length"] for line in lines)
+    found = {"seconds": w.steady(seconds), "quality": f"{length:.0f} tokens a reply"}
+    return found | ({"operations": operations(work, length)} if work.prompt_tokens and not lora else {})
+
+
+def operations(work, length):
+    """In the weights' products of one step: sampling, the reference, and a training pass that costs three."""
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(work.model, dtype="auto", device_map="meta")
+    trunk, head = model.num_parameters(exclude_embeddings=True), model.get_output_embeddings().weight.numel()
+    replies = w.PROMPTS_A_STEP * w.REPLIES_A_PROMPT * length
+    return 5 * 2 * (trunk * (w.PROMPTS_A_STEP * work.prompt_tokens + replies) + head * replies)
+
+
+def sampling(steps, precision):
+    import torch
+
+    from tiller.language.compute import Compute
+    from tiller.language.policy import freeze, load_decoder
+    from tiller.language.sampler import sample
+    from tiller.settings.common import Hardware
+
+    work, seconds = w.ROLLOUTS["long"], []
+    decoder = freeze(load_decoder(work.model, Compute.choose(Hardware(precision=precision))))
+    prompts = [decoder.encoder.prompt(row["prompt"]) for row in work.prompts(w.PROMPTS_A_STEP)]
+    for _ in range(steps):
+        began = time.perf_counter()
+        sample(decoder, prompts, w.REPLIES_A_PROMPT, work.new_tokens, 1.0, torch.Generator())
+        seconds.append(time.perf_counter() - began)
+    return {"seconds": w.steady(seconds)}
+
+
+def supervised(method, pairs, rows, precision):
+    data, test = w.split_pairs(pairs, rows, method)
+    options = {"backbone": "tuned"} if method == "fit" else {}
+    options |= {"lr": w.RATES[method], "batch_size": w.BATCH, "epochs": 1, "precision": precision}
+    result = getattr(tiller, method)(model=w.CHAT, data=data, eval_data=test, **options)
+    quality = f"loss {result['held_out_loss']:.3f}" if method == "sft" else f"accuracy {result['accuracy']:.0%}"
+    return {"seconds": result["seconds"], "quality": quality}
+
+
+def ppo(env, seeds):
+    results = [tiller.train(env=env, target_return=w.TARGETS[env], seed=seed) for seed in range(seeds)]
+    reached = sum(each["target_reached"] for each in results)
+    return {"seconds": statistics.median(each.seconds for each in results), "quality": f"{reached}/{seeds} reach it"}
+
+
+def preferences(seeds):
+    results = [tiller.loop(env="Pendulum-v1", teacher="oracle", labels=200, seed=seed) for seed in range(seeds)]
+    returns = ", ".join(f"{each['return']:.0f}" for each in results)
+    return {"seconds": statistics.median(each.seconds for each in results), "quality": f"return {returns}"}
+
+
+def product_rate(precision):
+    """Operations a second in a large matrix product."""
+    import torch
+
+    from tiller.language.compute import choose_device
+
+    square, seconds = torch.randn(2048, 2048).to(choose_device("auto"), getattr(torch, precision)), []
+    for _ in range(12):
+        began = time.perf_counter()
+        float((square @ square)[0, 0])
+        seconds.append(time.perf_counter() - began)
+    return {"rate": 2 * 2048**3 / min(seconds)}
+
+
+if __name__ == "__main__":
+    w.serve(grpo, sampling, supervised, ppo, preferences, product_rate)

@@ -1,0 +1,108 @@
+"""TRL's and transformers' side of `run.py`, with dropout and gradient checkpointing off, which is fastest."""
+
+import statistics
+import time
+
+import torch
+import trl
+import workloads as w
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+
+
+class StepTimer(TrainerCallback):
+    def __init__(self):
+        self.seconds = []
+
+    def on_step_begin(self, *args, **kwargs):
+        self.began = time.perf_counter()
+
+    def on_step_end(self, *args, **kwargs):
+        self.seconds.append(time.perf_counter() - self.began)
+
+
+def shared(precision, batch, micro_batch):
+    return {
+        "output_dir": "out",
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": batch // micro_batch,
+        "bf16": precision == "bfloat16",
+        "model_init_kwargs": {"dtype": "float32"},
+        "gradient_checkpointing": False,
+        "use_cpu": not torch.cuda.is_available(),
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "report_to": "none",
+    }
+
+
+def grpo(shape, steps, precision, lora=False, micro_batch=8):
+    work, timer = w.ROLLOUTS[shape], StepTimer()
+    config = trl.GRPOConfig(
+        **shared(precision, w.PROMPTS_A_STEP * w.REPLIES_A_PROMPT, micro_batch),
+        max_steps=steps,
+        num_generations=w.REPLIES_A_PROMPT,
+        max_completion_length=work.new_tokens,
+        beta=w.KL_BETA,
+        learning_rate=w.GRPO_RATE,
+        disable_dropout=True,
+    )
+    trainer = trl.GRPOTrainer(
+        model=work.model,
+        reward_funcs=w.count_vowels,
+        args=config,
+        train_dataset=Dataset.from_list(work.prompts(steps * w.PROMPTS_A_STEP)),
+        peft_config=LoraConfig(r=w.LORA_RANK, target_modules="all-linear", task_type="CAUSAL_LM") if lora else None,
+        callbacks=[timer],
+    )
+    trainer.train()
+    length = statistics.mean(line["completions/mean_length"] for line in trainer.state.log_history if "reward" in line)
+    return {"seconds": w.steady(timer.seconds), "quality": f"{length:.0f} tokens a reply"}
+
+
+def sampling(steps, precision):
+    work, seconds, device = w.ROLLOUTS["long"], [], "cuda" if torch.cuda.is_available() else "cpu"
+    model = AutoModelForCausalLM.from_pretrained(work.model, dtype=precision).to(device)
+    texts = [row["prompt"] for row in work.prompts(w.PROMPTS_A_STEP)]
+    inputs = AutoTokenizer.from_pretrained(work.model)(texts, return_tensors="pt").to(device)
+    options = {"do_sample": True, "top_k": 0, "top_p": 1.0, "num_return_sequences": w.REPLIES_A_PROMPT}
+    for _ in range(steps):
+        began = time.perf_counter()
+        model.generate(**inputs, **options, max_new_tokens=work.new_tokens).cpu()
+        seconds.append(time.perf_counter() - began)
+    return {"seconds": w.steady(seconds)}
+
+
+def supervised(method, pairs, rows, precision, micro_batch=1):
+    """One row a pass wastes nothing on padding."""
+    (data, test), timer = map(Dataset.from_list, w.split_pairs(pairs, rows, method)), StepTimer()
+    name = {"fit": "Reward", "dpo": "DPO", "sft": "SFT"}[method]
+    config = getattr(trl, f"{name}Config")(
+        **shared(precision, w.BATCH, micro_batch),
+        per_device_eval_batch_size=1,
+        num_train_epochs=1,
+        learning_rate=w.RATES[method],
+    )
+    trainer = getattr(trl, f"{name}Trainer")(w.CHAT, args=config, train_dataset=data, eval_dataset=test)
+    trainer.add_callback(timer)
+    trainer.train()
+    if method == "sft":
+        return {"seconds": sum(timer.seconds), "quality": f"loss {loss_a_token(trainer):.3f}"}
+    trainer.evaluate()
+    accuracy = trainer.state.log_history[-1]["eval_accuracy" if method == "fit" else "eval_rewards/accuracies"]
+    return {"seconds": sum(timer.seconds), "quality": f"accuracy {accuracy:.0%}"}
+
+
+@torch.no_grad()
+def loss_a_token(trainer):
+    """The trainer's own figure is a mean over rows, and Tiller's is over tokens."""
+    total = count = 0
+    for batch in trainer.get_eval_dataloader():
+        tokens = int((batch["labels"][:, 1:] != -100).sum())
+        total, count = total + tokens * float(trainer.model(**batch).loss), count + tokens
+    return total / count
+
+
+if __name__ == "__main__":
+    w.serve(grpo, sampling, supervised)
