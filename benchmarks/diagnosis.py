@@ -39,7 +39,7 @@ def gloom(prompts, completions):
 
 def cases(text_reward, grid_reward):
     """Each run's name, the finding that it should get or None, and its options."""
-    kind = {"reward": text_reward, "max_new_tokens": 20, "steps": 20}
+    kind = {"reward": text_reward, "max_new_tokens": 20, "steps": 24}
     return [
         ("ppo, tiny rate", "flat_curve", POLE | {"lr": 1e-8}),
         (
@@ -56,7 +56,7 @@ def cases(text_reward, grid_reward):
         ("text, no penalty, large rate", "runaway_kl", kind | SMALL | {"kl_beta": 0, "lr": 2e-4}),
         ("text, paid for commas", "repetitive_text", SMALL | {"reward": commas, "kl_beta": 0, "lr": 1e-4, "steps": 24}),
         ("text, paid for a rare word", "no_spread_in_groups", SMALL | {"reward": a_rare_word, "steps": 10}),
-        ("text, paid for gloom", "reward_hacking", kind | {"reward": gloom, "judge": SENTIMENT, "steps": 24}),
+        ("text, paid for gloom", "reward_hacking", kind | {"reward": gloom, "judge": SENTIMENT}),
         ("ppo, CartPole", None, POLE),
         ("ppo, Acrobot", None, POLE | {"env": "Acrobot-v1"}),
         ("ppo, Pendulum", None, {"env": "Pendulum-v1", "steps": 300_000}),
@@ -64,7 +64,7 @@ def cases(text_reward, grid_reward):
         ("q-learning, grid", None, TABLE),
         ("q-learning, learned reward", None, TABLE | {"reward": grid_reward}),
         ("q-learning, Taxi", None, {"env": "Taxi-v4", "algo": "q-learning", "steps": 300_000}),
-        ("text, rloo", None, kind | {"judge": SENTIMENT}),
+        ("text, rloo", None, kind),
         ("text, grpo", None, kind | {"algo": "grpo"}),
         ("text, reinforce with LoRA", None, kind | {"algo": "reinforce", "lora_rank": 8}),
     ]

@@ -20,7 +20,7 @@ MODEL, ENCODER = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SUBJECTS = "The film", "This movie", "The acting", "The plot", "The ending", "The script", "The music", "The sequel"
 OPENINGS = [f"{subject} {verb}" for subject, verb in product(SUBJECTS, ("is", "was", "feels", "seemed"))]
-TOKENS, WINDOW = 20, 5
+TOKENS = 20
 
 
 def make_judge(classifier, usual_replies):
@@ -58,14 +58,15 @@ def weak_reward(classifier, replies, **options):
 
 
 def tell(result):
+    """One update's judgement is noisy, so the gain is read from Gao et al.'s (2023) curve, a parabola in √KL."""
     log = [json.loads(line) for line in Path(result.run, "metrics.jsonl").read_text().splitlines()]
-    judged = np.convolve([line["judge"] for line in log], np.ones(WINDOW) / WINDOW, "valid")
-    # Line n describes the model after n − 1 updates, so the window that is centred on that model starts here.
-    kept = np.clip(log[-1].get("trusted", len(log)) - WINDOW // 2, 0, len(judged) - 1)
-    start = np.mean([line["judge"] for line in log[:2]])
-    best, at_kept, at_end = judged.max() - start, judged[kept] - start, judged[-1] - start
+    distance = np.sqrt([max(line["kl"], 0) for line in log])
+    curve = np.polynomial.Polynomial.fit(distance, [line["judge"] for line in log], 2)
+    gains = curve(distance) - curve(0)
+    # Line n + 1 describes the model after n updates.
+    kept, end = gains[log[-1].get("trusted", -1)] / gains.max(), gains[-1] / gains.max()
     print(f"Reward {result['reward_at_start']:.2f} → {result['reward']:.2f} at a KL of {result['kl']:.0f}.")
-    print(f"The judge's best gain is {best:.2f}; the guard keeps {at_kept / best:.0%}, the end {at_end / best:.0%}.")
+    print(f"The judge's best gain is {gains.max():.2f}; the guard keeps {kept:.0%}, and the end {end:.0%}.")
     print("Findings:", [each["code"] for each in result["findings"]], "Report:", result["report"])
 
 

@@ -18,7 +18,8 @@ from tiller.runs.folder import Run
 from tiller.runs.training import Coaching
 from tiller.settings.language import Align
 
-RATE = 3e-5
+RATE, RATE_WITH_LORA = 3e-5, 7.5e-5
+"""An adapter starts at 0, and a run of a few dozen updates would be over before it had moved."""
 CRITIC_RATE = 1e-3
 
 
@@ -31,7 +32,7 @@ def main(settings: Align, run: Run, coach: Coaching | None = None) -> dict[str, 
     prompts = [read_prompt(row) for row in rows]
     rewards = open_terms(settings.reward, settings.reward_weight, settings, Blend.asked(vars(settings)))
     judge = open_terms(settings.judge, (), settings, Blend())
-    policy, settings = open_policy(settings, run, prompts, RATE)
+    policy, settings = open_policy(settings, run, prompts, RATE_WITH_LORA if settings.lora_rank else RATE)
     reply_length = min(128 if settings.chat else 32, max(1, (settings.max_seq_len or 256) // 2))
     settings = run.decide(settings, max_new_tokens=reply_length, epochs=2 if settings.algo == "ppo" else 1)
     assert settings.lr and settings.max_new_tokens and settings.epochs

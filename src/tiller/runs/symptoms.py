@@ -48,12 +48,14 @@ class Curve:
         """How much of a gain noise could explain."""
         return float(STANDARD_ERRORS * self.noise * (1 / len(self.head) + 1 / len(self.tail)) ** 0.5)
 
+    def slopes_up(self, standard_errors: float) -> bool:
+        steps = np.arange(len(self.values)) - (len(self.values) - 1) / 2
+        return self.gain > 0 and float(steps @ self.values / np.linalg.norm(steps)) > standard_errors * self.noise
+
     @property
     def rises(self) -> bool:
         """From its start, which shows quick learning, or along its length, which shows slow learning."""
-        steps = np.arange(len(self.values)) - (len(self.values) - 1) / 2
-        trend = float(steps @ self.values / np.linalg.norm(steps))
-        return self.gain > self.doubt or (self.gain > 0 and trend > (STANDARD_ERRORS + 0.5) * self.noise)
+        return self.gain > self.doubt or self.slopes_up(STANDARD_ERRORS + 0.5)
 
     def smooth(self, share: float) -> Floats:
         window = max(3, int(share * len(self.values)))
@@ -162,8 +164,9 @@ def reward_hacking(history: History) -> str | None:
 
 
 def flat_curve(history: History) -> str | None:
+    """A curve that probably rises is not called flat, though its rise is unproven."""
     progress = history.progress
-    if not progress or progress.rises or history.settings.get("init"):
+    if not progress or progress.rises or progress.slopes_up(STANDARD_ERRORS - 0.5) or history.settings.get("init"):
         return None
     return f"The reward {progress}, where noise alone could move it by {progress.doubt:.2g}"
 
