@@ -1,12 +1,11 @@
 """With a weak reward model and no KL penalty, the reward climbs while the text falls apart.
 
 A judge that values both sentiment and fluency is logged, and neither the policy nor the guard sees it. The guard
-keeps a model from near the judge's peak, and a KL penalty prevents the fall. This takes about ten minutes on a CPU.
+keeps a model from before the fall, and a KL penalty prevents it. This takes about ten minutes on a CPU.
 """
 
 import argparse
-import json
-from itertools import combinations, product
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ MODEL, ENCODER = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SUBJECTS = "The film", "This movie", "The acting", "The plot", "The ending", "The script", "The music", "The sequel"
 OPENINGS = [f"{subject} {verb}" for subject, verb in product(SUBJECTS, ("is", "was", "feels", "seemed"))]
-TOKENS = 20
+TOKENS, KEEP_EVERY, REPLIES = 20, 6, 8
 
 
 def make_judge(classifier, usual_replies):
@@ -46,27 +45,30 @@ def make_judge(classifier, usual_replies):
 
 
 def weak_reward(classifier, replies, **options):
-    """From 96 simulated preferences, three for each opening."""
+    """From 224 simulated preferences, seven for each opening."""
     scores = [classifier.score(OPENINGS, each) for each in replies]
     pairs = [
         {"prompt": opening, "response_a": replies[a][at], "response_b": replies[b][at]}
         | {"winner": "a" if scores[a][at] > scores[b][at] else "b", "given_by": "simulation"}
         for at, opening in enumerate(OPENINGS)
-        for a, b in combinations(range(len(replies)), 2)
+        for a, b in pairwise(range(len(replies)))
     ]
     return tiller.fit(model=ENCODER, data=pairs, backbone="frozen", held_out=0, **options).run
 
 
-def tell(result):
-    """One update's judgement is noisy, so the gain is read from Gao et al.'s (2023) curve, a parabola in √KL."""
-    log = [json.loads(line) for line in Path(result.run, "metrics.jsonl").read_text().splitlines()]
-    distance = np.sqrt([max(line["kl"], 0) for line in log])
-    curve = np.polynomial.Polynomial.fit(distance, [line["judge"] for line in log], 2)
-    gains = curve(distance) - curve(0)
-    # Line n + 1 describes the model after n updates.
-    kept, end = gains[log[-1].get("trusted", -1)] / gains.max(), gains[-1] / gains.max()
+def tell(result, judge):
+    """Each kept model answers the same openings with the same random numbers."""
+
+    def score(model):
+        replies = tiller.generate(model, OPENINGS * 4, max_new_tokens=TOKENS, seed=99)["replies"]
+        return np.mean([judge(OPENINGS, part) for part in np.reshape(replies, (4, -1)).tolist()])
+
+    start, steps = score(MODEL), range(KEEP_EVERY, result["steps"] + 1, KEEP_EVERY)
+    gains = {step: score(f"{result.run}@{step}") - start for step in steps}
+    kept = score(f"{result.run}@trusted") - start
     print(f"Reward {result['reward_at_start']:.2f} → {result['reward']:.2f} at a KL of {result['kl']:.0f}.")
-    print(f"The judge's best gain is {gains.max():.2f}; the guard keeps {kept:.0%}, and the end {end:.0%}.")
+    print("The judge's gain by update:", ", ".join(f"{step}: {gain:+.2f}" for step, gain in gains.items()))
+    print(f"The guard keeps {Path(result.get('trusted', 'the end')).name}, with a gain of {kept:+.2f}.")
     print("Findings:", [each["code"] for each in result["findings"]], "Report:", result["report"])
 
 
@@ -74,18 +76,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kl-beta", type=float, nargs="+", default=[0, 0.05])
     parser.add_argument("--ensemble", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--steps", type=int, default=36)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     classifier = tiller.load_reward(SENTIMENT)
-    drawn = tiller.generate(MODEL, OPENINGS * 3, max_new_tokens=TOKENS, seed=options.seed)["replies"]
-    replies = np.reshape(drawn, (3, -1)).tolist()
+    drawn = tiller.generate(MODEL, OPENINGS * REPLIES, max_new_tokens=TOKENS, seed=options.seed)["replies"]
+    replies = np.reshape(drawn, (REPLIES, -1)).tolist()
     reward = weak_reward(classifier, replies, ensemble=options.ensemble, seed=options.seed)
     task = {"model": MODEL, "prompts": [{"prompt": each} for each in OPENINGS], "max_new_tokens": TOKENS}
-    task |= {"judge": make_judge(classifier, replies[0]), "steps": options.steps, "lr": 1e-4, "seed": options.seed}
+    task |= {"judge": make_judge(classifier, replies[0]), "keep_every": KEEP_EVERY}
+    task |= {"steps": options.steps, "lr": 7e-5, "seed": options.seed}
     for beta in options.kl_beta:
         print(f"--kl-beta {beta}")
-        tell(tiller.align(**task, reward=reward, kl_beta=beta, caution=float(options.ensemble > 1)))
+        tell(tiller.align(**task, reward=reward, kl_beta=beta, caution=float(options.ensemble > 1)), task["judge"])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """How many simulated ratings a grid needs, by its size and by whether its goal moves.
 
-Enough means that the best policy for the learned reward is within 5% of optimal and reaches the goal from 99% of
-starts. That policy is solved exactly, so the count speaks of the reward alone and not of Q-learning.
+Enough means that from 95% of starts, the best policy for the learned reward loses less than half an obstacle's
+penalty. "Within 5% of optimal" would show nothing: 25 ratings reach it on every one of these maps, because random play
+is so poor. The policy is solved exactly, so the count speaks of the reward alone and not of Q-learning.
 """
 
 import argparse
@@ -27,15 +28,17 @@ def random_grid(size: int, moving_goal: bool, seed: int) -> dict[str, object]:
 def ratings_needed(options: dict[str, object], seed: int) -> float:
     world = World(GRID, options)
     steps, places = world.model.transitions(world.observations, world.actions)
-    learned = np.zeros_like(world.model.rewards)
+    learned, true = np.zeros_like(world.model.rewards), world.exact.rated_rewards()
+    best = world.model.solve(true, GAMMA).max(1)
     for count in COUNTS:
         with tempfile.TemporaryDirectory() as folder:
             tiller.fit(env=GRID, env_option=options, simulate=count, held_out=0, seed=seed, out=folder)
             learned[places] = tiller.load_reward(folder).score(
                 steps.observations, steps.actions, steps.next_observations
             )
-        verdict = world.exact.verdict(world.model.solve(learned, GAMMA).argmax(1), world.exact.rated_rewards(), GAMMA)
-        if verdict["regret"] <= 0.05 and verdict["reach_the_goal"] >= 0.99 * verdict["free_starts"]:
+        policy = np.eye(4)[world.model.solve(learned, GAMMA).argmax(1)]
+        loss = best - (policy * world.model.solve(true, GAMMA, policy)).sum(1)
+        if (loss[world.exact.free_starts] < 2.5).mean() >= 0.95:
             return count
     return np.nan
 

@@ -11,7 +11,7 @@ def test_each_step_of_the_derivation_lowers_the_variance():
 
 def test_a_small_grid_needs_few_ratings():
     example = runpy.run_path(EXAMPLES / "ratings_needed.py")
-    assert example["ratings_needed"](example["random_grid"](4, False, 0), 0) <= 100
+    assert example["ratings_needed"](example["random_grid"](4, False, 0), 0) <= 200
 
 
 def test_feedback_saves_the_vase():

@@ -1,7 +1,8 @@
 """From settings to a result: finds a command's module, and gives a job its run folder."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -30,22 +31,30 @@ def work(settings: Job, run: Run, **hooks: Any) -> Result:
     """Do a job in a new run folder, or carry it on in an old one."""
     if ranks.count > 1 and (not isinstance(settings, Scaling) or vars(settings).get("env")):
         raise TillerError("torchrun serves sft, dpo, align and fit --model; run this as one process")
-    with run.held():
-        try:
-            figures = _module(settings).main(settings, run, **hooks)
-        except (MemoryError, RuntimeError) as error:
-            if not (isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))):
-                raise
-            raise TillerError(f"out of memory ({first_line(error)[:120]}). {_advice(settings, run)}") from None
-        return Result(ranks.gather(conclude(run, figures))[0]) if ranks.count > 1 else conclude(run, figures)
+    with run.held(), _with_advice(settings, run):
+        result = conclude(run, _module(settings).main(settings, run, **hooks))
+    return Result(ranks.gather(result)[0])
 
 
-def _advice(settings: Job, run: Run) -> str:
-    again = f"Go on with: tiller resume {run.path}" if is_run(run.path) else "Try again"
-    if not isinstance(settings, Scaling):
-        return f"Free some. {again}"
-    mends = "If that is not enough, use --lora-rank, or --shard under torchrun"
-    return f"{again} --token-budget {(settings.token_budget or 256) // 2 or 1} --gradient-checkpointing. {mends}"
+@contextmanager
+def _with_advice(settings: Job, run: Run) -> Iterator[None]:
+    """For when the machine fails the job."""
+
+    def again() -> str:
+        return f"go on with: tiller resume {run.path}" if is_run(run.path) else "try again"
+
+    try:
+        yield
+    except OSError as error:
+        raise TillerError(f"{error}. Once that is mended, {again()}") from error
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))):
+            raise
+        advice = f"Free some, and {again()}"
+        if isinstance(settings, Scaling):
+            smaller = f"--token-budget {(run.settings['token_budget'] or 512) // 2 or 1} --gradient-checkpointing"
+            advice = f"--lora-rank, or --shard under torchrun, would need less; or {again()} {smaller}"
+        raise TillerError(f"out of memory ({first_line(error)[:120]}). {advice}") from None
 
 
 def conclude(run: Run, figures: Mapping[str, Any]) -> Result:

@@ -19,7 +19,7 @@ from tiller.console import notice
 from tiller.errors import TillerError, brief, first_line
 from tiller.feedback.rows import Row
 
-MAX_LINE = 16 * 2**20
+MAX_LINE, MAX_NESTING = 16 * 2**20, 64
 MAX_WHOLE_FILE = 2**29
 """For the formats that cannot be streamed, after decompression."""
 LINES_SEARCHED_FOR_HEADER = 30
@@ -90,6 +90,8 @@ def _read_source(source: Any, known: Collection[str]) -> Iterator[Row]:
 
 
 def _row(where: str, content: Any) -> Row:
+    if _too_deep(content):
+        return Row(where, {}, f"is nested past the limit of {MAX_NESTING} levels")
     if isinstance(content, str):
         return Row(where, {"text": content})
     if isinstance(content, list) and content and isinstance(content[0], Mapping) and "role" in content[0]:
@@ -97,6 +99,16 @@ def _row(where: str, content: Any) -> Row:
     if isinstance(content, Mapping):
         return Row(where, content)
     return Row(where, {}, f"should be an object with named columns, not {brief(content)}")
+
+
+def _too_deep(content: Any) -> bool:
+    level = [content]
+    for _ in range(MAX_NESTING + 1):
+        nests = [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]
+        if not nests:
+            return False
+        level = list(chain.from_iterable(nests))
+    return True
 
 
 def _numbered(records: Iterable[Any], name: str) -> Iterator[Row]:
@@ -221,7 +233,11 @@ def _parquet(file: IO[bytes], name: str, known: Collection[str]) -> Iterator[Row
     from pyarrow import ArrowException, parquet
 
     try:
-        batches = parquet.ParquetFile(file).iter_batches(batch_size=1024)
+        table = parquet.ParquetFile(file)
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
+        if any(group.total_byte_size > max(group.num_rows, 1) * MAX_LINE for group in groups):
+            raise TillerError(f"{name} has rows over the limit of {MAX_LINE // 2**20} MB")
+        batches = table.iter_batches(batch_size=64)
         yield from _numbered(chain.from_iterable(batch.to_pylist() for batch in batches), name)
     except ArrowException as error:
         raise TillerError(f"cannot read {name}: {first_line(error)}") from None

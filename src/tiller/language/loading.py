@@ -133,10 +133,7 @@ def save(folder: Path, model: Any, tokenizer: Any) -> None:
     if not ranks.leads():
         return
     with quiet():
-        try:
-            model.save_pretrained(folder, state_dict=weights)
-        except SafetensorError as error:
-            raise OSError(f"cannot write the model in {folder.parent}: {error}") from None
+        model.save_pretrained(folder, state_dict=weights)
         tokenizer.save_pretrained(folder)
 
 

@@ -28,10 +28,7 @@ def save(folder: Path, step: int, state: Mapping[str, Any]) -> None:
 
     nest = json.dumps(state, default=set_aside)
     with atomic(folder / f"step-{step}.safetensors") as draft:
-        try:
-            save_file(tensors, draft, metadata={"state": nest})
-        except SafetensorError as error:
-            raise OSError(f"cannot write a checkpoint in {folder}: {error}") from None
+        save_file(tensors, draft, metadata={"state": nest})
     prune(folder, CHECKPOINTS_KEPT)
 
 

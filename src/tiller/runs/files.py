@@ -34,6 +34,10 @@ def atomic(target: Path) -> Iterator[Path]:
             target.replace(former)
         draft.replace(target)
         remove(former)
+    except Exception as error:
+        if "(os error" in str(error):  # from safetensors or tokenizers, which raise kinds of their own
+            raise OSError(f"cannot write {target}: {error}") from None
+        raise
     finally:
         remove(draft)
 

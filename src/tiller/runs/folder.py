@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from tiller import ranks
 from tiller.errors import TillerError
 from tiller.runs.files import atomic, read_versioned, write_json
+from tiller.runs.tensorboard import EventLog
 from tiller.settings.common import Job
 
 FORMAT = 1
@@ -35,6 +36,7 @@ class Run:
         self.path, self.config, self.is_new = path, config, is_new
         self._copies: dict[Path, Iterable[Mapping[str, Any]]] = {}
         self._lock: ExitStack | None = None
+        self._events: EventLog | None = None
 
     @classmethod
     def plan(cls, settings: Job) -> Self:
@@ -127,6 +129,8 @@ class Run:
 
     def begin(self) -> None:
         """Claim the folder and write its config."""
+        if self.settings.get("tensorboard") and self._events is None:
+            self._events = EventLog(self.path / "tensorboard")
         ranks.wait()  # for the others to have seen it as it was
         if self._lock is None and ranks.leads():
             self.path.mkdir(parents=True, exist_ok=True)
@@ -153,6 +157,8 @@ class Run:
         try:
             yield self
         finally:
+            if self._events:
+                self._events.close()
             if self._lock:
                 self._lock.close()
                 self._lock = None
@@ -160,6 +166,8 @@ class Run:
     def log(self, step: int, metrics: Mapping[str, float], samples: Iterable[Mapping[str, Any]] = ()) -> None:
         if not ranks.leads():
             return
+        if self._events:
+            self._events.log(step, metrics)
         for name, records in ("samples", samples), ("metrics", [metrics]):
             with (self.path / f"{name}.jsonl").open("a", encoding="utf-8") as file:
                 file.writelines(_json_line({"step": step, **record}) for record in records)
