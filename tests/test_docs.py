@@ -1,0 +1,74 @@
+"""The manual's commands parse, its links lead somewhere, and its how-tos run."""
+
+import re
+import shlex
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import tiny
+from pages import served
+
+from tiller.cli import _parser
+from tiller.settings.catalogue import COMMANDS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SMALLER = {"--steps 30 ": "--steps 2 ", "--labels 30": "--labels 3", "60 --steps 30000": "10 --steps 4000"}
+SMALLER |= {"steps=20": "steps=2", "20_000": "100"}
+
+
+def blocks(text):
+    return re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)
+
+
+def commands(script):
+    lines = (shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines())
+    return [words[words.index("tiller") + 1 :] for words in lines if "tiller" in words]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_lead_somewhere(page):
+    text = page.read_text(encoding="utf-8")
+    for verb, *words in (each for kind, script in blocks(text) if kind == "sh" for each in commands(script)):
+        _parser(COMMANDS[verb]).parse_intermixed_args(words)
+    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def answer_until_it_ends(words):
+    with served(*words) as client:
+        while client.process.poll() is None:
+            try:
+                for question in client.take():
+                    client.answer(question, winner="left")
+            except OSError:
+                break
+        return client.result()
+
+
+@pytest.mark.parametrize(("number", "makes"), [(1, "my-model/config.json"), (2, "runs/puck/reward/model"), (3, "runs")])
+def test_a_how_to_runs(models, cli, monkeypatch, number, makes):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for name, seed in ("votes.csv", 0), ("more-votes.csv", 1):
+        rows = [f"{row['prompt']} {seed},{row['rejected']},{row['chosen']},B\n" for row in tiny.pairs(60, seed)]
+        Path(name).write_text("Prompt,Response A,Response B,Winner\n" + "".join(rows))
+    text = (ROOT / "docs" / "how-to.md").read_text(encoding="utf-8").split("\n## ")[number]
+    stand_ins = {"MiniLM": "bert", "SmolLM2": "llama", "distilgpt2": "gpt2", "sst-2": "classifier"}
+    for part, name in stand_ins.items():
+        text = re.sub(rf"[\w-]+/[\w-]*{part}[\w-]*", Path(models[name]).as_posix(), text)
+    for large, small in SMALLER.items():
+        text = text.replace(large, small)
+    for kind, code in blocks(text):
+        if file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code)
+        elif kind == "python" and ("stable_baselines3" not in code or find_spec("stable_baselines3")):
+            exec(code, {})
+        for words in commands(code) if kind == "sh" else []:
+            if words[0] in ("label", "loop"):
+                assert answer_until_it_ends(words)
+            else:
+                status, _, errors = cli(*words)
+                assert status == 0, errors
+    assert Path(makes).exists()
