@@ -1,4 +1,5 @@
 import datetime
+import zipfile
 from pathlib import Path
 
 import gymnasium as gym
@@ -191,6 +192,15 @@ def test_demonstrations_read_alike_from_npz_and_csv():
 
 def test_an_npz_that_needs_pickle_is_refused():
     np.savez("a.npz", obs=np.array([{}, {}]), acts=[0], indices=[])
+    with pytest.raises(TillerError, match=r"cannot read a\.npz"):
+        read("a.npz")
+
+
+def test_an_npz_that_claims_more_than_it_holds_is_refused():
+    with zipfile.ZipFile("a.npz", "w") as archive:
+        for name in "obs", "acts", "indices":
+            with archive.open(f"{name}.npy", "w") as file:
+                np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (2**55,)})
     with pytest.raises(TillerError, match=r"cannot read a\.npz"):
         read("a.npz")
 

@@ -84,7 +84,7 @@ def _play_batched(
                 if not len(live):
                     break
     before, done, after, ended, paid, cut, copies, times = map(np.concatenate, zip(*log, strict=True))
-    for copy, state, observation, age in zip(live, states, seen, ages, strict=True):
+    for copy, state, observation, age in zip(live.tolist(), states, seen, ages, strict=True):
         own = done[copies == copy]
         runners[copy].catch_up(own[len(own) - (age - runners[copy].time) :], state, observation)
     taken = Transitions(before, done, _checked(after, runners[0]), ended)
