@@ -31,6 +31,8 @@ def works(options, precision):
     timed = {"steps": options.steps, "precision": precision}
     variants = {"": {}, "-lora": {"lora": True}, "-float32": {"precision": "float32"}}
     data = {"pairs": options.pairs and str(options.pairs.resolve()), "rows": options.rows, "precision": precision}
+    supervised = {name: {"method": name} for name in ("sft", "dpo", "fit")}
+    supervised["fit-tuned"] = {"method": "fit", "backbone": "tuned"}
     return {
         **{
             shape + suffix: ("trl", "grpo", {"shape": shape, **timed, **changes})
@@ -39,7 +41,7 @@ def works(options, precision):
         },
         "chat": ("trl", "grpo", {"shape": "chat", **timed}),
         "sampling": ("trl", "sampling", timed),
-        **{name: ("trl", "supervised", {"method": name, **data}) for name in ("fit", "dpo", "sft") if options.pairs},
+        **{name: ("trl", "supervised", {**data, **own}) for name, own in supervised.items() if options.pairs},
         "cartpole": ("sb3", "ppo", {"env": "CartPole-v1", "seeds": options.seeds}),
         "pendulum": ("sb3", "ppo", {"env": "Pendulum-v1", "seeds": options.seeds}),
         "lander": ("sb3", "ppo", {"env": "LunarLander-v3", "seeds": options.slow_seeds}),
@@ -59,18 +61,14 @@ def python_of(side):
     return python
 
 
-def measure(side, work, arguments):
+@cache
+def measure(side, work, **arguments):
     command = [python_of(side), HERE / f"side_{side}.py", work, json.dumps(arguments)]
     threads = {"OMP_NUM_THREADS": "1"} if work in ("ppo", "preferences") else {}
     with tempfile.TemporaryDirectory() as folder:
         variables = os.environ | ALLOCATOR | threads | {"TILLER_CACHE": folder}
         output = subprocess.run(command, cwd=folder, env=variables, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(output.stdout.splitlines()[-1])
-
-
-@cache
-def product_rate(precision):
-    return measure("tiller", "product_rate", {"precision": precision})["rate"]
 
 
 def describe(found):
@@ -98,10 +96,11 @@ def main() -> None:
     for name in options.works or every:
         peer, work, arguments = every[name]
         tuned = {"micro_batch": options.micro_batch} if options.micro_batch and work in ("grpo", "supervised") else {}
-        ours, theirs = measure("tiller", work, arguments), measure(peer, work, arguments | tuned)
+        shared = {key: value for key, value in arguments.items() if key != "backbone"}
+        ours, theirs = measure("tiller", work, **arguments), measure(peer, work, **shared, **tuned)
         share = ""
         if "operations" in ours:
-            rate = product_rate(arguments["precision"])
+            rate = measure("tiller", "product_rate", precision=arguments["precision"])["rate"]
             share = f"{ours['operations'] / ours['seconds'] / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
         ratio = theirs["seconds"] / ours["seconds"]
         print(f"| {name} | {describe(ours)} | {describe(theirs)} | {ratio:.1f}× | {share} |", flush=True)

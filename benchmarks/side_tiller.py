@@ -64,9 +64,8 @@ def sampling(steps, precision):
     return {"seconds": w.steady(seconds)}
 
 
-def supervised(method, pairs, rows, precision):
+def supervised(method, pairs, rows, precision, **options):
     data, test = w.split_pairs(pairs, rows, method)
-    options = {"backbone": "tuned"} if method == "fit" else {}
     options |= {"lr": w.RATES[method], "batch_size": w.BATCH, "epochs": 1, "precision": precision}
     result = getattr(tiller, method)(model=w.CHAT, data=data, eval_data=test, **options)
     quality = f"loss {result['held_out_loss']:.3f}" if method == "sft" else f"accuracy {result['accuracy']:.0%}"

@@ -68,13 +68,18 @@ def load_reward(
     caution: float = 0.0,
     device: str = "auto",
     precision: Literal["auto", "float32", "bfloat16"] = "auto",
+    token_budget: int | None = None,
+    trust_remote_code: bool = False,
 ) -> "TextRewardModel | EnvRewardModel":
     """Open a `fit` run, or a Hugging Face sequence classifier. The options are those of `tiller score`."""
     from tiller.commands.loading import open_reward
     from tiller.reward.blend import Blend
     from tiller.settings.common import Hardware
 
-    return open_reward(name, Hardware(device=device, precision=precision), Blend(objective, combine, caution))
+    hardware = Hardware(
+        device=device, precision=precision, token_budget=token_budget, trust_remote_code=trust_remote_code
+    )
+    return open_reward(name, hardware, Blend(objective, combine, caution))
 
 
 def load_policy(name: str | Path) -> "Policy":

@@ -9,6 +9,10 @@ class RewardError(TillerError):
     """A reward or an environment failed between updates, so the weights are still good to save."""
 
 
+class NothingToLearn(TillerError):
+    """There is feedback, but none that a reward can be fitted to."""
+
+
 class Diverged(TillerError):
     """The gradient is not finite, so the weights are past saving."""
 

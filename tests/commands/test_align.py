@@ -1,3 +1,4 @@
+import asyncio
 import json
 from pathlib import Path
 
@@ -139,3 +140,13 @@ def test_models_of_the_wrong_kind_are_refused(align, models):
         align(reward=models["gpt2"])
     with pytest.raises(TillerError, match="not a causal language model"):
         align(model=models["classifier"])
+
+
+def test_an_async_reward_works_inside_a_running_loop_as_in_a_notebook(models):
+    async def constant(completions, **columns):
+        return [2.0] * len(completions)
+
+    async def cell():
+        return tiller.align(model=models["gpt2"], prompts=tiny.prompts(8), reward=constant, steps=1, max_new_tokens=2)
+
+    assert asyncio.run(cell())["reward"] == 2

@@ -54,7 +54,7 @@ def test_weights_change_the_policy_and_a_saturated_clip_is_reported(grid_reward)
     careful, reckless = (tiller.train(**options, objective={"safety": weight}) for weight in (1, -0.5))
     assert careful["return"] == 5 > reckless["return"] and careful.findings == []
     clipped = tiller.train(**options, reward_clip=[-5, 10])
-    assert clipped.clipped > 0.1 and "--reward-clip" in str(clipped)
+    assert clipped.reward_clipped > 0.1 and "--reward-clip" in str(clipped)
 
 
 def test_the_wrapper_pays_the_learned_reward(grid_reward):

@@ -80,3 +80,21 @@ def test_tensorboard_gets_the_metrics_or_is_asked_for(monkeypatch):
     with pytest.raises(TillerError, match="pip install tensorboard"):
         tiller.train(**options, out="none")
     assert not Path("none").exists()
+
+
+def test_no_output_replaces_another_thing():
+    run = tiller.train(env="CartPole-v1", steps=100, out="all/policy").run
+    with pytest.raises(tiller.TillerError, match="already holds policy"):
+        tiller.loop(env="CartPole-v1", teacher="oracle", out="all")
+    with pytest.raises(tiller.TillerError, match=r"end in \.html"):
+        tiller.report(run, out="f.db")
+    with pytest.raises(tiller.TillerError, match=r"end in \.gif"):
+        tiller.eval(run, gif="f.db")
+
+
+def test_training_on_forgets_the_earlier_evaluation():
+    run = tiller.train(env="CartPole-v1", steps=100).run
+    tiller.eval(run, episodes=2)
+    assert Path(run, "eval.json").exists()
+    tiller.resume(run, steps=3000)
+    assert not Path(run, "eval.json").exists()

@@ -59,23 +59,26 @@ def test_episodes_of_any_length_yield_clips(limit):
 
 
 def test_a_text_loop_learns_and_resumes_bit_for_bit(models):
-    options = {"model": models["gpt2"], "reward_backbone": models["bert"], "prompts": tiny.prompts(30), "lr": 2e-3}
-    options |= {"labels": 120, "rounds": 3, "steps": 24, "max_new_tokens": 6, "kl_beta": 0.02}
+    options = {"model": models["gpt2"], "reward_backbone": models["bert"], "prompts": [{"prompt": "it"}], "lr": 3e-3}
+    options |= {"labels": 120, "rounds": 3, "steps": 24, "max_new_tokens": 4, "kl_beta": 0.02}
     calls = []
+
+    def spaces(prompts, completions):
+        return [float(text.count(" ")) for text in completions]
 
     def tires(prompts, completions):
         calls.append(None)
-        return tiny.kindness(prompts, completions) if len(calls) != 3 else 1 / 0
+        return spaces(prompts, completions) if len(calls) != 3 else 1 / 0
 
-    whole = tiller.loop(**options, teacher=tiny.kindness)
-    tires.__name__ = "kindness"
+    whole = tiller.loop(**options, teacher=spaces)
+    tires.__name__ = "spaces"
     with pytest.raises(tiller.TillerError, match=r"tiller resume \S+broken$"):
         tiller.loop(**options, teacher=tires, out="broken")
-    tiller.resume("broken", teacher=tiny.kindness)
+    tiller.resume("broken", teacher=spaces)
     assert weights("broken") == weights(whole.run)
     assert len(stored("broken/feedback.db")) == whole.labels == 120
-    judged = tiller.eval("broken", judge=tiny.kindness, samples=256)
-    assert judged.judge_gain_interval[0] > 0
+    judged = tiller.eval("broken", judge=spaces, samples=256)
+    assert judged.judge_gain_interval[0] > 1
 
 
 def test_training_waits_for_a_person_and_goes_on_another_day():

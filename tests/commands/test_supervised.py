@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import pytest
 import tiny
@@ -28,3 +29,14 @@ def test_dpo_starts_at_log_two_and_moves_towards_the_chosen(models, lora_rank):
     assert result.accuracy > 0.85
     contrary = [row | {"chosen": row["rejected"], "rejected": row["chosen"]} for row in tiny.pairs(128)]
     assert tiller.dpo(data=contrary, eval_data=tiny.pairs(40, seed=1), **options).accuracy < 0.15
+
+
+def test_sft_learns_the_same_from_a_file_of_feedback_as_from_its_store(models):
+    rows = [
+        {"prompt": "the film", "response": " was dull", "Corrected": " was great"},
+        {"prompt": "the plot", "response": " is bad", "Thumbs": "down"},
+    ]
+    tiller.import_feedback(rows, store="f.db", licence="CC0")
+    runs = [tiller.sft(model=models["gpt2"], data=data, held_out=0).run for data in (rows, "f.db")]
+    assert tiny.log(runs[0])[0]["loss"] == tiny.log(runs[1])[0]["loss"]
+    assert "CC0" in Path(runs[1], "config.json").read_text()

@@ -215,3 +215,36 @@ def test_minari(tmp_path, monkeypatch):
     buffer = EpisodeBuffer(id=0, **steps, terminations=[False], truncations=[True], infos={})
     minari.create_dataset_from_buffers("swing-v0", [buffer], env=gym.make("Pendulum-v1"))
     assert episodes("minari:swing-v0") == episodes("swing-v0") == [([[1, 0, 0], [0, 1, 2]], [[0.5]], False)]
+
+
+def test_a_winner_of_0_or_1_is_never_guessed():
+    account = Account("test")
+    rows = [{"response_1": "x", "response_2": "y", "winner": winner} for winner in (0, 1)]
+    assert list(read_judgements(rows, Instructions(), account)) == [] and account.bad == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "item"),
+    [
+        ({"prompt": "Hi", "text": "Yes"}, Reply("Hi", "Yes")),
+        ({"prompt": "Hi", "text": "Hi. Yes"}, Reply("", "Hi. Yes")),
+        ({"question": "Who?", "context": "Bo did.", "answer": "Bo"}, Reply("Who?\n\nBo did.", "Bo")),
+    ],
+)
+def test_no_part_of_a_prompt_is_lost(row, item):
+    assert read([row | {"label": "good"}])[0][0].items == (item,)
+
+
+def test_a_column_is_either_learned_from_or_named_as_unused():
+    assert said([YES | {"label": "good", "wit": 4}]) == [
+        ("label", {"label": "good"}),
+        ("rating", {"ratings": {"wit": 4}}),
+    ]
+    extras = {"wit": 4, "comment": "close", "context": "none"}
+    assert read([PAIR | {"winner": "A"} | extras])[1].unused_columns == list(extras)
+
+
+@pytest.mark.parametrize("marker", ["episode", "episode_id", "terminated"])
+def test_the_reward_in_a_log_of_steps_is_no_rating(marker):
+    rows = [{"obs": at, "action": 0, "next_obs": at + 1, "reward": -1, marker: 0} for at in range(3)]
+    assert said(rows) == [("demonstration", {})]

@@ -12,7 +12,9 @@ import tiny
 import tiller
 from tiller import TillerError
 from tiller.feedback.exchange import as_lossless
-from tiller.feedback.records import Origin, Reply, preference
+from tiller.feedback.questions import Behaviour, Board, Question
+from tiller.feedback.records import Origin, Reply, preference, rating
+from tiller.feedback.scales import on_one_scale
 from tiller.feedback.store import Store
 
 CHAT = [{"role": "user", "content": "Hi"}]
@@ -109,11 +111,11 @@ def test_an_undo_is_a_new_record_and_nothing_can_be_rewritten():
 def test_erasing_leaves_no_trace_in_the_bytes():
     rows = [
         {"text": "shared", "label": 1, "labeller": "bo"},
-        {"text": "shared", "corrected": "private words", "labeller": "Annabel"},
+        {"text": "shared", "corrected": "private words", "labeller": "Élise Annabel"},
     ]
     tiller.import_feedback(rows, store="s.db")
     with Store(Path("s.db")):  # while this is open, the write-ahead log stays
-        assert tiller.erase("s.db", labeller="annabel").erased == 1
+        assert tiller.erase("s.db", labeller="élise annabel").erased == 1
         content = b"".join(file.read_bytes() for file in Path().glob("s.db*"))
     assert b"Annabel" not in content and b"private" not in content and b"shared" in content
     with pytest.raises(TillerError, match="bo"):
@@ -145,3 +147,31 @@ def test_other_files_and_newer_stores_are_refused_untouched():
         with pytest.raises(TillerError, match=complaint):
             tiller.import_feedback(tiny.pairs(1), store=name)
         assert Path(name).read_bytes() == before
+
+
+def test_erasing_reaches_own_words_that_wait_in_a_question():
+    tiller.import_feedback([{"text": "shared", "corrected": "private words", "labeller": "ann"}], store="s.db")
+    with Store(Path("s.db")) as store:
+        (correction,) = store.judgements()
+        Board(store).post([Question("preference", [Behaviour(item) for item in correction.items])])
+    tiller.erase("s.db", labeller="ann")
+    assert b"private" not in Path("s.db").read_bytes()
+
+
+def test_a_sheet_comes_back_as_the_same_ratings_unless_it_is_newer():
+    tiller.import_feedback([{"text": "x", "wit": 4}], store="s.db", scale=[1, 5])
+    tiller.export("s.db", out="s.csv")
+    tiller.import_feedback("s.csv", store="s.db")
+    assert len(held("s.db")) == 1
+    Path("new.csv").write_text("response,rating,tiller_sheet\nx,4,99\n")
+    with pytest.raises(TillerError, match="upgrade Tiller"):
+        tiller.import_feedback("new.csv", store="s.db")
+
+
+@pytest.mark.parametrize(("given", "expected"), [((4, 5), {4, 5}), ((0, 100), {1, 5})])
+def test_a_file_of_high_ratings_is_not_taken_for_another_scale(given, expected):
+    def rated(values, source):
+        return [replace(rating(Reply("", "x"), {"wit": value}), origin=Origin(source=source)) for value in values]
+
+    brought = on_one_scale(rated([1, 5] * 10, "main") + rated(given * 5, "other"))
+    assert {each.value["ratings"]["wit"] for each in brought[20:]} == expected

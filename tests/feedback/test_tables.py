@@ -47,8 +47,19 @@ def test_parquet_and_data_frames():
 
 
 def test_a_hub_name_goes_to_datasets(monkeypatch):
-    monkeypatch.setattr("datasets.load_dataset", lambda name, split: {("org/set", "test"): ROWS}[name, split])
-    assert cells("org/set:test") == ROWS
+    monkeypatch.setattr("datasets.load_dataset", lambda name, config, split: [{"text": f"{name} {config} {split}"}])
+    assert cells("org/set") == [{"text": "org/set None train"}]
+    assert cells("org/set:test[:10%]") == [{"text": "org/set None test[:10%]"}]
+    assert cells("set:main:test[5:9]") == [{"text": "set main test[5:9]"}]
+
+
+def test_numbered_classes_are_read_by_name():
+    import datasets
+
+    data = datasets.Dataset.from_dict({"label": [0, 1, -1]})
+    data = data.cast_column("label", datasets.ClassLabel(names=["positive", "negative"]))
+    data.to_parquet("a.parquet")
+    assert cells(data) == cells("a.parquet") == [{"label": "positive"}, {"label": "negative"}, {"label": None}]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -49,7 +49,16 @@ def test_turns_joined_in_one_sequence_have_the_loss_of_the_turns_apart(models):
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(4, 40))
 def test_cutting_drops_the_oldest_context_first(prompt, reply, limit):
     whole = Continuation(tuple(range(prompt)), tuple(range(100, 100 + reply)))
-    cut = whole.within(limit)
+    cut = whole.within(limit, None)
     assert len(cut.prompt) + len(cut.reply) == min(limit, prompt + reply)
     assert cut.prompt[-1] == whole.prompt[-1] and cut.reply[0] == 100
     assert cut.reply == whole.reply or len(cut.prompt) <= limit // 4
+
+
+def test_what_is_cut_still_begins_with_the_start_token(models):
+    encoder, text = load_decoder(models["llama"], CPU).encoder, " the film was a story" * 9
+    bos, whole = encoder.tokenizer.bos_token_id, encoder.reply(Reply(text, " good"))
+    assert whole.within(16, bos).prompt == (bos, *whole.prompt[-13:])
+    pieces = encoder.examples(Reply("", text), 16)
+    assert all(each.prompt[0] == bos and each.within(16, bos) == each for each in pieces)
+    assert loss_text(encoder, Reply("", text), 16) == f"{text}<eos>"

@@ -124,7 +124,12 @@ def test_clips_play_and_a_grid_is_steered_by_keys(page):
         until(lambda: len(stored("f.db")) == 2)
     (shown,) = stored("f.db")[1].items
     assert shown.terminated and shown.observations[-1].tolist() == [5, 5] and set(shown.actions.ravel()) <= {0, 2}
-    reward = tiller.load_reward(tiller.fit(env=GRID, data="f.db", held_out=0).run)
-    last, action = shown.observations[-2].astype(int), int(shown.actions[-1, 0])
-    along, against = reward.score([last] * 2, [action, action + 1], [[5, 5], 2 * last - 5])
-    assert along > against
+
+    def worth_of_the_path():
+        reward = tiller.load_reward(tiller.fit(env=GRID, data="f.db", held_out=0).run)
+        cells = shown.observations.astype(int)
+        return sum(reward.score(cells[:-1], shown.actions[:, 0].astype(int), cells[1:]))
+
+    taught = worth_of_the_path()
+    tiller.undo("f.db", last=1)
+    assert abs(taught - worth_of_the_path()) > 0.1

@@ -18,7 +18,7 @@ from tiller.reward.evidence import distinct_items
 from tiller.runs.diagnosis import of_accuracy
 from tiller.runs.findings import about
 from tiller.runs.folder import Run, locate_model
-from tiller.runs.page import write_page
+from tiller.runs.page import page_at, write_page
 from tiller.runs.summary import as_rows
 from tiller.settings.rewards import Audit
 
@@ -31,10 +31,7 @@ def main(settings: Audit) -> Result:
     subject = import_module(f"tiller.commands.auditing.{'text' if is_text else 'env'}").Subject(model, run, settings)
     if settings.data is None and is_text:
         raise TillerError("audit needs --data: feedback that the reward model was not fitted to")
-    page = Path(settings.out or (run.path if run else ".")).expanduser().resolve()
-    page = page / "audit.html" if page.is_dir() else page
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise TillerError(f"--out {page} should be a folder, or end in .html")
+    page = page_at(settings.out or (run.path if run else "."), "audit.html")
 
     dossier = Dossier()
     given: list[Any] = read_feedback(None, "data", settings, Reply if is_text else Clip, keep_unjudged=True)

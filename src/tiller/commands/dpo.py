@@ -40,7 +40,7 @@ def main(settings: Dpo, run: Run) -> dict[str, Any]:
         room = max(len(side.reply) for side in sides)  # both replies must follow the same context
         if len(sides[0].prompt) + room > limit:
             cut[judgement.where] = None
-        return [side.within(limit, room) for side in sides]
+        return [side.within(limit, encoder.tokenizer.bos_token_id, room) for side in sides]
 
     usable = without_collapsed(_with_one_prompt(given), tokens, limit)
     report_cuts(list(cut), limit)

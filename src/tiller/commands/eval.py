@@ -14,6 +14,8 @@ HALVES = {"sft": "text", "dpo": "text", "align": "text", "train": "agent", "clon
 
 
 def main(settings: Eval) -> Result:
+    if settings.gif and Path(settings.gif).suffix.lower() != ".gif":
+        raise TillerError(f"--gif {settings.gif} should end in .gif")
     if is_run(Path(settings.run)) and (run := Run.open(settings.run)).seeds():
         is_final = True
     else:

@@ -7,12 +7,14 @@ from typing import Any
 
 from tiller.commands.critiques import Critiques
 from tiller.console import notice
-from tiller.errors import TillerError
+from tiller.errors import NothingToLearn, TillerError
 from tiller.feedback.records import Judgement, T
 from tiller.feedback.scales import on_one_scale
 from tiller.feedback.splits import fingerprints
 from tiller.runs.folder import Run
 from tiller.settings.rewards import Fit
+
+FOR_TEXT_ONLY = "backbone", "batch_size", "lora_rank", "max_seq_len", "chat", "device", "save_every", "keep_every"
 
 
 def main(settings: Fit, run: Run) -> dict[str, Any]:
@@ -22,6 +24,10 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
         raise TillerError("--simulate and --init go with --env; for text, give an earlier fit run as --model")
     if settings.data is None and not settings.simulate:
         raise TillerError("fit needs --data" + (", or --simulate N for a simulated teacher" if settings.env else ""))
+    defaults = Fit()
+    for name in FOR_TEXT_ONLY if settings.env else ():
+        if getattr(settings, name) != getattr(defaults, name):
+            notice(f"--{name.replace('_', '-')} has no effect with --env.")
     half = import_module(f"tiller.commands.fitting.{'text' if settings.env is None else 'env'}")
     figures: dict[str, Any] = half.main(settings, run)
     return figures
@@ -52,10 +58,10 @@ def teachable(judgements: Sequence[Judgement[T]], settings: Fit) -> tuple[list[J
     if left_out["critiques_not_placed"] and not (settings.describe or rated):
         mend = "critiques teach only about objectives that you name, as in --describe 'politeness=polite, not rude'"
         if not kept:
-            raise TillerError(mend)
+            raise NothingToLearn(mend)
         notice(f"Left out {left_out['critiques_not_placed']} critiques: {mend}.")
     if judgements and not kept:
-        raise TillerError("nothing is left to learn from: no critique could be placed, and no labeller could tell")
+        raise NothingToLearn("nothing is left to learn from: no critique could be placed, and no labeller could tell")
     return on_one_scale(kept), dict(+left_out)
 
 

@@ -31,7 +31,7 @@ def read_input(
     every: list[Row] = []
     names = []
     for at, source in enumerate(given):
-        rows = _rows(source, known, examples)
+        rows = _rows(run, source, known, examples)
         every += rows
         if run:
             cells, key = [row.cells for row in rows], f"{option}-{at}"
@@ -42,7 +42,7 @@ def read_input(
     return every
 
 
-def _rows(source: Any, known: Collection[str], examples: bool) -> list[Row]:
+def _rows(run: Run | None, source: Any, known: Collection[str], examples: bool) -> list[Row]:
     if isinstance(source, str | Path) and is_store(Path(source)):
         with Store(Path(source)) as store:
             judgements = list(store.judgements())
@@ -51,6 +51,8 @@ def _rows(source: Any, known: Collection[str], examples: bool) -> list[Row]:
         if not exchange.is_lossless(rows[0]):
             return rows
         judgements = list(map(exchange.from_lossless, rows))
+    if run:
+        run.note_licences(each.origin.licence for each in judgements)
     if examples:
         rows = [Row(each.where, cells) for each in judgements for cells in exchange.as_trl(each, "examples")]
     else:

@@ -71,8 +71,7 @@ def read_feedback(
             run.pin_data(key, names[-1], said)
     if run and names:
         run.settings[option] = names[0] if len(names) == 1 else names
-        stated = {each.origin.licence for each in every} | set(run.config.get("licences", ()))
-        run.config["licences"] = sorted(stated - {""})
+        run.note_licences(each.origin.licence for each in every)
     return every
 
 

@@ -15,7 +15,7 @@ from tiller.errors import Interrupted, RewardError, TillerError
 from tiller.feedback.agreement import agreement
 from tiller.feedback.questions import Board
 from tiller.feedback.store import Store
-from tiller.feedback.teachers import TEACHERS, Habits
+from tiller.feedback.teachers import TEACHERS, Temperament
 from tiller.feedback.text_rows import COLUMNS
 from tiller.runs.folder import Run
 from tiller.settings.agents import Train
@@ -88,7 +88,7 @@ def _domain(settings: Loop) -> Any:
     return import_module(f"tiller.commands.looping.{'text' if settings.env is None else 'agent'}")
 
 
-def _teacher(settings: Loop) -> tuple[Habits | Brief, Any, str]:
+def _teacher(settings: Loop) -> tuple[Temperament | Brief, Any, str]:
     """Who answers, what they hold to be good if that is not the task's own reward, and their name in the store."""
     given = settings.teacher
     if given == "human":

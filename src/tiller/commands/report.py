@@ -1,9 +1,8 @@
 """`tiller report`."""
 
-from pathlib import Path
-
 from tiller.commands.result import Result
 from tiller.runs.folder import Run
+from tiller.runs.page import page_at
 from tiller.runs.report import write_report
 from tiller.settings.options import as_list
 from tiller.settings.runs import Report
@@ -11,6 +10,5 @@ from tiller.settings.runs import Report
 
 def main(settings: Report) -> Result:
     runs = list({run.path: run for run in map(Run.open, as_list(settings.runs))}.values())
-    page = Path(settings.out or runs[0].path / ("report.html" if len(runs) == 1 else "comparison.html")).resolve()
-    page = page / "report.html" if page.is_dir() else page
+    page = page_at(settings.out or runs[0].path, "report.html" if len(runs) == 1 else "comparison.html")
     return Result({**write_report(runs, page), "report": str(page)})

@@ -7,9 +7,11 @@ from tiller.commands.tuning import open_policy, report_cuts, tune_supervised
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback import cells
+from tiller.feedback.records import Reply
 from tiller.feedback.rows import Row
+from tiller.feedback.shapes import CORRECTION, LABEL
 from tiller.feedback.splits import hold_out
-from tiller.feedback.text_rows import COLUMNS, read_reply
+from tiller.feedback.text_rows import COLUMNS, read_reply, reply_in, stated_prompt
 from tiller.language.chat import Continuation
 from tiller.language.loading import context_length
 from tiller.language.objectives import Imitation
@@ -19,12 +21,13 @@ from tiller.runs.folder import Run
 from tiller.settings.language import Sft
 
 RATE = 1e-4
+KNOWN = {*COLUMNS, *LABEL, *CORRECTION}
 
 
 def main(settings: Sft, run: Run) -> dict[str, Any]:
-    rows = _not_labelled_bad(read_input(run, "data", sources(settings.data), COLUMNS, examples=True))
-    test_rows = read_input(run, "eval_data", sources(settings.eval_data), COLUMNS, examples=True)
-    replies = [read_reply(row) for row in rows + test_rows]
+    rows = _not_labelled_bad(read_input(run, "data", sources(settings.data), KNOWN, examples=True))
+    test_rows = read_input(run, "eval_data", sources(settings.eval_data), KNOWN, examples=True)
+    replies = [_to_imitate(row) for row in rows + test_rows]
     policy, settings = open_policy(settings, run, [reply.prompt for reply in replies], RATE)
     encoder = policy.decoder.encoder
     replies = [in_form(reply, bool(settings.chat)) for reply in replies]
@@ -38,7 +41,7 @@ def main(settings: Sft, run: Run) -> dict[str, Any]:
             whole = encoder.examples(reply, limit)
         cut += [row.where for example in whole if len(example.prompt) + len(example.reply) > limit]
         of_row.append(range(len(examples), len(examples) + len(whole)))
-        examples += [example.within(limit) for example in whole]
+        examples += [example.within(limit, encoder.tokenizer.bos_token_id) for example in whole]
     report_cuts(cut, limit)
 
     sides = hold_out(
@@ -61,8 +64,16 @@ def main(settings: Sft, run: Run) -> dict[str, Any]:
     }
 
 
+def _to_imitate(row: Row) -> Reply:
+    name = row.filled(*CORRECTION)
+    return reply_in(row, name, stated_prompt(row)) if name else read_reply(row)
+
+
 def _not_labelled_bad(rows: list[Row]) -> list[Row]:
-    kept = [row for row in rows if cells.LABELS.get(cells.word(row.cells.get("label"))) != "bad"]
+    def is_bad(row: Row) -> bool:
+        return any(cells.LABELS.get(cells.word(row.cells.get(name))) == "bad" for name in LABEL)
+
+    kept = [row for row in rows if row.filled(*CORRECTION) or not is_bad(row)]
     if not kept:
         raise TillerError("every row is labelled bad, so there is nothing to imitate")
     if len(kept) < len(rows):

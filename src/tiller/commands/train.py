@@ -58,7 +58,7 @@ def main(settings: Train, run: Run, coach: Coaching | None = None) -> dict[str, 
     return {
         **figures,
         **position.verdict,
-        "clipped": fmean(line["reward_clipped"] for line in log) if settings.reward_clip else None,
+        "reward_clipped": fmean(line["reward_clipped"] for line in log) if settings.reward_clip else None,
         "steps": last["env_steps"],
         "episodes": last["episodes"],
         "seconds": position.seconds,

@@ -106,7 +106,8 @@ def describe(space: Space) -> dict[str, Any]:
     # Bounds are text because JSON has no infinity.
     low, high = ((side[:1] if (side == side[0]).all() else side).astype(str).tolist() for side in _bounds(space))
     kind = next(kind.__name__ for kind in kinds if isinstance(space, kind))
-    return {"type": kind, "shape": list(space.shape or ()), "dtype": str(space.dtype), "low": low, "high": high}
+    dtype = "int64" if kind == "Discrete" else str(space.dtype)
+    return {"type": kind, "shape": list(space.shape or ()), "dtype": dtype, "low": low, "high": high}
 
 
 def rebuild(description: dict[str, Any]) -> Space:
@@ -116,7 +117,8 @@ def rebuild(description: dict[str, Any]) -> Space:
     if kind == "Dict":
         return spaces.Dict(list(zip(description["keys"], parts, strict=True)))
     shape, dtype = description["shape"], np.dtype(description["dtype"])
-    low, high = (np.resize(np.array(description[side]).astype(dtype), shape) for side in ("low", "high"))
+    parsed = int if dtype.kind == "b" else dtype  # the text "0" is true
+    low, high = (np.resize(np.array(description[side]).astype(parsed), shape).astype(dtype) for side in ("low", "high"))
     if kind == "Box":
         return spaces.Box(low, high, dtype=dtype.type)
     if kind == "MultiDiscrete":

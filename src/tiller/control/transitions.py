@@ -28,10 +28,6 @@ class Transitions:
     def at(self, rows: Any) -> "Transitions":
         return Transitions(*(values[rows] for values in vars(self).values()))
 
-    @classmethod
-    def joined(cls, parts: Sequence["Transitions"]) -> "Transitions":
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
-
 
 class Payer(Protocol):
     revision: int

@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit
 from threadpoolctl import threadpool_limits
 
 from tiller.control.grid.env import GridWorld
@@ -22,6 +23,8 @@ from tiller.errors import TillerError, brief, first_line
 Env = gym.Env[Any, Any]
 STEPS_IN_AN_ENDLESS_EPISODE = 1000
 EXTRAS = "box2d", "mujoco"
+HARMLESS = TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics
+"""Under any other wrapper, the dynamics and rewards that an environment lists may no longer be the true ones."""
 
 
 class World:
@@ -32,18 +35,18 @@ class World:
         self.name = str(source) if isinstance(source, str | Path) else "the environment"
         self.example = self.make()
         self.observations, self.actions = Coding(self.example.observation_space), Coding(self.example.action_space)
-        inner = self.example.unwrapped
-        self.grid = (
-            inner if isinstance(inner, GridWorld) and inner.observation_space is self.observations.space else None
-        )
-        own_limit = (self.example.spec and self.example.spec.max_episode_steps) or (self.grid and self.grid.max_steps)
+        inner, wrappers = self.example.unwrapped, list(_wrappers(self.example))
+        self._is_bare = all(isinstance(each, HARMLESS) for each in wrappers)
+        self.grid = inner if isinstance(inner, GridWorld) and self._is_bare else None
+        limits = [vars(each)["_max_episode_steps"] for each in wrappers if isinstance(each, TimeLimit)]
+        own_limit = min(limits, default=None) or (isinstance(inner, GridWorld) and inner.max_steps)
         self.has_limit = bool(step_limit or own_limit)
         self.step_limit: int = step_limit or own_limit or STEPS_IN_AN_ENDLESS_EPISODE
         spec = self.example.spec
         is_stock = isinstance(source, str) and spec and not (spec.kwargs or spec.additional_wrappers)
         self.stand_in = STAND_INS.get(str(spec.entry_point)) if is_stock and spec and self.has_limit else None
         if step_limit and isinstance(source, str | Path):
-            self._options["max_steps" if self.grid else "max_episode_steps"] = step_limit
+            self._options["max_steps" if isinstance(inner, GridWorld) else "max_episode_steps"] = step_limit
 
     def make(self, render: bool = False) -> Env:
         source, options = self._source, self._options
@@ -86,7 +89,9 @@ class World:
         """The dynamics of a grid, or of an environment that lists them in `P`, as Gymnasium's toy text ones do."""
         if self.exact:
             return self.exact.model
-        table = getattr(self.example.unwrapped, "P", None)
+        inner = self.example.unwrapped
+        is_whole = self._is_bare and not getattr(inner, "fickle_passenger", False)  # Taxi leaves that out of `P`
+        table = getattr(inner, "P", None) if is_whole else None
         if isinstance(table, dict) and len(table) == self.observations.count and self.observations.low.tolist() == [0]:
             rows = {state: [row[action] for action in sorted(row)] for state, row in table.items()}
             return FiniteModel.tabulate(len(table), int(self.actions.count), rows)
@@ -94,6 +99,12 @@ class World:
 
     def require_spaces(self, observations: Coding, actions: Coding, owner: str) -> None:
         require_spaces(self.example, observations, actions, owner)
+
+
+def _wrappers(env: Env) -> Iterator[Env]:
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
 
 
 @contextmanager

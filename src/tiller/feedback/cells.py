@@ -28,9 +28,9 @@ WINNERS = _meanings(
 )
 LABELS = _meanings(
     {
-        "good": "good true yes y positive desirable up thumbs_up 👍 +1 1",
+        "good": "good true yes y positive pos desirable up thumbs_up 👍 +1 1",
         "neutral": "neutral ok okay",
-        "bad": "bad false no n negative undesirable down thumbs_down 👎 _1",
+        "bad": "bad false no n negative neg undesirable down thumbs_down 👎 _1",
     }
 )
 STRENGTHS = _meanings(

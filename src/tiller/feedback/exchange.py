@@ -38,8 +38,7 @@ def is_lossless(row: Row) -> bool:
 
 
 def from_lossless(row: Row) -> Judgement[Any]:
-    if row.number(MARK) > FORMAT:
-        raise row.error(f"has format {row.cells[MARK]}, and this Tiller reads up to {FORMAT}; upgrade Tiller")
+    _require_known_format(row, MARK)
     try:
         kind, value = row.cells["kind"], dict(row.cells["value"])
         items = tuple(clip_from(row, each) if is_clip(each) else exact_reply(row, each) for each in row.cells["items"])
@@ -50,6 +49,11 @@ def from_lossless(row: Row) -> Judgement[Any]:
     except (KeyError, TypeError, ValueError, AttributeError):
         pass
     raise row.error(f"is not a whole judgement: {brief(dict(row.cells), 200)}")
+
+
+def _require_known_format(row: Row, mark: str) -> None:
+    if row.filled(mark) and row.number(mark) > FORMAT:
+        raise row.error(f"has format {row.cells[mark]}, and this Tiller reads up to {FORMAT}; upgrade Tiller")
 
 
 def _is_whole(kind: str, value: Mapping[str, Any]) -> bool:
@@ -134,6 +138,7 @@ def without_quote_marks(row: Row) -> Row:
     """A row of `as_sheet_row` as it was, less other kinds' columns, in which an empty cell is no empty reply."""
     if SHEET_MARK not in row.cells:
         return row
+    _require_known_format(row, SHEET_MARK)
     kind = row.cells.get("kind")
     own = {"preference": ("response_a", "response_b"), "ranking": (), "demonstration": ()}.get(str(kind), ("response",))
     cells = {

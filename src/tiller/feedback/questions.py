@@ -101,7 +101,7 @@ class Board:
 
     def retract(self, receipt: str, labeller: str) -> bool:
         """Whether this labeller's answer stood until now."""
-        query = "SELECT judgement FROM standing_answers WHERE receipt = ? AND labeller = ?"
+        query = "SELECT judgement FROM standing_answers WHERE receipt = ? AND labeller = ? COLLATE any_case"
         with self.store.transaction("IMMEDIATE"):
             for (judgement,) in self._db.execute(query, [receipt, labeller]).fetchall():
                 self._db.execute("INSERT INTO retractions VALUES (?, ?)", [receipt, now()])

@@ -22,6 +22,7 @@ from tiller.feedback.shapes import (
     Habits,
     read_item,
     recognise,
+    unused_columns,
 )
 from tiller.feedback.store import Store, is_store
 from tiller.feedback.tables import read_rows, source_name, spelling
@@ -120,8 +121,7 @@ def _read(source: Any, instructions: Instructions, account: Account) -> Iterator
     if day_first is None:
         day_first = cells.day_comes_first(row.cells.get(column) for row in head for column in TIME)
     if not any(exchange.MARK in row.cells or "annotations" in row.cells for row in head):
-        others = dict.fromkeys(column for row in head for column in row.cells if column not in FEEDBACK_COLUMNS)
-        account.unused_columns = [column for column in others if not habits.numeric.get(column)]
+        account.unused_columns = unused_columns(head, habits)
 
     if not (head[0].fault or habits.is_judged or instructions.keep_unjudged) and is_step(head[0]):
         for row, clip in episodes(chain(head, rows)):

@@ -1,5 +1,6 @@
 """Bringing ratings of one objective onto one scale."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from tiller.feedback.records import Judgement, Reply
 FEWEST_THAT_SHOW_A_SCALE = 10
 OTHER_SCALE = 1.6
 """Two files whose ratings of text span ranges this many times apart are taken to use different scales."""
+USUAL_TOPS = 1, 5, 10, 100
 
 
 def on_one_scale(judgements: Sequence[Judgement[Any]]) -> list[Judgement[Any]]:
@@ -33,7 +35,10 @@ def on_one_scale(judgements: Sequence[Judgement[Any]]) -> list[Judgement[Any]]:
                 continue
             ratio = (high - low) / (own_high - own_low)
             evident = len(groups[key]) >= FEWEST_THAT_SHOW_A_SCALE and max(ratio, 1 / ratio) > OTHER_SCALE
-            if isinstance(key, tuple) or evident:
+            if not isinstance(key, tuple) and bisect_left(USUAL_TOPS, own_high) == bisect_left(USUAL_TOPS, high):
+                if evident:  # as with a file of the best replies alone
+                    notice(f"If {key} rates {name} on a scale of {own_low:g} to {own_high:g}, import it with --scale.")
+            elif isinstance(key, tuple) or evident:
                 conversions[name, key] = ratio, low - ratio * own_low
                 notice(f"Ratings of {name} from {own_low:g} to {own_high:g} were mapped onto {low:g} to {high:g}.")
 

@@ -1,18 +1,18 @@
 """The shapes that feedback comes in. Each is a function from a row to its judgements, or to None for another's row."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tiller.errors import brief
 from tiller.feedback import cells
-from tiller.feedback.clip_rows import CLIP_COLUMNS, clip_from, is_clip, is_step, read_clip
+from tiller.feedback.clip_rows import CLIP_COLUMNS, EPISODE, TERMINATED, clip_from, is_clip, is_step, read_clip
 from tiller.feedback.records import OVERALL, Item, Judgement, Message, Origin, Reply, preference, rating
 from tiller.feedback.rows import Row
 from tiller.feedback.tables import spelling
-from tiller.feedback.text_rows import CHOSEN, COLUMNS, REJECTED, read_pair, read_reply, reply_in, stated_prompt
+from tiller.feedback.text_rows import CHOSEN, COLUMNS, CONTEXT, REJECTED, read_pair, read_reply, reply_in, stated_prompt
 
 _STEMS = "response", "completion", "answer", "reply", "output", "option", "text", "conversation", "clip"
 SIDES = [(f"{stem}{gap}{a}", f"{stem}{gap}{b}") for stem in _STEMS for a, b in ("ab", "12") for gap in ("_", "")]
@@ -49,7 +49,7 @@ class Habits:
     numeric: dict[str, bool] = field(default_factory=dict)
     is_judged: bool = False
     """Whether it has feedback, so that a row with none is unanswered and not a demonstration."""
-    counts_from_one: bool = False
+    verdicts: Collection[str] = ()
     signed_labels: bool = False
     seen_zero_label: bool = False
     folder: Path = Path()
@@ -63,13 +63,13 @@ class Habits:
                 filled.setdefault(name, []).extend([] if cells.is_gap(value) else [value])
         others = {name: values for name, values in filled.items() if values and _may_be_rating(name)}
         numeric = {name: 2 * sum(map(cells.is_number, values)) >= len(values) for name, values in others.items()}
-        if "episode" in filled:  # a log of steps, whose reward column is the environment's and not a person's
+        if filled.keys() & {*EPISODE, *TERMINATED}:  # a log of steps, whose reward is not a person's
             numeric |= {name: False for name in numeric if spelling(name) in ("reward", "rew", "return")}
         judged = any(numeric.values()) or any(name in filled for name in SINGLE)
         verdicts, labels = (
             {cells.word(value) for name in names for value in filled.get(name, [])} for names in (WINNER, LABEL)
         )
-        return cls(numeric, judged, "2" in verdicts and "0" not in verdicts, "_1" in labels, folder=folder)
+        return cls(numeric, judged, verdicts, "_1" in labels, folder=folder)
 
 
 Found = list[Judgement[Any] | None] | None
@@ -170,11 +170,8 @@ def _two_sides(row: Row, habits: Habits) -> Found:
     if name is None or cells.is_gap(row.cells[name]):
         return [None]
     verdict = cells.word(row.cells[name])
-    wins = (
-        float(verdict == sides[0])
-        if verdict in sides
-        else cells.first_wins(row, name, habits.counts_from_one or (sides[0].endswith("1") and verdict != "0"))
-    )
+    counts_from_one = "0" not in habits.verdicts and ("2" in habits.verdicts or sides[0].endswith("1"))
+    wins = float(verdict == sides[0]) if verdict in sides else cells.first_wins(row, name, counts_from_one)
     return [preference(_side(row, sides[0]), _side(row, sides[1]), wins, _strength(row))]
 
 
@@ -227,7 +224,7 @@ def _ratings(row: Row, habits: Habits) -> dict[str, float]:
     }
     if name := _answered(row, RATING):
         given[OVERALL] = row.cells[name]
-    if not any(name in row.cells for name in (*LABEL, *CORRECTION, "ratings")):
+    if "ratings" not in row.cells:
         for name, value in row.cells.items():
             if (
                 _may_be_rating(name)
@@ -265,6 +262,15 @@ SHAPES: dict[str, Callable[[Row, Habits], Found]] = {
     "rankings, best first": _ranking,
     "one item a row": _one_item,
 }
+
+
+def unused_columns(rows: Sequence[Row], habits: Habits) -> list[str]:
+    """Rows that compare several items have no use for the columns that speak of one."""
+    names = dict.fromkeys(name for row in rows for name in row.cells)
+    used = FEEDBACK_COLUMNS - set(CONTEXT if "prompt" in names else ())
+    if names.keys() & {*REJECTED, *_SIDE_NAMES, *RANKING} and "response" not in names:
+        return [name for name in names if name not in used or (name in SINGLE and name not in WINNER)]
+    return [name for name in names if name not in used and not habits.numeric.get(name)]
 
 
 def recognise(row: Row, habits: Habits) -> tuple[str, list[Judgement[Any] | None]]:

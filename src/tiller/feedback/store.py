@@ -74,6 +74,7 @@ class Store:
             self.db = sqlite3.connect(path, SECONDS_TO_WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False)
         except sqlite3.Error as error:
             raise TillerError(f"cannot open the store {path}: {error}") from None
+        self.db.create_collation("any_case", _any_case)
         try:
             if create and self._is_blank():
                 self._create()
@@ -167,7 +168,8 @@ class Store:
         """Set aside the standing judgements that match, or the `last` of them, by adding a record for each."""
         with self.transaction("IMMEDIATE"):
             return self.db.execute(
-                """INSERT INTO undos SELECT id, :now FROM standing WHERE (:labeller IS NULL OR labeller = :labeller)
+                """INSERT INTO undos SELECT id, :now FROM standing
+                WHERE (:labeller IS NULL OR labeller = :labeller COLLATE any_case)
                 AND (:sources = 'null' OR source IN (SELECT value FROM json_each(:sources)))
                 ORDER BY id DESC LIMIT :last""",
                 {"now": now(), "labeller": labeller, "sources": json.dumps(sources), "last": last or -1},
@@ -178,12 +180,23 @@ class Store:
         db = self.db
         db.execute("PRAGMA secure_delete = ON")
         with self.transaction("IMMEDIATE"):
-            erased = db.execute("DELETE FROM judgements WHERE labeller = ?", [labeller]).rowcount
+            written = """SELECT json_extract(items, '$[0]') FROM judgements
+                WHERE kind IN ('correction', 'demonstration') AND labeller = ? COLLATE any_case"""
+            own = _as_json([key for (key,) in db.execute(written, [labeller])])
+            erased = db.execute("DELETE FROM judgements WHERE labeller = ? COLLATE any_case", [labeller]).rowcount
+            db.execute(
+                """DELETE FROM questions WHERE id IN (SELECT questions.id FROM questions, json_each(items) AS shown
+                WHERE shown.value IN (SELECT value FROM json_each(?)
+                EXCEPT SELECT each.value FROM judgements, json_each(items) AS each))""",
+                [own],
+            )
             db.execute("DELETE FROM undos WHERE judgement NOT IN (SELECT id FROM judgements)")
-            db.execute("DELETE FROM answers WHERE labeller = ?", [labeller])
+            db.execute("DELETE FROM answers WHERE labeller = ? COLLATE any_case", [labeller])
+            db.execute("DELETE FROM answers WHERE judgement IS NULL AND question NOT IN (SELECT id FROM questions)")
             db.execute("DELETE FROM retractions WHERE receipt NOT IN (SELECT receipt FROM answers)")
             db.execute("""DELETE FROM items WHERE key NOT IN (SELECT each.value FROM
                 (SELECT items FROM judgements UNION ALL SELECT items FROM questions), json_each(items) AS each)""")
+            db.execute("DELETE FROM films WHERE item NOT IN (SELECT key FROM items)")
         db.execute("VACUUM")
         if self.one("PRAGMA wal_checkpoint(TRUNCATE)"):
             raise TillerError(
@@ -227,11 +240,17 @@ class Store:
         return self.db.execute(query, arguments).fetchall()[0][0]
 
 
+def _any_case(first: str, second: str) -> int:
+    """SQLite's NOCASE knows ASCII alone."""
+    return (first.lower() > second.lower()) - (first.lower() < second.lower())
+
+
 def _as_row(judgement: Judgement[Any], time_now: str) -> tuple[str, ...]:
-    """What it says, and its `COLUMNS`. The first has numbers as floats and no time, so that a copy in another
-    format is known for the same judgement."""
+    """What it says, and its `COLUMNS`. The first has numbers as floats, and no time or scale, so that a copy
+    in another format is known for the same judgement."""
     keys, value, origin = [item.key for item in judgement.items], json.dumps(judgement.value), judgement.origin
-    said = content_key([judgement.kind, keys, _with_floats(value), origin.labeller.lower()])
+    verdict = {name: part for name, part in _with_floats(value).items() if name != "scale"}
+    said = content_key([judgement.kind, keys, verdict, origin.labeller.lower()])
     terms = origin.labeller, origin.given_by, origin.time or time_now, origin.source, origin.licence
     return said, judgement.kind, _as_json(keys), value, *terms
 

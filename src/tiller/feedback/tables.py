@@ -17,6 +17,7 @@ from typing import IO, Any, cast
 
 from tiller.console import notice
 from tiller.errors import TillerError, brief, first_line
+from tiller.feedback.hub import HUB_NAME, class_names, features_of, from_hub, with_names
 from tiller.feedback.rows import Row
 
 MAX_LINE, MAX_NESTING = 16 * 2**20, 64
@@ -68,15 +69,16 @@ def _read_source(source: Any, known: Collection[str]) -> Iterator[Row]:
             source = json.loads(source.to_json(orient="records", double_precision=15))
         if not isinstance(source, Iterable) or isinstance(source, Mapping):
             raise TillerError(f"data should be a file's name or a list of rows, not {brief(source)}")
-        yield from _numbered(source, source_name(source))
+        yield from _numbered(source, source_name(source), getattr(source, "features", None))
         return
     path = Path(source)
     packed = path.suffix.lower() == ".gz"
     reader = READERS.get((path.with_suffix("") if packed else path).suffix.lower())
     if not path.exists():
-        if reader or not re.fullmatch(r"\w[\w.\-]*(/[\w.\-]+)?(:[\w.\-\[\]%:]+)?", str(source)):
+        if reader or not HUB_NAME.fullmatch(str(source)):
             raise TillerError(f"there is no file {source}")
-        yield from _hub(str(source))
+        records = from_hub(str(source))
+        yield from _numbered(records, str(source), getattr(records, "features", None))
         return
     if reader is None or path.is_dir():
         raise TillerError(f"{path} should be a file ending in {', '.join(READERS)}, with or without .gz")
@@ -111,8 +113,10 @@ def _too_deep(content: Any) -> bool:
     return True
 
 
-def _numbered(records: Iterable[Any], name: str) -> Iterator[Row]:
-    return (_row(f"{name}, row {number}", record) for number, record in enumerate(records, 1))
+def _numbered(records: Iterable[Any], name: str, features: Any = None) -> Iterator[Row]:
+    classes = class_names(features)
+    for number, record in enumerate(records, 1):
+        yield _row(f"{name}, row {number}", with_names(record, classes) if classes else record)
 
 
 def _lines(file: IO[bytes], name: str) -> Iterator[str]:
@@ -237,8 +241,8 @@ def _parquet(file: IO[bytes], name: str, known: Collection[str]) -> Iterator[Row
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         if any(group.total_byte_size > max(group.num_rows, 1) * MAX_LINE for group in groups):
             raise TillerError(f"{name} has rows over the limit of {MAX_LINE // 2**20} MB")
-        batches = table.iter_batches(batch_size=64)
-        yield from _numbered(chain.from_iterable(batch.to_pylist() for batch in batches), name)
+        batches, features = table.iter_batches(batch_size=64), features_of(table.schema_arrow)
+        yield from _numbered(chain.from_iterable(batch.to_pylist() for batch in batches), name, features)
     except ArrowException as error:
         raise TillerError(f"cannot read {name}: {first_line(error)}") from None
 
@@ -282,19 +286,6 @@ def require_small_archive(file: Path | IO[bytes], name: str) -> None:
     with zipfile.ZipFile(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_WHOLE_FILE:
             raise TillerError(f"{name} unpacks to over the limit of {MAX_WHOLE_FILE // 2**20} MB")
-
-
-def _hub(source: str) -> Iterator[Row]:
-    import datasets
-
-    name, _, split = source.partition(":")
-    try:
-        records = datasets.load_dataset(name, split=split or "train")
-    except Exception as error:  # the hub, its client and the data set's builder each have their own kinds
-        raise TillerError(
-            f"{source} is not a file, and no hub data set of that name loads: {first_line(error)}"
-        ) from None
-    return _numbered(records, source)
 
 
 READERS: dict[str, Reader] = {

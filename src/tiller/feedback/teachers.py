@@ -12,7 +12,7 @@ Rewards = Sequence[float]
 
 
 @dataclass(frozen=True)
-class Habits:
+class Temperament:
     """Every threshold is relative to the returns on show, so it suits rewards of any sign and scale."""
 
     noise: float = 0.0
@@ -45,10 +45,10 @@ class Habits:
 
 
 TEACHERS = {
-    "oracle": Habits(),
-    "noisy": Habits(noise=NOISE),
-    "mistaken": Habits(mistakes=0.1),
-    "myopic": Habits(memory=MYOPIA),
-    "skipping": Habits(poor=POOR),
-    "tie-prone": Habits(close=CLOSE),
+    "oracle": Temperament(),
+    "noisy": Temperament(noise=NOISE),
+    "mistaken": Temperament(mistakes=0.1),
+    "myopic": Temperament(memory=MYOPIA),
+    "skipping": Temperament(poor=POOR),
+    "tie-prone": Temperament(close=CLOSE),
 }

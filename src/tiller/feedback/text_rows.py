@@ -22,9 +22,11 @@ def stated_prompt(row: Row) -> Prompt | None:
     if name is None:
         return None
     prompt = unfold_transcript(row.text_or_messages(name))
+    # Beside TRL's `prompt`, a context is one more column for the reward function.
+    if name in PROMPT[1:] and isinstance(prompt, str) and (context := row.filled(*CONTEXT)):
+        prompt = f"{prompt}\n\n{row.text(context)}"
     if name == "instruction" and isinstance(prompt, str):
-        context = row.filled(*CONTEXT)
-        prompt = (*_history(row), Message("user", f"{prompt}\n\n{row.text(context)}" if context else prompt))
+        prompt = (*_history(row), Message("user", prompt))
     if row.filled("system") and not any(message.role == "system" for message in as_messages(prompt)):
         prompt = (Message("system", row.text("system")), *as_messages(prompt))
     if not isinstance(prompt, str) and prompt[-1:] == (Message("assistant", ""),) and name in PROMPT:
@@ -52,7 +54,8 @@ def read_reply(row: Row) -> Reply:
     if name := row.find(*CONVERSATION):
         return _last_turn(row, name, as_messages(prompt or ""))
     if row.find("text"):
-        return reply_in(row, "text", None)
+        repeats_prompt = prompt and as_messages(prompt)[-1].content in str(row.cells["text"])
+        return reply_in(row, "text", None if repeats_prompt else prompt)
     raise row.missing("'text', 'messages', or a prompt with a 'completion' or 'response'")
 
 

@@ -16,7 +16,7 @@ from tiller import ranks
 from tiller.console import track
 from tiller.feedback.records import Message, Reply, as_messages
 from tiller.language import loading
-from tiller.language.chat import Tokens, render
+from tiller.language.chat import Tokens, latest, render
 from tiller.language.compute import Compute
 from tiller.language.memory import largest_budget, place
 from tiller.language.packing import Branch, Pack
@@ -138,12 +138,12 @@ class Backbone:
                 prompt if isinstance(prompt, str) else "".join(f"{turn.content}\n\n" for turn in prompt)
             ) + reply.text
         special = not (in_chat and self._own_template and self._is_decoder)  # such a template writes them itself
-        ids = self.tokenizer(text, add_special_tokens=special, truncation=True, max_length=self.limit)["input_ids"]
-        while (
-            self._is_decoder and ids and ids[-1] == self._pad
-        ):  # transformers reads the last token that is not padding
+        cut = {"truncation": True, "max_length": self.limit} if special else {"verbose": False}
+        ids = self.tokenizer(text, add_special_tokens=special, **cut)["input_ids"]
+        # transformers reads the last token that is not padding.
+        while self._is_decoder and ids and ids[-1] == self._pad:
             ids.pop()
-        return tuple(ids) or (self._pad,)
+        return latest(tuple(ids), self.limit, self.tokenizer.bos_token_id) or (self._pad,)
 
     def _blocks(self, branches: Sequence[Branch], rows: Sequence[int]) -> list[list[int]]:
         """Rows of like length run together, because padding is work wasted."""

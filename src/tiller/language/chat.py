@@ -30,12 +30,17 @@ class Continuation:
     def scored(self) -> int:
         return len(self.reply) if self.counted is None else sum(self.counted)
 
-    def within(self, limit: int, room_for_reply: int | None = None) -> "Continuation":
+    def within(self, limit: int, bos: int | None, room_for_reply: int | None = None) -> "Continuation":
         """Cut to `limit` tokens: the oldest context first, down to a quarter of the limit, then the reply's end."""
         room = len(self.reply) if room_for_reply is None else room_for_reply
-        prompt = self.prompt[-max(limit - room, limit // 4, 1) :]
+        prompt = latest(self.prompt, max(limit - room, limit // 4, 1), bos)
         end = limit - len(prompt)
         return Continuation(prompt, self.reply[:end], self.counted and self.counted[:end])
+
+
+def latest(tokens: Tokens, count: int, bos: int | None) -> Tokens:
+    """The last `count` tokens, keeping a start token in front: without it, some models write nonsense."""
+    return (tokens[0], *tokens[1 - count :]) if len(tokens) > count > 1 and tokens[0] == bos else tokens[-count:]
 
 
 class Encoder:
@@ -78,8 +83,11 @@ class Encoder:
         """What to imitate in a row: all of a plain text, or each of the assistant's turns."""
         if reply.prompt == "":
             ids = (*self.prompt(reply.text), self.stop_tokens[0])
+            start = ids[:1] if self._adds_bos else ()
+            size = limit - 1 - len(start)
             return [
-                Continuation(ids[at : at + 1], ids[at + 1 : at + limit]) for at in range(0, len(ids) - 1, limit - 1)
+                Continuation((*(start if at else ()), ids[at]), ids[at + 1 : at + 1 + size])
+                for at in range(0, len(ids) - 1, size)
             ]
         if isinstance(reply.prompt, str):
             return [self.reply(reply)]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub.errors import HFValidationError, StrictDataclassError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoTokenizer
 from transformers.activations import NewGELUActivation
 from transformers.utils.hub import cached_file
@@ -20,6 +20,7 @@ from tiller.optimise.shards import is_sharded, whole
 
 BASE_FOLDER = "base"
 """Beside an adapter, the weights that it adapts, when they exist nowhere else."""
+HEADS = ".score.weight", ".classifier.weight", ".classifier.out_proj.weight"
 
 
 @contextmanager
@@ -53,13 +54,17 @@ def _opening(name: str) -> Iterator[None]:
         raise TillerError(f"{what} {name}: {first_line(error)}") from None
 
 
+def _file(name: str, file: str) -> str | None:
+    with _opening(name):
+        path: str | None = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+    return path
+
+
 def adapter_base(name: str) -> str | None:
     """The model that the adapter `name` applies to, or None if `name` is a whole model."""
     if (Path(name) / "config.json").is_file():
         return None
-    with _opening(name):
-        path = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False)
-    if path is None:
+    if (path := _file(name, "adapter_config.json")) is None:
         return None
     beside = Path(name).parent / BASE_FOLDER
     stated = str(json.loads(Path(path).read_bytes())["base_model_name_or_path"])
@@ -73,7 +78,7 @@ def load_config(name: str, trust_remote_code: bool) -> Any:
 
 
 def load_tokenizer(name: str, trust_remote_code: bool) -> Any:
-    if (base := adapter_base(name)) and not (Path(name) / "tokenizer_config.json").exists():
+    if (base := adapter_base(name)) and not _file(name, "tokenizer_config.json"):
         name = base
     with _opening(name):
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
@@ -85,6 +90,10 @@ def load_tokenizer(name: str, trust_remote_code: bool) -> Any:
 def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: Any) -> tuple[Any, list[str]]:
     """The model in float32 with dropout off and any adapter folded in, and the weights that its files lacked."""
     base = adapter_base(name)
+    stored = _adapter_rows(name) if base else {}
+    # An adapter does not record how many labels its head has, or that tokens were added; its weights show both.
+    if heads := [rows for key, rows in stored.items() if key.endswith(HEADS)]:
+        config["num_labels"] = heads[0]
     with _opening(base or name):
         model, report = auto_class.from_pretrained(
             base or name,
@@ -97,14 +106,20 @@ def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: An
     missing = sorted({*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])})
     if base:
         from peft import PeftModel
-        from safetensors import safe_open
 
+        embeddings = next(key for key, part in model.named_modules() if part is model.get_input_embeddings())
         with _opening(name):
-            with safe_open(str(cached_file(name, "adapter_model.safetensors")), "pt") as file:
-                stored = list(file.keys())
+            for key, rows in stored.items():
+                if key.endswith((f"{embeddings}.weight", f"{embeddings}.base_layer.weight")):
+                    model.resize_token_embeddings(rows, mean_resizing=False)
             model = PeftModel.from_pretrained(model, name).merge_and_unload()
         missing = [key for key in missing if not any(other.endswith(key) for other in stored)]
     return model.eval().requires_grad_(True), missing
+
+
+def _adapter_rows(name: str) -> dict[str, int]:
+    with _opening(name), safe_open(str(cached_file(name, "adapter_model.safetensors")), "pt") as file:
+        return {key: shape[0] for key in list(file.keys()) if (shape := file.get_slice(key).get_shape())}
 
 
 def fuse_activations(model: Any) -> None:
@@ -123,7 +138,10 @@ def add_lora(model: Any, rank: int, task_type: str | None) -> Any:
     config = LoraConfig(
         r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed, task_type=task_type
     )
-    return get_peft_model(model, config).eval()
+    try:
+        return get_peft_model(model, config).eval()
+    except ValueError as error:
+        raise TillerError(f"peft cannot adapt this model, so leave --lora-rank out: {first_line(error)}") from None
 
 
 def save(folder: Path, model: Any, tokenizer: Any) -> None:

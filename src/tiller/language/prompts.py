@@ -9,7 +9,7 @@ from tiller.errors import TillerError
 from tiller.feedback.records import Prompt, Reply, as_messages
 from tiller.feedback.rows import Row
 from tiller.feedback.text_rows import read_prompt
-from tiller.language.chat import Tokens
+from tiller.language.chat import Tokens, latest
 from tiller.language.decoder import Decoder
 from tiller.language.loading import context_length
 from tiller.language.sampler import Samples
@@ -51,7 +51,8 @@ def prepare(
                     f"model's {limit}; shorten it, or let --max-seq-len {limit} cut its start"
                 )
             cut.append(row.where)
-        tasks.append(Task(prompt, tokens[-room:], {name: row.cells.get(name) for name in names}))
+        tokens = latest(tokens, room, decoder.encoder.tokenizer.bos_token_id)
+        tasks.append(Task(prompt, tokens, {name: row.cells.get(name) for name in names}))
     if cut:
         notice(f"Cut the start of {len(cut)} prompts to fit {limit} tokens; the first is {cut[0]}.")
     hint_at_chat((task.prompt for task in tasks), decoder.encoder.is_chat_model)

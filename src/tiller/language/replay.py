@@ -27,11 +27,12 @@ def replayed(step: Step) -> Step:
 
 
 def _capture(step: Step, tokens: Tensor) -> Step:
-    graph = torch.cuda.CUDAGraph()
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream(tokens.device)
     try:
         with torch.cuda.device(tokens.device), torch.cuda.graph(graph):
             hidden = step(tokens)
     except RuntimeError as error:  # as when a mixture of experts reads its routing back
+        torch.cuda.set_stream(stream)  # a capture that fails at its end leaves its own in place
         notice_once(f"This model cannot be captured as a CUDA graph, so sampling is slower: {first_line(error)}")
         return step
 

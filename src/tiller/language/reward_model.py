@@ -1,5 +1,6 @@
 """A reward model for text: a backbone and a readout, in use and on disk."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
+from tiller.console import notice_once
 from tiller.errors import TillerError
 from tiller.feedback.records import OVERALL, Reply
 from tiller.feedback.rows import Row
@@ -22,6 +24,7 @@ from tiller.runs.files import read_versioned, write_json
 
 FORMAT = 1
 CARD, WEIGHTS = "tiller_reward.json", "tiller_head.safetensors"
+POSITIVE, NEGATIVE = (re.compile(rf"^(very[ _-]?)?{word}") for word in ("pos", "neg"))
 
 
 class TextRewardModel:
@@ -89,7 +92,7 @@ def _stock_classifier(name: str, compute: Compute) -> tuple[Backbone, Readout]:
             f"make a reward model of it with: tiller fit --model {name} --data ..."
         )
     labels = [str(label).lower() for _, label in sorted(backbone.model.config.id2label.items())]
-    signs = [float(label.startswith("pos")) - float(label.startswith("neg")) for label in labels]
+    signs = [float(bool(POSITIVE.search(label))) - float(bool(NEGATIVE.search(label))) for label in labels]
     if len(labels) == 1 or not any(signs):
         if len(labels) > 2:
             raise TillerError(
@@ -97,6 +100,8 @@ def _stock_classifier(name: str, compute: Compute) -> tuple[Backbone, Readout]:
                 "wrap it in a function, and give that as file.py:function"
             )
         signs = [-1.0, 1.0][-len(labels) :]
+        if len(labels) == 2:
+            notice_once(f"{name} will pay for {labels[1]!r} over {labels[0]!r}; a --reward-weight of -1 reverses that.")
     layer, readout = backbone.last_layer.cpu(), Readout([OVERALL], backbone.width)
     readout.head.weight[0, :, 0] = torch.tensor(signs) @ layer.weight
     if layer.bias is not None:

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,7 +82,9 @@ def function_scorer(function: Callable[..., Any], name: str) -> Scorer:
         arguments = {key: value for key, value in offered.items() if takes_any or key in parameters}
         try:
             answer = function(*([prompts, completions] if by_position else []), **arguments)
-            answer = asyncio.run(answer) if inspect.iscoroutine(answer) else answer
+            if inspect.iscoroutine(answer):
+                with ThreadPoolExecutor(1) as thread:  # in a notebook, this thread already runs a loop
+                    answer = thread.submit(asyncio.run, answer).result()
         except Exception as error:
             raise RewardError(f"{name} raised {type(error).__name__}: {error}") from error
         try:

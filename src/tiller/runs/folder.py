@@ -23,6 +23,7 @@ from tiller.settings.common import Job
 
 FORMAT = 1
 OWN_NAMES = "config.json", "metrics.jsonl", "samples.jsonl", "model", "checkpoints", "result.json", "report.html"
+OWN_PARTS = "reward", "policy", "feedback.db", "seed-*"
 PACKAGES = "tiller-rl", "torch", "transformers", "peft", "gymnasium", "numpy"
 PYTHON_OBJECT = "python_object"
 Log = Sequence[Mapping[str, float]]
@@ -109,6 +110,9 @@ class Run:
         if pinned["sha256"] != digest.hexdigest():
             raise TillerError(f"{source} has changed since {self.path} began; put it back, or start a new run")
 
+    def note_licences(self, stated: Iterable[str]) -> None:
+        self.config["licences"] = sorted({*stated, *self.config.get("licences", ())} - {""})
+
     def keep_copy(self, key: str, rows: Iterable[Mapping[str, Any]]) -> str:
         """Rows given from Python have no file to resume from, so the run will hold one."""
         path = self.path / "inputs" / f"{key}.jsonl"
@@ -145,7 +149,8 @@ class Run:
             if self.is_new:
                 self._require_unused()
             else:
-                (self.path / "result.json").unlink(missing_ok=True)
+                for outdated in "result.json", "eval.json":
+                    (self.path / outdated).unlink(missing_ok=True)
         while self._copies:
             path, rows = self._copies.popitem()
             with atomic(path) as draft:
@@ -209,11 +214,8 @@ class Run:
             raise TillerError(f"--out {self.path} is a file; name a folder")
         if is_run(self.path):
             raise TillerError(f"{self.path} holds another run; choose another --out, or: tiller resume {self.path}")
-        for name in OWN_NAMES:
-            if (self.path / name).exists():
-                raise TillerError(
-                    f"{self.path} already holds {name}, which a run would overwrite; choose another --out"
-                )
+        for taken in (each for name in (*OWN_NAMES, *OWN_PARTS) for each in self.path.glob(name)):
+            raise TillerError(f"{self.path} already holds {taken.name}, a name that runs use; choose another --out")
 
 
 def is_run(path: Path) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment
 
+from tiller.errors import TillerError
 from tiller.runs.files import atomic
 from tiller.runs.findings import Finding
 
@@ -17,3 +18,13 @@ def write_page(page: Path, title: str, findings: Sequence[Finding], sections: Se
     with atomic(page) as draft:
         html = template.render(title=title, findings=findings, sections=sections)
         draft.write_text(html, encoding="utf-8", errors="replace")
+
+
+def page_at(out: str | Path, name: str) -> Path:
+    """Where `--out` puts a page. The ending is checked so that a slip cannot overwrite a store."""
+    page = Path(out).expanduser().resolve()
+    if page.is_dir():
+        return page / name
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise TillerError(f"--out {page} should be a folder, or end in .html")
+    return page

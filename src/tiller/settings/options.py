@@ -129,8 +129,9 @@ def _pin(name: Any) -> Any:
         return str(name.expanduser().absolute())
     if isinstance(name, str) and name:
         stem = re.sub(r"@(\d+|trusted)$|(?<=\.py):\w+$", "", name)
-        if (path := Path(stem).expanduser()).exists():
-            return str(path.resolve()) + name[len(stem) :]
+        with suppress(OSError, RuntimeError):  # free text may be no possible path
+            if (path := Path(stem).expanduser()).exists():
+                return str(path.resolve()) + name[len(stem) :]
     return name
 
 

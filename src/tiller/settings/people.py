@@ -99,4 +99,4 @@ class Loop(Asking, Training, Guarded):
     batch_size: Annotated[Count | None, "Text: prompts a step."] = None
     group_size: Annotated[Count | None, "Text: replies a prompt."] = None
     max_seq_len: Annotated[Count | None, "Text: cut the start of a prompt, so that it fits with its reply."] = None
-    lora_rank: Annotated[Count | None, "Text: train a LoRA adapter of this rank."] = None
+    lora_rank: Annotated[Annotated[int, Ge(0)] | None, "Text: train a LoRA adapter of this rank; 0 does not."] = None

@@ -69,6 +69,8 @@ def main(settings: Fit, run: Run) -> dict[str, Any]:
     if held and not test and is_linear:  # it refits in moments, so no label goes unused
         (fitting, offset), training = fit(given, fitting.precision), given
     network, seconds = fitting.network, time.perf_counter() - began
+    if not run.read_log("metrics"):  # a linear reward is solved at one go
+        run.log(1, {"seconds": seconds})
     remember(run, training)
     with atomic(run.model) as draft:
         network.save(draft)

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 from tiller.commands.asking.questions import Source, compose
 from tiller.commands.fit import remember, teachable
-from tiller.errors import TillerError
+from tiller.errors import NothingToLearn, TillerError
 from tiller.feedback.questions import Behaviour, Board
 from tiller.feedback.records import OVERALL, Item, Judgement, Origin, preference
-from tiller.feedback.teachers import TEACHERS, Habits, Rewards
+from tiller.feedback.teachers import TEACHERS, Rewards, Temperament
 from tiller.optimise.batching import derive_seed, random_numbers
 from tiller.reward.assessment import assess
 from tiller.reward.evidence import distinct_items
@@ -55,7 +55,13 @@ class Coach:
     """
 
     def __init__(
-        self, settings: Loop, fitting: Fit, board: Board, reward_run: Run, teacher: Habits | Brief, teacher_name: str
+        self,
+        settings: Loop,
+        fitting: Fit,
+        board: Board,
+        reward_run: Run,
+        teacher: Temperament | Brief,
+        teacher_name: str,
     ) -> None:
         assert settings.rounds
         self._settings, self._fitting, self._board, self._rounds = settings, fitting, board, settings.rounds
@@ -111,7 +117,7 @@ class Coach:
         self._suspects += alarmed * math.ceil(len(questions) / 2)
         return questions
 
-    def _simulate(self, habits: Habits, due: int) -> None:
+    def _simulate(self, habits: Temperament, due: int) -> None:
         """Everything here follows from the seed and the round, so doing it again after a kill adds nothing."""
         before, seed = self._labels_by(self._round) if self._round else 0, self._settings.seed
         questions = self._compose(self._labels_by(due) - before, before, seed)
@@ -172,7 +178,7 @@ class Coach:
     def _fit(self, given: Sequence[Judgement[Any]]) -> None:
         try:
             usable = teachable(given, self._fitting)[0]
-        except TillerError:  # every answer so far was a skip
+        except NothingToLearn:
             usable = []
         remember(self._reward_run, usable)
         self._fitted = (bool(usable) and self._pupil.refit(usable)) or self._fitted
