@@ -9,8 +9,8 @@ import tiller
 
 ENV = "Pendulum-v1"
 CONDITIONS = {
-    **{f"{labels}-labels": {"labels": labels} for labels in (200, 100, 50, 25)},
-    "50-random-questions": {"labels": 50, "choose": "random"},
+    **{f"{labels}-labels": {"labels": labels} for labels in (200, 100, 50)},
+    "100-random-questions": {"labels": 100, "choose": "random"},
     "mistaken": {"teacher": "mistaken"},
     "coin-flips": {"mistakes": 0.5},
 }

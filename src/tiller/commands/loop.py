@@ -38,7 +38,8 @@ def main(settings: Loop, run: Run) -> dict[str, Any]:
 
 
 def defaults(settings: Loop) -> dict[str, Any]:
-    return {**_domain(settings).DEFAULTS, "rounds": max(1, min(ROUNDS, settings.labels // FEWEST_LABELS_A_ROUND - 1))}
+    rounds = max(1, min(ROUNDS, settings.labels // FEWEST_LABELS_A_ROUND - 1))
+    return {**_domain(settings).defaults(settings), "rounds": rounds}
 
 
 def conduct(settings: Loop, run: Run) -> dict[str, Any]:

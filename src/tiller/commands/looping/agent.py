@@ -25,8 +25,12 @@ from tiller.settings.people import Loop
 from tiller.settings.rewards import Fit
 
 POLICY = Train
-DEFAULTS = {"steps": 150_000, "gamma": 0.95}
 UPDATES_A_REFIT = 150
+
+
+def defaults(settings: Loop) -> dict[str, Any]:
+    """PPO learns faster than in `train`, so that each round's questions are about new behaviour."""
+    return {"steps": 150_000, "gamma": 0.95, **({"lr": 2.5e-3} if settings.algo in (None, "ppo") else {})}
 
 
 class Lesson:

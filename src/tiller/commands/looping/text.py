@@ -28,7 +28,10 @@ from tiller.settings.people import Loop
 from tiller.settings.rewards import Fit
 
 POLICY = Align
-DEFAULTS = {"steps": 40}
+
+
+def defaults(settings: Loop) -> dict[str, Any]:
+    return {"steps": 40}
 
 
 class Lesson:
