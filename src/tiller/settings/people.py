@@ -91,7 +91,7 @@ class Loop(Asking, Training, Guarded):
     steps: Annotated[Count | None, "Environment steps, or for text, updates (default: 150,000, or 40)."] = None
     algo: Annotated[str | None, "As for train or align."] = None
     caution: Annotated[NotNegative | None, "Subtract this multiple of the ensemble's spread."] = None
-    gamma: Annotated[Share | None, "Agents: the discount (default: 0.95)."] = None
+    gamma: Annotated[Share | None, "Agents: the discount (default: 0.98 for ppo, else as for train)."] = None
     random_starts: Annotated[bool | None, "On a grid, start each episode in any free cell."] = None
     kl_beta: Annotated[NotNegative | None, "Text: the price of a nat of KL."] = None
     kl_target: Annotated[Positive | None, "Text: steer --kl-beta towards this KL."] = None

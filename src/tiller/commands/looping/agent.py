@@ -29,8 +29,11 @@ UPDATES_A_REFIT = 150
 
 
 def defaults(settings: Loop) -> dict[str, Any]:
-    """PPO learns faster than in `train`, so that each round's questions are about new behaviour."""
-    return {"steps": 150_000, "gamma": 0.95, **({"lr": 2.5e-3} if settings.algo in (None, "ppo") else {})}
+    """PPO learns faster than in `train`, so that each round's questions are about new behaviour.
+
+    With a shorter horizon than this, its greedy policy can rest in a local optimum of the learned reward.
+    """
+    return {"steps": 150_000, **({"lr": 2.5e-3, "gamma": 0.98} if settings.algo in (None, "ppo") else {})}
 
 
 class Lesson:
