@@ -38,9 +38,11 @@ def grpo(shape, steps, precision, lora=False):
 
 def operations(work, length):
     """In the weights' products of one step: sampling, the reference, and a training pass that costs three."""
-    from transformers import AutoModelForCausalLM
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(work.model, dtype="auto", device_map="meta")
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(work.model))
     trunk, head = model.num_parameters(exclude_embeddings=True), model.get_output_embeddings().weight.numel()
     replies = w.PROMPTS_A_STEP * w.REPLIES_A_PROMPT * length
     return 5 * 2 * (trunk * (w.PROMPTS_A_STEP * work.prompt_tokens + replies) + head * replies)

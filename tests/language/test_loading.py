@@ -14,6 +14,10 @@ def adapted(model, task):
     return peft.get_peft_model(model, peft.LoraConfig(task_type=task, r=2, init_lora_weights=False)).eval()
 
 
+def test_no_kernel_is_fetched_from_the_hub(models):
+    assert not load_decoder(str(models["llama"]), CPU).model.use_kernels
+
+
 def test_a_lora_reward_model_with_one_label_scores_as_in_peft(models):
     tokenizer = hf.AutoTokenizer.from_pretrained(models["llama"])
     model = adapted(hf.AutoModelForSequenceClassification.from_pretrained(models["llama"], num_labels=1), "SEQ_CLS")

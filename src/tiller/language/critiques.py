@@ -84,7 +84,8 @@ class Transcriber:
     def _loaded(self) -> tuple[Any, Any]:
         model, _ = loading.load_model(AutoModelForSpeechSeq2Seq, self._name, self._compute.trust_remote_code)
         with loading.quiet():
-            return model.to(self._compute.device), AutoProcessor.from_pretrained(self._name)
+            processor = AutoProcessor.from_pretrained(self._name, trust_remote_code=self._compute.trust_remote_code)
+        return model.to(self._compute.device), processor
 
     def words(self, path: Path) -> str:
         sound = read_sound(path, 16_000)

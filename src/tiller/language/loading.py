@@ -99,6 +99,7 @@ def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: An
             base or name,
             dtype=torch.float32,
             use_safetensors=True,
+            use_kernels=False,  # by default transformers fetches compiled code from the hub, and runs it
             trust_remote_code=trust_remote_code,
             output_loading_info=True,
             **config,
