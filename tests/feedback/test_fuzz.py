@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -102,6 +103,16 @@ def test_spoilt_bytes(name, random, noise):
     at, content = random.randrange(len(FILES[name])), FILES[name]
     with suppress(TillerError):
         assert read(name, content[:at] + noise + content[at + random.choice([len(noise), 0, 9999]) :]) > 0
+
+
+@pytest.mark.parametrize("name", ["f.npz", "f.xlsx"])
+@pytest.mark.parametrize(("offset", "value"), [(8, 1), (10, 99)], ids=["encrypted", "unknown compression"])
+def test_an_archive_that_cannot_be_unpacked_is_named(name, offset, value):
+    content = bytearray(FILES[name])
+    for entry in re.finditer(b"PK\x01\x02", FILES[name]):
+        content[entry.start() + offset] = value
+    with pytest.raises(TillerError, match=f"cannot read .*{name}"):
+        read(name, bytes(content))
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -8,10 +8,26 @@ from tiny import CPU
 
 import tiller
 from tiller.language.policy import load_decoder
+from tiller.language.pooling import LAID_OUT_AS_BERT, add_mean_layer
 
 
 def adapted(model, task):
     return peft.get_peft_model(model, peft.LoraConfig(task_type=task, r=2, init_lora_weights=False)).eval()
+
+
+@pytest.mark.parametrize("kind", LAID_OUT_AS_BERT)
+def test_the_mean_layer_puts_the_mean_of_the_real_tokens_first(kind):
+    sizes = {"vocab_size": 20, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = hf.AutoConfig.for_model(kind, **sizes, num_attention_heads=2)
+    model = hf.AutoModelForSequenceClassification.from_config(config).eval()
+    batch = {"input_ids": torch.tensor([[3, 4, 5, 6]]), "attention_mask": torch.tensor([[1, 1, 1, 0]])}
+    expected = torch.layer_norm(model.base_model(**batch).last_hidden_state[0, :3].mean(0), [16])
+    for _ in range(2):
+        add_mean_layer(model)
+    model.save_pretrained("pooled")
+    stock = hf.AutoModelForSequenceClassification.from_pretrained("pooled")
+    assert stock.config.num_hidden_layers == 2
+    torch.testing.assert_close(stock.base_model(**batch).last_hidden_state[0, 0], expected, atol=0.06, rtol=0)
 
 
 def test_no_kernel_is_fetched_from_the_hub(models):

@@ -1,8 +1,8 @@
 """Demonstrations in other tools' layouts."""
 
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tiller.errors import TillerError, first_line
 from tiller.feedback.clip_rows import as_episode
 from tiller.feedback.records import Clip
-from tiller.feedback.tables import require_small_archive
+from tiller.feedback.tables import ARCHIVE_FAULTS, require_small_archive
 
 MINARI = "minari:"
 
@@ -29,7 +29,7 @@ def from_npz(path: Path) -> Iterator[Clip]:
                 raise TillerError(f"{path} has no array {name!r}; it needs obs, acts and indices")
             observations, actions, indices = file["obs"], file["acts"], file["indices"].astype(int).ravel()
             ended = file["terminal"].ravel() if "terminal" in file.files else np.zeros(len(indices) + 1)
-    except (OSError, ValueError, MemoryError, zipfile.BadZipFile) as error:  # a header can claim any size
+    except (*ARCHIVE_FAULTS, TokenError, MemoryError) as error:  # a header can claim any size
         raise TillerError(f"cannot read {path}: {first_line(error)}") from None
     if len(observations) != len(actions) + len(indices) + 1 or len(ended) != len(indices) + 1:
         raise TillerError(f"{path} should have one more row of obs than of acts, and one terminal, for each episode")

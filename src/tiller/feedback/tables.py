@@ -271,7 +271,7 @@ def _workbook(file: IO[bytes], name: str, known: Collection[str]) -> Iterator[Ro
             each for _, each in sheets[:1]
         ]:
             yield from _under_header(records_of_sheet, "")
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+    except ARCHIVE_FAULTS as error:
         raise TillerError(f"cannot read {name} as a workbook: {first_line(error)}") from None
 
 
@@ -280,6 +280,10 @@ def _sheet_cell(value: Any, typed: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     return "" if value is None else str(value).upper() if isinstance(value, bool) else value
+
+
+ARCHIVE_FAULTS = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, ValueError, SyntaxError
+"""What a spoilt or encrypted zip file, or a member of one, raises as it is read."""
 
 
 def require_small_archive(file: Path | IO[bytes], name: str) -> None:

@@ -21,6 +21,7 @@ from tiller.language.compute import Compute
 from tiller.language.memory import largest_budget, place
 from tiller.language.packing import Branch, Pack
 from tiller.language.paths import enable_packing, padded
+from tiller.language.pooling import add_mean_layer, hold_mean_layer
 from tiller.optimise.batching import micro_batches
 
 Join = Literal["text", "chat", "as given", "reply alone"]
@@ -52,6 +53,9 @@ class Backbone:
         self._pad: int = text_config.pad_token_id or 0
         self._own_template = self.tokenizer.chat_template not in (None, TRANSCRIPT_TEMPLATE)
 
+        if self.missing:
+            add_mean_layer(self.model)
+        hold_mean_layer(self.model)
         self.model.to("cpu" if compute.shard else compute.device)
         self._last_name, self.last_layer = [
             (name, layer) for name, layer in self.model.named_modules() if isinstance(layer, nn.Linear)
