@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
 from tiller.settings.common import Count, Data, Env, GuardMode, Hardware, Job, Name, Reward, RunOption, SeedOption
-from tiller.settings.feedback import EMBEDDER, SENTIMENT
+from tiller.settings.feedback import SENTIMENT
 from tiller.settings.options import Settings, Takes
 from tiller.settings.people import Port, Serving
 
@@ -21,7 +21,9 @@ class Demo(Job, Hardware, Serving):
     labels: Annotated[Count | None, "Judgements to ask the teacher for (default: the task's)."] = None
     steps: Annotated[Count | None, "How long to train the policy (default: the task's)."] = None
     model: Annotated[Name, Takes.NAME, "The language model to align."] = "distilbert/distilgpt2"
-    reward_backbone: Annotated[Name, Takes.NAME, "What the text reward model starts from."] = EMBEDDER
+    reward_backbone: Annotated[
+        Name | None, Takes.NAME, "What the text reward model starts from (default: by the teacher)."
+    ] = None
     judge: Annotated[Name, Takes.NAME, "The classifier that stands in for a person."] = SENTIMENT
     env: Annotated[Name, Takes.FILE, "The grid demo's map."] = "tiller/GridWorld-v0"
 
