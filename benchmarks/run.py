@@ -24,8 +24,6 @@ ALLOCATOR = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 """Both sides keep freed memory, in huge pages. Without this, page faults take a large part of TRL's time."""
-TILLER_ONLY = "backbone", "gamma", "gae_lambda"
-"""These give Tiller what the peer has anyway: all weights tuned, and the zoo's horizon for the task."""
 
 
 def works(options, precision):
@@ -46,11 +44,6 @@ def works(options, precision):
         **{name: ("trl", "supervised", {**data, **own}) for name, own in supervised.items() if options.pairs},
         "cartpole": ("sb3", "ppo", {"env": "CartPole-v1", "seeds": options.seeds}),
         "pendulum": ("sb3", "ppo", {"env": "Pendulum-v1", "seeds": options.seeds}),
-        "pendulum-zoo": (
-            "sb3",
-            "ppo",
-            {"env": "Pendulum-v1", "seeds": options.seeds, "gamma": 0.9, "gae_lambda": 0.95},
-        ),
         "lander": ("sb3", "ppo", {"env": "LunarLander-v3", "seeds": options.slow_seeds}),
         "preferences": ("imitation", "preferences", {"seeds": options.slow_seeds}),
     }
@@ -103,7 +96,7 @@ def main() -> None:
     for name in options.works or every:
         peer, work, arguments = every[name]
         tuned = {"micro_batch": options.micro_batch} if options.micro_batch and work in ("grpo", "supervised") else {}
-        shared = {key: value for key, value in arguments.items() if key not in TILLER_ONLY}
+        shared = {key: value for key, value in arguments.items() if key != "backbone"}
         ours, theirs = measure("tiller", work, **arguments), measure(peer, work, **shared, **tuned)
         share = ""
         if "operations" in ours:

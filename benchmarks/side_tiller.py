@@ -74,8 +74,8 @@ def supervised(method, pairs, rows, precision, **options):
     return {"seconds": result["seconds"], "quality": quality}
 
 
-def ppo(env, seeds, **options):
-    results = [tiller.train(env=env, target_return=w.TARGETS[env], seed=seed, **options) for seed in range(seeds)]
+def ppo(env, seeds):
+    results = [tiller.train(env=env, target_return=w.TARGETS[env], seed=seed) for seed in range(seeds)]
     reached = sum(each["target_reached"] for each in results)
     return {"seconds": statistics.median(each.seconds for each in results), "quality": f"{reached}/{seeds} reach it"}
 
