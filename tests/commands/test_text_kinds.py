@@ -110,9 +110,10 @@ def test_files_on_different_scales_are_brought_onto_one(fit):
     ]
     warmth = tiller.score(fit(files, held_out=0).run, data=files[1]).kinds["rating"]["warmth"]
     assert warmth["correlation"] > 0.8
-    assert tiller.load_reward(fit(files).run).objectives([""], [" good great"])["warmth"][0] == pytest.approx(
-        5, abs=2.5
-    )
+    reward = tiller.load_reward(fit(files).run)
+    for side, expected in ("chosen", 5), ("rejected", 1):
+        scores = reward.objectives([""] * 40, [row[side] for row in rows[80:]])["warmth"]
+        assert sum(scores) / 40 == pytest.approx(expected, abs=1)
 
 
 def test_unsound_labellers_are_found_and_cost_little(fit):
