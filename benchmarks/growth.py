@@ -1,13 +1,8 @@
 """The time and peak memory of whole commands, start-up included, as one size at a time grows tenfold."""
 
 import argparse
-import json
 import os
-import random
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import workloads as w
@@ -17,12 +12,7 @@ VOWELS = f"{Path(w.__file__).resolve()}:count_vowels"
 
 
 def rows(count, **words):
-    """A file with these columns, each of so many random words."""
-    rng, choices = random.Random(0), w.WORDS.split()
-    with Path("rows.jsonl").open("w") as file:
-        for _ in range(count):
-            print(json.dumps({name: " ".join(rng.choices(choices, k=k)) for name, k in words.items()}), file=file)
-    return "rows.jsonl"
+    return w.write_random_rows(Path("rows.jsonl"), count, w.WORDS, **words)
 
 
 def align(prompts=1000, words=32, new_tokens=24, batch=4):
@@ -50,11 +40,8 @@ SIZES = {
 
 
 def measure(words):
-    began, command = time.perf_counter(), [sys.executable, "-m", "tiller", *map(str, words)]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{time.perf_counter() - began:.0f} s, {peak / 1e9:.1f} GB"
+    seconds, peak = w.time_tiller(*words)
+    return f"{seconds:.0f} s, {peak / 1e9:.1f} GB"
 
 
 def main() -> None:

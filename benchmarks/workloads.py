@@ -1,10 +1,13 @@
 """The work that Tiller and its peers both do, and how a side is told of it and reports on it."""
 
 import json
+import os
 import random
 import resource
 import statistics
+import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,8 +77,29 @@ def steady(step_seconds: list[float]) -> float:
     return statistics.median(step_seconds[WARM_UP_STEPS:])
 
 
+def write_random_rows(path: Path, count: int, vocabulary: str, **words: int) -> Path:
+    """JSON Lines with these columns, each of so many random words."""
+    rng, choices = random.Random(0), vocabulary.split()
+    with path.open("w") as file:
+        for _ in range(count):
+            print(json.dumps({name: " ".join(rng.choices(choices, k=k)) for name, k in words.items()}), file=file)
+    return path
+
+
+def peak_bytes(usage: resource.struct_rusage) -> int:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def time_tiller(*words: object) -> tuple[float, int]:
+    """The seconds and peak bytes of one command, in a process of its own."""
+    began, command = time.perf_counter(), [sys.executable, "-m", "tiller", *map(str, words)]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    assert status == 0
+    return time.perf_counter() - began, peak_bytes(usage)
+
+
 def serve(*works: Callable[..., dict[str, object]]) -> None:
     """Do the work that the command line names, and print one JSON line for `run.py`."""
     found = {work.__name__: work for work in works}[sys.argv[1]](**json.loads(sys.argv[2]))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_bytes(resource.getrusage(resource.RUSAGE_SELF))
     print(json.dumps({**found, "peak_gb": peak / 1e9}))
