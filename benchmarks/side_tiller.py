@@ -92,7 +92,7 @@ def product_rate(precision):
     """Operations a second in a large matrix product."""
     import torch
 
-    from tiller.language.models.compute import choose_device
+    from tiller.devices import choose_device
 
     square, seconds = torch.randn(2048, 2048).to(choose_device("auto"), getattr(torch, precision)), []
     for _ in range(12):

@@ -10,7 +10,7 @@ from tiller.settings import agents, feedback, language, people, rewards, runs
 from tiller.settings.options import Settings, Takes, resolve
 
 if TYPE_CHECKING:
-    from tiller.agents.networks.storage import TrainedAgent
+    from tiller.agents.networks.predictors import TrainedAgent
     from tiller.agents.reward.model import EnvRewardModel
     from tiller.language.reward.model import TextRewardModel
 
@@ -88,8 +88,9 @@ def load_reward(
     return cast("TextRewardModel | EnvRewardModel", model)
 
 
-def load_policy(name: str | Path) -> "TrainedAgent":
-    """Open a `train` or `clone` run, to call `.act(observation)` on."""
-    from tiller.agents.networks.storage import TrainedAgent, open_agent
+def load_policy(name: str | Path, *, network: Any = None) -> "TrainedAgent":
+    """Open an agent's run, to call `.act(observation)` on. `network` is the `nn.Module` again, if the run got one."""
+    from tiller.agents.networks.predictors import TrainedAgent
+    from tiller.agents.networks.storage import open_agent
 
-    return TrainedAgent(open_agent(name)[0])
+    return TrainedAgent(open_agent(name, network)[0])

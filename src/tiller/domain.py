@@ -1,6 +1,6 @@
 """What the commands and the online loop need of a domain. Tiller has two: text, and agents in environments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -29,6 +29,9 @@ class QuestionSource(Protocol):
     def draw(self, items: int, spare: bool, seed: int) -> Groups:
         """About this many `items` of fresh behaviour, or with `spare`, more to choose among."""
 
+    def shown(self, behaviour: Behaviour) -> Behaviour:
+        """Behaviour of the latest draw, with what a person needs to judge it, such as a film."""
+
     def attempts(self, count: int, seed: int) -> list[Behaviour]:
         """Whole replies or episodes. Two policies with one seed get the same prompts or starts."""
 
@@ -42,6 +45,10 @@ class PolicyTraining(Protocol):
     @property
     def total(self) -> int:
         """Its budget, in updates or in environment steps."""
+
+    @property
+    def explores(self) -> bool:
+        """Whether training is of any use while the answers teach nothing."""
 
     def train(self, learner: Learner) -> dict[str, Any]:
         """Run `learner`, which is its own or wraps its own. Then save the policy, and return its figures."""
@@ -63,9 +70,12 @@ class OnlineDomain(Protocol):
         """The reward model to begin with, and the settings to refit it by."""
 
     def start_training(
-        self, settings: Loop, policy: Any, run: Run
+        self, settings: Loop, policy: Any, run: Run, earlier: Sequence[Judgement[Any]]
     ) -> tuple[PolicyTraining, QuestionSource, RewardModel[Any]]:
-        """`policy` is of the type `policy_settings`. The reward model that is returned is the one trained on."""
+        """`policy` is of the type `policy_settings`. The reward model that is returned is the one trained on.
+
+        `earlier` is the feedback that the user already had.
+        """
 
 
 class Domain(OnlineDomain, Protocol):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,8 +11,9 @@ from probes import Forever, Match
 from torch.testing import assert_close
 
 from tiller.agents.algorithms.actor import AgentActor
+from tiller.agents.envs.descriptions import describe, rebuild
 from tiller.agents.envs.seeded import SeededEnv
-from tiller.agents.envs.spaces import FlatSpace, describe, rebuild
+from tiller.agents.envs.spaces import FlatSpace
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.actor_critic import ActorCritic
@@ -39,7 +42,7 @@ nested_spaces = st.recursive(
 def actor_for(spec, steps, gamma=0.9, copies=4):
     torch.manual_seed(0)
     agent = ActorCritic(spec.observations, spec.actions)
-    return agent, AgentActor(agent, spec, copies, steps, None, gamma, True, 0)
+    return agent, AgentActor(agent, VecEnv.of(spec, 0, "training", copies), steps, None, gamma, True, 0)
 
 
 @given(nested_spaces)
@@ -63,8 +66,10 @@ def test_log_probs_and_entropy_equal_those_of_torch_distributions():
     normal = torch.distributions.Normal(outputs[:, :2], agent.log_std.exp())
     two, three = (torch.distributions.Categorical(logits=outputs[:, part]) for part in (slice(2, 4), slice(5, 8)))
     log_probs = normal.log_prob(draws[:, :2]).sum(1) + two.log_prob(draws[:, 2]) + three.log_prob(draws[:, 3])
-    assert_close(agent(inputs).log_prob(draws), log_probs)
-    assert_close(agent(inputs).entropy(), normal.entropy().sum(1) + two.entropy() + three.entropy())
+    assert_close(agent.distribution(agent.features(inputs)).log_prob(draws), log_probs)
+    assert_close(
+        agent.distribution(agent.features(inputs)).entropy(), normal.entropy().sum(1) + two.entropy() + three.entropy()
+    )
 
 
 def test_the_sampler_draws_from_the_distribution_that_is_scored():
@@ -110,7 +115,7 @@ def test_advantages_stop_at_a_reset():
 
 def test_no_reset_passes_for_a_transition():
     envs = VecEnv.of(EnvSpec(lambda: Forever(shows_time=True), step_limit=3), 0, "test", 1)
-    played = envs.play_steps(lambda seen: np.zeros((len(seen), 1)), 8)
+    played = envs.play_steps(lambda seen, masks: np.zeros((len(seen), 1)), 8)
     assert played.transitions.observations[:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
     assert played.transitions.next_observations[:, 0].tolist() == [1, 2, 3, 1, 2, 3, 1, 2]
     assert [clip.observations[:, 0].tolist() for clip, _ in played.clips(2)] == [[0, 1, 2], [2, 3]] * 2 + [[0, 1, 2]]
@@ -133,21 +138,19 @@ def test_the_network_takes_observations_as_a_vector_environment_gives_them(space
     values, flat = [space.sample() for _ in range(3)], FlatSpace(space)
     batch = gym.vector.utils.concatenate(space, values, gym.vector.utils.create_empty_array(space, 3))
 
-    def as_tensors(nest):
-        if isinstance(nest, dict):
-            return {key: as_tensors(part) for key, part in nest.items()}
-        return tuple(map(as_tensors, nest)) if isinstance(nest, tuple) else torch.from_numpy(nest)
-
     expected = flat.encode(flat.vectors(values, "values")).clip(-10, 10)
-    assert_close(ActorCritic(flat, flat).extractor(as_tensors(batch)), torch.from_numpy(expected).float())
+    assert_close(ActorCritic(flat, flat).features(flat.batch(batch, "batch")), torch.from_numpy(expected).float())
 
 
 def test_each_copy_plays_whole_episodes_as_it_would_alone():
-    def act(seen):
+    def act(seen, masks):
         return (seen[:, 2:3] > 0).astype(float)
 
     spec = EnvSpec("CartPole-v1")
-    together, alone = VecEnv.of(spec, 0, "test", 4), [VecEnv([SeededEnv(spec, 0, "test", at)]) for at in range(4)]
+    together, alone = (
+        VecEnv.of(spec, 0, "test", 4),
+        [VecEnv(spec, [partial(SeededEnv, spec, 0, "test", at)]) for at in range(4)],
+    )
     for most in 4, 2, 4:
         clips = [clip for clip, _ in together.play_episodes(act, most).clips()]
         assert [clip.key for clip in clips] == [each.play_episodes(act).clips()[0][0].key for each in alone[:most]]

@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces, wrappers
 from probes import GRID
 
-from tiller.agents.envs.spaces import describe, rebuild
+from tiller.agents.envs.descriptions import describe, rebuild
 from tiller.agents.envs.spec import EnvSpec
 
 

@@ -10,14 +10,15 @@ from pages import served, stored, until
 from probes import GRID, Forever, Match
 
 import tiller
-from tiller.agents.envs.filming import draw_clips
 from tiller.agents.envs.spec import EnvSpec
+from tiller.agents.networks.actor_critic import ActorCritic
+from tiller.agents.questions import AgentSource
 from tiller.runs.folder import Run
 
 
 @pytest.fixture(autouse=True)
 def refit_briefly(monkeypatch):
-    monkeypatch.setattr("tiller.agents.reward.model.UPDATES_A_REFIT", 30)
+    monkeypatch.setattr("tiller.agents.reward.model.MOST_UPDATES", 30)
 
 
 def weights(run):
@@ -53,7 +54,7 @@ def test_preferences_teach_the_grid_and_coin_flips_do_not():
 @pytest.mark.parametrize("limit", [1, 6, None])
 def test_episodes_of_any_length_yield_clips(limit):
     spec = EnvSpec(lambda: gym.wrappers.TimeLimit(Forever(True), limit) if limit else Forever(True))
-    clips = draw_clips(spec, lambda seen: np.zeros((len(seen), 1)), 5, 25, 0, filmed=True)
+    (clips,) = AgentSource(spec, ActorCritic(spec.observations, spec.actions), 25).draw(5, False, 0)
     assert len(clips) >= 5 and {each.item.length for each in clips} == {limit or 25}
     assert all((np.diff(each.item.observations[:, 0]) == 1).all() for each in clips)
 

@@ -40,7 +40,7 @@ class Drinks:
     def untrained_reward(self, settings, fitting):
         return Wins(), fitting
 
-    def start_training(self, settings, policy, run):
+    def start_training(self, settings, policy, run, earlier):
         bandit = Bandit(rewards=(model := Wins()).counts)
 
         def finish(learner):
@@ -48,4 +48,5 @@ class Drinks:
             return {"favourite": DRINKS[bandit.logits.argmax()].text}
 
         source = SimpleNamespace(context={}, draw=lambda items, spare, seed: [list(map(Behaviour, DRINKS))])
-        return SimpleNamespace(learner=bandit.loop(algorithms.rloo()), total=policy.steps, train=finish), source, model
+        source.shown, learner = lambda behaviour: behaviour, bandit.loop(algorithms.rloo())
+        return SimpleNamespace(learner=learner, total=policy.steps, train=finish, explores=False), source, model

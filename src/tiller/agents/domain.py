@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tiller.agents.audit.auditor import EnvAuditor
 from tiller.agents.demonstrations import read_clip_feedback
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import open_env
 from tiller.agents.envs.transitions import Transitions, steps_of
 from tiller.agents.evaluation import evaluate_agent
+from tiller.agents.imitation.cloning import demonstrated
 from tiller.agents.questions import AgentSource, open_agent_source
-from tiller.agents.reward.audit import EnvAuditor
 from tiller.agents.reward.building import new_network
 from tiller.agents.reward.functions import UserRewardFunction
 from tiller.agents.reward.job import fit_env_reward
@@ -35,10 +36,7 @@ from tiller.settings.rewards import Audit, Fit
 from tiller.settings.runs import Eval
 from tiller.teachers.simulated import task_rewards
 
-LOOP_STEPS = 150_000
-LOOP_PPO = {"lr": 2.5e-3, "gamma": 0.98}
-"""PPO learns faster than in `train`, so that each round's questions are about new behaviour. With a shorter horizon
-than this, its greedy policy can rest in a local optimum of the learned reward."""
+MOST_ROUNDS = 24
 
 
 class AgentDomain:
@@ -74,7 +72,8 @@ class AgentDomain:
         return partial(_rewards_of, reward.model.rewards)
 
     def loop_defaults(self, settings: Loop) -> dict[str, Any]:
-        return {"steps": LOOP_STEPS, **(LOOP_PPO if settings.algo in (None, "ppo") else {})}
+        """More labels come in more rounds, so that more of them are about the newest behaviour."""
+        return {"rounds": max(1, min(round(0.8 * settings.labels**0.5), settings.labels // 5 - 1, MOST_ROUNDS))}
 
     def true_reward(self, settings: Loop, truth: Any) -> RewardOf:
         if truth is None:
@@ -90,16 +89,16 @@ class AgentDomain:
         spec = open_env(vars(settings))
         if set(STEERED) & set(settings.kind) and not spec.hooks.steering():
             raise TillerError("the page takes corrections and demonstrations of an agent only on a grid")
-        fitting = replace(
-            fitting, env=settings.env, env_option=settings.env_option, max_episode_steps=settings.max_episode_steps
-        )
+        shared = "env", "env_option", "max_episode_steps", "frame_stack", "ending"
+        fitting = replace(fitting, **{name: getattr(settings, name) for name in shared})
         return EnvRewardModel(new_network(fitting, spec, []), Aggregation()), fitting
 
     def start_training(
-        self, settings: Loop, policy: Train, run: Run
+        self, settings: Loop, policy: Train, run: Run, earlier: Sequence[Judgement[Clip]]
     ) -> tuple[AgentTraining, AgentSource, EnvRewardModel]:
-        training = AgentTraining(policy, run)
+        training = AgentTraining(policy, run, settings.labels, [each.items[0] for each in demonstrated(earlier)])
         assert training.reward
+        training.reward.model.join_loop(len(earlier), in_env_units=bool(settings.env_weight))
         source = AgentSource(training.spec, training.policy, settings.clip_steps, filmed=settings.teacher == "human")
         return training, source, training.reward.model
 

@@ -10,7 +10,7 @@ from typing import Any
 from tiller.agents.algorithms.evaluator import Evaluator
 from tiller.agents.envs.filming import write_gif
 from tiller.agents.envs.spec import one_thread, open_env
-from tiller.agents.networks.storage import open_agent
+from tiller.agents.networks.predictors import open_policy
 from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import open_judge, open_reward_function
 from tiller.maths.statistics import mean_interval
@@ -21,17 +21,18 @@ from tiller.training.seeds import random_numbers
 
 
 @one_thread()
-def evaluate_agent(settings: Eval, run: Run) -> dict[str, Any]:
-    if seeds := run.seeds():
+def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
+    """With no `run`, the settings hold the agent itself."""
+    if run and (seeds := run.seeds()):
         return _evaluate_seeds(settings, seeds)
-    chosen = dict(run.settings)
+    chosen = dict(run.settings) if run else {}
     if settings.env is not None:
         chosen |= {"env": settings.env, "env_option": None, "shaping": (), "random_starts": False}
     if settings.reward is not None or is_python_object(chosen.get("reward")):
         name = next(iter(as_list(settings.reward)), None)
         chosen |= {"reward": name, "objective": None, "reward_clip": (), "env_weight": 0}
-    spec, (policy, _) = open_env(chosen), open_agent(settings.run)
-    spec.require_spaces(policy.observations, policy.actions, str(settings.run))
+    spec = open_env(chosen)
+    policy = open_policy(settings.run, spec, settings.network)
     reward, greedy = open_reward_function(chosen, spec), settings.greedy is not False
     gif = Path(settings.gif).expanduser().resolve() if settings.gif else None
     if gif:
@@ -58,7 +59,7 @@ def evaluate_agent(settings: Eval, run: Run) -> dict[str, Any]:
 def _evaluate_seeds(settings: Eval, seeds: Sequence[Run]) -> dict[str, Any]:
     """Only the first is filmed."""
     each = [
-        evaluate_agent(replace(settings, run=seed.path, gif=None if at else settings.gif), seed)
+        evaluate_agent(replace(settings, run=str(seed.path), gif=None if at else settings.gif), seed)
         for at, seed in enumerate(seeds)
     ]
     with suppress(PermissionError):
@@ -70,5 +71,6 @@ def _evaluate_seeds(settings: Eval, seeds: Sequence[Run]) -> dict[str, Any]:
         "return_interval": mean_interval(returns),
         "returns": returns,
         "judge": fmean(figures["judge"] for figures in each) if "judge" in each[0] else None,
+        **({"success_rate": fmean(one["success_rate"] for one in each)} if "success_rate" in each[0] else {}),
         "gif": each[0]["gif"],
     }

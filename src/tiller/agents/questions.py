@@ -1,63 +1,109 @@
 """An agent as a source of questions."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tiller.agents.envs.filming import draw_clips, draw_episode
+from tiller.agents.envs.filming import Place, can_film, film_clip, film_episode
+from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec, open_env
-from tiller.agents.envs.transitions import Act
+from tiller.agents.envs.transitions import Act, Transitions
+from tiller.agents.envs.vector import VecEnv
+from tiller.agents.exploration.clips import varied_clips
+from tiller.agents.exploration.noise import CorrelatedNoise, Noise
 from tiller.agents.networks.actor_critic import ActorCritic
+from tiller.agents.networks.policy import Acting
+from tiller.agents.networks.predictors import open_policy
 from tiller.agents.networks.q_table import QTable
-from tiller.agents.networks.storage import Policy, open_agent
+from tiller.errors import TillerError
 from tiller.feedback.questions import Behaviour, Groups
+from tiller.feedback.records import Clip
 from tiller.runs.folder import Run
 from tiller.settings.people import Label
 from tiller.training.seeds import derive_seed, random_numbers
 
-SPARE = 2
+SPARE = 3
+EPISODES, MOST_COPIES, MOST_STEPS = 16, 16, 8000
+LONGEST_CORRELATION = 24
 TABLE_EXPLORATION = 0.5
 """A table's policy is greedy, and would show the same few steps again and again."""
 
 
-@dataclass(frozen=True)
 class AgentSource:
-    spec: EnvSpec
-    policy: Policy
-    clip_steps: int | None
-    filmed: bool = True
-    greedy: bool = True
-    """Whether whole episodes take the likeliest actions. Clips never do, so that they differ."""
+    """With `greedy`, whole episodes take the likeliest actions. Clips never do, so that they differ."""
+
+    def __init__(
+        self, spec: EnvSpec, policy: Acting, clip_steps: int | None, filmed: bool = True, greedy: bool = True
+    ) -> None:
+        self.spec, self._policy, self._filmed, self._greedy = spec, policy, filmed and can_film(spec), greedy
+        self._length = min(clip_steps or spec.clip_steps, spec.step_limit)
+        self._origins: dict[int, tuple[Place, Transitions]] = {}
 
     @property
     def context(self) -> Mapping[str, Any]:
         return self.spec.hooks.steering()
 
     def draw(self, items: int, spare: bool, seed: int) -> Groups:
-        act, length = self._exploring(random_numbers(seed, "acting")), self.clip_steps or self.spec.hooks.clip_steps
-        return [draw_clips(self.spec, act, max(items, 4) * (SPARE if spare else 1), length, seed, self.filmed)]
+        """Every copy plays for as long as an episode can last, so that late behaviour shows too."""
+        spec, random = self.spec, random_numbers(seed, "acting")
+        count = max(items, 4) * (SPARE if spare else 1)
+        wanted = max(2 * count * self._length, min(EPISODES * spec.step_limit, MOST_STEPS))
+        copies = min(math.ceil(wanted / spec.step_limit), MOST_COPIES)
+        act = self._exploring(CorrelatedNoise(random, LONGEST_CORRELATION), random)
+        played = VecEnv.of(spec, seed, "questions", copies).play_steps(act, max(spec.step_limit, wanted // copies))
+        found, rewards, self._origins = [], played.task_rewards, {}
+        for rows, episode in varied_clips(played, count, self._length, random):
+            found.append(
+                self._as_stored(Behaviour(played.clip(rows, played.name(episode)), None, rewards[rows].tolist()))
+            )
+            if self._filmed:
+                copy, first = int(played.copy[rows[0]]), int(played.time[rows[0]] - played.time[episode[0]])
+                number = int((played.ended & (played.copy == copy))[: episode[0]].sum())
+                place = Place(seed, copy, number, range(first, first + len(rows)))
+                self._origins[id(found[-1])] = place, played.transitions.at(episode[: place.steps.stop])
+        return [found]
+
+    def shown(self, behaviour: Behaviour) -> Behaviour:
+        if not self._filmed:
+            return behaviour
+        place, before = self._origins[id(behaviour)]
+        random = random_numbers(place.seed, "filming")
+        return self._as_stored(film_clip(self.spec, self._exploring(random, random), place, before))
 
     def attempts(self, count: int, seed: int) -> list[Behaviour]:
-        act = self.policy.acting(None if self.greedy else random_numbers(seed, "acting"))
-        return [draw_episode(self.spec, act, derive_seed(seed, "episode", at)) for at in range(count)]
+        act = self._policy.acting(None if self._greedy else random_numbers(seed, "acting"))
+        return [self._as_stored(film_episode(self.spec, act, derive_seed(seed, "episode", at))) for at in range(count)]
 
-    def _exploring(self, random: np.random.Generator) -> Act:
-        act = self.policy.acting(random)
-        if not isinstance(self.policy, QTable):
+    def _as_stored(self, behaviour: Behaviour) -> Behaviour:
+        """An image keeps its shape."""
+        clip, space = behaviour.item, self.spec.observations
+        assert isinstance(clip, Clip)
+        if not (space.has_images and space.space.shape):
+            return behaviour
+        return replace(behaviour, item=replace(clip, observations=space.shaped(clip.observations)))
+
+    def _exploring(self, noise: Noise, random: np.random.Generator) -> Act:
+        act = self._policy.acting(noise)
+        if not isinstance(table := self._policy, QTable):
             return act
         every = self.spec.actions.every()
-        return lambda seen: np.where(
-            random.random((len(seen), 1)) < TABLE_EXPLORATION, random.choice(every, len(seen)), act(seen)
-        )
+
+        def act_or_stray(seen: Array, masks: Array | None = None) -> Array:
+            allowed = 1 if masks is None else table.allowed(masks)
+            strays = every[(random.random((len(seen), len(every))) * allowed).argmax(1)]
+            return np.where(random.random((len(seen), 1)) < TABLE_EXPLORATION, strays, act(seen, masks))
+
+        return act_or_stray
 
 
 def open_agent_source(name: object | None, run: Run | None, settings: Label) -> AgentSource:
     """The policy `name`, or with None, an untrained one, in the environment of the settings or else of the `run`."""
+    if run is None and settings.env is None:
+        raise TillerError("an agent that is no run needs its environment too, as env=...")
     spec = open_env(run.settings if run and settings.env is None else vars(settings))
     if name is None:
         return AgentSource(spec, ActorCritic(spec.observations, spec.actions), settings.clip_steps, greedy=False)
-    policy, _ = open_agent(name)
-    spec.require_spaces(policy.observations, policy.actions, str(name))
-    return AgentSource(spec, policy, settings.clip_steps)
+    return AgentSource(spec, open_policy(name, spec), settings.clip_steps)

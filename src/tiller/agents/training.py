@@ -1,22 +1,31 @@
 """Training an agent in a run folder."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
 from typing import Any
 
 import numpy as np
-import torch
+from torch import nn
 
+from tiller.agents.algorithms.defaults import choose_algorithm, defaults_for
 from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
-from tiller.agents.algorithms.factory import DEFAULTS, default_steps, make_learner
+from tiller.agents.algorithms.factory import make_learner
 from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
+from tiller.agents.envs.vector import can_fork, gains_from_processes
+from tiller.agents.exploration.bonus import ExploringReward
+from tiller.agents.imitation.starting_point import starting_point
 from tiller.agents.networks.actor_critic import ActorCritic
+from tiller.agents.networks.policy import Acting, PolicyNetwork
+from tiller.agents.networks.predictors import open_policy
 from tiller.agents.networks.q_table import QTable
-from tiller.agents.networks.storage import Policy, open_agent, save_policy
+from tiller.agents.networks.storage import Policy, save_policy
+from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import open_judge, open_reward_function
 from tiller.console import notice
 from tiller.errors import TillerError
+from tiller.feedback.records import Clip
 from tiller.maths.statistics import mean_interval
 from tiller.monitoring.plots import save_picture
 from tiller.runs.files import atomic
@@ -27,7 +36,6 @@ from tiller.training.learner import Learner
 from tiller.training.runner import train
 
 STAGES_PICTURED = 6
-LEAST_LOG_STD = -1.5
 
 
 def train_agent(settings: Train, run: Run) -> dict[str, Any]:
@@ -39,19 +47,33 @@ class AgentTraining:
     """An agent, its environment and its reward, ready to train."""
 
     @one_thread()
-    def __init__(self, settings: Train, run: Run) -> None:
-        settings = run.decide(settings, **DEFAULTS[settings.algo] | ({"lr": settings.alpha} if settings.alpha else {}))
-        if settings.algo == "q-learning" and (settings.lr or 0) > 1:
-            raise TillerError("q-learning's step size, --lr, is at most 1")
-        self.spec = spec = open_env(vars(settings), run)
-        self.reward, self.policy = open_reward_function(vars(settings), spec), _starting_point(settings, spec)
-        self.settings = run.decide(settings, steps=None if settings.episodes else default_steps(self.policy))
-        self.learner = make_learner(self.settings, spec, self.policy, self.reward, open_judge(settings.judge, spec))
+    def __init__(
+        self, settings: Train, run: Run, labels: int | None = None, demonstrations: Sequence[Clip] = ()
+    ) -> None:
+        """With the number of `labels` that are to come, it is part of a loop."""
+        self.spec = open_env(vars(settings), run)
+        module = settings.network if isinstance(settings.network, nn.Module) else None
+        given = None if settings.init is None else open_policy(settings.init, self.spec, module)
+        settings = _decided(settings, run, self.spec, given, in_a_loop=labels is not None)
+        self.spec = spec = open_env(vars(settings))  # again, because a grid's shaping needs the discount
+        self.reward = open_reward_function(vars(settings), spec)
+        self.policy = starting_point(settings, spec, given, demonstrations)
+        self.settings = settings = replace(settings, parallel=_is_parallel(settings, spec, self.policy))
+        self.explores = labels is not None and not isinstance(self.policy, QTable)
+        reward: RewardFunction | None = self.reward
+        if self.explores and self.reward and labels:
+            reward = ExploringReward(self.reward, labels)
+        judge, is_trained = open_judge(settings.judge, spec), bool(given or demonstrations)
+        self.learner = make_learner(settings, spec, self.policy, reward, judge, is_trained)
         self.total, self._run = self.learner.total, run
 
-    @one_thread()
     def train(self, learner: Learner) -> dict[str, Any]:
+        with one_thread(unless=self.policy.is_large):
+            return self._train(learner)
+
+    def _train(self, learner: Learner) -> dict[str, Any]:
         settings, spec, policy, run = self.settings, self.spec, self.policy, self._run
+        notice(_plan(settings, policy))
         position = train(run, learner, self.total, partial(save_policy, policy))
         with atomic(run.model) as draft:
             save_policy(policy, draft)
@@ -67,26 +89,50 @@ class AgentTraining:
             **spec.hooks.evaluate_exactly(policy.acting(), objectives, settings.gamma),
             **position.verdict,
             "reward_clipped": fmean(line["reward_clipped"] for line in log) if settings.reward_clip else None,
+            "algo": settings.algo,
             "steps": last["env_steps"],
             "episodes": last["episodes"],
             "seconds": position.seconds,
         }
 
 
-def _starting_point(settings: Train, spec: EnvSpec) -> Policy:
-    torch.manual_seed(settings.seed)
-    kind = QTable if settings.algo == "q-learning" else ActorCritic
-    if settings.init is None:
-        return kind(spec.observations, spec.actions)
-    policy, _ = open_agent(settings.init)
-    spec.require_spaces(policy.observations, policy.actions, str(settings.init))
-    if not isinstance(policy, kind):
-        raise TillerError(
-            f"{settings.init} cannot start {settings.algo}: a table starts q-learning, and a network the others"
-        )
-    if isinstance(policy, ActorCritic):  # a clone of a steady demonstrator would hardly explore
-        policy.log_std.data.clamp_(min=LEAST_LOG_STD)
-    return policy
+def _decided(settings: Train, run: Run, spec: EnvSpec, given: Acting | None, in_a_loop: bool) -> Train:
+    """With what the user left open filled in: as the run has it, as the `given` agent has it, or by the task."""
+    chosen: dict[str, Any] = {"algo": choose_algorithm(settings, spec)}
+    if isinstance(given, PolicyNetwork):
+        chosen = {"algo": "ppo" if isinstance(given, ActorCritic) else chosen["algo"]}
+        chosen["network"] = given.architecture.module or given.architecture.widths
+    elif isinstance(given, QTable):
+        chosen["algo"] = "q-learning"
+    algo = settings.algo or run.settings["algo"] or chosen["algo"]
+    if run.is_new:
+        settings.require_applicable("algo", algo, f"--algo {algo}")
+    chosen = defaults_for(algo, spec, in_a_loop) | chosen | ({"lr": settings.alpha} if settings.alpha else {})
+    chosen |= {"steps": None} if settings.episodes else {}
+    recorded = {name: run.settings[name] for name in chosen if run.settings.get(name) is not None}
+    settings = run.decide(settings, **chosen | recorded)
+    if algo == "q-learning" and (settings.lr or 0) > 1:
+        raise TillerError("q-learning's step size, --lr, is at most 1")
+    return settings
+
+
+def _is_parallel(settings: Train, spec: EnvSpec, policy: Policy) -> bool | None:
+    if settings.parallel and not can_fork():
+        raise TillerError("--parallel needs a system that can fork a process, such as Linux or macOS")
+    if settings.parallel is None and not isinstance(policy, QTable):
+        return gains_from_processes(spec, policy.acting()) or None
+    return settings.parallel
+
+
+def _plan(settings: Train, policy: Policy) -> str:
+    budget = f"{settings.episodes:,} episodes" if settings.episodes else f"{settings.steps:,} steps"
+    if isinstance(policy, QTable):
+        return f"Training with q-learning for {budget}, in a table of {policy.values.numel():,} values."
+    made = policy.architecture
+    first = "your module, then " if made.module is not None else "convolutions, then " if policy.encoders else ""
+    processes = ", with the environments in processes of their own" if settings.parallel else ""
+    network = f"{first}layers of {' and '.join(map(str, made.widths))} units"
+    return f"Training with {settings.algo} for {budget}: {network}, on the {policy.device.type}{processes}."
 
 
 def _several(settings: Train, run: Run) -> dict[str, Any]:
@@ -102,6 +148,7 @@ def _several(settings: Train, run: Run) -> dict[str, Any]:
         "median_return": median(returns),
         "returns": returns,
         **({"regrets": [result["regret"] for result in results]} if "regret" in results[0] else {}),
+        **({"success_rate": fmean(each["success_rate"] for each in results)} if "success_rate" in results[0] else {}),
         "seconds": sum(result["seconds"] for result in results),
     }
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tiller.commands import domains
-from tiller.errors import TillerError
+from tiller.errors import TillerError, brief
 from tiller.monitoring.report import write_report
 from tiller.result import Result
 from tiller.runs.folder import Run, is_run
@@ -15,6 +15,8 @@ from tiller.settings.runs import Eval
 def main(settings: Eval) -> Result:
     if settings.gif and Path(settings.gif).suffix.lower() != ".gif":
         raise TillerError(f"--gif {settings.gif} should end in .gif")
+    if not isinstance(settings.run, str):
+        return _of_an_object(settings)
     if is_run(Path(settings.run)) and (run := Run.open(settings.run)).seeds():
         is_final = True
     else:
@@ -31,3 +33,14 @@ def main(settings: Eval) -> Result:
             run.write("eval", figures)
             write_report([run], run.path / "report.html")
     return Result(figures)
+
+
+def _of_an_object(settings: Eval) -> Result:
+    from tiller.agents.evaluation import evaluate_agent
+
+    if not hasattr(settings.run, "predict"):
+        raise TillerError(f"eval takes a run folder, or an agent with a predict method, not {brief(settings.run)}")
+    if settings.env is None:
+        raise TillerError("an agent that is no run needs its environment too, as env=...")
+    settings.require_applicable("domain", "agents", "an agent")
+    return Result(evaluate_agent(settings, None))

@@ -57,7 +57,10 @@ def main(settings: Label) -> Result:
 
         judgements, review = queue.judgements(), {}
         if compared:
-            review = {"first": compared[0], "second": [*compared, "its reference"][1], **win_rate(judgements, topic)}
+            first, second, *_ = (
+                each if isinstance(each, str) else type(each).__name__ for each in (*compared, "its reference")
+            )
+            review = {"first": first, "second": second, **win_rate(judgements, topic)}
         answered = len(queue.answers()) - before
         figures = {"answered": answered, "agreement": agreement(judgements), "in_store": store.count()}
         return Result({**review, **figures, "store": str(path)})
@@ -65,11 +68,11 @@ def main(settings: Label) -> Result:
 
 def _domain(name: object | None, settings: Label) -> tuple[Domain, Run | None]:
     """The domain of the policy `name`, and the run that made it."""
-    run = None if name is None else locate_model(str(name), "policy")[1]
+    run = locate_model(name, "policy")[1] if isinstance(name, str) else None
     if run:
         domain = domains.of_run(run)
     else:
-        domain = domains.agents() if name is None or settings.env is not None else domains.text()
+        domain = domains.agents() if not isinstance(name, str) or settings.env is not None else domains.text()
     settings.require_applicable("domain", domain.name, f"questions about {domain.name}")
     return domain, run
 

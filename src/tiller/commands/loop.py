@@ -35,7 +35,9 @@ def main(settings: Loop, run: Run) -> dict[str, Any]:
 def conduct(settings: Loop, run: Run) -> dict[str, Any]:
     """The loop itself, which a demo runs in its own folder."""
     domain = _domain(settings)
-    return learn_online(domain, _teacher(settings, domain), settings, run, rate_critiques)
+    teacher = _teacher(settings, domain)
+    earlier = [] if settings.data is None else domain.read_feedback(run, "data", settings)
+    return learn_online(domain, teacher, settings, run, rate_critiques, earlier)
 
 
 def _domain(settings: Loop) -> Domain:

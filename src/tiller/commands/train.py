@@ -10,7 +10,6 @@ from tiller.settings.agents import Train
 
 def main(settings: Train, run: Run) -> dict[str, Any]:
     if run.is_new:
-        settings.require_applicable("algo", settings.algo, f"--algo {settings.algo}")
         if settings.alpha == 0:
             raise TillerError("--alpha is q-learning's step size, so it must be above 0")
         if settings.alpha and settings.lr not in (None, settings.alpha):

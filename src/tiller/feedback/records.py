@@ -134,16 +134,23 @@ class Clip:
 
     @property
     def has_images(self) -> bool:
-        return bool(self.observations.ndim > 2 and self.observations.dtype == np.uint8)
+        """Beside other numbers, pixels are part of a long vector of float32."""
+        seen = self.observations
+        is_long = seen[0].size >= FEWEST_PIXELS and seen.dtype in (np.uint8, np.float32)
+        return bool(is_long or (seen.ndim > 2 and seen.dtype == np.uint8))
 
     def as_vectors(self) -> "Clip":
         """As reward models and agents take it."""
-        return replace(self, observations=_flat(self.observations), actions=_flat(self.actions))
+        seen = self.observations.reshape(self.length + 1, -1) if self.has_images else _flat(self.observations)
+        return replace(self, observations=seen, actions=_flat(self.actions))
 
     def as_json(self) -> dict[str, Any]:
         seen = packed_as_text(self.observations) if self.has_images else _flat(self.observations).tolist()
         steps = {"observations": seen, "actions": _flat(self.actions).tolist()}
         return {**steps, "terminated": self.terminated, "episode": self.episode}
+
+
+FEWEST_PIXELS = 256
 
 
 def _flat(steps: NDArray[Any]) -> NDArray[np.float64]:

@@ -98,10 +98,10 @@ class GridSimulation(Simulation):
     def __init__(self, spec: EnvSpec, exact: ExactGrid, gamma: float, seed: int) -> None:
         super().__init__(spec, seed)
         self._exact, self._walker = exact, Walker(exact, gamma, self.random)
-        self.teacher = GridTeacher(self._walker, spec.hooks.clip_steps, spec.step_limit)
+        self.teacher = GridTeacher(self._walker, spec.clip_steps, spec.step_limit)
 
     def questions(self, kind: str) -> Iterator[Question]:
-        walker, steps = self._walker, self.spec.hooks.clip_steps
+        walker, steps = self._walker, self.spec.clip_steps
         if kind == "preference":
             for at, question in enumerate(super().questions(kind)):
                 first, second = question.shown

@@ -1,5 +1,6 @@
 """A blind review: questions that set two policies against each other, and the result."""
 
+import secrets
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -15,6 +16,8 @@ from tiller.training.seeds import derive_seed
 
 def review_topic(names: Sequence[object]) -> str:
     """A run that has trained on since is another policy, so its review starts afresh."""
+    if not all(isinstance(name, str) for name in names):  # nothing tells whether an object has trained on
+        return secrets.token_hex(16)
     folders = [Path(locate_model(str(name), "policy")[0]) for name in names]
     return content_key([(str(each), each.stat().st_mtime if each.exists() else 0) for each in folders])
 

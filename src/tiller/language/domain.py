@@ -1,6 +1,6 @@
 """Text, as the commands and the online loop see it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -88,7 +88,9 @@ class TextDomain:
         fitting = replace(fitting, **hardware, model=name, backbone="frozen", head=backbone.kind)
         return TextRewardModel(backbone, Readout.blank([OVERALL], backbone.width), Aggregation()), fitting
 
-    def start_training(self, settings: Loop, policy: Align, run: Run) -> tuple[Alignment, TextSource, TextRewardModel]:
+    def start_training(
+        self, settings: Loop, policy: Align, run: Run, earlier: Sequence[Judgement[Reply]]
+    ) -> tuple[Alignment, TextSource, TextRewardModel]:
         training = Alignment(policy, run)
         actor, model = training.actor, training.actor.rewards[0].model
         assert model

@@ -35,6 +35,9 @@ class TextSource:
         drawn = self.replies(prompts, REPLIES_A_PROMPT, seed)
         return [drawn[at : at + REPLIES_A_PROMPT] for at in range(0, len(drawn), REPLIES_A_PROMPT)]
 
+    def shown(self, behaviour: Behaviour) -> Behaviour:
+        return behaviour
+
     def attempts(self, count: int, seed: int) -> list[Behaviour]:
         return self.replies(count, 1, seed)
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from tiller.domain import PolicyTraining, QuestionSource
 from tiller.errors import TillerError
 from tiller.feedback.questions import Question
+from tiller.feedback.records import Judgement
 from tiller.labelling.queue import QuestionQueue
 from tiller.online.questions import compose
 from tiller.online.reward import OnlineReward
@@ -36,7 +37,7 @@ class OnlineLearner:
     """Wraps a policy's learner, and moves between two phases:
 
         ASKING    → TRAINING   when the round's answers are in, and the reward model is refitted to them
-        ASKING    → ASKING     with the next round, if the answers so far teach nothing
+        ASKING    → ASKING     with the next round, if the answers so far teach nothing and the policy cannot explore
         TRAINING  → ASKING     when enough of the budget is spent for the next round
 
     The reward model is fitted afresh from the store each time, so a checkpoint need not hold it.
@@ -56,6 +57,9 @@ class OnlineLearner:
         self._phase = Phase.ASKING
         self._round, self._finished_round = 1, 0
         self._done = self._labels = self._suspects = 0
+        self._answers: Sequence[Judgement[Any]] = ()
+        if self.reward.earlier:
+            self.reward.refit([])
 
     def update(self, step: int) -> Update | None:
         if self._phase is Phase.TRAINING and (due := self._round_due(step)) > self._round:
@@ -67,13 +71,16 @@ class OnlineLearner:
             return self._train(step, {})
 
         metrics = self._finish_round(step)
-        if self.reward.is_fitted:
+        if self._can_train(self._round):
             self._phase = Phase.TRAINING
             return self._train(step, metrics)
         if self._round == self._rounds:
             raise TillerError("no answer says that anything is better than anything else, so there is nothing to learn")
         self._round += 1
         return None
+
+    def _can_train(self, finished_round: int) -> bool:
+        return self.reward.is_fitted or (self.training.explores and finished_round < self._rounds)
 
     def _round_due(self, step: int) -> int:
         """The rounds are spaced evenly. Whatever is left of them comes before the last update."""
@@ -101,17 +108,19 @@ class OnlineLearner:
 
     def _compose(self, count: int, asked_before: int, seed: int) -> list[Question]:
         settings = self.settings
-        if not self.reward.is_fitted or settings.choose == "random":
+        if settings.choose == "random":
             return compose(self.source, settings, count, None, seed, asked_before)
+        if not self.reward.is_fitted:
+            return compose(self.source, settings, count, None, seed, asked_before, answers=self._answers)
         alarmed = any("trusted" in line for line in self.run.read_metrics() if line["labels"] == self._labels)
         ensemble = self.reward.totals if alarmed or settings.ensemble > 1 else None
-        questions = compose(self.source, settings, count, ensemble, seed, asked_before, alarmed)
+        questions = compose(self.source, settings, count, ensemble, seed, asked_before, alarmed, self._answers)
         if alarmed:
             self._suspects += math.ceil(len(questions) / 2)
         return questions
 
     def _finish_round(self, step: int) -> dict[str, float]:
-        given = self.teacher.judgements(self.queue, self._labels_by(self._round))
+        given = self._answers = self.teacher.judgements(self.queue, self._labels_by(self._round))
         metrics = self.reward.test(given[self._labels :])
         self.reward.refit(given)
         self._finished_round, self._labels = self._round, len(given)
@@ -145,8 +154,9 @@ class OnlineLearner:
         kept = [line["step"] for line in log if line.get("labels", 0) <= self._labels]
         self.reward.run.drop_logs_after(max(kept, default=0))
         # Answers that came after the checkpoint's last round must still be new to the model when it is tested on them.
-        self.reward.refit(self.teacher.judgements(self.queue, self._labels)[: self._labels])
-        if self._finished_round and self.reward.is_fitted:
+        self._answers = self.teacher.judgements(self.queue, self._labels)[: self._labels]
+        self.reward.refit(self._answers)
+        if self._finished_round and self._can_train(self._finished_round):
             self._phase, self._round = Phase.TRAINING, self._finished_round
         else:
             self._phase, self._round = Phase.ASKING, min(self._finished_round + 1, self._rounds)

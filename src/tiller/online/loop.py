@@ -1,5 +1,6 @@
 """Reinforcement learning from a teacher's answers as they come (Christiano et al., 2017)."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from tiller.domain import OnlineDomain
 from tiller.errors import Interrupted, RewardError
 from tiller.feedback.cleaning import RateCritiques
+from tiller.feedback.records import Judgement
 from tiller.feedback.store.connection import Store
 from tiller.labelling.queue import QuestionQueue
 from tiller.online.learner import OnlineLearner
@@ -25,11 +27,16 @@ ROUNDS, FEWEST_LABELS_A_ROUND = 8, 5
 
 def loop_defaults(domain: OnlineDomain, settings: Loop) -> dict[str, Any]:
     rounds = max(1, min(ROUNDS, settings.labels // FEWEST_LABELS_A_ROUND - 1))
-    return {**domain.loop_defaults(settings), "rounds": rounds}
+    return {"rounds": rounds, **domain.loop_defaults(settings)}
 
 
 def learn_online(
-    domain: OnlineDomain, teacher: Teacher, settings: Loop, run: Run, rate_critiques: RateCritiques
+    domain: OnlineDomain,
+    teacher: Teacher,
+    settings: Loop,
+    run: Run,
+    rate_critiques: RateCritiques,
+    earlier: Sequence[Judgement[Any]] = (),
 ) -> dict[str, Any]:
     """Fill the folder of `run`, which may be a demo's, with a store and the runs `reward` and `policy`."""
     defaults = loop_defaults(domain, settings)
@@ -41,6 +48,8 @@ def learn_online(
         domain.policy_settings, _shared(settings, domain.policy_settings) | {"reward": reward_path, "out": policy_path}
     )
     untrained, fit_settings = domain.untrained_reward(settings, resolve(Fit, fitting))
+    if earlier:
+        untrained.check(earlier)
 
     run.begin()
     with Store(store_path, create=True) as store, stage(fit_settings).held() as reward_run:
@@ -52,8 +61,8 @@ def learn_online(
         queue = QuestionQueue(store)
 
         def train_policy(policy_settings: Job, policy_run: Run) -> dict[str, Any]:
-            training, source, model = domain.start_training(settings, policy_settings, policy_run)
-            reward = OnlineReward(model, fit_settings, reward_run, rate_critiques)
+            training, source, model = domain.start_training(settings, policy_settings, policy_run, earlier)
+            reward = OnlineReward(model, fit_settings, reward_run, rate_critiques, earlier)
             return training.train(OnlineLearner(training, source, reward, teacher, queue, policy_run, settings))
 
         with teacher.attending(queue):
@@ -63,10 +72,11 @@ def learn_online(
                 raise type(stop)(str(stop).replace(str(policy_path), str(run.path))) from stop
             rounds = [line for line in reward_run.read_log("metrics") if "accuracy" in line]
             tested = {key: fmean(line[key] for line in rounds) for key in ("accuracy", "length_baseline") if rounds}
-            conclude(reward_run, {**tested, "trained_on": store.count()})
+            conclude(reward_run, {**tested, "trained_on": store.count() + len(earlier)})
             return {
                 "teacher": teacher.name,
                 "labels": len(queue.answers()),
+                "ties": sum(each.value.get("first_wins") == 0.5 for each in store.judgements()),
                 **tested,
                 "agreement": teacher.agreement(queue),
                 **{key: value for key, value in trained.items() if key not in ("run", "report", "findings")},

@@ -9,7 +9,7 @@ from tiller.domain import QuestionSource
 from tiller.errors import TillerError
 from tiller.feedback.mapping.names import objective_name
 from tiller.feedback.questions import ITEMS_SHOWN, STEERED, Behaviour, Question
-from tiller.feedback.records import Clip
+from tiller.feedback.records import Clip, Judgement
 from tiller.online.selection import Ensemble, choose
 from tiller.settings.people import Asking
 from tiller.training.seeds import derive_seed, random_numbers
@@ -38,6 +38,7 @@ def compose(
     seed: int,
     asked_before: int,
     alarmed: bool = False,
+    answers: Sequence[Judgement[Any]] = (),
 ) -> list[Question]:
     """Up to `count` questions about fresh behaviour. The kinds take turns. When `alarmed`, half are suspects."""
     kinds = kinds_of(settings)
@@ -46,7 +47,8 @@ def compose(
     groups = source.draw(items, ensemble is not None, derive_seed(seed, "behaviour", asked_before))
     random = random_numbers(seed, "questions", asked_before)
     chosen = {
-        kind: choose(groups, kind, wanted, ensemble, random, alarmed * math.ceil(wanted / 2))
+        kind: choose(groups, kind, wanted, ensemble, random, alarmed * math.ceil(wanted / 2), answers)
         for kind, wanted in Counter(turns).items()
     }
-    return [as_question(kind, chosen[kind].pop(0), settings, source.context) for kind in turns if chosen[kind]]
+    asked = [(kind, chosen[kind].pop(0)) for kind in turns if chosen[kind]]
+    return [as_question(kind, list(map(source.shown, shown)), settings, source.context) for kind, shown in asked]

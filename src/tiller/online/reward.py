@@ -24,6 +24,8 @@ class OnlineReward:
     settings: Fit
     run: Run
     rate_critiques: RateCritiques
+    earlier: Sequence[Judgement[Any]] = ()
+    """Feedback that the user had before the loop, which is fitted to as well."""
     is_fitted: bool = False
 
     def totals(self, items: Sequence[Item]) -> NDArray[Any]:
@@ -42,7 +44,7 @@ class OnlineReward:
 
     def refit(self, given: Sequence[Judgement[Any]]) -> None:
         try:
-            usable = teachable(given, self.settings, self.rate_critiques)[0]
+            usable = teachable([*self.earlier, *given], self.settings, self.rate_critiques)[0]
         except NothingToLearn:
             usable = []
         record_seen(self.run, usable)

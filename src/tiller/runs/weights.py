@@ -34,6 +34,8 @@ def load_weights(path: Path) -> dict[str, Tensor]:
 
 
 def _translated(name: str, parts: Mapping[str, str]) -> str:
+    if name.startswith("encoders."):  # a user's own module may use any name
+        return name
     dotted = f".{name}."
     for old, new in parts.items():
         dotted = dotted.replace(f".{old}.", f".{new}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Lt
 
@@ -24,18 +24,46 @@ from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.options import Group, Settings, Takes
 
 EnvOption = Annotated[Env, Takes.FILE, "A Gymnasium id, module:id, or the path of a grid map."]
-DeviceOption = Annotated[Literal["auto", "cpu"], "An agent's network is so small that it always runs on the CPU."]
+DeviceOption = Annotated[str, "auto, cpu, cuda or cuda:N; auto takes a GPU only for a large network."]
+InitOption = Annotated[Name | Any | None, Takes.NAME, "A clone, train or loop run to start from."]
+NetworkOption = Annotated[
+    Sequence[int] | Any | None,
+    Takes.NAME,
+    Takes.MANY,
+    "The widths of the hidden layers, or from Python an nn.Module that gives features (default: by the task).",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PpoOptions(Settings):
     group = Group("with --algo ppo", "algo", ("ppo",))
-    envs: Annotated[Count, "Copies of the environment."] = 16
-    rollout_steps: Annotated[Count, "Steps in each copy for an update."] = 128
-    epochs: Annotated[Count, "Passes over each rollout."] = 8
-    minibatches: Annotated[Count, "Gradient steps in each pass."] = 4
-    gae_lambda: Annotated[Share, "GAE's λ."] = 0.97
+    rollout_steps: Annotated[Count | None, "Steps in each copy for an update (default: 128; 64 on images)."] = None
+    epochs: Annotated[Count | None, "Passes over each rollout (default: 8; 3 on images)."] = None
+    minibatches: Annotated[Count | None, "Gradient steps in each pass (default: 4; 8 on images)."] = None
+    gae_lambda: Annotated[Share | None, "GAE's λ (default: 0.97; 0.95 for continuous actions)."] = None
     clip: Annotated[Positive, "How far a probability ratio may move from 1."] = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacOptions(Settings):
+    group = Group("with --algo sac", "algo", ("sac",))
+    batch_size: Annotated[Count, "Steps from the replay buffer in a gradient step."] = 256
+    steps_per_update: Annotated[Positive, "Environment steps for each gradient step."] = 3.0
+    n_step: Annotated[Count, "Rewards that are summed before the critic's guess takes over."] = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkOptions(Settings):
+    group = Group("with any --algo but q-learning", "algo", ("ppo", "sac", "reinforce"))
+    network: NetworkOption = None
+    parallel: Annotated[
+        bool | None, "Step each copy of the environment in its own process (default: if a step takes over 1 ms)."
+    ] = None
+    envs: Annotated[
+        Count | None,
+        Group("with --algo ppo or sac", "algo", ("ppo", "sac")),
+        "Copies of the environment (default: 16; 8 for sac).",
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +78,9 @@ class ReinforceOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class PolicyGradientOptions(Settings):
     group = Group("with --algo ppo or reinforce", "algo", ("ppo", "reinforce"))
-    entropy_bonus: Annotated[NotNegative, "The weight of the policy's entropy."] = 0.003
+    entropy_bonus: Annotated[
+        NotNegative | None, "The weight of the policy's entropy (default: 0.003; 0 for continuous actions)."
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +110,9 @@ class GridOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Train(
+    NetworkOptions,
     PpoOptions,
+    SacOptions,
     ReinforceOptions,
     PolicyGradientOptions,
     QLearningOptions,
@@ -95,16 +127,18 @@ class Train(
 
     command = "train"
     env: EnvOption
-    algo: Annotated[Literal["q-learning", "reinforce", "ppo"], "The algorithm."] = "ppo"
+    algo: Annotated[
+        Literal["q-learning", "reinforce", "ppo", "sac"] | None, "The algorithm (default: sac or ppo, by the task)."
+    ] = None
     reward: Annotated[Reward | None, Takes.NAME, "A fit run whose reward to train on (default: the environment)."] = (
         None
     )
-    steps: Annotated[Count | None, "Environment steps (default: 600,000; for q-learning, by the table's size)."] = None
+    steps: Annotated[Count | None, "Environment steps (default: by the task and the algorithm)."] = None
     episodes: Annotated[Count | None, "Stop after this many episodes instead."] = None
     target_return: Annotated[float | None, "Stop once the greedy mean of 20 episodes reaches this."] = None
     seeds: Annotated[Count, "Train this many seeds, from --seed on, and report them together."] = 1
-    init: Annotated[Name | None, Takes.NAME, "A clone or train run to start from."] = None
-    gamma: Annotated[Share | None, "The discount (default: 0.997 for ppo, 0.99 reinforce, 0.95 q-learning)."] = None
+    init: InitOption = None
+    gamma: Annotated[Share | None, "The discount (default: from 0.9 to 0.997, by the algorithm)."] = None
     device: DeviceOption = "auto"
 
 
@@ -118,4 +152,5 @@ class Clone(Training, InAnEnvironment, ReadingFeedback):
     held_out: Annotated[float, Ge(0), Lt(1), "The share of episodes kept back for the test."] = 0.1
     epochs: Annotated[Positive | None, "Passes over the data (default: enough for 4,000 updates)."] = None
     batch_size: Annotated[Count, "Steps an update."] = 256
+    network: NetworkOption = None
     device: DeviceOption = "auto"

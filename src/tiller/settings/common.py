@@ -26,6 +26,7 @@ SeedOption = Annotated[int, Ge(0), Lt(2**32), "Seeds every random choice."]
 
 TEXT = Group("for text", "domain", ("text",))
 AGENTS = Group("for agents", "domain", ("agents",))
+OwnNetworkOption = Annotated[Any | None, Takes.NAME, AGENTS, "From Python, the nn.Module again, if the run got one."]
 TRAINING = Group("training and the run folder")
 
 
@@ -98,3 +99,4 @@ class InAnEnvironment(Settings):
     group = AGENTS
     env_option: Annotated[Mapping[str, Any] | None, Takes.PAIRS, "NAME=VALUE, passed to the environment."] = None
     max_episode_steps: Annotated[Count | None, "An episode's limit (default: the environment's, or 1,000)."] = None
+    frame_stack: Annotated[Count | None, "Observe the last N observations together, so that motion shows."] = None

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge
 
-from tiller.settings.common import Count, Data, Hardware, Name
+from tiller.settings.common import Count, Data, Hardware, Name, OwnNetworkOption
 from tiller.settings.options import Group, Settings, Takes
 
 StoreOption = Annotated[Name, "A feedback store."]
@@ -97,10 +97,10 @@ class Show(Settings):
 
 @dataclass(frozen=True)
 class Export(Settings):
-    """Write a store's feedback to a file."""
+    """Write a store's feedback to a file, or an agent's policy to ONNX."""
 
     command = "export"
-    store: StoreOption
+    store: Annotated[Name, "A store, or for an .onnx file, an agent's run."]
     _: KW_ONLY
     out: Annotated[Name, "The file to make."]
     format: Annotated[
@@ -108,6 +108,7 @@ class Export(Settings):
         "auto is csv for a .csv file, and else lossless; trl is pairs.",
     ] = "auto"
     where: WhereOption = None
+    network: OwnNetworkOption = None
 
 
 @dataclass(frozen=True)

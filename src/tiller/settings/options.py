@@ -92,17 +92,26 @@ class Settings:
                     found[name] = Option(name, field.type, field.default, not field.kw_only, group)
         return sorted(found.values(), key=lambda option: option.default is not MISSING)
 
+    def set_for(self, choice: str, value: str, rather_than: str) -> list[Option]:
+        """The options that were set and that go with one algorithm, domain or task but not with another."""
+        return [each for each in self._misplaced(choice, rather_than) if each.group and value in each.group.values]
+
+    def _misplaced(self, choice: str, value: str) -> list[Option]:
+        return [
+            option
+            for option in self.options()
+            if option.group
+            and option.group.choice == choice
+            and value not in option.group.values
+            and as_list(getattr(self, option.name)) != as_list(option.default)
+        ]
+
     def require_applicable(self, choice: str, value: str, described: str) -> None:
         """Refuse an option that was set although it belongs to another algorithm, domain or task than `value`."""
-        for option in self.options():
-            group = option.group
-            if group is None or group.choice != choice or value in group.values:
-                continue
-            if as_list(getattr(self, option.name)) != as_list(option.default):
-                raise TillerError(
-                    f"{option.flag} does not go with {described}; it is for {' and '.join(group.values)}, "
-                    "so leave it out"
-                )
+        for option in self._misplaced(choice, value):
+            assert option.group
+            owners = " and ".join(option.group.values)
+            raise TillerError(f"{option.flag} does not go with {described}; it is for {owners}, so leave it out")
 
 
 S = TypeVar("S", bound=Settings)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
+from tiller.settings.agents import InitOption, NetworkOption
 from tiller.settings.common import (
     AGENTS,
     TEXT,
@@ -24,7 +25,7 @@ from tiller.settings.common import (
     Share,
     Training,
 )
-from tiller.settings.feedback import ReadingFeedback, ReadingFiles
+from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.language import ChatOption, TemplateOption
 from tiller.settings.options import Group, Settings, Takes
 from tiller.settings.rewards import Kind
@@ -42,14 +43,16 @@ class Serving(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Asking(Serving, InAnEnvironment, Hardware):
-    model: Annotated[Name | None, Takes.NAME, "A language model, or a run's policy, to ask about."] = None
+    model: Annotated[Name | Any | None, Takes.NAME, "A language model, or a run's policy, to ask about."] = None
     prompts: Annotated[Data | None, Takes.NAME, TEXT, "What the model replies to."] = None
     env: Annotated[Env | None, Takes.FILE, "An environment to ask about: an id, module:id, or a grid map."] = None
     kind: Annotated[Sequence[Kind], Takes.MANY, "The kinds of feedback to ask for, in turn (default: preference)."] = ()
     describe: Annotated[Mapping[str, str] | None, Takes.PAIRS, "NAME=TEXT: an objective to rate or criticise."] = None
     guidelines: Annotated[Name | None, Takes.NAME, "What the page tells labellers: a text file, or the words."] = None
     repeat: Annotated[float, Ge(0), Le(0.5), "The share of questions that are asked again, to measure agreement."] = 0.1
-    clip_steps: Annotated[Count | None, AGENTS, "Steps in a clip (default: 25, or 3 on a grid)."] = None
+    clip_steps: Annotated[Count | None, AGENTS, "Steps in a clip (default: an eighth of an episode, from 5 to 50)."] = (
+        None
+    )
     chat: Annotated[ChatOption, TEXT] = None
     template_option: Annotated[TemplateOption, TEXT] = None
     max_new_tokens: Annotated[Count | None, TEXT, "Tokens a reply (default: the run's, or by the model)."] = None
@@ -91,14 +94,21 @@ class TextLoopOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class AgentLoopOptions(Settings):
     group = AGENTS
-    gamma: Annotated[Share | None, "The discount (default: 0.98 for ppo, else as for train)."] = None
+    gamma: Annotated[Share | None, "The discount (default: by the algorithm)."] = None
+    init: InitOption = None
+    network: NetworkOption = None
+    ending: Annotated[Literal["auto", "good", "bad"], "Whether ending an episode is good; auto learns it."] = "auto"
+    env_weight: Annotated[
+        float | None, "Add this much of the environment's own reward; at 1, the two count about equally."
+    ] = None
+    parallel: Annotated[bool | None, "As for train."] = None
     random_starts: Annotated[bool | None, "On a grid, start each episode in any free cell."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class RoundOptions(Settings):
     group = Group("questions and the reward model")
-    rounds: Annotated[Count | None, "Times to ask and refit (default: 8, or fewer with few labels)."] = None
+    rounds: Annotated[Count | None, "Times to ask and refit (default: by the number of labels)."] = None
     choose: Annotated[Literal["disagreement", "random"], "How questions are chosen."] = "disagreement"
     ensemble: Annotated[Count, "Members of the reward model."] = 3
     caution: Annotated[NotNegative | None, "Subtract this multiple of the ensemble's standard deviation."] = None
@@ -116,7 +126,9 @@ class SimulationOptions(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loop(RoundOptions, SimulationOptions, TextLoopOptions, AgentLoopOptions, Asking, Training, Guarded, ReadingFiles):
+class Loop(
+    RoundOptions, SimulationOptions, TextLoopOptions, AgentLoopOptions, Asking, Training, Guarded, ReadingFeedback
+):
     """Train a policy while a teacher answers questions about it."""
 
     command = "loop"
@@ -126,5 +138,6 @@ class Loop(RoundOptions, SimulationOptions, TextLoopOptions, AgentLoopOptions, A
         "human; oracle, noisy, mistaken, myopic, skipping or tie-prone; a classifier; or file.py:function.",
     ] = "human"
     labels: Annotated[Count, "Questions to have answered."] = 200
-    steps: Annotated[Count | None, "Environment steps, or for text, updates (default: 150,000, or 40)."] = None
+    data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Earlier feedback or demonstrations to start from."] = None
+    steps: Annotated[Count | None, "Environment steps, or for text, updates (default: by the task, or 40)."] = None
     algo: Annotated[str | None, "As for train or align."] = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from tiller.settings.common import (
     AGENTS,
@@ -14,6 +14,7 @@ from tiller.settings.common import (
     Hardware,
     Job,
     Name,
+    OwnNetworkOption,
     Reward,
     RunOption,
     SeedOption,
@@ -31,7 +32,7 @@ class Demo(Job, Hardware, Serving):
     """Run the whole loop on a built-in task."""
 
     command = "demo"
-    task: Annotated[Literal["text", "grid", "pendulum"], "The task."] = "text"
+    task: Annotated[Literal["text", "grid", "pendulum", "backflip"], "The task."] = "text"
     _: KW_ONLY
     teacher: Annotated[Literal["simulated", "human"], "Who answers; human serves the page."] = "simulated"
     labels: Annotated[Count | None, "Judgements to ask the teacher for (default: the task's)."] = None
@@ -49,7 +50,7 @@ class Eval(Hardware, ReadingFiles):
     """Measure a trained policy."""
 
     command = "eval"
-    run: Annotated[Name, Takes.NAME, "A run folder, or RUN@STEP."]
+    run: Annotated[Name | Any, Takes.NAME, "A run folder or RUN@STEP; from Python, also any agent with predict."]
     _: KW_ONLY
     prompts: Annotated[Data | None, Takes.NAME, TEXT, "Unseen prompts (default: the run's own)."] = None
     judge: Annotated[Reward | None, Takes.NAME, "A second opinion, given like a reward."] = None
@@ -63,6 +64,7 @@ class Eval(Hardware, ReadingFiles):
     ] = None
     gif: Annotated[Name | None, AGENTS, "Also film one episode into this file."] = None
     env: Annotated[Env | None, Takes.FILE, AGENTS, "An agent's environment (default: the run's)."] = None
+    network: OwnNetworkOption = None
     seed: SeedOption = 0
 
 
@@ -89,6 +91,8 @@ class Resume(Settings):
     teacher: Annotated[Reward | None, Takes.FILE, "The teacher again, if the run got a Python function."] = None
     truth: Annotated[Reward | None, Takes.NAME, "What the teacher judges by, if the run got a Python function."] = None
     judge: Annotated[Reward | None, Takes.NAME, "The judge again, if the run got a Python object."] = None
+    network: OwnNetworkOption = None
+    init: Annotated[Any | None, Takes.NAME, "The agent to start from again, if the run got a Python object."] = None
     guard: Annotated[GuardMode | None, "warn or off goes on with a run that the guard stopped."] = None
     port: Annotated[Port | None, "Serve the page on another port."] = None
     episodes: Annotated[Count | None, "A new total, for a run that counts episodes."] = None

@@ -75,6 +75,8 @@ class PolicyLoop:
             if targets is not None and seen.values is not None:
                 terms["value_loss"] = losses.value_loss(seen.values, targets.take(seen.steps).to(old)).sum()
                 loss = loss + terms["value_loss"] / len(steps)
+            if seen.extra_loss is not None:
+                loss = loss + seen.extra_loss.sum() / len(steps)
             loss.backward()
             sums = {name: term.detach() + sums.get(name, 0) for name, term in terms.items()}
         return ranks.add_up_named({name: float(total) / len(steps) for name, total in sums.items()})

@@ -37,6 +37,7 @@ class Evaluation:
     log_probs: Tensor
     entropy: Tensor
     values: Tensor | None = None
+    extra_loss: Tensor | None = None
 
 
 class Actor(Protocol):

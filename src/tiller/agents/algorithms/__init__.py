@@ -1,1 +1,1 @@
-"""PPO, REINFORCE and Q-learning, each as a learner with a budget."""
+"""SAC, PPO, REINFORCE and Q-learning, each as a learner with a budget."""

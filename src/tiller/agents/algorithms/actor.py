@@ -9,7 +9,6 @@ from torch import Tensor
 
 from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spaces import Array
-from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.statistics import EpisodeStatistics
 from tiller.agents.envs.transitions import Transitions
 from tiller.agents.envs.vector import VecEnv
@@ -20,6 +19,8 @@ from tiller.maths.returns import reward_to_go
 from tiller.training.rollout import Evaluation, Rollout
 from tiller.training.seeds import random_numbers
 
+ENCODED_AT_ONCE = 256
+
 
 class AgentActor:
     """A rollout is `steps` steps in each copy, or with None, one whole episode in each."""
@@ -27,8 +28,7 @@ class AgentActor:
     def __init__(
         self,
         agent: ActorCritic,
-        spec: EnvSpec,
-        copies: int,
+        envs: VecEnv,
         steps: int | None,
         reward_function: RewardFunction | None,
         gamma: float,
@@ -37,10 +37,10 @@ class AgentActor:
     ) -> None:
         self._agent, self._steps, self._reward_function = agent, steps, reward_function
         self._gamma, self._uses_critic, self._seed = gamma, uses_critic, seed
-        self._envs = VecEnv.of(spec, seed, "training", copies)
+        self._envs = envs
         self._returns = RunningMeanStd(1)
-        self._last_seen = torch.zeros(0, spec.observations.size, dtype=torch.float64)
-        self.statistics = EpisodeStatistics(copies)
+        self._last_seen = torch.zeros(0, agent.observations.size, dtype=torch.float64)
+        self.statistics = EpisodeStatistics(envs.copies)
         self.taken: Transitions | None = None
         self.episodes_left: int | None = None
 
@@ -57,25 +57,27 @@ class AgentActor:
         rewards = (
             played.env_rewards if self._reward_function is None else self._reward_function(taken, played.env_rewards)
         )
-        self._count(played, rewards)
+        self.statistics.add_played(played, rewards)
+        agent.expects_masks |= played.masks is not None
 
         def padded(values: Any) -> Tensor:
             """From a row a step to `[copies, time]`."""
-            flat = torch.as_tensor(values)
+            flat = torch.as_tensor(values).cpu()
             block = flat.new_zeros(played.copy.max() + 1, played.time.max() + 1, *flat.shape[1:])
             block[played.copy, played.time] = flat
             return block
 
         mask, scaled, values, next_values = padded(np.ones(len(taken), bool)), padded(rewards), None, None
         with torch.no_grad():
-            features = agent.features(observations)
-            log_probs = agent.distribution(features).log_prob(samples)
+            features = self._features(observations)
+            log_probs = agent.distribution(features, played.masks).log_prob(samples.to(agent.device))
             if self._uses_critic:
                 values = padded(agent.value(features))
                 # After a time limit the next value is that of the episode's own last observation.
-                next_values = padded(agent.value(agent.features(taken.next_observations)))
+                next_values = padded(agent.value(self._features(torch.from_numpy(taken.next_observations))))
                 self._returns.update(reward_to_go(scaled, self._gamma, padded(played.ended))[mask][:, None])
                 scaled = scaled / self.reward_scale
+        inputs = observations if agent.encoders else features, samples, played.masks
         return Rollout(
             rewards=scaled.float(),
             mask=mask,
@@ -84,7 +86,7 @@ class AgentActor:
             log_probs=padded(log_probs),
             values=values,
             next_values=next_values,
-            inputs=(padded(features).flatten(0, 1), padded(samples).flatten(0, 1)),
+            inputs=[padded(each).flatten(0, 1).to(agent.device) for each in inputs if each is not None],
             metrics=self.statistics.metrics(),
         )
 
@@ -94,18 +96,22 @@ class AgentActor:
         return float((self._returns.variance + self._returns.mean.square()).sqrt()) or 1.0
 
     def evaluate(self, rollout: Rollout, steps: Tensor) -> Iterator[Evaluation]:
-        """The extractor has no weights, so its features are kept from the rollout."""
-        features, samples = (each.index_select(0, steps) for each in rollout.inputs)
-        distribution = self._agent.distribution(features)
-        values = self._agent.value(features) if self._uses_critic else None
-        yield Evaluation(steps, distribution.log_prob(samples), distribution.entropy(), values)
+        """With no encoder, nothing on the way to the features is learned, so they are kept from the rollout."""
+        agent = self._agent
+        seen, samples, *masks = (each.index_select(0, steps.to(agent.device)) for each in rollout.inputs)
+        features = agent.features(seen) if agent.encoders else seen
+        distribution = agent.distribution(features, *masks)
+        values = agent.value(features) if self._uses_critic else None
+        yield Evaluation(
+            steps, distribution.log_prob(samples), distribution.entropy(), values, distribution.forbidden_loss()
+        )
 
     def _play(self, step: int) -> tuple[Experience, Tensor]:
         """Also gives the samples from which the actions were made."""
         random, samples = random_numbers(self._seed, "acting", step), []
 
-        def act(observations: Array) -> Array:
-            samples.append(self._agent.sample(observations, random))
+        def act(observations: Array, masks: Array | None = None) -> Array:
+            samples.append(self._agent.sample(observations, random, masks))
             return self._agent.as_actions(samples[-1])
 
         if self._steps:
@@ -114,19 +120,16 @@ class AgentActor:
             played = self._envs.play_episodes(act, self.episodes_left)
         return played, torch.from_numpy(np.concatenate(samples))
 
-    def _count(self, played: Experience, rewards: Array) -> None:
-        ended = played.ended
-        for copy in range(played.copy.max() + 1):
-            own = np.flatnonzero(played.copy == copy)
-            shaping = {name: values[own] for name, values in played.shaping.items()}
-            self.statistics.add(copy, rewards[own], played.env_rewards[own], shaping, ended[own])
+    def _features(self, observations: Tensor) -> Tensor:
+        parts = observations.split(ENCODED_AT_ONCE) if self._agent.encoders else [observations]
+        return torch.cat([self._agent.features(part) for part in parts])
 
     def state_dict(self) -> dict[str, Any]:
         """The keys are fixed by the run folder's format."""
         return {
             "scales": [self._agent.extractor.statistics.state_dict(), self._returns.state_dict()],
             "last_seen": self._last_seen,
-            "runners": [env.state_dict() for env in self._envs.copies],
+            "runners": self._envs.state_dict(),
             "tally": self.statistics.state_dict(),
         }
 
@@ -134,7 +137,4 @@ class AgentActor:
         for scale, saved in zip((self._agent.extractor.statistics, self._returns), state["scales"], strict=True):
             scale.load_state_dict(saved)
         self._last_seen = state["last_seen"]
-        restored = [
-            each.load_state_dict(saved) for each, saved in zip(self._envs.copies, state["runners"], strict=True)
-        ]
-        self.statistics.load_state_dict(state["tally"], restored)
+        self.statistics.load_state_dict(state["tally"], self._envs.load_state_dict(state["runners"]))

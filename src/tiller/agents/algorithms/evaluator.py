@@ -7,7 +7,7 @@ import numpy as np
 
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.vector import VecEnv
-from tiller.agents.networks.storage import Policy
+from tiller.agents.networks.policy import Acting
 from tiller.agents.reward.functions import RewardFunction
 from tiller.maths.statistics import mean_interval
 
@@ -23,24 +23,25 @@ class Evaluator:
         self._envs = VecEnv.of(spec, seed, purpose, min(episodes, COPIES))
 
     def skip_to(self, episode: int) -> None:
-        for env in self._envs.copies:
-            env.episode = episode - 1
-            env.reset()
+        self._envs.skip_to(episode)
 
     def measure(
-        self, policy: Policy, reward_function: RewardFunction | None = None, random: np.random.Generator | None = None
+        self, policy: Acting, reward_function: RewardFunction | None = None, random: np.random.Generator | None = None
     ) -> dict[str, Any]:
         """`return` is the task's own, with no shaping. With no `random` the policy is greedy."""
         returns: list[float] = []
+        successes: list[float] = []
         learned, steps = 0.0, 0
         while left := self._episodes - len(returns):
             played = self._envs.play_episodes(policy.acting(random), left)
             returns += np.bincount(played.copy, played.task_rewards).tolist()
             learned += float(reward_function(played.transitions, played.env_rewards).sum()) if reward_function else 0.0
+            successes += played.success[played.ended].tolist()
             steps += len(played.env_rewards)
         return {
             "return": fmean(returns),
             "return_interval": mean_interval(returns),
             **({"learned_return": learned / len(returns)} if reward_function else {}),
             "length": steps / len(returns),
+            **({} if np.isnan(successes).all() else {"success_rate": float(np.nansum(successes)) / len(returns)}),
         }

@@ -87,3 +87,9 @@ class AgentLearner:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._algorithm.load_state_dict(state["method"])
         self._checked_at = state["checked_at"]
+
+
+def share_left(statistics: EpisodeStatistics, steps_left: float, episodes_left: float) -> float:
+    """Of whichever budget is nearer its end."""
+    counts = (steps_left, statistics.steps), (episodes_left, statistics.episodes)
+    return min(1 - done / (done + left) for left, done in counts)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiller.agents.algorithms.actor import AgentActor
+from tiller.agents.algorithms.learner import share_left
 from tiller.agents.envs.statistics import EpisodeStatistics
 from tiller.agents.envs.transitions import Transitions
 from tiller.training.learner import Update
@@ -29,8 +30,7 @@ class PolicyGradient:
         return self.actor.taken
 
     def update(self, step: int, steps_left: float, episodes_left: float) -> Update:
-        counts = (steps_left, self.statistics.steps), (episodes_left, self.statistics.episodes)
-        self.loop.rate_scale = min(1 - done / (done + left) for left, done in counts)
+        self.loop.rate_scale = share_left(self.statistics, steps_left, episodes_left)
         self.actor.episodes_left = None if math.isinf(episodes_left) else int(episodes_left)
         return self.loop.update(step)
 

@@ -1,6 +1,7 @@
 """Tabular Q-learning (Watkins, 1989)."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -42,7 +43,7 @@ class QLearning:
         self._states, self._actions = spec.observations.every(), spec.actions.every()
         self._rows: dict[int, list[float]] = {}
         self._learned_reward = lru_cache(2**20)(self._reward_of)
-        self._revision = 0
+        self._revision: int | None = None
         self.statistics = EpisodeStatistics(1)
         self.taken: Transitions | None = None
 
@@ -63,22 +64,25 @@ class QLearning:
             if explore >= self._epsilon and values.count(best) == 1:
                 action = values.index(best)
             else:
-                options = [at for at, value in enumerate(values) if explore < self._epsilon or value == best]
+                least = -sys.float_info.max if explore < self._epsilon else best
+                options = [at for at, value in enumerate(values) if value >= least]
                 action = options[int(pick * len(options))]
             _, env_reward, terminated, truncated, shaping = env.step(actions[action])
+            value = values[action]  # the next mask may forbid it, if the state is the same
             reached, next_values = self._observe()
             reward = env_reward
             if self._reward_function is not None:
                 reward = self._learned_reward(state, action, reached, terminated, env_reward)
 
             # A time limit does not end the future, so only termination drops the last term.
-            error = reward + (0.0 if terminated else self._gamma * max(next_values)) - values[action]
+            error = reward + (0.0 if terminated else self._gamma * max(next_values)) - value
             values[action] += self._alpha * error
 
             errors += abs(error)
             record.append((reward, env_reward, shaping, terminated or truncated, (state, action, reached, terminated)))
             state, values = reached, next_values
             if terminated or truncated:
+                self.statistics.successes += [] if env.success is None else [float(env.success)]
                 env.reset()
                 state, values = self._observe()
                 if (episodes_left := episodes_left - 1) <= 0:
@@ -106,6 +110,13 @@ class QLearning:
             if not 0 <= state < len(self._states):
                 raise RewardError(f"{self._spec.name} gave {brief(self._env.observation)}, outside its own space")
             row = self._rows[state] = self._table.values.numpy()[state].tolist()
+        if self._env.mask is not None:  # a forbidden action is worth −∞, so the table needs no mask to act by
+            best = max(row)
+            allowed = self._table.allowed(self._env.mask).tolist()
+            row[:] = [
+                (best if value == -math.inf else value) if flag else -math.inf
+                for value, flag in zip(row, allowed, strict=True)
+            ]
         return state, row
 
     def _write_back(self) -> None:

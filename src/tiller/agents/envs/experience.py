@@ -1,5 +1,6 @@
 """What several copies of an environment went through, and the clips that can be cut from it."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.transitions import Transitions
-from tiller.feedback.records import Clip, content_key
+from tiller.feedback.records import Clip
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Experience:
     shaping: Mapping[str, Array]
     copy: Array
     time: Array
+    masks: Array | None
+    """The options that were allowed, if the environment says."""
+    success: Array
+    """At an episode's last step, 1 or 0 if the environment gives `is_success`. Elsewhere it is NaN."""
 
     @property
     def ended(self) -> Array:
@@ -40,11 +45,19 @@ class Experience:
 
     def clips(self, length: int | None = None) -> list[tuple[Clip, Array]]:
         """Each episode whole, or cut into clips of `length` steps or what is left, with the rows of each."""
-        steps, clips = self.transitions, []
+        clips = []
         for episode in self.episodes():
-            name = content_key([steps.observations[episode].tolist(), steps.actions[episode].tolist()])
+            name = self.name(episode)
             pieces = np.split(episode, range(length, len(episode), length)) if length else [episode]
-            for rows in pieces:
-                observations = np.concatenate([steps.observations[rows], steps.next_observations[rows[-1:]]])
-                clips.append((Clip(observations, steps.actions[rows], bool(steps.terminated[rows[-1]]), name), rows))
+            clips += [(self.clip(rows, name), rows) for rows in pieces]
         return clips
+
+    def clip(self, rows: Array, episode: str) -> Clip:
+        steps = self.transitions
+        observations = np.concatenate([steps.observations[rows], steps.next_observations[rows[-1:]]])
+        return Clip(observations, steps.actions[rows], bool(steps.terminated[rows[-1]]), episode)
+
+    def name(self, episode: Array) -> str:
+        """The same for the same steps."""
+        content = self.transitions.observations[episode].tobytes() + self.transitions.actions[episode].tobytes()
+        return hashlib.blake2b(content, digest_size=16).hexdigest()

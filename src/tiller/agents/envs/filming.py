@@ -1,74 +1,87 @@
-"""Clips of a policy for a teacher to judge, with films where the environment can draw itself."""
+"""Films of a policy, for a person to judge or to look at."""
 
 import io
 import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tiller.agents.envs.seeded import SeededEnv, Step
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
-from tiller.agents.envs.transitions import Act
+from tiller.agents.envs.transitions import Act, Transitions
 from tiller.agents.envs.vector import VecEnv
-from tiller.errors import TillerError
+from tiller.errors import TillerError, first_line
 from tiller.feedback.questions import Behaviour, Film
 from tiller.runs.files import atomic
 
-COPIES, CLIPS_AN_EPISODE = 8, 4
 MOST_FRAMES, WIDEST_FRAME = 100, 320
-MOST_GIF_FRAMES, WIDEST_GIF = 300, 400
+MOST_GIF_FRAMES, WIDEST_GIF, SHORTEST_GIF_PAUSE = 300, 400, 20
+MUJOCO_ADVICE = "With no screen, MuJoCo draws through OSMesa or EGL; on Debian or Ubuntu: sudo apt install libosmesa6"
 
 
-def draw_clips(spec: EnvSpec, act: Act, count: int, length: int, seed: int, filmed: bool) -> list[Behaviour]:
-    """At least `count` clips of `length` steps, or of what an episode has left, and a few at most from each episode."""
-    random, found = np.random.default_rng(seed), list[Behaviour]()
-    gap = math.ceil(spec.step_limit / length / CLIPS_AN_EPISODE)
-    copies = min(COPIES, math.ceil(count / CLIPS_AN_EPISODE))
-    cameras = [_Camera(spec, seed, copy, length, filmed) for copy in range(copies)]
-    envs = VecEnv(cameras)
-    while len(found) < count:
-        for camera in cameras:
-            camera.films, camera.wanted = {}, range(random.integers(gap), spec.step_limit, gap)
-        played = envs.play_episodes(act)
-        rewards = played.task_rewards
-        for clip, rows in played.clips(length):
-            camera, number = cameras[played.copy[rows[0]]], int(played.time[rows[0]]) // length
-            if number in camera.wanted:
-                found.append(Behaviour(clip, camera.films.get(number), rewards[rows].tolist()))
-    for camera in cameras:
-        camera.close()
-    return found
+@dataclass(frozen=True)
+class Place:
+    """Which steps of which episode of a `SeededEnv`."""
+
+    seed: int
+    copy: int
+    episode: int
+    steps: range
 
 
-def draw_episode(spec: EnvSpec, act: Act, seed: int) -> Behaviour:
-    return draw_clips(spec, act, 1, spec.step_limit, seed, filmed=True)[0]
+def film_clip(spec: EnvSpec, act: Act, place: Place, before: Transitions | None = None) -> Behaviour:
+    """Play an episode as far as a clip, and film that. Drawing is slow, so only clips that are shown get a film.
+
+    The actions taken `before` are taken again while they lead to the same observations. In an environment that does
+    not repeat itself the policy then takes over, and the clip is whatever the film shows.
+    """
+    camera, time = _Camera(spec, place), 0
+
+    def again(seen: Array, masks: Array | None = None) -> Array:
+        nonlocal time
+        is_same = before is not None and time < len(before) and np.array_equal(seen[0], before.observations[time])
+        time += 1
+        return before.actions[time - 1 : time] if before and is_same else act(seen, masks)
+
+    played = VecEnv(spec, [lambda: camera]).play_episodes(again)
+    camera.close()
+    rows = np.arange(len(played.time))
+    if len(rows) <= place.steps.start:  # it ended sooner this time
+        return film_clip(spec, act, replace(place, steps=range(len(place.steps))))
+    shown = rows[place.steps.start :]
+    return Behaviour(played.clip(shown, played.name(rows)), camera.film, played.task_rewards[shown].tolist())
+
+
+def film_episode(spec: EnvSpec, act: Act, seed: int) -> Behaviour:
+    return film_clip(spec, act, Place(seed, 0, 0, range(spec.step_limit)))
+
+
+def can_film(spec: EnvSpec) -> bool:
+    return spec.can_draw or spec.observations.has_images
 
 
 class _Camera(SeededEnv):
-    """Films as it plays, because not every simulator can be brought back to a state to draw it later."""
+    """Films the steps of a place, and cuts the episode there."""
 
-    def __init__(self, spec: EnvSpec, seed: int, copy: int, length: int, filmed: bool) -> None:
-        super().__init__(spec, seed, "questions", copy, render=filmed and spec.can_draw)
-        self._rolling, self._length = filmed and self.env.render_mode == "rgb_array", length
-        self._stride, self._frames = math.ceil(length / MOST_FRAMES), list[Image.Image]()
-        self.wanted = range(0)
-        self.films: dict[int, Film] = {}
+    def __init__(self, spec: EnvSpec, place: Place) -> None:
+        super().__init__(spec, place.seed, "questions", place.copy, render=spec.can_draw)
+        self._rolling = self.env.render_mode == "rgb_array" or spec.observations.has_images
+        self.episode, self._steps = place.episode - 1, place.steps
+        self._stride, self._frames = math.ceil(len(place.steps) / MOST_FRAMES), list[Image.Image]()
+        self.film: Film | None = None
 
     def step(self, action: Any) -> Step:
-        number, time = divmod(self.time, self._length)
-        if not (self._rolling and number in self.wanted):
-            return super().step(action)
-        if time % self._stride == 0:
+        if self._rolling and self.time in self._steps[:: self._stride]:
             self._frames.append(frame_of(self, WIDEST_FRAME))
-        outcome = super().step(action)
-        _, _, terminated, truncated, _ = outcome
-        if terminated or truncated or time + 1 == self._length:
-            rate = self.env.metadata.get("render_fps", 30) / self._stride
-            self.films[number], self._frames = _as_film([*self._frames, frame_of(self, WIDEST_FRAME)], rate), []
-        return outcome
+        observation, reward, terminated, truncated, shaping = super().step(action)
+        truncated |= self.time == self._steps.stop
+        if self._frames and (terminated or truncated):
+            self.film = _as_film([*self._frames, frame_of(self, WIDEST_FRAME)], _frames_a_second(self) / self._stride)
+        return observation, reward, terminated, truncated, shaping
 
 
 def _as_film(frames: list[Image.Image], rate: float) -> Film:
@@ -82,9 +95,12 @@ def _as_film(frames: list[Image.Image], rate: float) -> Film:
 
 def write_gif(spec: EnvSpec, act: Act, seed: int, path: Path) -> None:
     """One episode. A long one is sped up."""
-    if not spec.can_draw:
+    if not can_film(spec):
         raise TillerError(f"{spec.name} cannot draw itself (it has no rgb_array render mode), so there is no GIF")
-    env, frames, stride, ended = SeededEnv(spec, seed, "gif", render=True), [], 1, False
+    env, frames, ended = SeededEnv(spec, seed, "gif", render=spec.can_draw), [], False
+    step_pause = 1000 / _frames_a_second(env)
+    stride = math.ceil(SHORTEST_GIF_PAUSE / step_pause)  # browsers slow down a GIF with shorter pauses
+    pause = round(stride * step_pause)
     env.reset()
     for time in range(spec.step_limit + 1):
         if ended or time % stride == 0:
@@ -93,19 +109,38 @@ def write_gif(spec: EnvSpec, act: Act, seed: int, path: Path) -> None:
             break
         if len(frames) > MOST_GIF_FRAMES:
             frames, stride = frames[::2], 2 * stride
-        (action,) = act(spec.observations.flatten(env.observation)[None])
-        _, _, terminated, truncated, _ = env.step(spec.actions.restore(action))
+        _, _, terminated, truncated, _ = env.step(env.choose(act))
         ended = terminated or truncated
     env.close()
-    pause = max(20, round(1000 / spec.example.metadata.get("render_fps", 30)))
     with atomic(path) as draft:
         frames[0].save(draft, "GIF", save_all=True, append_images=frames[1:], duration=pause, loop=0)
 
 
 def frame_of(env: SeededEnv, widest: int) -> Image.Image:
-    pixels: Array | Any = env.render() if env.render_mode == "rgb_array" else None
+    """What the environment draws, or else the image that the agent sees."""
+    try:
+        pixels: Array | Any = env.render() if env.render_mode == "rgb_array" else None
+    except Exception as error:
+        advice = f". {MUJOCO_ADVICE}" if hasattr(env.unwrapped, "mujoco_renderer") else ""
+        raise TillerError(f"{env.env_spec.name} could not draw itself ({first_line(error)}){advice}") from error
+    if pixels is None and env.env_spec.observations.has_images:
+        return ImageOps.contain(_seen_by(env), (widest, widest), Image.Resampling.NEAREST)
     if pixels is None:
         raise TillerError('for a GIF, the function must make the environment with render_mode="rgb_array"')
     image = Image.fromarray(pixels)
     image.thumbnail((widest, widest), Image.Resampling.BILINEAR)
     return image
+
+
+def _seen_by(env: SeededEnv) -> Image.Image:
+    """The first image of the observation: its last three channels if they come in threes, and else its last."""
+    space = env.env_spec.observations
+    image = next(iter(space.images))
+    values = space.flatten(env.observation)[image.columns].reshape(image.shape).transpose(image.axes)
+    channels = (values.reshape(image.channels, *image.sides).astype(float) - image.low) / image.span
+    shown = channels[-3:] if image.channels % 3 == 0 else channels[[-1, -1, -1]]
+    return Image.fromarray((255 * shown.clip(0, 1)).astype(np.uint8).transpose(1, 2, 0))
+
+
+def _frames_a_second(env: SeededEnv) -> float:
+    return float(env.metadata.get("render_fps") or 30)

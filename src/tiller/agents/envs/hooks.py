@@ -22,7 +22,7 @@ Objectives = Mapping[str, float]
 class EnvHooks:
     """These defaults serve an environment that tells nothing."""
 
-    clip_steps = 25
+    clip_steps: int | None = None
     step_limit: int | None = None
     step_limit_option = "max_episode_steps"
     """The option of `gym.make` that sets the limit."""

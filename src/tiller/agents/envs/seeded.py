@@ -7,7 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
+from tiller.agents.envs.transitions import Act
 from tiller.console import notice_once
 from tiller.errors import RewardError, brief
 from tiller.training.seeds import derive_seed
@@ -19,6 +21,7 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
     """Each episode has its own seed. That and the actions so far bring a simulator back to where it was.
 
     It also enforces the step limit and checks each reward. A step's info holds only the reward's shaping terms.
+    `mask` flags the actions that are allowed now, and `success` is what the latest step said of `is_success`.
     """
 
     def __init__(self, spec: EnvSpec, seed: int, purpose: str, copy: int = 0, render: bool = False) -> None:
@@ -27,6 +30,8 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
         self._first_seed = derive_seed(seed, purpose, copy)
         self.episode = -1
         self.observation: Any = None
+        self.mask: Array | None = None
+        self.success: bool | None = None
         self._actions: list[Any] = []
 
     @property
@@ -37,9 +42,10 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
         self.episode += 1
         self._actions = []
         try:
-            self.observation, _ = self.env.reset(seed=(self._first_seed + self.episode) % 2**31)
+            self.observation, info = self.env.reset(seed=(self._first_seed + self.episode) % 2**31)
         except Exception as error:
             raise self._failure("reset", error) from error
+        self._read(info)
         return self.observation, {}
 
     def step(self, action: Any) -> Step:
@@ -50,6 +56,9 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
         except Exception as error:
             raise self._failure("step", error) from error
         self._actions.append(action)
+        self._read(info)
+        if truncated and not terminated and self.time < (spec.asked_limit or 0):
+            notice_once(f"{spec.name} cuts episodes short by itself, and --max-episode-steps cannot lift that limit.")
         if not math.isfinite(reward):
             raise RewardError(f"{spec.name} gave the reward {reward} on reaching {brief(self.observation)}")
         if len(self._actions) >= spec.step_limit and not (terminated or truncated):
@@ -57,6 +66,11 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
             if not spec.has_limit:
                 notice_once(f"An episode was cut at {self.time} steps; --max-episode-steps sets the limit.")
         return self.observation, reward, bool(terminated), bool(truncated), spec.hooks.shaping(info)
+
+    def choose(self, act: Act) -> Any:
+        """A policy's action for the present observation."""
+        seen = self.env_spec.observations.flatten(self.observation)[None]
+        return self.env_spec.actions.restore(act(seen, None if self.mask is None else self.mask[None])[0])
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -82,6 +96,16 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
             if terminated or truncated:
                 return False
         return True
+
+    def _read(self, info: Any) -> None:
+        if not info:
+            self.mask = self.success = None
+            return
+        actions, mask, success = self.env_spec.actions, info.get("action_mask"), info.get("is_success")
+        self.success = None if success is None else bool(success)
+        self.mask = actions.allowed(mask) if mask is not None and actions.choices else None
+        if mask is not None and self.mask is None:
+            notice_once(f'info["action_mask"] is not used: it should have a flag for each option of {actions.space}.')
 
     def _failure(self, method: str, error: Exception) -> RewardError:
         return RewardError(f"{method}() of {self.env_spec.name} failed with {type(error).__name__}: {error}")

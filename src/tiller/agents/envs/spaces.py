@@ -1,7 +1,7 @@
-"""Any supported Gymnasium space as a flat vector of numbers, and as JSON."""
+"""Any supported Gymnasium space as a flat vector of numbers."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from operator import mul
@@ -12,6 +12,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tiller.agents.envs.images import ImageLayout, is_image
 from tiller.errors import TillerError, brief
 from tiller.feedback.files.rows import Row
 from tiller.feedback.records import Clip, Judgement
@@ -25,12 +26,18 @@ class FlatSpace:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self._boxes = _as_boxes(space)
-        self._flatten = spaces.flatten.dispatch(type(self._boxes))  # it runs at every step, so it is looked up once
-        self._leaves = leaves = list(_leaves(space))
-        self.low, self.high = (np.concatenate(side).astype(float) for side in zip(*map(_bounds, leaves), strict=True))
+        self.leaves = leaves = list(_leaves(space))
         sizes = [math.prod(leaf.shape or ()) for leaf in leaves]
-        self._columns = [slice(start, end) for start, end in pairwise([0, *accumulate(sizes)])]
+        self.columns = [slice(start, end) for start, end in pairwise([0, *accumulate(sizes)])]
+        self.images = [ImageLayout(leaf, own) for leaf, own in zip(leaves, self.columns, strict=True) if is_image(leaf)]
+        self.has_images = bool(self.images)
+        self.dtype: Any = np.float64
+        """Of a vector. With images it is as small as will hold them."""
+        if self.has_images:
+            self.dtype = np.uint8 if all(leaf.dtype == np.uint8 for leaf in leaves) else np.float32
+        self._boxes = _as_boxes(space, self.dtype)
+        self._flatten = spaces.flatten.dispatch(type(self._boxes))  # it runs at every step, so it is looked up once
+        self.low, self.high = (np.concatenate(side).astype(float) for side in zip(*map(bounds, leaves), strict=True))
         self.is_category = np.repeat([not isinstance(leaf, spaces.Box) for leaf in leaves], sizes)
         self.is_whole = np.repeat([not np.issubdtype(leaf.dtype, np.floating) for leaf in leaves], sizes)
         self.size = len(self.low)
@@ -48,18 +55,52 @@ class FlatSpace:
         """A batch of vectors in the space's own nest and shapes, as a vector environment would give it."""
         return _nested(self.space, iter(self._split(vectors)))
 
-    def restore_batch(self, vectors: Array) -> Any:
+    def restore_batch(self, vectors: Array, as_arrays: bool = False) -> Any:
         """The same in the space's own types, as a vector environment takes it. A Discrete's are Python's integers."""
         parts = []
-        for part, leaf in zip(self._split(vectors), self._leaves, strict=True):
+        for part, leaf in zip(self._split(vectors), self.leaves, strict=True):
             typed = part.astype(leaf.dtype)
-            parts.append(typed.tolist() if isinstance(leaf, spaces.Discrete) else typed)
+            parts.append(typed.tolist() if isinstance(leaf, spaces.Discrete) and not as_arrays else typed)
         return _nested(self.space, iter(parts))
 
+    @cached_property
+    def without_images(self) -> "tuple[FlatSpace, Array]":
+        return self.only([at for at, leaf in enumerate(self.leaves) if not is_image(leaf)])
+
+    def only(self, kept: Sequence[int]) -> "tuple[FlatSpace, Array]":
+        """The space of some of the leaves, and their columns. With none, it is a Box of no numbers."""
+        rest = spaces.Tuple([self.leaves[at] for at in kept] or [spaces.Box(0, 1, (0,))])
+        return FlatSpace(rest), np.r_[0:0, *(self.columns[at] for at in kept)]
+
+    def batch(self, value: Any, what: str) -> Array | None:
+        """The vectors of a list of values, or of a vector environment's batch. None if it is a single value."""
+        nested = self.space.shape is None
+        try:
+            if nested and isinstance(value, dict | tuple):
+                parts = [np.asarray(part) for part in _parts(self.space, value)]
+                if any(part.ndim <= len(leaf.shape or ()) for part, leaf in zip(parts, self.leaves, strict=True)):
+                    return None
+                value = np.concatenate([part.reshape(len(part), -1) for part in parts], 1)
+            elif not (nested and isinstance(value[0], dict | tuple)) and np.ndim(value) <= len(
+                (self.size,) if nested else self.space.shape or ()
+            ):
+                return None
+        except (TypeError, KeyError, IndexError, ValueError):
+            return None  # `vectors` will say what is wrong with it
+        return self.vectors(value, what)
+
+    def allowed(self, mask: Any) -> Array | None:
+        """A flag for each option of each choice, or None if `mask` is not that. A choice with none is left free."""
+        parts = mask if isinstance(mask, tuple | list) else [mask]
+        flags = np.concatenate([np.ravel(part) for part in parts]).astype(bool)
+        if len(flags) != sum(self.choices):
+            return None
+        return np.concatenate([own | ~own.any() for own in np.split(flags, np.cumsum(self.choices)[:-1])])
+
     def _split(self, vectors: Array | Tensor) -> list[Any]:
-        if len(self._leaves) == 1:
-            return [vectors.reshape(-1, *self._leaves[0].shape or ())]
-        columns = zip(self._leaves, self._columns, strict=True)
+        if len(self.leaves) == 1:
+            return [vectors.reshape(-1, *self.leaves[0].shape or ())]
+        columns = zip(self.leaves, self.columns, strict=True)
         return [vectors[:, own].reshape(-1, *leaf.shape or ()) for leaf, own in columns]
 
     def vectors(self, values: Any, what: str) -> Array:
@@ -72,7 +113,7 @@ class FlatSpace:
             flat = flat.reshape(len(values), self.size)
         except (TypeError, ValueError):
             raise TillerError(f"{what} {brief(values)} should be values of {brief(self.space, 200)}") from None
-        return self.checked(flat, what)
+        return self.checked(flat, what).astype(self.dtype)
 
     def checked(self, flat: Array, what: str) -> Array:
         if flat.shape[1] != self.size:
@@ -100,10 +141,10 @@ class FlatSpace:
 
     def number(self, value: Any) -> int:
         """In a finite space, a value's place among `every()`."""
-        return int(sum(map(mul, self.flatten(value).tolist(), self._strides)) - self._first)
+        return int(sum(map(mul, self.flatten(value).tolist(), self.strides)) - self._first)
 
     def numbers(self, vectors: Array) -> Array:
-        found: Array = ((vectors - self.low) @ self._strides).astype(int)
+        found: Array = ((vectors - self.low) @ self.strides).astype(int)
         return found
 
     def every(self) -> Array:
@@ -112,13 +153,13 @@ class FlatSpace:
         return found
 
     @cached_property
-    def _strides(self) -> list[int]:
+    def strides(self) -> list[int]:
         shape = (self.high - self.low + 1).astype(int).tolist()
         return [math.prod(shape[at + 1 :]) for at in range(self.size)]
 
     @cached_property
     def _first(self) -> int:
-        return int(self.low @ self._strides)
+        return int(self.low @ self.strides)
 
 
 def require_clips(judgements: Iterable[Judgement[Clip]], observations: FlatSpace, actions: FlatSpace) -> None:
@@ -127,36 +168,6 @@ def require_clips(judgements: Iterable[Judgement[Clip]], observations: FlatSpace
             for clip in judgement.items:
                 observations.checked(clip.observations, "the observation")
                 actions.checked(clip.actions, "the action")
-
-
-def describe(space: Space) -> dict[str, Any]:
-    if isinstance(space, spaces.Tuple):
-        return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
-    if isinstance(space, spaces.Dict):
-        keys = sorted(space.spaces)
-        return {"type": "Dict", "keys": keys, "parts": [describe(space[key]) for key in keys]}
-    kinds = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
-    # Bounds are text because JSON has no infinity.
-    low, high = ((side[:1] if (side == side[0]).all() else side).astype(str).tolist() for side in _bounds(space))
-    kind = next(kind.__name__ for kind in kinds if isinstance(space, kind))
-    dtype = "int64" if kind == "Discrete" else str(space.dtype)
-    return {"type": kind, "shape": list(space.shape or ()), "dtype": dtype, "low": low, "high": high}
-
-
-def rebuild(description: dict[str, Any]) -> Space:
-    kind, parts = description["type"], map(rebuild, description.get("parts", []))
-    if kind == "Tuple":
-        return spaces.Tuple(parts)
-    if kind == "Dict":
-        return spaces.Dict(list(zip(description["keys"], parts, strict=True)))
-    shape, dtype = description["shape"], np.dtype(description["dtype"])
-    parsed = int if dtype.kind == "b" else dtype  # the text "0" is true
-    low, high = (np.resize(np.array(description[side]).astype(parsed), shape).astype(dtype) for side in ("low", "high"))
-    if kind == "Box":
-        return spaces.Box(low, high, dtype=dtype.type)
-    if kind == "MultiDiscrete":
-        return spaces.MultiDiscrete(high - low + 1, dtype=dtype.type, start=low)
-    return spaces.MultiBinary(shape) if kind == "MultiBinary" else spaces.Discrete(int(high - low + 1), start=int(low))
 
 
 def _leaves(space: Space) -> Iterator[Space]:
@@ -168,7 +179,17 @@ def _leaves(space: Space) -> Iterator[Space]:
         yield space
 
 
-def _bounds(space: Space) -> tuple[Array, Array]:
+def _parts(space: Space, value: Any) -> Iterator[Any]:
+    """What `value` holds for each leaf."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        keys: Any = sorted(space.spaces) if isinstance(space, spaces.Dict) else range(len(space))
+        for key in keys:
+            yield from _parts(space[key], value[key])
+    else:
+        yield value
+
+
+def bounds(space: Space) -> tuple[Array, Array]:
     if isinstance(space, spaces.Box):
         return space.low.ravel() + 0, space.high.ravel() + 0
     if isinstance(space, spaces.Discrete):
@@ -183,13 +204,13 @@ def _bounds(space: Space) -> tuple[Array, Array]:
     )
 
 
-def _as_boxes(space: Space) -> Space:
+def _as_boxes(space: Space, dtype: Any) -> Space:
     """The same nest with a Box for every leaf. Gymnasium flattens a category one-hot, but clips store its number."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _as_boxes(part)) for key, part in sorted(space.spaces.items())])
+        return spaces.Dict([(key, _as_boxes(part, dtype)) for key, part in sorted(space.spaces.items())])
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(map(_as_boxes, space.spaces))
-    return spaces.Box(-np.inf, np.inf, space.shape or (), np.float64)
+        return spaces.Tuple([_as_boxes(part, dtype) for part in space.spaces])
+    return spaces.Box(0, 1, space.shape or (), dtype)  # flattening takes no notice of bounds
 
 
 def _in_own_types(space: Space, value: Any) -> Any:

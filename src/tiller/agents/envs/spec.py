@@ -1,5 +1,6 @@
 """What `--env` names, opened and checked."""
 
+import ctypes.util
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,17 +11,25 @@ from typing import Any
 
 import gymnasium as gym
 import torch
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit
+from gymnasium.wrappers import (
+    FrameStackObservation,
+    OrderEnforcing,
+    PassiveEnvChecker,
+    RecordEpisodeStatistics,
+    TimeLimit,
+)
 from threadpoolctl import threadpool_limits
 
+from tiller.agents.envs.descriptions import describe
 from tiller.agents.envs.hooks import EnvHooks, HasHooks
 from tiller.agents.envs.planning import FiniteModel
-from tiller.agents.envs.spaces import FlatSpace, describe
+from tiller.agents.envs.spaces import FlatSpace
 from tiller.errors import TillerError, brief, first_line
 from tiller.runs.folder import Run, is_python_object
 
 Env = gym.Env[Any, Any]
 STEPS_IN_AN_ENDLESS_EPISODE = 1000
+SHORTEST_CLIP, LONGEST_CLIP = 5, 50
 EXTRAS = "box2d", "mujoco"
 HARMLESS = TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics
 """Under any other wrapper, the dynamics and rewards that an environment lists may no longer be the true ones."""
@@ -29,8 +38,10 @@ HARMLESS = TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics
 class EnvSpec:
     """Makes copies of one environment: a Gymnasium id, a grid map's path, or a function that returns one."""
 
-    def __init__(self, source: Any, options: Mapping[str, Any] | None = None, step_limit: int | None = None) -> None:
-        self._source, self._options = source, dict(options or {})
+    def __init__(
+        self, source: Any, options: Mapping[str, Any] | None = None, step_limit: int | None = None, frames: int = 1
+    ) -> None:
+        self._source, self._options, self.asked_limit, self._frames = source, dict(options or {}), step_limit, frames
         self.name = str(source) if isinstance(source, str | Path) else "the environment"
         self.example = self.make()
         self.observations, self.actions = (
@@ -50,10 +61,16 @@ class EnvSpec:
             self._options[hooks.step_limit_option] = step_limit
 
     def make(self, render: bool = False) -> Env:
-        source, options = self._source, self._options
         if render:
-            for driver in "SDL_VIDEODRIVER", "SDL_AUDIODRIVER":
-                os.environ.setdefault(driver, "dummy")
+            _draw_without_a_screen()
+        env = self._make_plain(render)
+        for each in _wrappers(env):
+            if isinstance(each, TimeLimit) and self.asked_limit:
+                vars(each)["_max_episode_steps"] = self.asked_limit
+        return FrameStackObservation(env, self._frames) if self._frames > 1 else env
+
+    def _make_plain(self, render: bool) -> Env:
+        source, options = self._source, self._options
         if not isinstance(source, str | Path):
             if isinstance(source, gym.Env) or not callable(source):
                 raise TillerError(f"give the environment's id, or a function that makes a new one, not {brief(source)}")
@@ -84,6 +101,11 @@ class EnvSpec:
     def can_draw(self) -> bool:
         return "rgb_array" in self.example.metadata.get("render_modes", ())
 
+    @property
+    def clip_steps(self) -> int:
+        """An eighth of an episode, within what a person can take in."""
+        return self.hooks.clip_steps or min(max(self.step_limit // 8, SHORTEST_CLIP), LONGEST_CLIP)
+
     @cached_property
     def model(self) -> FiniteModel | None:
         """The dynamics, if the hooks give them or the environment lists them in `P`, as the toy text ones do."""
@@ -106,12 +128,19 @@ def open_env(settings: Mapping[str, Any], run: Run | None = None) -> EnvSpec:
     source, options, step_limit = settings["env"], settings.get("env_option") or {}, settings.get("max_episode_steps")
     if is_python_object(source):
         raise TillerError("this run got its environment from a Python function; give it again as env=...")
-    spec = EnvSpec(source, options, step_limit)
+    spec = EnvSpec(source, options, step_limit, settings.get("frame_stack") or 1)
     if further := spec.hooks.options_for(settings):
         spec = EnvSpec(source, further, step_limit)
     if run and (fingerprint := spec.hooks.fingerprint()):
         run.pin_data("env", spec.name, [fingerprint])
     return spec
+
+
+def _draw_without_a_screen() -> None:
+    for driver in "SDL_VIDEODRIVER", "SDL_AUDIODRIVER":
+        os.environ.setdefault(driver, "dummy")
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl")
 
 
 def _wrappers(env: Env) -> Iterator[Env]:
@@ -121,10 +150,10 @@ def _wrappers(env: Env) -> Iterator[Env]:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """For networks this small, sharing work between threads costs more than it saves."""
+def one_thread(unless: bool = False) -> Iterator[None]:
+    """For a small network, sharing work between threads costs more than it saves."""
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(before if unless else 1)
     try:
         with threadpool_limits(1, "blas"):
             yield

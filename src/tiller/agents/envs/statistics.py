@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spaces import Array
 
 MOVING_AVERAGE_EPISODES = 100
@@ -18,6 +19,7 @@ class EpisodeStatistics:
         self._under_way: list[dict[str, float]] = [{} for _ in range(copies)]
         self._recent: deque[float] = deque(maxlen=MOVING_AVERAGE_EPISODES)
         self._finished: list[dict[str, float]] = []
+        self.successes: list[float] = []
 
     def add(self, copy: int, rewards: Array, env_rewards: Array, shaping: Mapping[str, Array], ends: Array) -> None:
         """One copy's steps in order: the reward trained on, the environment's reward, and its shaping terms."""
@@ -38,11 +40,21 @@ class EpisodeStatistics:
         self.steps += len(ends)
         self.episodes += len(episodes)
 
+    def add_played(self, played: Experience, rewards: Array) -> None:
+        ended = played.ended
+        for copy in range(played.copy.max() + 1):
+            own = np.flatnonzero(played.copy == copy)
+            shaping = {name: values[own] for name, values in played.shaping.items()}
+            self.add(copy, rewards[own], played.env_rewards[own], shaping, ended[own])
+        self.successes += played.success[~np.isnan(played.success)].tolist()
+
     def metrics(self) -> dict[str, float]:
         """Means over the episodes that have finished since the last call."""
         finished, self._finished = self._finished, []
         means = {name: fmean(episode[name] for episode in finished) for name in (finished[0] if finished else ())}
         average = {"moving_average": fmean(self._recent)} if self._recent else {}
+        if self.successes:
+            means["success_rate"], self.successes = fmean(self.successes), []
         return {"env_steps": self.steps, "episodes": self.episodes, **means, **average}
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Steps of experience."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,16 +26,17 @@ class Transitions:
         return Transitions(*(values[rows] for values in vars(self).values()))
 
 
-Act = Callable[[Array], Array]
-"""From a batch of flat observations to their flat actions."""
+class Act(Protocol):
+    def __call__(self, observations: Array, masks: Array | None = None, /) -> Array:
+        """From a batch of flat observations to their flat actions. `masks` flag the options that are allowed."""
 
 
 def steps_of(clips: Sequence[Clip]) -> Transitions:
     ends = np.zeros(sum(clip.length for clip in clips), bool)
     ends[np.cumsum([clip.length for clip in clips]) - 1] = [clip.terminated for clip in clips]
     return Transitions(
-        np.concatenate([clip.observations[:-1] for clip in clips]),
+        np.concatenate([clip.observations[:-1].reshape(clip.length, -1) for clip in clips]),
         np.concatenate([clip.actions for clip in clips]),
-        np.concatenate([clip.observations[1:] for clip in clips]),
+        np.concatenate([clip.observations[1:].reshape(clip.length, -1) for clip in clips]),
         ends,
     )

@@ -5,17 +5,21 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
 from tiller.agents.demonstrations import read_clip_feedback
-from tiller.agents.envs.spaces import require_clips
+from tiller.agents.envs.spaces import Array, require_clips
 from tiller.agents.envs.spec import one_thread, open_env
-from tiller.agents.envs.transitions import Transitions, steps_of
+from tiller.agents.envs.transitions import steps_of
 from tiller.agents.networks.actor_critic import ActorCritic
+from tiller.agents.networks.policy import Architecture, PolicyNetwork
 from tiller.agents.networks.storage import save_policy
+from tiller.console import track
 from tiller.errors import TillerError
+from tiller.feedback.records import Clip, Judgement
 from tiller.feedback.splits import split
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
@@ -24,34 +28,50 @@ from tiller.training.optimiser import Optimiser
 from tiller.training.runner import train
 from tiller.training.supervised import SupervisedLoop, measure
 
-RATE, UPDATES = 3e-3, 4000
+RATE, UPDATES, MICRO_BATCH = 3e-3, 4000, 1024
+QUICK_UPDATES, QUICK_BATCH = 1500, 128
 
 
 class Cloning:
-    """The mean of −log π(a|s) over demonstrated steps."""
+    """The mean of the policy's `imitation_loss` over demonstrated steps."""
 
-    def __init__(self, agent: ActorCritic, steps: Transitions) -> None:
-        self._agent, self._features, self._samples = (
-            agent,
-            agent.features(steps.observations),
-            agent.as_samples(steps.actions),
-        )
+    def __init__(self, agent: PolicyNetwork, observations: Array, actions: Array) -> None:
+        self._agent, self._observations, self._samples = agent, observations, agent.as_samples(actions).to(agent.device)
 
     def weight(self, batch: Sequence[int]) -> float:
         return len(batch)
 
     def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:
-        return [list(batch)] if batch else []
+        return [list(batch[at : at + MICRO_BATCH]) for at in range(0, len(batch), MICRO_BATCH)]
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
-        rows = list(part)
-        return {"loss": -self._agent.distribution(self._features[rows]).log_prob(self._samples[rows]).sum()}
+        rows = np.array(part)
+        features = self._agent.features(self._observations[rows])
+        return {"loss": self._agent.imitation_loss(features, self._samples[rows]).sum()}
+
+
+def imitate(agent: PolicyNetwork, observations: Array, actions: Array, seed: int) -> None:
+    """A quick clone, for training to start from."""
+    agent.adapt(observations)
+    optimiser, examples = (
+        Optimiser((agent.actor_parameters(), RATE), max_grad_norm=1.0),
+        {at: at for at in range(len(actions))},
+    )
+    epochs = QUICK_UPDATES / math.ceil(len(actions) / QUICK_BATCH)
+    loop = SupervisedLoop(Cloning(agent, observations, actions), examples, optimiser, QUICK_BATCH, epochs, seed)
+    for step in track(range(loop.steps), "cloning"):
+        loop.update(step)
+
+
+def demonstrated(judgements: Sequence[Judgement[Clip]]) -> list[Judgement[Clip]]:
+    """Those whose first clip shows what to do."""
+    return [each for each in judgements if each.kind in ("demonstration", "correction")]
 
 
 @one_thread()
 def clone_agent(settings: Clone, run: Run) -> dict[str, Any]:
     spec = open_env(vars(settings), run)
-    shown = [each for each in read_clip_feedback(run, "data", settings) if each.kind in ("demonstration", "correction")]
+    shown = demonstrated(read_clip_feedback(run, "data", settings))
     if not shown:
         raise TillerError("the data holds no demonstrations or corrections to copy")
     require_clips(shown, spec.observations, spec.actions)
@@ -61,9 +81,13 @@ def clone_agent(settings: Clone, run: Run) -> dict[str, Any]:
     assert settings.lr and settings.epochs
 
     torch.manual_seed(settings.seed)
-    agent, steps = ActorCritic(spec.observations, spec.actions), steps_of(training + test)
+    agent, steps = (
+        ActorCritic(spec.observations, spec.actions, Architecture.asked(settings.network)),
+        steps_of(training + test),
+    )
+    agent.move_to(settings.device)
     agent.adapt(steps.observations[:count])
-    objective = Cloning(agent, steps)
+    objective = Cloning(agent, steps.observations, steps.actions)
     optimiser = Optimiser((agent.actor_parameters(), settings.lr), max_grad_norm=settings.max_grad_norm)
     loop = SupervisedLoop(
         objective, {at: at for at in range(count)}, optimiser, settings.batch_size, settings.epochs, settings.seed

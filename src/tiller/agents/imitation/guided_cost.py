@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import torch
 
-from tiller.agents.algorithms.factory import DEFAULTS, make_learner
+from tiller.agents.algorithms.defaults import defaults_for
+from tiller.agents.algorithms.factory import make_learner
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.actor_critic import ActorCritic
@@ -25,8 +26,10 @@ COPIES, OTHERS, MOST_CHOICES = 8, 4, 6000
 
 
 class GuidedCostLearning:
-    def __init__(self, spec: EnvSpec, seed: int) -> None:
-        self._spec, self._seed = spec, seed
+    """What is chosen is `length` steps long, and at most `most_choices` are made."""
+
+    def __init__(self, spec: EnvSpec, seed: int, length: int = 1, most_choices: int = MOST_CHOICES) -> None:
+        self._spec, self._seed, self._length, self._most_choices = spec, seed, length, most_choices
         self._random = random_numbers(seed, "contrast")
         torch.manual_seed(seed)
         self._agent = ActorCritic(spec.observations, spec.actions)
@@ -39,9 +42,9 @@ class GuidedCostLearning:
         for number in range(1, ROUNDS + 1):
             settings = Train(
                 env=self._spec.name,
-                steps=STEPS_A_ROUND,
+                algo="ppo",
                 seed=derive_seed(self._seed, "round", number),
-                **DEFAULTS["ppo"],
+                **defaults_for("ppo", self._spec) | {"steps": STEPS_A_ROUND},
             )
             learner = make_learner(settings, self._spec, self._agent, fit())
             with progress(f"inverse RL, round {number} of {ROUNDS}", learner.total) as show:
@@ -57,16 +60,18 @@ class GuidedCostLearning:
             (each, at) for each in judgements if each.kind == "demonstration" for at in range(each.items[0].length)
         ]
         choices = []
-        for place in self._random.permutation(len(shown))[:MOST_CHOICES]:
+        for place in self._random.permutation(len(shown))[: self._most_choices]:
             judgement, at = shown[place]
             whole = judgement.items[0]
             # Other tools mark a time limit as an ending too.
-            ended = whole.terminated and at + 1 == whole.length != self._spec.step_limit
-            step = Clip(whole.observations[at : at + 2], whole.actions[at : at + 1], ended, whole.family)
+            end = min(at + self._length, whole.length)
+            ended = whole.terminated and end == whole.length != self._spec.step_limit
+            at = max(end - self._length, 0)
+            step = Clip(whole.observations[at : end + 1], whole.actions[at:end], ended, whole.family)
             others = (self._samples[other] for other in self._random.integers(len(self._samples), size=OTHERS))
             choices.append(replace(judgement, items=(step, *others)))
         return [each for each in judgements if each.kind != "demonstration"] + choices
 
     def _sample(self) -> None:
         played = self._envs.play_steps(self._agent.acting(self._random), STEPS_SAMPLED)
-        self._samples += [clip for clip, _ in played.clips(1)]
+        self._samples += [clip for clip, _ in played.clips(self._length)]

@@ -1,1 +1,1 @@
-"""Policies: an actor-critic network and a Q-table."""
+"""Policies: networks, a Q-table, and what users bring or take away."""

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tiller.agents.envs.spaces import Array
+from tiller.agents.exploration.noise import Noise
 
 HALF_LOG_TAU = math.log(2 * math.pi) / 2
 
@@ -21,26 +23,36 @@ class ActionDistribution:
     log_std: Tensor
     logits: Tensor | None
     """`[batch, choices, most options]`."""
+    unmasked_logits: Tensor | None = None
+    """Where a mask forbids some options, the logits before it."""
 
     @cached_property
     def _log_chances(self) -> Tensor:
         assert self.logits is not None
         return self.logits.log_softmax(-1)
 
-    def sample(self, random: np.random.Generator | None) -> Array:
-        """With no `random`, the likeliest."""
+    def sample(self, noise: Noise | None) -> Array:
+        """With no `noise`, the likeliest."""
+        if noise is None:
+            return self.mode().numpy(force=True)
         parts = []
         if self.means is not None:
-            means = self.means.numpy()
-            if random is not None:
-                means = means + self.log_std.exp().numpy() * random.standard_normal(means.shape, np.float32)
-            parts.append(means)
-        if self.logits is not None:
-            logits = self.logits.numpy()
-            if random is not None:  # the largest logit after Gumbel noise is a draw from the softmax
-                logits = logits + random.gumbel(size=logits.shape)
-            parts.append(logits.argmax(-1))
+            means, std = self.means.numpy(force=True), self.log_std.exp().numpy(force=True)
+            parts.append(means + std * noise.standard_normal(means.shape, np.float32))
+        if self.logits is not None:  # the largest logit after Gumbel noise is a draw from the softmax
+            logits = self.logits.numpy(force=True)
+            parts.append((logits + noise.gumbel(size=logits.shape)).argmax(-1))
         return np.concatenate(parts, 1, dtype=np.float32)
+
+    def mode(self) -> Tensor:
+        chosen = None if self.logits is None else self.logits.argmax(-1).float()
+        return torch.cat([part for part in (self.means, chosen) if part is not None], 1)
+
+    def forbidden_loss(self) -> Tensor | None:
+        """−log of the chance of an allowed action if there were no mask. A policy that lowers it can do without one."""
+        if self.logits is None or self.unmasked_logits is None:
+            return None
+        return (self.unmasked_logits.logsumexp(-1) - self.logits.logsumexp(-1)).sum(1)
 
     def log_prob(self, samples: Tensor) -> Tensor:
         """log π(a | s), summed over the action's parts."""

@@ -1,7 +1,4 @@
-"""From observations, in the environment's own shapes, to a network's input."""
-
-from collections.abc import Mapping
-from typing import Any
+"""From flat observations to a network's input."""
 
 import numpy as np
 import torch
@@ -61,25 +58,16 @@ class FlattenExtractor(nn.Module):
         for name, values in layout.items():
             self.register_buffer(name, torch.from_numpy(values), persistent=False)
 
-    def adapt(self, observations: Any) -> None:
-        self.statistics.update(_side_by_side(observations)[:, self.quantities].double())
+    def adapt(self, flat: Tensor) -> None:
+        self.statistics.update(flat[:, self.quantities].double())
 
-    def forward(self, observations: Any) -> Tensor:
-        flat = _side_by_side(observations)
+    def forward(self, flat: Tensor) -> Tensor:
         if not self._one_hot_width:
             return self._standardised(flat)
         hot = flat[:, self.categories].long() + self.offsets
-        one_hot = torch.zeros(flat.shape[0], self._one_hot_width).scatter(1, hot, 1.0)
+        one_hot = torch.zeros(flat.shape[0], self._one_hot_width, device=flat.device).scatter(1, hot, 1.0)
         return torch.cat([self._standardised(flat[:, self.quantities]), one_hot], 1)
 
     def _standardised(self, quantities: Tensor) -> Tensor:
         statistics = self.statistics
         return ((quantities - statistics.mean) / statistics.std).clamp(-INPUT_LIMIT, INPUT_LIMIT).float()
-
-
-def _side_by_side(observations: Any) -> Tensor:
-    """`[batch, numbers]` from a tensor, or from a tuple or dictionary of them."""
-    if isinstance(observations, Tensor):
-        return observations if observations.dim() == 2 else observations.reshape(observations.shape[0], -1)
-    parts = [observations[key] for key in sorted(observations)] if isinstance(observations, Mapping) else observations
-    return torch.cat([_side_by_side(part).double() for part in parts], 1)

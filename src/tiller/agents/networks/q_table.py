@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tiller.agents.envs.spaces import FlatSpace
+from tiller.agents.envs.spaces import Array, FlatSpace
 from tiller.agents.envs.transitions import Act
+from tiller.agents.exploration.noise import Noise
 from tiller.errors import TillerError, brief
 
 MOST_ENTRIES = 10_000_000
@@ -24,9 +25,25 @@ class QTable(nn.Module):
         if observations.count * actions.count > MOST_ENTRIES:
             raise TillerError(f"a Q-table for this environment is over the limit of {MOST_ENTRIES:,} entries; try ppo")
         self.observations, self.actions = observations, actions
+        self.expects_masks = self.is_large = False
+        self.flags = np.cumsum([0, *actions.choices])[:-1] + (actions.every() - actions.low)[
+            :, actions.is_category
+        ].astype(int)
+        """For each action, the places of its options in a mask."""
         self.register_buffer("values", torch.zeros(int(observations.count), int(actions.count), dtype=torch.float64))
 
-    def acting(self, random: np.random.Generator | None = None) -> Act:
+    def acting(self, noise: Noise | None = None) -> Act:
         """The table's policy is the greedy one, so there is nothing to draw."""
         actions, values = self.actions.every(), self.values.numpy()
-        return lambda observations: actions[values[self.observations.numbers(observations)].argmax(1)]
+
+        def act(observations: Array, masks: Array | None = None) -> Array:
+            rows = values[self.observations.numbers(observations)]
+            if masks is not None:
+                rows = np.where(self.allowed(masks), np.nan_to_num(rows), -np.inf)
+            return np.asarray(actions[rows.argmax(1)])
+
+        return act
+
+    def allowed(self, masks: Array) -> Array:
+        """From flags for the options of each choice, to flags for the table's actions."""
+        return np.asarray(masks[..., self.flags].all(-1))

@@ -1,58 +1,63 @@
-"""A trained agent on disk, and in a user's hands."""
+"""A trained agent on disk."""
 
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
+from torch import nn
 
-from tiller.agents.envs.spaces import FlatSpace, describe, rebuild
+from tiller.agents.envs.descriptions import describe, rebuild
+from tiller.agents.envs.spaces import FlatSpace
 from tiller.agents.networks.actor_critic import ActorCritic
+from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.q_table import QTable
+from tiller.agents.networks.soft_actor import SoftActor
 from tiller.errors import TillerError
 from tiller.runs.files import read_versioned, write_json
 from tiller.runs.folder import Run
 from tiller.runs.models import AGENT_CARD, locate_model
 from tiller.runs.weights import load_weights, save_weights
 
-FORMAT = 1
+FORMAT = 2
 WEIGHTS = "policy.safetensors"
-Policy = ActorCritic | QTable
-
-
-class TrainedAgent:
-    """What `tiller.load_policy` gives."""
-
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
-        self._act = {True: policy.acting(), False: policy.acting(np.random.default_rng())}
-
-    def act(self, observation: Any, greedy: bool = True) -> Any:
-        """A valid action for a raw observation. Unless `greedy`, it is drawn from the policy's distribution."""
-        vectors = self._policy.observations.vectors([observation], "the observation")
-        return self._policy.actions.restore(self._act[greedy](vectors)[0])
+Policy = ActorCritic | SoftActor | QTable
+KINDS = {ActorCritic: "network", SoftActor: "soft actor", QTable: "table"}
 
 
 def save_policy(policy: Policy, folder: Path) -> None:
-    spaces = {"observations": describe(policy.observations.space), "actions": describe(policy.actions.space)}
-    write_json(
-        folder / AGENT_CARD, {"format": FORMAT, "kind": "table" if isinstance(policy, QTable) else "network", **spaces}
-    )
+    card = {"format": FORMAT, "kind": KINDS[type(policy)], "expects_masks": policy.expects_masks}
+    card |= {"observations": describe(policy.observations.space), "actions": describe(policy.actions.space)}
+    if not isinstance(policy, QTable):
+        made = policy.architecture
+        module = None if made.module is None else type(made.module).__name__
+        card |= {"widths": list(made.widths), "convolutions": made.convolutions, "module": module}
+    write_json(folder / AGENT_CARD, card)
     save_weights(policy, folder / WEIGHTS)
 
 
-def read_policy(folder: Path) -> Policy:
+def read_policy(folder: Path, module: nn.Module | None = None) -> Policy:
+    """A user's own `module` is code, which no file holds, so it must be given again."""
     card = read_versioned(folder / AGENT_CARD, FORMAT)
     spaces = FlatSpace(rebuild(card["observations"])), FlatSpace(rebuild(card["actions"]))
+    if (own := card.get("module")) and not isinstance(module, nn.Module):
+        raise TillerError(f"{folder} has a network of your own; from Python, give it again as network={own}(...)")
+    made = Architecture(card.get("widths", (64, 64)), card.get("convolutions", False), module if own else None)
+    policy: Policy
     with torch.random.fork_rng([]):
-        policy = QTable(*spaces) if card["kind"] == "table" else ActorCritic(*spaces)
-    policy.load_state_dict(load_weights(folder / WEIGHTS))
+        if card["kind"] == KINDS[QTable]:
+            policy = QTable(*spaces)
+        else:
+            policy = SoftActor(*spaces, made) if card["kind"] == KINDS[SoftActor] else ActorCritic(*spaces, made)
+    try:
+        policy.load_state_dict(load_weights(folder / WEIGHTS))
+    except RuntimeError as error:
+        raise TillerError(f"the weights in {folder} do not fit the network: {' '.join(str(error).split())}") from None
+    policy.expects_masks = card.get("expects_masks", False)
     return policy
 
 
-def open_agent(name: object) -> tuple[Policy, Run | None]:
+def open_agent(name: object, module: nn.Module | None = None) -> tuple[Policy, Run | None]:
     folder, run = locate_model(str(name), "policy")
     if not Path(folder, AGENT_CARD).exists():
         cause = "it does not exist" if not Path(folder).exists() else "that comes from tiller train or tiller clone"
         raise TillerError(f"{name} holds no agent: {cause}")
-    return read_policy(Path(folder)), run
+    return read_policy(Path(folder), module), run

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,11 +11,13 @@ from torch import Tensor, nn
 
 from tiller.agents.envs.spaces import Array, FlatSpace
 from tiller.agents.envs.transitions import Transitions
+from tiller.agents.networks.encoders import ImageEncoder
 from tiller.reward.head import Standardiser
 
 MOST_TABLE_ENTRIES = 100_000
 WAVES = 48
 WIDTH = 64
+CHANGE_WEIGHT, ENDING_WEIGHT, STEPS_AT_FULL_GAIN = 0.5, 4.0, 5
 
 
 @dataclass(frozen=True)
@@ -83,36 +85,59 @@ class NamedFeatures(nn.Module):
 
 
 class NetworkFeatures(nn.Module):
-    """Two hidden layers for each member of the ensemble, run side by side."""
+    """Two hidden layers for each member of the ensemble, run side by side, and the inputs themselves.
 
-    def __init__(self, observations: FlatSpace, actions: FlatSpace, members: int) -> None:
+    The inputs are the action, `terminated`, the observation reached and how it changed. Passing them on lets a trend,
+    such as "faster is better", hold beyond what was judged. Members share the encoders of images, which see only the
+    observation reached. The `first_format` had both observations for inputs, and the hidden layers alone for features.
+    """
+
+    gain: Tensor
+
+    def __init__(self, observations: FlatSpace, actions: FlatSpace, members: int, first_format: bool) -> None:
         super().__init__()
-        self._observations, self._actions, self.width = observations, actions, WIDTH
-        inputs = 2 * (observations.width + len(observations.choices)) + actions.width + 1
-        self.scale = Standardiser(inputs)
+        self._first_format, self._actions = first_format, actions
+        self.encoders = nn.ModuleList([] if first_format else map(ImageEncoder, observations.images))
+        self._numbers, self.columns = observations.without_images if self.encoders else (observations, slice(None))
+        self._seen = self._numbers.width + len(self._numbers.choices)
+        self.scale = Standardiser(2 * self._seen + actions.width + 1)
+        inputs = self.scale.outputs + sum(cast(ImageEncoder, encoder).width for encoder in self.encoders)
+        self.width = WIDTH if first_format else WIDTH + self.scale.outputs
         self.weights = nn.ParameterList(torch.randn(members, size, WIDTH) / math.sqrt(size) for size in (inputs, WIDTH))
         self.biases = nn.ParameterList(0.5 * torch.randn(members, 1, WIDTH) for _ in range(2))
+        self.register_buffer("gain", torch.ones(()), persistent=not first_format)
 
-    def adapt(self, steps: Transitions) -> None:
+    def adapt(self, steps: Transitions, clip_length: float) -> None:
         raw = self._raw(steps)
         self.scale.adapt(raw)
-        is_flag = ((raw == 0) | (raw == 1)).all(0)  # a rare flag would become huge
+        is_flag = (raw.abs() == raw.square()).all(0)  # a rare flag would become huge
         self.scale.std[is_flag] = 1.0
+        # Changes add up to little over a clip, so comparisons hardly check them, and they should count for less.
+        self.scale.std[self._actions.width + 1 :][: self._seen] /= CHANGE_WEIGHT
+        self.scale.std[self._actions.width] /= ENDING_WEIGHT
+        self.gain.fill_(min(STEPS_AT_FULL_GAIN / clip_length, 1.0))  # so that one rate suits clips of any length
 
-    def prepare(self, steps: Transitions) -> Tensor:
-        inputs: Tensor = self.scale(self._raw(steps))
-        return inputs
+    def prepare(self, steps: Transitions) -> tuple[Tensor, Array]:
+        return self.scale(self._raw(steps)), steps.next_observations
 
-    def forward(self, prepared: Tensor) -> Tensor:
+    def forward(self, prepared: tuple[Tensor, Array]) -> Tensor:
+        numbers, reached = prepared
+        hidden = numbers
+        if self.encoders:
+            hidden = torch.cat([numbers, *(encoder(torch.from_numpy(reached)) for encoder in self.encoders)], 1)
         for weight, bias in zip(self.weights, self.biases, strict=True):
-            prepared = nn.functional.silu(prepared @ weight + bias)
-        return prepared
+            hidden = nn.functional.silu(torch.baddbmm(bias, hidden.expand(len(weight), -1, -1), weight))
+        return hidden if self._first_format else self.gain * torch.cat([hidden, numbers.expand(len(hidden), -1, -1)], 2)
 
     def _raw(self, steps: Transitions) -> Tensor:
         """A category comes both one-hot and as its number, because a grid's coordinates have an order."""
-        parts: list[Array] = [self._actions.encode(steps.actions), steps.terminated[:, None]]
-        for vectors in steps.observations, steps.next_observations:
-            parts += [self._observations.encode(vectors), vectors[:, self._observations.is_category]]
+        numbers = self._numbers
+        left, reached = (
+            np.concatenate([numbers.encode(vectors), vectors[:, numbers.is_category]], 1, dtype=float)
+            for vectors in (steps.observations[:, self.columns], steps.next_observations[:, self.columns])
+        )
+        parts = [self._actions.encode(steps.actions), steps.terminated[:, None]]
+        parts += [left if self._first_format else reached - left, reached]
         return torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32))
 
 
@@ -127,5 +152,5 @@ def make_features(card: dict[str, Any], observations: FlatSpace, actions: FlatSp
     if card["features"] == "table":
         return TableFeatures(observations, actions)
     if card["features"] == "network":
-        return NetworkFeatures(observations, actions, card["members"])
+        return NetworkFeatures(observations, actions, card["members"], first_format=not card.get("changes"))
     return NamedFeatures(observations, card["feature_names"])

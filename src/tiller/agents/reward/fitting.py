@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
@@ -12,6 +12,7 @@ from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.imitation.guided_cost import GuidedCostLearning
 from tiller.agents.imitation.max_causal_entropy import MaxCausalEntropy
+from tiller.agents.reward.endings import settle_ending
 from tiller.agents.reward.features import NetworkFeatures
 from tiller.agents.reward.network import RewardNetwork
 from tiller.console import progress
@@ -25,10 +26,9 @@ from tiller.settings.rewards import Fit
 from tiller.training.optimiser import Optimiser
 from tiller.training.supervised import EarlyStopping, SupervisedLoop, measure
 
-RATE, WEIGHT_DECAY = 5e-3, 0.01
+RATE, WEIGHT_DECAY = 1e-2, 0.01
 UPDATES, UPDATES_A_CHECK, PATIENCE = 1500, 25, 12
-STEPS_A_BATCH, FEWEST_IN_A_BATCH, MOST_IN_A_BATCH = 1500, 16, 128
-Ending = Literal["auto", "good", "bad"]
+STEPS_A_BATCH, IMAGES_A_BATCH, FEWEST_IN_A_BATCH, MOST_IN_A_BATCH = 1200, 160, 12, 128
 
 
 @dataclass
@@ -47,9 +47,9 @@ class EnvFit:
     def adapt(self) -> None:
         """Fix the scales of a new network's inputs and outputs."""
         network, dataset, steps = self.network, self.dataset, steps_of(self.dataset.items)
-        network.context.adapt(torch.from_numpy(steps.observations).float())
+        network.context.adapt(network.gate_inputs(steps))
         if isinstance(network.features, NetworkFeatures):
-            network.features.adapt(steps)
+            network.features.adapt(steps, len(steps) / len(dataset.items))
         if rated := [each.items[0].length for each in dataset.judgements if each.kind == "rating"]:
             network.head.units.centre.copy_(dataset.units.centre[:-1] * len(rated) / sum(rated))
             network.head.units.std.copy_(dataset.units.std[:-1] * len(rated) / sum(rated))
@@ -65,33 +65,6 @@ class EnvFit:
             # A head on the first member's features, before any training, is enough to tell who agrees with the rest.
             self.labellers = self._linear_problem(self.network.head.copy(1), self._fixed_scorer).weigh_labellers()
         self._train(lr or RATE, epochs)
-
-    def settle_offset(self, ending: Ending) -> str:
-        """Choose the constant that is added to every step, and say how.
-
-        If reaching the end is good, every other step gets a negative reward, so the agent hurries. If it is bad, they
-        get a positive one, so the agent stays alive. Labels cannot show this constant, nor can clips of equal length.
-        """
-        network, dataset = self.network, self.dataset
-        network.offset.zero_()
-        steps = steps_of(dataset.items)
-        totals, ended = network.scores(steps).total, torch.from_numpy(steps.terminated)
-        totals = totals - (members := totals.mean(1, keepdim=True))
-        unequal = any(len({item.length for item in each.items}) > 1 for each in dataset.judgements)
-        exact = self.imitation is not None and any(each.kind == "demonstration" for each in dataset.judgements)
-        if ending == "auto" and (dataset.rated.any() or unequal or exact):
-            return "as the feedback sets it"
-        network.offset -= members
-        if ended.all() or (ending == "auto" and not ended.any()):
-            return "centred on 0"
-        ordinary = totals.mean(0)[~ended]
-        good = totals[:, ended].mean() > ordinary.mean() if ending == "auto" else ending == "good"
-        network.offset -= ordinary.max() if good else ordinary.min()
-        return (
-            "ordinary steps are negative, because ending is good"
-            if good
-            else "ordinary steps are positive, because ending is bad"
-        )
 
     def _linear_problem(self, start: Head, scorer: Callable[[Sequence[int]], Scorer]) -> LinearProblem:
         return LinearProblem(self.dataset, self.dataset.everything, scorer, start, self.seed)
@@ -109,8 +82,10 @@ class EnvFit:
         clips, features = [self.dataset.items[item] for item in items], self.network.features
         lengths = [clip.length for clip in clips]
         with torch.no_grad():
-            hidden = features(features.prepare(steps_of(clips)))[0]
-        context = hidden.new_zeros(len(hidden), self.network.observations.size)
+            hidden = torch.cat(
+                [features(features.prepare(steps_of(clips[at : at + 64])))[0] for at in range(0, len(clips), 64)]
+            )
+        context = hidden.new_zeros(len(hidden), self.network.context.outputs)
 
         def score(head: Head) -> Scores:
             scores: Scores = head(hidden, context)
@@ -126,9 +101,8 @@ class EnvFit:
         weights = [*network.parameters(), *likelihood.parameters()]
         optimiser = Optimiser((weights, rate), max_grad_norm=1.0, weight_decay=WEIGHT_DECAY)
         steps_each = sum(item.length for each in dataset.judgements for item in each.items) / len(dataset.judgements)
-        size = int(
-            min(max(STEPS_A_BATCH / (2 if self.updates else 1) / steps_each, FEWEST_IN_A_BATCH), MOST_IN_A_BATCH)
-        )
+        steps_a_batch = IMAGES_A_BATCH if network.observations.has_images else STEPS_A_BATCH
+        size = int(min(max(steps_a_batch / steps_each, FEWEST_IN_A_BATCH), MOST_IN_A_BATCH))
         epochs = epochs or max((self.updates or UPDATES) / math.ceil(len(training) / size), 2)
         stopping = EarlyStopping(lambda: measure(objective, validation)["loss"], UPDATES_A_CHECK, PATIENCE)
         examples = {at: at for at in training}
@@ -143,6 +117,19 @@ class EnvFit:
                     break
         if stopping.best_weights:
             optimiser.set_weights(stopping.best_weights)
+
+
+def as_sums(judgements: Sequence[Judgement[Clip]]) -> list[Judgement[Clip]]:
+    """A rating on a scale says how good a clip was, whatever its length, and a clip's score is a sum over its steps."""
+    longest = max((each.items[0].length for each in judgements if "scale" in each.value), default=1)
+
+    def summed(judgement: Judgement[Clip]) -> Judgement[Clip]:
+        share = judgement.items[0].length / longest
+        return replace(
+            judgement, value={"ratings": {name: share * value for name, value in judgement.value["ratings"].items()}}
+        )
+
+    return [summed(each) if each.kind == "rating" and "scale" in each.value else each for each in judgements]
 
 
 def needs_samples(start: RewardNetwork, spec: EnvSpec, judgements: Sequence[Judgement[Clip]]) -> bool:
@@ -162,7 +149,7 @@ def fit_network(
 ) -> tuple[EnvFit, str]:
     """A fitted copy of `start`, and how its offset was chosen. `options` are those of `EnvFit`."""
     network, judgements = deepcopy(start), sampled.as_choices(judgements) if sampled else judgements
-    dataset = FeedbackDataset(judgements, network.head.names, settings.ensemble, settings.seed)
+    dataset = FeedbackDataset(as_sums(judgements), network.head.names, settings.ensemble, settings.seed)
     fitting = EnvFit(network, dataset, settings.seed, **options)
     if settings.init is None:
         fitting.adapt()
@@ -170,4 +157,4 @@ def fit_network(
         fitting.imitation = MaxCausalEntropy(spec.model, network, settings.gamma)
     fitting.fit(settings.weigh_labellers, settings.lr, settings.epochs)
     network.fitted_range.adapt(network.scores(steps_of(dataset.items)).objectives)
-    return fitting, fitting.settle_offset(settings.ending)
+    return fitting, settle_ending(network, judgements, settings.ending, is_exact=fitting.imitation is not None)

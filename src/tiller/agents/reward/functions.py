@@ -13,8 +13,8 @@ from tiller.errors import RewardError, brief
 
 class RewardFunction(Protocol):
     @property
-    def revision(self) -> int:
-        """Changes whenever the same step may get another reward."""
+    def revision(self) -> int | None:
+        """Changes whenever the same step may get another reward. With None, that may happen at any time."""
 
     def __call__(self, steps: Transitions, env_rewards: Array) -> Array:
         """From steps, and the environment's rewards for them, to a reward for each."""

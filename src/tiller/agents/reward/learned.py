@@ -30,8 +30,8 @@ class LearnedRewardFunction:
     def revision(self) -> int:
         return self.model.revision
 
-    def __call__(self, steps: Transitions, env_rewards: Array) -> Array:
-        learned = self.model.rewards(steps)
+    def __call__(self, steps: Transitions, env_rewards: Array, optimism: float = 0.0) -> Array:
+        learned = self.model.rewards(steps, optimism)
         rewards = learned.clip(self.clip[0], self.clip[1]) if self.clip else learned
         return rewards + self.env_weight * env_rewards if self.env_weight else rewards
 
@@ -39,7 +39,7 @@ class LearnedRewardFunction:
         scores = self.model.network.scores(steps, self.model.fixed_weights)
         found = self.model.network.fitted_range.out_of_distribution(scores.objectives)
         if self.clip:
-            learned = self.model.aggregation.of(scores.total)
+            learned = self.model.network.unit * self.model.aggregation.of(scores.total)
             found["reward_clipped"] = float(((learned < self.clip[0]) | (learned > self.clip[1])).double().mean())
         return found
 

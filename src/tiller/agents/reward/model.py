@@ -1,5 +1,6 @@
 """An environment's reward model."""
 
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from tiller.agents.envs.spaces import Array, require_clips
-from tiller.agents.envs.spec import one_thread, open_env
+from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
 from tiller.agents.envs.transitions import Transitions
+from tiller.agents.envs.vector import VecEnv
 from tiller.agents.imitation.guided_cost import GuidedCostLearning
+from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.reward.building import new_network
 from tiller.agents.reward.fitting import fit_network, needs_samples
 from tiller.agents.reward.network import RewardNetwork
@@ -19,8 +22,10 @@ from tiller.reward.aggregation import Aggregation, ensemble_std
 from tiller.reward.head import Scores
 from tiller.runs.models import is_env_reward, locate_model
 from tiller.settings.rewards import Fit
+from tiller.training.seeds import random_numbers
 
-UPDATES_A_REFIT = 150
+FEWEST_UPDATES, UPDATES_A_JUDGEMENT, MOST_UPDATES = 80, 0.7, 600
+FEWEST_CHOICES, STEPS_FOR_A_UNIT = 50, 500
 
 
 class EnvRewardModel:
@@ -34,7 +39,10 @@ class EnvRewardModel:
     def __init__(self, network: RewardNetwork, aggregation: Aggregation) -> None:
         self.network, self.aggregation = network, aggregation
         self.fixed_weights = network.head.fixed_weights(aggregation.objective)
-        self.revision = 0
+        self.answers_fitted: int | None = None
+        """In a loop, how many of its answers the latest fit had. None until there is anything to learn."""
+        self._earlier, self._in_env_units = 0, False
+        self.revision = self._checksum()
 
     def score(self, obs: Any, actions: Any, next_obs: Any, terminated: Any = None) -> Array:
         """One float a transition."""
@@ -67,20 +75,50 @@ class EnvRewardModel:
     def scores(self, items: Sequence[Clip], label: str | None = None, cached: bool = False) -> Scores:
         return self.network.clip_scores(items, self.fixed_weights)
 
-    @one_thread()
+    def join_loop(self, earlier: int, in_env_units: bool) -> None:
+        """Refits will begin with `earlier` judgements. `in_env_units`, the reward varies as much as the task's."""
+        self._earlier, self._in_env_units = earlier, in_env_units
+
     def refit(self, judgements: Sequence[Judgement[Clip]], settings: Fit) -> bool:
+        if all(each.value.get("first_wins") == 0.5 for each in judgements):
+            return False
         spec = open_env(vars(settings))
-        start = new_network(settings, spec, judgements)
-        sampled = GuidedCostLearning(spec, settings.seed) if needs_samples(start, spec, judgements) else None
-        self.network = fit_network(settings, spec, start, judgements, sampled, updates=UPDATES_A_REFIT)[0].network
-        self.revision += 1
+        with one_thread(unless=spec.observations.has_images):
+            start, sampled = new_network(settings, spec, judgements), None
+            if needs_samples(start, spec, judgements):  # they count about as much as the rest of the feedback
+                sampled = GuidedCostLearning(
+                    spec, settings.seed, spec.clip_steps, max(len(judgements) // 2, FEWEST_CHOICES)
+                )
+            updates = min(FEWEST_UPDATES + int(UPDATES_A_JUDGEMENT * len(judgements)), MOST_UPDATES)
+            self.network = fit_network(settings, spec, start, judgements, sampled, updates=updates)[0].network
+            if self._in_env_units:
+                self.network.unit = self._env_unit(spec, settings.seed)
+        self.answers_fitted, self.revision = len(judgements) - self._earlier, self._checksum()
         return True
+
+    def _env_unit(self, spec: EnvSpec, seed: int) -> float:
+        """The ratio of the two rewards' standard deviations in random play. A constant reward counts by its size."""
+        act = ActorCritic(spec.observations, spec.actions).acting(random_numbers(seed, "unit"))
+        played = VecEnv.of(spec, seed, "unit", 4).play_steps(act, STEPS_FOR_A_UNIT)
+        own = played.env_rewards.std() or np.abs(played.env_rewards).mean() or 1.0
+        return float(own / (self.rewards(played.transitions).std() or 1.0))
+
+    def _checksum(self) -> int:
+        """A count of refits would differ after a resume."""
+        return zlib.crc32(self.network.head.weight.detach().numpy().tobytes())
 
     def save(self, folder: Path) -> None:
         self.network.save(folder)
 
-    def rewards(self, steps: Transitions) -> Array:
-        return self.aggregation.of(self.network.scores(steps, self.fixed_weights).total).double().numpy()
+    def rewards(self, steps: Transitions, optimism: float = 0.0) -> Array:
+        """Adds `optimism` times the members' disagreement, less what was usual in fitting so that the offset holds."""
+        totals = self.network.scores(steps, self.fixed_weights).total
+        rewards = self.aggregation.of(totals)
+        if optimism and len(totals) > 1:
+            fitted = self.network.fitted_range
+            unusual = ensemble_std(totals - self.network.offset - fitted.centres.sum(2)) - fitted.usual_std.sum()
+            rewards = rewards + optimism * unusual
+        return float(self.network.unit) * rewards.double().numpy()
 
     def _steps(self, obs: Any, actions: Any, next_obs: Any, terminated: Any) -> Transitions:
         observations = self.network.observations

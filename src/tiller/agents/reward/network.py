@@ -7,9 +7,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from tiller.agents.envs.spaces import FlatSpace, describe, rebuild
+from tiller.agents.envs.descriptions import describe, rebuild
+from tiller.agents.envs.spaces import FlatSpace
 from tiller.agents.envs.transitions import Transitions, steps_of
-from tiller.agents.reward.features import make_features
+from tiller.agents.reward.features import NetworkFeatures, make_features
 from tiller.feedback.records import Clip
 from tiller.reward.fitted_range import FittedRange
 from tiller.reward.head import Head, Scores, Standardiser
@@ -17,12 +18,16 @@ from tiller.runs.files import read_versioned, write_json
 from tiller.runs.models import ENV_REWARD_CARD
 from tiller.runs.weights import load_weights, save_weights
 
-FORMAT = 1
+FORMAT = 2
+STEPS_AT_ONCE, IMAGES_AT_ONCE = 4096, 256
 WEIGHTS = "reward.safetensors"
 
 
 class RewardNetwork(nn.Module):
-    """`card` names the "features", the "objectives" and the number of "members"."""
+    """`card` names the "features", the "objectives" and the number of "members".
+
+    `offset` is added to every step, and `ending_bonus` to one that terminates. `unit` multiplies a step's reward.
+    """
 
     offset: Tensor
 
@@ -30,15 +35,22 @@ class RewardNetwork(nn.Module):
         super().__init__()
         self.observations, self.actions, self.card = observations, actions, card
         self.features = make_features(card, observations, actions)
-        self.context = Standardiser(observations.size)
-        self.head = Head(card["objectives"], self.features.width, observations.size, card["members"], keeps_units=True)
+        self._gate_columns = self.features.columns if isinstance(self.features, NetworkFeatures) else slice(None)
+        self.context = Standardiser(len(observations.low[self._gate_columns]))
+        self.head = Head(
+            card["objectives"], self.features.width, self.context.outputs, card["members"], keeps_units=True
+        )
+        self.ending_bonus, self.unit = card.get("ending_bonus", 0.0), card.get("unit", 1.0)
         self.fitted_range = FittedRange(card["members"], len(card["objectives"]))
         self.register_buffer("offset", torch.zeros(card["members"], 1))
+
+    def gate_inputs(self, steps: Transitions) -> Tensor:
+        return torch.from_numpy(steps.observations[:, self._gate_columns]).float()
 
     def scorer(self, steps: Transitions) -> Callable[..., Scores]:
         """Scores these steps under a head, and perhaps fixed weights. Whatever needs no training is done once."""
         prepared = self.features.prepare(steps)
-        context = self.context(torch.from_numpy(steps.observations).float())
+        context = self.context(self.gate_inputs(steps))
         return lambda head, fixed=None: head(self.features(prepared), context, fixed=fixed)
 
     def clip_scorer(self, steps: Transitions, lengths: Sequence[int]) -> Callable[[Head], Scores]:
@@ -48,15 +60,24 @@ class RewardNetwork(nn.Module):
 
     @torch.no_grad()
     def scores(self, steps: Transitions, fixed: Tensor | None = None) -> Scores:
-        found = self.scorer(steps)(self.head, fixed)
-        return Scores(found.objectives, found.weights, found.total + self.offset)
+        size = IMAGES_AT_ONCE if self.observations.has_images else STEPS_AT_ONCE
+        parts = [
+            self.scorer(steps.at(slice(at, at + size)))(self.head, fixed) for at in range(0, len(steps) or 1, size)
+        ]
+        objectives, weights, total = (
+            torch.cat([getattr(part, name) for part in parts], 1) for name in ("objectives", "weights", "total")
+        )
+        return Scores(objectives, weights, total + self.offset + self.ending_bonus * torch.from_numpy(steps.terminated))
 
     def clip_scores(self, clips: Sequence[Clip], fixed: Tensor | None = None) -> Scores:
         return self.scores(steps_of(clips), fixed).summed([clip.length for clip in clips])
 
     def save(self, folder: Path) -> None:
         spaces = {"observations": describe(self.observations.space), "actions": describe(self.actions.space)}
-        write_json(folder / ENV_REWARD_CARD, {**self.card, "format": FORMAT, **spaces})
+        write_json(
+            folder / ENV_REWARD_CARD,
+            {**self.card, "format": FORMAT, "ending_bonus": self.ending_bonus, "unit": self.unit, **spaces},
+        )
         save_weights(self, folder / WEIGHTS)
 
     @classmethod

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.vector import VecEnv
 from tiller.feedback.questions import ITEMS_SHOWN, Behaviour, Question
@@ -41,15 +42,19 @@ class Simulation:
     def questions(self, kind: str) -> Iterator[Question]:
         """Comparisons are of clips, and the other kinds are about single steps."""
         shown = ITEMS_SHOWN.get(kind, 1)
-        clips = self.clips(self.spec.hooks.clip_steps if shown > 1 else 1)
+        clips = self.clips(self.spec.clip_steps if shown > 1 else 1)
         while True:
             yield Question(kind, tuple(islice(clips, shown)))
 
     def clips(self, length: int) -> Iterator[Behaviour]:
         actions, envs = self.spec.actions, VecEnv.of(self.spec, self._seed, f"teacher {length}", COPIES)
         actions.space.seed(derive_seed(self._seed, "random play"))
+
+        def at_random(seen: Array, masks: Array | None = None) -> Array:
+            return np.array([actions.flatten(actions.space.sample()) for _ in seen])
+
         while True:
-            played = envs.play_episodes(lambda seen: np.array([actions.flatten(actions.space.sample()) for _ in seen]))
+            played = envs.play_episodes(at_random)
             clips = played.clips(length)
             for at in self.random.permutation(len(clips))[: CLIPS_A_COPY * COPIES]:
                 clip, rows = clips[at]

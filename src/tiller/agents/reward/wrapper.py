@@ -45,7 +45,7 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         self._observations, self._actions = model.network.observations, model.network.actions
         require_spaces(env, self._observations, self._actions, "the reward model")
         self._reward_function = LearnedRewardFunction(model, clip, env_weight)
-        self._last = np.zeros(self._observations.size)
+        self._last = np.zeros(self._observations.size, self._observations.dtype)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)

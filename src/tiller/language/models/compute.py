@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from tiller import ranks
-from tiller.errors import TillerError, first_line
+from tiller.devices import choose_device
 from tiller.language.kernels.private_ops import cpu_has_bfloat16
 from tiller.settings.common import Hardware, Scaling
 
@@ -51,17 +51,6 @@ class Compute:
     def prompt_cost(self, tokens: int) -> int:
         """What a prompt counts towards the budget. The cap leaves a long one room for replies to share it."""
         return min(tokens, self.token_budget // 2)
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device(
-            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        )
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise TillerError(f"--device {name} is not available ({first_line(error)[:120]}); try --device auto") from None
 
 
 def _has_bfloat16(device: torch.device) -> bool:

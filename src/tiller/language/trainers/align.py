@@ -26,6 +26,8 @@ CRITIC_RATE = 1e-3
 class Alignment:
     """A policy, its reference and its rewards, ready to train."""
 
+    explores = False
+
     def __init__(self, settings: Align, run: Run) -> None:
         if settings.algo in ("rloo", "grpo") and settings.group_size < 2:
             raise TillerError(

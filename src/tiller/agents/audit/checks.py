@@ -11,7 +11,7 @@ from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import Transitions
 from tiller.agents.envs.vector import VecEnv
-from tiller.agents.networks.storage import Policy
+from tiller.agents.networks.policy import Acting
 from tiller.agents.reward.functions import RewardFunction
 from tiller.maths.distances import Reward, epic, starc
 from tiller.maths.statistics import correlation, rank_correlation
@@ -110,7 +110,7 @@ def try_episodes(
     spec: EnvSpec,
     learned: RewardFunction,
     judge: RewardFunction | None,
-    policies: Sequence[Policy],
+    policies: Sequence[Acting],
     seed: int,
 ) -> None:
     """`policies` are an untrained policy and perhaps a trained one, which are mixed so that episodes vary in skill."""
@@ -118,8 +118,8 @@ def try_episodes(
     unskilled, skilled, returns = policies[0].acting(random), policies[-1].acting(random), []
     for at, skill in enumerate(np.linspace(0, 1, EPISODES // 10)):
 
-        def act(seen: Array, skill: float = skill) -> Array:
-            return np.where(random.random((len(seen), 1)) < skill, skilled(seen), unskilled(seen))
+        def act(seen: Array, masks: Array | None = None, skill: float = skill) -> Array:
+            return np.where(random.random((len(seen), 1)) < skill, skilled(seen, masks), unskilled(seen, masks))
 
         played = VecEnv.of(spec, seed, f"audit {at}", 10).play_episodes(act)
         true = judge(played.transitions, played.env_rewards) if judge else played.task_rewards

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from tiller.agents.audit.checks import FiniteRewards, solve, try_episodes
 from tiller.agents.envs.hooks import TASK_REWARD
 from tiller.agents.envs.spec import one_thread, open_env
 from tiller.agents.networks.actor_critic import ActorCritic
-from tiller.agents.networks.storage import Policy, open_agent
-from tiller.agents.reward.checks import FiniteRewards, solve, try_episodes
+from tiller.agents.networks.policy import Acting
+from tiller.agents.networks.predictors import open_policy
 from tiller.agents.reward.learned import LearnedRewardFunction, open_judge
 from tiller.agents.reward.model import open_env_reward
 from tiller.errors import TillerError
@@ -32,11 +33,9 @@ class EnvAuditor:
         self._settings, self._spec = settings, (spec := open_env(recorded | given))
         spec.require_spaces(self.model.network.observations, self.model.network.actions, str(settings.reward))
         self._judge = open_judge(settings.judge, spec)
-        self._policies: list[Policy] = [ActorCritic(spec.observations, spec.actions)]
+        self._policies: list[Acting] = [ActorCritic(spec.observations, spec.actions)]
         if settings.model is not None:
-            trained, _ = open_agent(settings.model)
-            spec.require_spaces(trained.observations, trained.actions, str(settings.model))
-            self._policies.append(trained)
+            self._policies.append(open_policy(settings.model, spec))
 
     @one_thread()
     def examine(self, report: AuditReport, judgements: Sequence[Judgement[Clip]], reward: Mapping[str, float]) -> None:

@@ -1,0 +1,92 @@
+"""A replay buffer whose rewards can be replaced."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tiller.agents.envs.experience import Experience
+from tiller.agents.envs.spaces import Array, FlatSpace
+from tiller.agents.envs.transitions import Transitions
+from tiller.agents.reward.functions import RewardFunction
+
+MOST_STEPS, MOST_BYTES = 1_000_000, 2**30
+
+
+class Returns(NamedTuple):
+    """For each first step, Σ_k γ^k·r_k over up to n steps, the observation reached, and that one's weight."""
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    reached: Array
+    discounts: Array
+
+
+class ReplayBuffer:
+    """A ring of steps in the order that they were taken, so that a copy's next step is `copies` rows further on."""
+
+    def __init__(self, observations: FlatSpace, actions: FlatSpace, copies: int) -> None:
+        step_bytes = 2 * observations.size * np.dtype(observations.dtype).itemsize
+        self._copies, self._capacity = copies, min(MOST_STEPS, MOST_BYTES // step_bytes) // copies * copies
+        seen = (self._capacity, observations.size), observations.dtype
+        self._columns: dict[str, Array] = {
+            "observations": np.zeros(*seen),
+            "actions": np.zeros((self._capacity, actions.size)),
+            "next_observations": np.zeros(*seen),
+            **{name: np.zeros(self._capacity, bool) for name in ("terminated", "ended")},
+            **{name: np.zeros(self._capacity) for name in ("env_rewards", "rewards")},
+        }
+        self._added = 0
+
+    def __len__(self) -> int:
+        return min(self._added, self._capacity)
+
+    def __getitem__(self, name: str) -> Array:
+        return self._columns[name][: len(self)]
+
+    def add(self, played: Experience, rewards: Array) -> None:
+        rows = (self._added + np.arange(len(rewards))) % self._capacity
+        given = {
+            **vars(played.transitions),
+            "ended": played.ended,
+            "env_rewards": played.env_rewards,
+            "rewards": rewards,
+        }
+        for name, values in given.items():
+            self._columns[name][rows] = values
+        self._added += len(rewards)
+
+    def relabel(self, reward_function: RewardFunction) -> None:
+        """So that old steps teach the newest reward (Lee et al., 2021)."""
+        steps = Transitions(self["observations"], self["actions"], self["next_observations"], self["terminated"])
+        self["rewards"][:] = reward_function(steps, self["env_rewards"])
+
+    def sample(self, count: int, steps: int, gamma: float, rewards: Array, random: np.random.Generator) -> Returns:
+        """`rewards` are the buffer's, in the learner's unit. A return stops at an ending or at the newest step."""
+        last = first = random.integers(self._added - len(self), self._added, count)
+        total, discounts = rewards[first % self._capacity], np.full(count, gamma)
+        for _ in range(steps - 1):
+            goes_on = ~self["ended"][last % self._capacity] & (last + self._copies < self._added)
+            last = last + goes_on * self._copies
+            total = total + goes_on * discounts * rewards[last % self._capacity]
+            discounts = np.where(goes_on, gamma * discounts, discounts)
+        first, last = first % self._capacity, last % self._capacity
+        # A time limit does not end the future, so only termination drops the value of what is reached.
+        discounts = discounts * ~self["terminated"][last]
+        return Returns(
+            self["observations"][first], self["actions"][first], total, self["next_observations"][last], discounts
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"added": self._added, "columns": {name: torch.from_numpy(self[name]) for name in self._columns}}
+
+    def load_state_dict(self, state: Mapping[str, Any], restored: Sequence[bool]) -> None:
+        """A copy that was not `restored` begins a new episode."""
+        self._added = state["added"]
+        for name, values in state["columns"].items():
+            self[name][:] = values.numpy()
+        self._columns["ended"][np.arange(self._added - self._copies, self._added) % self._capacity] |= ~np.array(
+            restored
+        )

@@ -1,0 +1,1 @@
+"""What `tiller audit` checks of an environment's reward model."""

@@ -1,0 +1,38 @@
+"""Spaces as JSON, for the files of a policy or a reward model."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tiller.agents.envs.spaces import Space, bounds
+
+
+def describe(space: Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+    if isinstance(space, spaces.Dict):
+        keys = sorted(space.spaces)
+        return {"type": "Dict", "keys": keys, "parts": [describe(space[key]) for key in keys]}
+    kinds = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+    # Bounds are text because JSON has no infinity.
+    low, high = ((side[:1] if (side == side[0]).all() else side).astype(str).tolist() for side in bounds(space))
+    kind = next(kind.__name__ for kind in kinds if isinstance(space, kind))
+    dtype = "int64" if kind == "Discrete" else str(space.dtype)
+    return {"type": kind, "shape": list(space.shape or ()), "dtype": dtype, "low": low, "high": high}
+
+
+def rebuild(description: dict[str, Any]) -> Space:
+    kind, parts = description["type"], map(rebuild, description.get("parts", []))
+    if kind == "Tuple":
+        return spaces.Tuple(parts)
+    if kind == "Dict":
+        return spaces.Dict(list(zip(description["keys"], parts, strict=True)))
+    shape, dtype = description["shape"], np.dtype(description["dtype"])
+    parsed = int if dtype.kind == "b" else dtype  # the text "0" is true
+    low, high = (np.resize(np.array(description[side]).astype(parsed), shape).astype(dtype) for side in ("low", "high"))
+    if kind == "Box":
+        return spaces.Box(low, high, dtype=dtype.type)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(high - low + 1, dtype=dtype.type, start=low)
+    return spaces.MultiBinary(shape) if kind == "MultiBinary" else spaces.Discrete(int(high - low + 1), start=int(low))

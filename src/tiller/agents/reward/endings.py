@@ -1,0 +1,107 @@
+"""Whether ending an episode is good, and the constants in the reward that follow from that.
+
+If reaching the end is good, every other step gets a negative reward, so the agent hurries. If it is bad, they get a
+positive one, so the agent stays alive. Labels cannot show this constant, nor can clips of equal length, nor ratings on
+a scale whose 0 means nothing.
+"""
+
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from tiller.agents.envs.transitions import steps_of
+from tiller.agents.reward.features import NetworkFeatures
+from tiller.agents.reward.network import RewardNetwork
+from tiller.feedback.records import Clip, Judgement, winners_and_losers
+from tiller.reward.dataset import distinct_items
+
+Ending = Literal["auto", "good", "bad"]
+CLEAR_SHARE = 0.8
+HORIZON, TABLE_HORIZON = 100, 20
+"""1/(1 − γ), for the discounts that networks and tables are usually trained with."""
+DISCOUNT_AT_THE_END = 0.3
+"""What is left of a reward that lies a little over one horizon away."""
+OUTLIERS = 0.01
+
+
+def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]], ending: Ending, is_exact: bool) -> str:
+    """Set the network's `offset` and `ending_bonus`, and say how. `is_exact` tells of exact inverse RL."""
+    network.offset.zero_()
+    network.ending_bonus = 0.0
+    clips = distinct_items(judgements)
+    steps = steps_of(clips)
+    totals, ended = network.scores(steps).total, torch.from_numpy(steps.terminated)
+    rated = [each for each in judgements if each.kind == "rating"]
+    if ending == "auto" and (is_exact or (rated and not _is_on_a_scale(rated))):
+        return "as the feedback sets it"
+
+    is_shown = ending == "auto" and any(len({item.length for item in each.items}) > 1 for each in judgements)
+    verdict = _verdict(judgements) if ending == "auto" else ending
+    if verdict is None and (rated or is_shown):
+        return "as the feedback sets it"
+    if ended.all() or (verdict is None and not ended.any()):
+        network.offset -= totals.mean(1, keepdim=True)
+        return "centred on 0"
+    if not is_shown:
+        network.offset -= totals.mean(1, keepdim=True)
+        totals = totals + network.offset
+    rewards = totals.mean(0)
+    ordinary = rewards[~ended]
+    if verdict is None:
+        verdict = "good" if rewards[ended].mean() > ordinary.mean() else "bad"
+    if verdict == "bad":
+        if is_shown:
+            return "as the feedback sets it; ending is bad"
+        network.offset -= ordinary.min()
+        return "ordinary steps are positive, because ending is bad"
+
+    shift = 0.0 if is_shown else float(ordinary.max())
+    network.offset -= shift
+    in_an_ending = torch.tensor([clip.terminated for clip in clips]).repeat_interleave(
+        torch.tensor([clip.length for clip in clips])
+    )
+    if (on_the_way := in_an_ending & ~ended).any():
+        horizon = HORIZON if isinstance(network.features, NetworkFeatures) else TABLE_HORIZON
+        rewards = rewards - shift
+        network.ending_bonus = _bonus(rewards[~ended], rewards[on_the_way], rewards[ended], horizon)
+    return (
+        "as the feedback sets it; ending is good" if is_shown else "ordinary steps are negative, because ending is good"
+    )
+
+
+def _bonus(ordinary: Tensor, on_the_way: Tensor, final: Tensor, horizon: float) -> float:
+    """An ending that always wins shows only that it outweighs a clip. It must also outweigh the whole way there.
+
+    Lingering is worth H·r_best. Going is worth (1 − d)·H·r_way + d·r_end, and the bonus makes that as much.
+    """
+    best = ordinary.sort().values[int((1 - OUTLIERS) * (len(ordinary) - 1))]
+    needed = horizon * (best - (1 - DISCOUNT_AT_THE_END) * on_the_way.mean()) / DISCOUNT_AT_THE_END
+    return max(float(needed - final.mean()), 0.0)
+
+
+def _is_on_a_scale(rated: Sequence[Judgement[Clip]]) -> bool:
+    return any("scale" in each.value for each in rated) or all(
+        min(each.value["ratings"].values()) > 0 for each in rated
+    )
+
+
+def _verdict(judgements: Sequence[Judgement[Clip]]) -> str | None:
+    """How clips that end fare against those that do not. None if none was compared, or if it depends on the ending."""
+    wins: list[float] = []
+    for each in judgements:
+        wins += [float(won.terminated) for won, lost in winners_and_losers(each) if won.terminated != lost.terminated]
+        if each.value.get("first_wins") == 0.5 and each.items[0].terminated != each.items[1].terminated:
+            wins.append(0.5)
+    ratings: dict[bool, list[float]] = {True: [], False: []}
+    for each in judgements:
+        if each.kind == "rating":
+            ratings[each.items[0].terminated].append(fmean(each.value["ratings"].values()))
+    if ratings[False]:
+        usual = median(ratings[False])
+        wins += [0.5 if rating == usual else float(rating > usual) for rating in ratings[True]]
+    if not wins:
+        return None
+    return "good" if fmean(wins) >= CLEAR_SHARE else "bad" if fmean(wins) <= 1 - CLEAR_SHARE else None
