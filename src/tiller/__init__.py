@@ -67,6 +67,7 @@ __all__ = [
 ]
 
 _gymnasium.register("tiller/GridWorld-v0", "tiller.gridworld.env:GridWorld")
+_gymnasium.register("tiller/TumblingHopper-v0", "tiller.commands.demos.tumbling_hopper:make", max_episode_steps=500)
 
 
 def __getattr__(name: str) -> Any:

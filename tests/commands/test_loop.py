@@ -128,3 +128,23 @@ def test_a_text_loop_chooses_its_backbone_by_the_prompts(models, default_backbon
     options = {"model": models["gpt2"], "prompts": ["lovely story"], "teacher": tiny.kindness, "max_new_tokens": 3}
     chosen = Run.open(tiller.loop(**options, labels=4, steps=1, chat=chat).run + "/reward").settings
     assert (chosen["model"], chosen["head"]) == (models[backbone], head)
+
+
+def test_earlier_feedback_and_the_environments_own_reward_join_in():
+    def indifferent(observations, actions, next_observations):
+        return actions[:, 0] * 0
+
+    def likes_the_second(observations, actions, next_observations):
+        return actions[:, 1] * 1000
+
+    def greedy(run):
+        return [tiller.load_policy(run).act(Match().observe(cue)).tolist() for cue in (0, 1)]
+
+    class First(Match):
+        height = staticmethod(lambda action: action[0] / 1000)
+
+    options = {"env": lambda: First(gym.spaces.MultiBinary(2)), "max_episode_steps": 1, "rounds": 1, "steps": 6000}
+    refined = tiller.loop(**options, teacher=likes_the_second, labels=20, env_weight=1).run
+    assert greedy(refined) == [[0, 1], [1, 1]]
+    later = tiller.loop(**options, teacher=indifferent, labels=2, data=f"{refined}/feedback.db").run
+    assert [action[1] for action in greedy(later)] == [1, 1]

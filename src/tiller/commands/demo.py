@@ -22,3 +22,7 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
             from tiller.commands.demos import pendulum
 
             return pendulum.main(settings, run)
+        case "backflip":
+            from tiller.commands.demos import backflip
+
+            return backflip.main(settings, run)

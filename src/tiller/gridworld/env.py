@@ -1,9 +1,8 @@
 """`tiller/GridWorld-v0`."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,6 +27,7 @@ STANDARD_MAP = """
 ...X..
 .....G
 """
+GOALS_WITH_STARTS_KEPT = 128
 COLOURS = {
     "free": (245, 246, 248),
     "wall": (52, 60, 72),
@@ -79,7 +79,7 @@ class GridWorld(gym.Env[NDArray[Any], Any]):
         self.task = Task(
             layout, moving_goal, Rewards(step_reward, obstacle_reward, subgoal_reward, goal_reward), not fixed_length
         )
-        self._starts = cache(self._starts_for)
+        self._starts = lru_cache(GOALS_WITH_STARTS_KEPT)(self._starts_for)
         self._stated_starts = () if random_starts else layout.starts
         self._require_a_way(checked=() if start_range is not None else self._stated_starts)
 
@@ -180,7 +180,7 @@ class GridWorld(gym.Env[NDArray[Any], Any]):
         return self._able(self._stated_starts, goal) if self._stated_starts else self.free_starts(goal)
 
     def _able(self, cells: Sequence[Cell], goal: Cell | None) -> list[Cell]:
-        return [cell for cell in cells if 0 < self.task.steps_left(self.task.beginning(cell, goal)) < math.inf]
+        return [cell for cell in cells if self.task.can_finish(cell, goal)]
 
     def _require_a_way(self, checked: Sequence[Cell]) -> None:
         task = self.task
@@ -188,9 +188,17 @@ class GridWorld(gym.Env[NDArray[Any], Any]):
             task.goal_choices = (
                 tuple(goal for goal in task.goal_choices if goal != self._stated_starts[0]) or task.goal_choices
             )
+        taken = {*task.layout.obstacles, *task.layout.subgoals, *task.layout.checkpoints}
+        free = [cell for cell in task.layout.open_cells() if cell not in taken]
+        starts = self._stated_starts or free
         for goal in task.goal_choices:
-            stuck = [cell for cell in checked if math.isinf(task.steps_left(task.beginning(cell, goal)))]
-            if stuck or not self._starts(goal):
+            stuck = [
+                cell
+                for cell in checked
+                if not (task.can_finish(cell, goal) or task.at_goal(task.beginning(cell, goal)))
+            ]
+            ends = () if self._stated_starts else task.goals(task.beginning((0, 0), goal))
+            if stuck or not any(task.can_finish(cell, goal) and cell not in ends for cell in starts):
                 stops = " then ".join(map(str, (*task.layout.subgoals, goal or task.layout.goals[0])))
                 origin = f"the start {stuck[0]}" if stuck else "any other start"
                 raise TillerError(f"the goal cannot be reached: there is no way from {origin} to {stops}")

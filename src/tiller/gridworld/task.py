@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from itertools import pairwise, product
 from typing import NamedTuple
 
 from tiller.gridworld.layout import Cell, Layout
+
+MOST_DISTANCES_KEPT = 1_000_000
 
 
 class State(NamedTuple):
@@ -32,7 +34,8 @@ class Task:
         self.ends = ends
         self.layout, self.moving_goal, self.rewards = layout, moving_goal, rewards
         self.goal_choices: tuple[Cell | None, ...] = layout.goals if moving_goal else (None,)
-        self._distances = cache(layout.distances)
+        self._distances = lru_cache(max(MOST_DISTANCES_KEPT // (layout.rows * layout.columns), 16))(layout.distances)
+        self._regions: dict[Cell, Cell] = {}
 
     def beginning(self, cell: Cell, goal: Cell | None) -> State:
         return State(cell, goal, 0, (False,) * len(self.layout.checkpoints))
@@ -65,6 +68,21 @@ class Task:
         stops = state.cell, *self.layout.subgoals[state.stage :]
         legs = [self._distances((later,)).get(earlier, math.inf) for earlier, later in pairwise(stops)]
         return sum(legs) + self._distances(self.goals(state)).get(stops[-1], math.inf)
+
+    def can_finish(self, cell: Cell, goal: Cell | None) -> bool:
+        """From a start that is not already the end. Moves can be undone, so it is enough that all lie in one region."""
+        state, region = self.beginning(cell, goal), self._region(cell)
+        return (
+            not self.at_goal(state)
+            and all(self._region(stop) == region for stop in self.layout.subgoals)
+            and any(self._region(each) == region for each in self.goals(state))
+        )
+
+    def _region(self, cell: Cell) -> Cell:
+        """The same for cells between which there is a way."""
+        if cell not in self._regions:
+            self._regions |= dict.fromkeys(self.layout.distances([cell]), cell)
+        return self._regions[cell]
 
     def distance_left(self, state: State) -> float:
         """The same journey as the crow flies."""

@@ -49,7 +49,8 @@ class Optimiser:
         for part in self._adamw.param_groups:
             part["lr"] = part["initial_lr"] * rate_scale
         self._adamw.step()
-        self._adamw.zero_grad()
+        for weight in self.weights:
+            weight.grad = None
         return norms[0]
 
     def copy_weights(self) -> list[Tensor]:

@@ -19,7 +19,7 @@ OTHERS = {"q-learning": {"lr": 0.1, "gamma": 0.95}, "reinforce": {"lr": 4e-3, "g
 STEPS, IMAGE_STEPS = 600_000, 200_000
 FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 80_000, 8_000_000
 LOOP_EPISODES, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 600, 150_000, 800_000
-SAC_EPISODES_AN_ACTION, FEWEST_SAC_STEPS, MOST_SAC_STEPS = 100, 20_000, 300_000
+SAC_EPISODES_A_NUMBER, FEWEST_SAC_STEPS, MOST_SAC_STEPS = 18, 12_000, 270_000
 FEW_NUMBERS, NARROW, WIDE = 10, (64, 64), (128, 128)
 
 
@@ -35,10 +35,10 @@ def defaults_for(algo: str, spec: EnvSpec, in_a_loop: bool = False) -> dict[str,
         # Each entry needs more visits in a larger table, because values have further to travel.
         visits = 25 * min(spec.observations.count * spec.actions.count, MOST_TABLE_STEPS) ** 1.5
         return {**OTHERS[algo], "steps": _within(visits, FEWEST_TABLE_STEPS, MOST_TABLE_STEPS)}
-    is_small = spec.observations.size + spec.actions.size <= FEW_NUMBERS
+    numbers = spec.observations.size + spec.actions.size
     if algo == "sac":
-        steps = _within(SAC_EPISODES_AN_ACTION * spec.actions.size * spec.step_limit, FEWEST_SAC_STEPS, MOST_SAC_STEPS)
-        return {**SAC, "steps": steps, "network": NARROW if is_small else WIDE}
+        steps = _within(SAC_EPISODES_A_NUMBER * numbers * spec.step_limit, FEWEST_SAC_STEPS, MOST_SAC_STEPS)
+        return {**SAC, "steps": steps, "network": NARROW if numbers <= FEW_NUMBERS else WIDE}
     steps = _within(LOOP_EPISODES * spec.step_limit, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS) if in_a_loop else STEPS
     chosen = OTHERS[algo] if algo == "reinforce" else PPO | ({} if spec.actions.choices else ON_QUANTITIES)
     if in_a_loop and algo == "ppo":

@@ -40,12 +40,9 @@ class GuidedCostLearning:
     def refine(self, fit: Callable[[], RewardFunction]) -> None:
         """Alternate between `fit`, which should call `as_choices`, and training the agent."""
         for number in range(1, ROUNDS + 1):
-            settings = Train(
-                env=self._spec.name,
-                algo="ppo",
-                seed=derive_seed(self._seed, "round", number),
-                **defaults_for("ppo", self._spec) | {"steps": STEPS_A_ROUND},
-            )
+            seed = derive_seed(self._seed, "round", number)
+            settings = Train(env=self._spec.name, algo="ppo", seed=seed, **defaults_for("ppo", self._spec))
+            settings = replace(settings, steps=STEPS_A_ROUND)
             learner = make_learner(settings, self._spec, self._agent, fit())
             with progress(f"inverse RL, round {number} of {ROUNDS}", learner.total) as show:
                 step = done = 0

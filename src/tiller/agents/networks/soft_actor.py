@@ -41,9 +41,8 @@ class SoftActor(PolicyNetwork):
     def sample(self, vectors: Array, noise: Noise | None, masks: Array | None = None) -> Array:
         with torch.inference_mode():
             means, log_std = (each.numpy(force=True) for each in self._gaussian(self.features(vectors)))
-        return np.tanh(
-            means if noise is None else means + np.exp(log_std) * noise.standard_normal(means.shape, np.float32)
-        )
+        deviation = 0 if noise is None else np.exp(log_std) * noise.standard_normal(means.shape, np.float32)
+        return np.asarray(np.tanh(means + deviation))
 
     def likeliest(self, features: Tensor, masks: Tensor | None) -> Tensor:
         return self._gaussian(features)[0].tanh()

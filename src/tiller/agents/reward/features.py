@@ -98,6 +98,7 @@ class NetworkFeatures(nn.Module):
         super().__init__()
         self._first_format, self._actions = first_format, actions
         self.encoders = nn.ModuleList([] if first_format else map(ImageEncoder, observations.images))
+        self.columns: Array | slice
         self._numbers, self.columns = observations.without_images if self.encoders else (observations, slice(None))
         self._seen = self._numbers.width + len(self._numbers.choices)
         self.scale = Standardiser(2 * self._seen + actions.width + 1)

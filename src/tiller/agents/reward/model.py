@@ -118,7 +118,7 @@ class EnvRewardModel:
             fitted = self.network.fitted_range
             unusual = ensemble_std(totals - self.network.offset - fitted.centres.sum(2)) - fitted.usual_std.sum()
             rewards = rewards + optimism * unusual
-        return float(self.network.unit) * rewards.double().numpy()
+        return (rewards.double() * float(self.network.unit)).numpy()
 
     def _steps(self, obs: Any, actions: Any, next_obs: Any, terminated: Any) -> Transitions:
         observations = self.network.observations

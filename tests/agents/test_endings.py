@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from probes import GRID
+
+import tiller
+from tiller.agents.envs.spec import EnvSpec
+from tiller.agents.networks.actor_critic import ActorCritic
+from tiller.agents.questions import AgentSource
+from tiller.feedback.formats.lossless import as_lossless
+from tiller.feedback.records import Judgement, preference
+
+
+def clips(env, count, **options):
+    spec = EnvSpec(env, options)
+    source = AgentSource(spec, ActorCritic(spec.observations, spec.actions), None, filmed=False)
+    return [each for seed in range(4) for each in source.draw(count // 4, False, seed)[0]]
+
+
+def starts_that_finish(reward):
+    spec = EnvSpec(GRID)
+    steps, places = spec.model.transitions(spec.observations, spec.actions)
+    learned = np.zeros_like(spec.model.rewards)
+    learned[places] = tiller.load_reward(reward).score(*vars(steps).values())
+    return spec.hooks.exact.verdict(spec.model.solve(learned, 0.95).argmax(1), learned, 0.95)["reach_the_goal"]
+
+
+def stars(behaviour):
+    if behaviour.item.terminated:
+        return 5
+    closer = behaviour.item.observations[-1].sum() > behaviour.item.observations[0].sum()
+    return 1 if min(behaviour.true_rewards) < -1 else 3 + int(closer)
+
+
+@pytest.mark.parametrize("scale", [{"scale": [1, 5]}, {}])
+def test_ratings_from_one_to_five_do_not_teach_an_agent_to_linger(scale):
+    rows = [
+        as_lossless(Judgement("rating", (each.item,), {"ratings": {"overall": stars(each)}, **scale}))
+        for each in clips(GRID, 120)
+    ]
+    learned, told = (tiller.fit(env=GRID, data=rows, held_out=0, ending=ending) for ending in ("auto", "bad"))
+    assert "ending is good" in learned.offset
+    assert (starts_that_finish(learned.run), starts_that_finish(told.run)) == (32, 0)
+
+
+def test_a_good_ending_outweighs_the_way_to_it_and_not_just_one_clip():
+    shown = clips("MountainCarContinuous-v0", 120)
+    pairs = np.random.default_rng(0).permutation(np.array(shown, object)).reshape(-1, 2)
+    rows = [as_lossless(preference(a.item, b.item, float(sum(a.true_rewards) > sum(b.true_rewards)))) for a, b in pairs]
+    result = tiller.fit(env="MountainCarContinuous-v0", data=rows, held_out=0, epochs=20)
+    valley, top = [-0.5, 0], [0.46, 0.02]
+    steps = [valley, valley, top], [[0], [0.8], [0.8]], [valley, valley, top], [False, False, True]
+    still, driving, arriving = tiller.load_reward(result.run).score(*steps)
+    assert "ending is good" in result.offset and still > driving
+    assert (1 - 0.99**100) * 100 * driving + 0.99**100 * arriving > 100 * still
