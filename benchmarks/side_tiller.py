@@ -77,7 +77,7 @@ def supervised(method, pairs, rows, precision, **options):
 
 
 def ppo(env, seeds):
-    results = [tiller.train(env=env, target_return=w.TARGETS[env], seed=seed) for seed in range(seeds)]
+    results = [tiller.train(env=env, algo="ppo", target_return=w.TARGETS[env], seed=seed) for seed in range(seeds)]
     reached = sum(each["target_reached"] for each in results)
     return {"seconds": statistics.median(each.seconds for each in results), "quality": f"{reached}/{seeds} reach it"}
 

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 import tiller
 from tiller.agents.algorithms.actor import AgentActor
 from tiller.agents.envs.spec import EnvSpec
+from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.storage import read_policy
 from tiller.console import track
 from tiller.maths.losses import reinforce_loss
@@ -35,7 +36,8 @@ def measure(batches: int, seed: int = 0) -> dict[str, float]:
         tiller.train(env="CartPole-v1", algo="reinforce", target_return=HALF_TRAINED, seed=seed, out=folder)
         agent = read_policy(Path(folder, "model"))
     agent.adapt = lambda observations: None  # the policy must not move, so nor may the scale of its inputs
-    actor = AgentActor(agent, EnvSpec("CartPole-v1"), EPISODES, None, None, GAMMA, uses_critic=True, seed=seed + 1)
+    envs = VecEnv.of(EnvSpec("CartPole-v1"), seed + 1, "training", EPISODES)
+    actor = AgentActor(agent, envs, None, None, GAMMA, uses_critic=True, seed=seed + 1)
     critic_only = Optimiser((agent.critic.parameters(), 3e-3), max_grad_norm=1.0)
     loop = PolicyLoop(actor, ESTIMATORS["+ learned baseline"], critic_only, epochs=4)
     for step in track(range(batches // 2), "fitting the critic"):

@@ -2,21 +2,25 @@
 
 import re
 import shlex
+import socket
 import sys
-from importlib.util import find_spec
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 import tiny
-from pages import served
+from pages import Client, served, stored
 
 from tiller.cli import make_parser
 from tiller.settings.catalogue import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SMALLER = {"--steps 30 ": "--steps 2 ", "--labels 30": "--labels 3", "60 --steps 30000": "10 --steps 4000"}
-SMALLER |= {"steps=20": "steps=2", "20_000": "100"}
+SMALLER = {"--steps 30 ": "--steps 2 ", "--labels 30": "--labels 3", "--labels 60": "--labels 10 --steps 100"}
+SMALLER |= {"steps=20": "steps=2", "20_000": "32", "range(3)": "range(2)", '"puck.db")': '"puck.db", epochs=2)'}
+SMALLER |= {'v0"))\nfor': 'v0"), n_steps=32, batch_size=32)\nfor', "reward=reward)": "reward=reward, episodes=2)"}
 SMALLER |= {"--out runs/second": "--held-out 0 --out runs/second", '"votes.csv", out': '"votes.csv", held_out=0, out'}
 
 
@@ -49,6 +53,27 @@ def answer_until_it_ends(words):
         return client.result()
 
 
+@contextmanager
+def answering():
+    """Yields a free port, and answers whenever a page is served on it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    client, done = Client(f"http://127.0.0.1:{port}"), threading.Event()
+
+    def answer():
+        while not done.wait(0.05):
+            with suppress(OSError):
+                for question in client.take():
+                    client.answer(question, winner="left")
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(answer)
+        try:
+            yield port
+        finally:
+            done.set()
+
+
 @pytest.mark.parametrize(
     ("number", "makes"), [(1, "my-model/config.json"), (2, "runs/puck/reward/model"), (3, "trl-policy")]
 )
@@ -67,7 +92,11 @@ def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, make
     for kind, code in blocks(text):
         if file := re.match(r"# (\w+\.py)\n", code):
             Path(file[1]).write_text(code)
-        elif kind == "python" and ("stable_baselines3" not in code or find_spec("stable_baselines3")):
+        elif kind == "python" and "tiller.label" in code:
+            with answering() as port:
+                exec(code.replace("labels=20", f"labels=3, repeat=0, port={port}"), {})
+            assert len(stored("puck.db")) == 6
+        elif kind == "python":
             exec(code, {})
         for words in commands(code) if kind == "sh" else []:
             if words[0] in ("label", "loop"):

@@ -27,7 +27,7 @@ from tiller.training.seeds import derive_seed, random_numbers
 
 SPARE = 3
 EPISODES, MOST_COPIES, MOST_STEPS = 16, 16, 8000
-LONGEST_CORRELATION = 24
+LONGEST_CORRELATION = 40
 TABLE_EXPLORATION = 0.5
 """A table's policy is greedy, and would show the same few steps again and again."""
 
@@ -39,7 +39,7 @@ class AgentSource:
         self, spec: EnvSpec, policy: Acting, clip_steps: int | None, filmed: bool = True, greedy: bool = True
     ) -> None:
         self.spec, self._policy, self._filmed, self._greedy = spec, policy, filmed and can_film(spec), greedy
-        self._length = min(clip_steps or spec.clip_steps, spec.step_limit)
+        self._length = min(clip_steps or spec.clip_steps, spec.episode_steps)
         self._origins: dict[int, tuple[Place, Transitions]] = {}
 
     @property
@@ -50,10 +50,10 @@ class AgentSource:
         """Every copy plays for as long as an episode can last, so that late behaviour shows too."""
         spec, random = self.spec, random_numbers(seed, "acting")
         count = max(items, 4) * (SPARE if spare else 1)
-        wanted = max(2 * count * self._length, min(EPISODES * spec.step_limit, MOST_STEPS))
-        copies = min(math.ceil(wanted / spec.step_limit), MOST_COPIES)
+        wanted = max(2 * count * self._length, min(EPISODES * spec.episode_steps, MOST_STEPS))
+        copies = min(math.ceil(wanted / spec.episode_steps), MOST_COPIES)
         act = self._exploring(CorrelatedNoise(random, LONGEST_CORRELATION), random)
-        played = VecEnv.of(spec, seed, "questions", copies).play_steps(act, max(spec.step_limit, wanted // copies))
+        played = VecEnv.of(spec, seed, "questions", copies).play_steps(act, max(spec.episode_steps, wanted // copies))
         found, rewards, self._origins = [], played.task_rewards, {}
         for rows, episode in varied_clips(played, count, self._length, random):
             found.append(

@@ -137,7 +137,8 @@ def _plan(settings: Train, policy: Policy) -> str:
 
 def _several(settings: Train, run: Run) -> dict[str, Any]:
     run.begin()
-    results = []
+    assert settings.algo
+    settings, results = settings.only_for("algo", settings.algo), []  # format 1 recorded PPO's options for every run
     for seed in range(settings.seed, settings.seed + settings.seeds):
         results.append(complete(replace(settings, seeds=1, seed=seed, out=str(run.path / f"seed-{seed}")), train_agent))
         notice(f"Seed {seed}: return {results[-1]['return']:.4g}")

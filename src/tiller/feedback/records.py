@@ -70,7 +70,7 @@ class Reply:
 
     @cached_property
     def key(self) -> str:
-        if self.is_plain:  # the same key as below, in a third of the time
+        if self.is_plain:  # the same key as below, without building its parts
             return _digest(f"[{_canonical(self.prompt)}, {_canonical(self.text)}]")
         more = [self.details, self.earlier] if self.details or self.earlier else []
         return content_key([hashed_form(self.prompt), self.text, *more])

@@ -13,10 +13,10 @@ import re
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from tiller.errors import TillerError, brief
 
@@ -95,6 +95,10 @@ class Settings:
     def set_for(self, choice: str, value: str, rather_than: str) -> list[Option]:
         """The options that were set and that go with one algorithm, domain or task but not with another."""
         return [each for each in self._misplaced(choice, rather_than) if each.group and value in each.group.values]
+
+    def only_for(self, choice: str, value: str) -> Self:
+        """With the options of other algorithms, domains or tasks at their defaults."""
+        return replace(self, **{option.name: option.default for option in self._misplaced(choice, value)})
 
     def _misplaced(self, choice: str, value: str) -> list[Option]:
         return [

@@ -16,10 +16,10 @@ PPO_ON_IMAGES = {"lr": 1e-3, "rollout_steps": 64, "epochs": 3, "minibatches": 8}
 SAC = {"lr": 1e-3, "gamma": 0.99, "envs": 8}
 OTHERS = {"q-learning": {"lr": 0.1, "gamma": 0.95}, "reinforce": {"lr": 4e-3, "gamma": 0.99}}
 
-STEPS, IMAGE_STEPS = 600_000, 200_000
+STEPS, IMAGE_STEPS = 600_000, 160_000
 FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 80_000, 8_000_000
 LOOP_EPISODES, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 600, 150_000, 800_000
-SAC_EPISODES_A_NUMBER, FEWEST_SAC_STEPS, MOST_SAC_STEPS = 18, 12_000, 270_000
+SAC_EPISODES_A_NUMBER, FEWEST_SAC_STEPS, MOST_SAC_STEPS = 18, 12_000, 240_000
 FEW_NUMBERS, NARROW, WIDE = 10, (64, 64), (128, 128)
 
 
@@ -37,14 +37,14 @@ def defaults_for(algo: str, spec: EnvSpec, in_a_loop: bool = False) -> dict[str,
         return {**OTHERS[algo], "steps": _within(visits, FEWEST_TABLE_STEPS, MOST_TABLE_STEPS)}
     numbers = spec.observations.size + spec.actions.size
     if algo == "sac":
-        steps = _within(SAC_EPISODES_A_NUMBER * numbers * spec.step_limit, FEWEST_SAC_STEPS, MOST_SAC_STEPS)
+        steps = _within(SAC_EPISODES_A_NUMBER * numbers * spec.episode_steps, FEWEST_SAC_STEPS, MOST_SAC_STEPS)
         return {**SAC, "steps": steps, "network": NARROW if numbers <= FEW_NUMBERS else WIDE}
-    steps = _within(LOOP_EPISODES * spec.step_limit, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS) if in_a_loop else STEPS
+    steps = _within(LOOP_EPISODES * spec.episode_steps, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS) if in_a_loop else STEPS
     chosen = OTHERS[algo] if algo == "reinforce" else PPO | ({} if spec.actions.choices else ON_QUANTITIES)
     if in_a_loop and algo == "ppo":
         chosen = chosen | PPO_IN_A_LOOP
     if spec.observations.has_images and algo == "ppo":
-        horizon = min(spec.step_limit / 2, 100)
+        horizon = min(spec.episode_steps / 2, 100)
         chosen, steps = chosen | PPO_ON_IMAGES | {"gamma": 1 - 1 / max(horizon, 10)}, IMAGE_STEPS
     return {**chosen, "steps": steps, "network": NARROW, "entropy_bonus": ENTROPY_BONUS * bool(spec.actions.choices)}
 

@@ -1,6 +1,6 @@
 """A replay buffer whose rewards can be replaced."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,10 @@ class ReplayBuffer:
             self._columns[name][rows] = values
         self._added += len(rewards)
 
+    def abandon(self, copies: Array) -> None:
+        """The episodes of the copies that are flagged will not go on."""
+        self._columns["ended"][np.arange(self._added - self._copies, self._added) % self._capacity] |= copies
+
     def relabel(self, reward_function: RewardFunction) -> None:
         """So that old steps teach the newest reward (Lee et al., 2021)."""
         steps = Transitions(self["observations"], self["actions"], self["next_observations"], self["terminated"])
@@ -82,11 +86,7 @@ class ReplayBuffer:
     def state_dict(self) -> dict[str, Any]:
         return {"added": self._added, "columns": {name: torch.from_numpy(self[name]) for name in self._columns}}
 
-    def load_state_dict(self, state: Mapping[str, Any], restored: Sequence[bool]) -> None:
-        """A copy that was not `restored` begins a new episode."""
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._added = state["added"]
         for name, values in state["columns"].items():
             self[name][:] = values.numpy()
-        self._columns["ended"][np.arange(self._added - self._copies, self._added) % self._capacity] |= ~np.array(
-            restored
-        )

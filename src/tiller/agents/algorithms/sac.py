@@ -29,10 +29,11 @@ from tiller.training.seeds import random_numbers, seeded
 
 STEPS_A_COPY = 64
 WARM_UP_SHARE, LONGEST_WARM_UP = 0.1, 10_000
-WARM_UP_CORRELATION, CORRELATION = 48, 4
+WARM_UP_CORRELATION, CORRELATION = 40, 4
 """The longest time for which a copy's noise lasts, in steps."""
 BATCHES_A_TARGET, BATCHES_AN_ACTOR_STEP = 16, 4
 """A small network's time goes on calls and not on arithmetic, so targets are computed for many batches at once."""
+RESTARTING_WARM_UPS, RESTARTING_SHARE, RESTART_CHANCE = 5, 0.75, 0.4
 TARGET_RATE = 0.01
 REWARD_SIZE, FIRST_ALPHA, ALPHA_RATE = 0.1, 0.01, 1e-2
 ENTROPY_AN_ACTION = -0.5
@@ -69,6 +70,7 @@ class Sac:
         random = random_numbers(self._settings.seed, "acting", step)
         rate_scale = min(1.0, 2 * share_left(self.statistics, steps_left, episodes_left))
         played = self._collect(math.ceil(min(STEPS_A_COPY, steps_left / self._envs.copies)), random)
+        self._restart_early(random)
         metrics = self.statistics.metrics()
         if self.statistics.steps < self._warm_up:
             return Update(metrics)
@@ -98,6 +100,18 @@ class Sac:
             self._buffer.relabel(function)
             self._revision = function.revision
         return len(rewards)
+
+    def _restart_early(self, random: np.random.Generator) -> None:
+        """A new policy soon gets stuck, as a body does on its back, and would then learn mostly about being there.
+
+        So at first most copies give up long episodes. The last few, whose noise lasts longest, play theirs out.
+        """
+        if self.statistics.steps < RESTARTING_WARM_UPS * self._warm_up:
+            copies = self._envs.copies
+            chosen = (random.random(copies) < RESTART_CHANCE) & (np.arange(copies) < int(RESTARTING_SHARE * copies))
+            for part in self._buffer, self.statistics:
+                part.abandon(chosen)
+            self._envs.restart(chosen)
 
     def _scaled_rewards(self) -> Array:
         """In a unit that suits the learning rate. A constant changes no choice unless episodes can terminate."""
@@ -163,5 +177,6 @@ class Sac:
         self._actor.extractor.statistics.load_state_dict(state["scale"])
         (self._warm_up, self._actor_waits), self._revision = state["schedule"], state["revision"]
         restored = self._envs.load_state_dict(state["envs"])
-        self._buffer.load_state_dict(state["buffer"], restored)
+        self._buffer.load_state_dict(state["buffer"])
+        self._buffer.abandon(~np.array(restored))
         self.statistics.load_state_dict(state["statistics"], restored)

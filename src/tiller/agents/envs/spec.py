@@ -4,12 +4,13 @@ import ctypes.util
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from gymnasium.wrappers import (
     FrameStackObservation,
@@ -101,10 +102,27 @@ class EnvSpec:
     def can_draw(self) -> bool:
         return "rgb_array" in self.example.metadata.get("render_modes", ())
 
+    @cached_property
+    def episode_steps(self) -> int:
+        """How long an episode can last. An environment that states no limit may still cut its episodes itself."""
+        if self.has_limit:
+            return self.step_limit
+        with suppress(Exception), closing(self.make()) as env:  # training will meet any error too, and name it
+            env.action_space.seed(0)
+            _, info = env.reset(seed=0)
+            for time in range(1, self.step_limit):
+                mask = info.get("action_mask") if isinstance(env.action_space, gym.spaces.Discrete) else None
+                _, _, terminated, truncated, info = env.step(
+                    env.action_space.sample(None if mask is None else np.int8(mask))
+                )
+                if terminated or truncated:
+                    return time if truncated else self.step_limit
+        return self.step_limit
+
     @property
     def clip_steps(self) -> int:
         """An eighth of an episode, within what a person can take in."""
-        return self.hooks.clip_steps or min(max(self.step_limit // 8, SHORTEST_CLIP), LONGEST_CLIP)
+        return self.hooks.clip_steps or min(max(self.episode_steps // 8, SHORTEST_CLIP), LONGEST_CLIP)
 
     @cached_property
     def model(self) -> FiniteModel | None:

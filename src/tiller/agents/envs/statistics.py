@@ -48,6 +48,9 @@ class EpisodeStatistics:
             self.add(copy, rewards[own], played.env_rewards[own], shaping, ended[own])
         self.successes += played.success[~np.isnan(played.success)].tolist()
 
+    def abandon(self, copies: Array) -> None:
+        self._under_way = [{} if flag else sums for sums, flag in zip(self._under_way, copies, strict=True)]
+
     def metrics(self) -> dict[str, float]:
         """Means over the episodes that have finished since the last call."""
         finished, self._finished = self._finished, []

@@ -120,6 +120,11 @@ class VecEnv:
         self._envs.set_attr("paused", False)
         return self._joined(log)
 
+    def restart(self, copies: Array) -> None:
+        """Begin a new episode in each copy that is flagged."""
+        if copies.any():
+            self._reset({"reset_mask": copies})
+
     def skip_to(self, episode: int) -> None:
         self._envs.call("skip_to", episode)
         self._reset({})
@@ -148,8 +153,7 @@ class VecEnv:
         )
         times = np.full(len(playing), time)
         step = Experience(transitions, rewards[rows], truncated[rows], shaping, playing, times, masks, success[rows])
-        if (ended := terminated | truncated).any():
-            self._reset({"reset_mask": ended})
+        self.restart(terminated | truncated)
         return step
 
     def _reset(self, options: dict[str, Any]) -> None:

@@ -22,7 +22,8 @@ class Noise(Protocol):
 class CorrelatedNoise:
     """x′ = ρ·x + √(1 − ρ²)·ε, with ρ = 1 − 1/τ. Each draw alone is distributed as independent noise would be.
 
-    A row is a copy of the environment, and the copies' τ run from 1 step to `longest`, since a task's own is unknown.
+    A row is a copy of the environment. Half of the copies have τ = 1, which is independent noise. The others' τ rise to
+    `longest`, since a task's own is unknown.
     """
 
     def __init__(self, random: np.random.Generator, longest: float) -> None:
@@ -38,7 +39,7 @@ class CorrelatedNoise:
     def _next(self, name: str, size: tuple[int, ...]) -> Array:
         fresh = self._random.standard_normal(size)
         if name in self._latest:
-            kept = (1 - self._longest ** -np.linspace(0, 1, size[0])).reshape(-1, *[1] * (len(size) - 1))
+            kept = (1 - self._longest ** -np.linspace(-0.75, 1, size[0]).clip(0)).reshape(-1, *[1] * (len(size) - 1))
             fresh = kept * self._latest[name] + np.sqrt(1 - kept**2) * fresh
         self._latest[name] = fresh
         return fresh

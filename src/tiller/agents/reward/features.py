@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from tiller.agents.envs.spaces import Array, FlatSpace
 from tiller.agents.envs.transitions import Transitions
 from tiller.agents.networks.encoders import ImageEncoder
+from tiller.agents.networks.extractor import INPUT_LIMIT
 from tiller.reward.head import Standardiser
 
 MOST_TABLE_ENTRIES = 100_000
 WAVES = 48
 WIDTH = 64
-CHANGE_WEIGHT, ENDING_WEIGHT, STEPS_AT_FULL_GAIN = 0.5, 4.0, 5
+CHANGE_WEIGHT, ENDING_GAIN, STEPS_AT_FULL_GAIN = 0.5, 2.0, 4
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class NetworkFeatures(nn.Module):
         self._seen = self._numbers.width + len(self._numbers.choices)
         self.scale = Standardiser(2 * self._seen + actions.width + 1)
         inputs = self.scale.outputs + sum(cast(ImageEncoder, encoder).width for encoder in self.encoders)
-        self.width = WIDTH if first_format else WIDTH + self.scale.outputs
+        self.width = WIDTH if first_format else 2 * WIDTH + self.scale.outputs
         self.weights = nn.ParameterList(torch.randn(members, size, WIDTH) / math.sqrt(size) for size in (inputs, WIDTH))
         self.biases = nn.ParameterList(0.5 * torch.randn(members, 1, WIDTH) for _ in range(2))
         self.register_buffer("gain", torch.ones(()), persistent=not first_format)
@@ -115,20 +116,27 @@ class NetworkFeatures(nn.Module):
         self.scale.std[is_flag] = 1.0
         # Changes add up to little over a clip, so comparisons hardly check them, and they should count for less.
         self.scale.std[self._actions.width + 1 :][: self._seen] /= CHANGE_WEIGHT
-        self.scale.std[self._actions.width] /= ENDING_WEIGHT
         self.gain.fill_(min(STEPS_AT_FULL_GAIN / clip_length, 1.0))  # so that one rate suits clips of any length
 
-    def prepare(self, steps: Transitions) -> tuple[Tensor, Array]:
-        return self.scale(self._raw(steps)), steps.next_observations
+    def prepare(self, steps: Transitions) -> tuple[Tensor, Transitions]:
+        numbers = self.scale(self._raw(steps))
+        return numbers if self._first_format else numbers.clamp(-INPUT_LIMIT, INPUT_LIMIT), steps
 
-    def forward(self, prepared: tuple[Tensor, Array]) -> Tensor:
-        numbers, reached = prepared
+    def forward(self, prepared: tuple[Tensor, Transitions]) -> Tensor:
+        numbers, steps = prepared
         hidden = numbers
         if self.encoders:
-            hidden = torch.cat([numbers, *(encoder(torch.from_numpy(reached)) for encoder in self.encoders)], 1)
+            hidden = torch.cat(
+                [numbers, *(encoder(torch.from_numpy(steps.next_observations)) for encoder in self.encoders)], 1
+            )
         for weight, bias in zip(self.weights, self.biases, strict=True):
             hidden = nn.functional.silu(torch.baddbmm(bias, hidden.expand(len(weight), -1, -1), weight))
-        return hidden if self._first_format else self.gain * torch.cat([hidden, numbers.expand(len(hidden), -1, -1)], 2)
+        if self._first_format:
+            return hidden
+        at_the_end = (
+            ENDING_GAIN * torch.from_numpy(steps.terminated)[:, None] * hidden
+        )  # one step must be able to outweigh a whole clip
+        return torch.cat([self.gain * hidden, (self.gain * numbers).expand(len(hidden), -1, -1), at_the_end], 2)
 
     def _raw(self, steps: Transitions) -> Tensor:
         """A category comes both one-hot and as its number, because a grid's coordinates have an order."""

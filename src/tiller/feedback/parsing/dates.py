@@ -54,7 +54,7 @@ def moment(row: Row, name: str, day_first: bool | None) -> str:
 
 
 def _parsed(text: str, day_first: bool) -> datetime:
-    with suppress(ValueError):  # fifty times as fast
+    with suppress(ValueError):  # the usual form needs no general parser
         return datetime.fromisoformat(text)
     # People mean an hour ahead by GMT+1. dateutil follows POSIX, in which it is an hour behind.
     text = re.sub(r"(?i)(GMT|UTC)\s*(?=[+\-−]\d)|\([^)]*\)$", "", text).replace("−", "-")

@@ -97,6 +97,8 @@ def _with_terms(judgements: Iterable[Judgement[Any]], options: ReadOptions) -> I
     for each in judgements:
         if options.origin.given_by not in ("person", each.origin.given_by):
             notice_once("--given-by does not change judgements that come from a store or its export.")
+        if options.scale and list(each.value.get("scale") or options.scale) != list(options.scale):
+            notice_once("--scale does not change the scale of ratings that come from a store or its export.")
         origin = replace(
             each.origin,
             licence=each.origin.licence or options.origin.licence,

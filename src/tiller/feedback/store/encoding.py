@@ -16,7 +16,7 @@ _as_ascii_json = json.JSONEncoder(check_circular=False).encode
 
 
 def item_row(item: Item) -> tuple[str, int, str, bytes | None, bytes | None]:
-    if isinstance(item, Reply) and item.is_plain:  # strings are encoded several times as fast as an object
+    if isinstance(item, Reply) and item.is_plain:  # the usual case, which needs no dictionary
         return (
             item.key,
             len(item.text),
