@@ -55,9 +55,11 @@ class AgentSource:
         act = self._exploring(CorrelatedNoise(random, LONGEST_CORRELATION), random)
         played = VecEnv.of(spec, seed, "questions", copies).play_steps(act, max(spec.episode_steps, wanted // copies))
         found, rewards, self._origins = [], played.task_rewards, {}
-        for rows, episode in varied_clips(played, count, self._length, random):
+        for (rows, episode), is_rare in varied_clips(played, count, self._length, random):
             found.append(
-                self._as_stored(Behaviour(played.clip(rows, played.name(episode)), None, rewards[rows].tolist()))
+                self._as_stored(
+                    Behaviour(played.clip(rows, played.name(episode)), None, rewards[rows].tolist(), is_rare=is_rare)
+                )
             )
             if self._filmed:
                 copy, first = int(played.copy[rows[0]]), int(played.time[rows[0]] - played.time[episode[0]])

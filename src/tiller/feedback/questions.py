@@ -33,6 +33,8 @@ class Behaviour:
     """The total of that reward by objective, if it has several."""
     columns: Mapping[str, Any] = field(default_factory=dict)
     """The rest of its prompt's row, for a reward function."""
+    is_rare: bool = False
+    """Whether it is unlike the rest of its draw. An ensemble may well agree about such a thing, and be wrong."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ COLOURS = {
 
 
 class GridWorld(gym.Env[NDArray[Any], Any]):
-    """The options are described in docs/agents.md."""
+    """The options are described in docs/grids.md."""
 
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 4}  # noqa: RUF012 (Gymnasium reads it off the class)
 

@@ -1,5 +1,6 @@
 """Which behaviour to ask about."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import combinations
@@ -14,6 +15,8 @@ from tiller.feedback.questions import ITEMS_SHOWN, Behaviour, Groups
 from tiller.feedback.records import Clip, Item, Judgement
 
 CANDIDATES_A_QUESTION = 10
+RARE_SHARE = 0.4
+Shown = tuple[Behaviour, ...]
 ANSWERS_RECALLED, MOSTLY, FUTILE_SHARE = 100, 0.6, 0.15
 Ensemble = Callable[[Sequence[Item]], NDArray[Any]]
 """Each member's reward for each item, `[members, items]`."""
@@ -33,14 +36,37 @@ def choose(
     random: np.random.Generator,
     suspects: int = 0,
     answers: Sequence[Judgement[Any]] = (),
-) -> list[tuple[Behaviour, ...]]:
+) -> list[Shown]:
     """Up to `count` sets to show: those that the ensemble disagrees on most, or with no ensemble, any.
 
-    The first `suspects` of them hold the behaviour that scores highest, which is what a policy exploits.
+    The first `suspects` of them hold the behaviour that scores highest, which is what a policy exploits, and the next
+    hold rare behaviour. Few are of a sort that the `answers` so far have mostly left undecided.
     For variety, no episode or prompt is in a second question while another has not been in a first.
-    Few are of a sort that the `answers` so far have mostly left undecided.
     """
-    size = ITEMS_SHOWN.get(kind, 1)
+    ranked = _candidates(groups, ITEMS_SHOWN.get(kind, 1), count, random)
+    by_reward = ranked.copy()
+    if ensemble and ranked:
+        items = list({each.item.key: each.item for shown in ranked for each in shown}.values())
+        totals = dict(zip((item.key for item in items), ensemble(items).T, strict=True))
+        ranked.sort(key=lambda shown: -disagreement(np.array([totals[each.item.key] for each in shown]).T))
+        by_reward.sort(key=lambda shown: -max(totals[each.item.key].mean() for each in shown))
+    futile = _mostly_undecided(answers)
+    promising = [shown for shown in ranked if _sort_of([each.item for each in shown]) not in futile]
+    rare = [shown for shown in promising if ensemble and any(each.is_rare for each in shown)]
+
+    chosen: dict[int, Shown] = {}
+    uses = Counter[str]()
+    stages = by_reward, rare, promising, ranked
+    totals_by_stage = suspects, suspects + int(RARE_SHARE * count), math.ceil((1 - FUTILE_SHARE) * count), count
+    for candidates, total in zip(stages, totals_by_stage, strict=True):
+        while len(chosen) < min(total, count) and (left := [shown for shown in candidates if id(shown) not in chosen]):
+            best = min(left, key=lambda shown: max(uses[each.item.family] + uses[each.item.key] for each in shown))
+            chosen[id(best)] = best
+            uses.update({name for each in best for name in (each.item.family, each.item.key)})
+    return list(chosen.values())
+
+
+def _candidates(groups: Groups, size: int, count: int, random: np.random.Generator) -> list[Shown]:
     distinct = [list({each.item.key: each for each in group}.values()) for group in groups]
     usable = [group for group in distinct if len(group) >= min(size, 2)]
     candidates = {}
@@ -48,29 +74,7 @@ def choose(
         group = usable[draw % len(usable)]
         shown = tuple(group[at] for at in random.permutation(len(group))[:size])
         candidates[frozenset(each.item.key for each in shown)] = shown
-    ranked = list(candidates.values())
-    by_reward = ranked.copy()
-    if ensemble and ranked:
-        items = [each.item for group in usable for each in group]
-        totals = dict(zip((item.key for item in items), ensemble(items).T, strict=True))
-        ranked.sort(key=lambda shown: -disagreement(np.array([totals[each.item.key] for each in shown]).T))
-        by_reward.sort(key=lambda shown: -max(totals[each.item.key].mean() for each in shown))
-
-    futile = _mostly_undecided(answers)
-    is_futile = {id(shown): _sort_of([each.item for each in shown]) in futile for shown in ranked}
-
-    def cost(shown: tuple[Behaviour, ...]) -> tuple[bool, int]:
-        is_avoided = is_futile[id(shown)] and len(chosen) < (1 - FUTILE_SHARE) * count
-        return is_avoided, max(uses[each.item.family] + uses[each.item.key] for each in shown)
-
-    chosen: list[tuple[Behaviour, ...]] = []
-    uses, taken = Counter[str](), set[int]()
-    while len(chosen) < min(count, len(ranked)):
-        left = (shown for shown in (by_reward if len(chosen) < suspects else ranked) if id(shown) not in taken)
-        chosen.append(min(left, key=cost))
-        taken.add(id(chosen[-1]))
-        uses.update({name for each in chosen[-1] for name in (each.item.family, each.item.key)})
-    return chosen
+    return list(candidates.values())
 
 
 def _sort_of(items: Sequence[Item]) -> tuple[int, bool]:

@@ -16,7 +16,7 @@ PPO_ON_IMAGES = {"lr": 1e-3, "rollout_steps": 64, "epochs": 3, "minibatches": 8}
 SAC = {"lr": 1e-3, "gamma": 0.99, "envs": 8}
 OTHERS = {"q-learning": {"lr": 0.1, "gamma": 0.95}, "reinforce": {"lr": 4e-3, "gamma": 0.99}}
 
-STEPS, IMAGE_STEPS = 600_000, 160_000
+STEPS, IMAGE_STEPS = 600_000, 130_000
 FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 80_000, 8_000_000
 LOOP_EPISODES, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 600, 150_000, 800_000
 SAC_EPISODES_A_NUMBER, FEWEST_SAC_STEPS, MOST_SAC_STEPS = 18, 12_000, 240_000

@@ -4,17 +4,18 @@ import numpy as np
 
 from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spaces import Array
-from tiller.agents.exploration.novelty import farthest_points
+from tiller.agents.exploration.novelty import farthest_points, state_entropy
 
-ENDINGS_SHARE, UNUSUAL_SHARE = 1 / 3, 1 / 4
+ENDINGS_SHARE, UNUSUAL_SHARE = 0.3, 0.2
+RARE_ENDINGS_SHARE, RARE_SHARE = 0.04, 0.015
 CUTS_OF_A_RARE_ENDING = 3
 MOST_CANDIDATES = 2000
 Cut = tuple[Array, Array]
 """The rows of a clip, and those of its episode."""
 
 
-def varied_clips(played: Experience, count: int, length: int, random: np.random.Generator) -> list[Cut]:
-    """Up to `count` clips: endings, unusual clips, and then any."""
+def varied_clips(played: Experience, count: int, length: int, random: np.random.Generator) -> list[tuple[Cut, bool]]:
+    """Up to `count` clips: endings, unusual clips, and then any. Each comes with whether it is among the rarest."""
     endings: list[Cut] = []
     recuts: list[Cut] = []
     others: list[Cut] = []
@@ -28,10 +29,13 @@ def varied_clips(played: Experience, count: int, length: int, random: np.random.
         others += [(rows, episode) for rows in _pieces(episode[:-1] if ends else episode, length, random)]
 
     endings, others = ([cuts[at] for at in random.permutation(len(cuts))] for cuts in (endings, others))
+    rare = _take_rarest(played, endings, round(RARE_ENDINGS_SHARE * count)) + _take_rarest(
+        played, others, round(RARE_SHARE * count)
+    )
     wanted = round(ENDINGS_SHARE * count)
     chosen = (_take_most_varied(played, endings, wanted, random) + recuts)[:wanted]
     chosen += _take_most_varied(played, others, round(UNUSUAL_SHARE * count), random)
-    return (chosen + others + endings)[:count]
+    return [(cut, at < len(rare)) for at, cut in enumerate((rare + chosen + others + endings)[:count])]
 
 
 def _pieces(rows: Array, length: int, random: np.random.Generator) -> list[Array]:
@@ -43,11 +47,21 @@ def _pieces(rows: Array, length: int, random: np.random.Generator) -> list[Array
 
 
 def _take_most_varied(played: Experience, cuts: list[Cut], count: int, random: np.random.Generator) -> list[Cut]:
-    """By where they lead and how hard they act. They are taken out of `cuts`."""
-    steps = played.transitions
-    outlines = [
-        np.r_[steps.next_observations[rows[-1]], np.abs(steps.actions[rows]).mean(0)]
-        for rows, _ in cuts[:MOST_CANDIDATES]
-    ]
-    places = farthest_points(np.array(outlines), count, random) if cuts else []
+    return _take(cuts, farthest_points(_outlines(played, cuts), count, random)) if cuts else []
+
+
+def _take_rarest(played: Experience, cuts: list[Cut], count: int) -> list[Cut]:
+    return _take(cuts, np.argsort(-state_entropy(_outlines(played, cuts)))[:count].tolist()) if cuts else []
+
+
+def _take(cuts: list[Cut], places: list[int]) -> list[Cut]:
     return [cuts.pop(at) for at in sorted(places, reverse=True)]
+
+
+def _outlines(played: Experience, cuts: list[Cut]) -> Array:
+    """Where each clip was on average, where it led, and how hard it acted."""
+    reached, actions = played.transitions.next_observations, played.transitions.actions
+    parts = (
+        (reached[rows].mean(0), reached[rows[-1]], np.abs(actions[rows]).mean(0)) for rows, _ in cuts[:MOST_CANDIDATES]
+    )
+    return np.array([np.concatenate(each, dtype=np.float32) for each in parts])

@@ -24,13 +24,16 @@ HORIZON, TABLE_HORIZON = 100, 20
 """1/(1 − γ), for the discounts that networks and tables are usually trained with."""
 DISCOUNT_AT_THE_END = 0.3
 """What is left of a reward that lies a little over one horizon away."""
+ENDING_WEIGHT = 4.0
+"""Comparisons weigh an ending against the rest of a clip, but an agent weighs it against a horizon, which is longer.
+Without this, a slight error in the reward of each step would add up to more than a crash or a landing."""
 OUTLIERS = 0.01
 
 
 def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]], ending: Ending, is_exact: bool) -> str:
-    """Set the network's `offset` and `ending_bonus`, and say how. `is_exact` tells of exact inverse RL."""
+    """Set the network's constants, and say how. `is_exact` tells of exact inverse RL."""
     network.offset.zero_()
-    network.ending_bonus = 0.0
+    network.ending_weight, network.ending_bonus = 1.0, 0.0
     clips = distinct_items(judgements)
     steps = steps_of(clips)
     totals, ended = network.scores(steps).total, torch.from_numpy(steps.terminated)
@@ -40,7 +43,11 @@ def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]],
 
     is_shown = ending == "auto" and any(len({item.length for item in each.items}) > 1 for each in judgements)
     verdict = _verdict(judgements) if ending == "auto" else ending
-    if verdict is None and (rated or is_shown):
+    is_network = isinstance(network.features, NetworkFeatures)
+    if is_shown and verdict != "good":
+        network.ending_weight = ENDING_WEIGHT if is_network and not rated else 1.0
+        return "as the feedback sets it" + ("; ending is bad" if verdict else "")
+    if verdict is None and rated:
         return "as the feedback sets it"
     if ended.all() or (verdict is None and not ended.any()):
         network.offset -= totals.mean(1, keepdim=True)
@@ -53,8 +60,6 @@ def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]],
     if verdict is None:
         verdict = "good" if rewards[ended].mean() > ordinary.mean() else "bad"
     if verdict == "bad":
-        if is_shown:
-            return "as the feedback sets it; ending is bad"
         network.offset -= ordinary.min()
         return "ordinary steps are positive, because ending is bad"
 
@@ -64,7 +69,7 @@ def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]],
         torch.tensor([clip.length for clip in clips])
     )
     if (on_the_way := in_an_ending & ~ended).any():
-        horizon = HORIZON if isinstance(network.features, NetworkFeatures) else TABLE_HORIZON
+        horizon = HORIZON if is_network else TABLE_HORIZON
         rewards = rewards - shift
         network.ending_bonus = _bonus(rewards[~ended], rewards[on_the_way], rewards[ended], horizon)
     return (

@@ -112,12 +112,10 @@ class EnvRewardModel:
 
     def rewards(self, steps: Transitions, optimism: float = 0.0) -> Array:
         """Adds `optimism` times the members' disagreement, less what was usual in fitting so that the offset holds."""
-        totals = self.network.scores(steps, self.fixed_weights).total
-        rewards = self.aggregation.of(totals)
-        if optimism and len(totals) > 1:
-            fitted = self.network.fitted_range
-            unusual = ensemble_std(totals - self.network.offset - fitted.centres.sum(2)) - fitted.usual_std.sum()
-            rewards = rewards + optimism * unusual
+        scores, fitted = self.network.scores(steps, self.fixed_weights), self.network.fitted_range
+        rewards = self.aggregation.of(scores.total)
+        if optimism and len(scores.total) > 1:
+            rewards = rewards + optimism * (ensemble_std(scores.objectives - fitted.centres) - fitted.usual_std).sum(1)
         return (rewards.double() * float(self.network.unit)).numpy()
 
     def _steps(self, obs: Any, actions: Any, next_obs: Any, terminated: Any) -> Transitions:

@@ -26,7 +26,8 @@ WEIGHTS = "reward.safetensors"
 class RewardNetwork(nn.Module):
     """`card` names the "features", the "objectives" and the number of "members".
 
-    `offset` is added to every step, and `ending_bonus` to one that terminates. `unit` multiplies a step's reward.
+    `offset` is added to every step. One that terminates is then multiplied by `ending_weight` and gets `ending_bonus`.
+    An agent's reward is that score times `unit`.
     """
 
     offset: Tensor
@@ -40,7 +41,8 @@ class RewardNetwork(nn.Module):
         self.head = Head(
             card["objectives"], self.features.width, self.context.outputs, card["members"], keeps_units=True
         )
-        self.ending_bonus, self.unit = card.get("ending_bonus", 0.0), card.get("unit", 1.0)
+        self.ending_weight, self.ending_bonus = card.get("ending_weight", 1.0), card.get("ending_bonus", 0.0)
+        self.unit = card.get("unit", 1.0)
         self.fitted_range = FittedRange(card["members"], len(card["objectives"]))
         self.register_buffer("offset", torch.zeros(card["members"], 1))
 
@@ -67,16 +69,19 @@ class RewardNetwork(nn.Module):
         objectives, weights, total = (
             torch.cat([getattr(part, name) for part in parts], 1) for name in ("objectives", "weights", "total")
         )
-        return Scores(objectives, weights, total + self.offset + self.ending_bonus * torch.from_numpy(steps.terminated))
+        total = total + self.offset
+        at_the_end = self.ending_weight * total + self.ending_bonus
+        return Scores(objectives, weights, at_the_end.where(torch.from_numpy(steps.terminated), total))
 
     def clip_scores(self, clips: Sequence[Clip], fixed: Tensor | None = None) -> Scores:
         return self.scores(steps_of(clips), fixed).summed([clip.length for clip in clips])
 
     def save(self, folder: Path) -> None:
         spaces = {"observations": describe(self.observations.space), "actions": describe(self.actions.space)}
+        constants = {"ending_weight": self.ending_weight, "ending_bonus": self.ending_bonus, "unit": self.unit}
         write_json(
             folder / ENV_REWARD_CARD,
-            {**self.card, "format": FORMAT, "ending_bonus": self.ending_bonus, "unit": self.unit, **spaces},
+            {**self.card, "format": FORMAT, **constants, **spaces},
         )
         save_weights(self, folder / WEIGHTS)
 

@@ -19,7 +19,7 @@ from tiller.runs.folder import Run
 from tiller.settings.runs import Demo
 
 TASK = {"env": "tiller/TumblingHopper-v0"}
-LABELS, STEPS = 900, 200_000
+LABELS, STEPS = 900, 120_000
 CLIP_STEPS, CLIP_STEPS_BY_HAND = 60, 150
 GUIDELINES = "Prefer the clip in which the hopper turns further backwards, to the left. Higher in the air is better."
 
