@@ -50,7 +50,7 @@ class AgentSource:
         """Every copy plays for as long as an episode can last, so that late behaviour shows too."""
         spec, random = self.spec, random_numbers(seed, "acting")
         count = max(items, 4) * (SPARE if spare else 1)
-        wanted = max(2 * count * self._length, min(EPISODES * spec.episode_steps, MOST_STEPS))
+        wanted = max(count * self._length, min(EPISODES * spec.episode_steps, MOST_STEPS))
         copies = min(math.ceil(wanted / spec.episode_steps), MOST_COPIES)
         act = self._exploring(CorrelatedNoise(random, LONGEST_CORRELATION), random)
         played = VecEnv.of(spec, seed, "questions", copies).play_steps(act, max(spec.episode_steps, wanted // copies))

@@ -9,16 +9,17 @@ from tiller.settings.agents import Train
 PPO = {"lr": 1e-3, "gamma": 0.997, "envs": 16, "rollout_steps": 128, "epochs": 8, "minibatches": 4, "gae_lambda": 0.97}
 ON_QUANTITIES = {"gamma": 0.99, "gae_lambda": 0.95}
 """A body that is too far-sighted, or that is rewarded for entropy, learns only to stand still."""
-ENTROPY_BONUS = 0.003
-PPO_IN_A_LOOP = {"lr": 2e-3, "gamma": 0.99}
+ENTROPY_BONUS, ENTROPY_BONUS_IN_A_LOOP = 0.003, 0.005
+PPO_IN_A_LOOP = {"lr": 1.5e-3, "gamma": 0.993}
 """PPO learns faster than in `train`, so that each round's questions are about new behaviour."""
 PPO_ON_IMAGES = {"lr": 1e-3, "rollout_steps": 64, "epochs": 3, "minibatches": 8}
 SAC = {"lr": 1e-3, "gamma": 0.99, "envs": 8}
-OTHERS = {"q-learning": {"lr": 0.1, "gamma": 0.95}, "reinforce": {"lr": 4e-3, "gamma": 0.99}}
+Q_LEARNING = {"lr": 0.1, "gamma": 0.95}
+REINFORCE, REINFORCE_ENTROPY_BONUS = {"lr": 6e-3, "gamma": 0.997}, 0.02
 
 STEPS, IMAGE_STEPS = 600_000, 130_000
 FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 80_000, 8_000_000
-LOOP_EPISODES, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 600, 150_000, 800_000
+LOOP_EPISODES, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 500, 150_000, 800_000
 SAC_EPISODES_A_NUMBER, FEWEST_SAC_STEPS, MOST_SAC_STEPS = 18, 12_000, 240_000
 FEW_NUMBERS, NARROW, WIDE = 10, (64, 64), (128, 128)
 
@@ -34,19 +35,21 @@ def defaults_for(algo: str, spec: EnvSpec, in_a_loop: bool = False) -> dict[str,
     if algo == "q-learning":
         # Each entry needs more visits in a larger table, because values have further to travel.
         visits = 25 * min(spec.observations.count * spec.actions.count, MOST_TABLE_STEPS) ** 1.5
-        return {**OTHERS[algo], "steps": _within(visits, FEWEST_TABLE_STEPS, MOST_TABLE_STEPS)}
+        return {**Q_LEARNING, "steps": _within(visits, FEWEST_TABLE_STEPS, MOST_TABLE_STEPS)}
     numbers = spec.observations.size + spec.actions.size
     if algo == "sac":
         steps = _within(SAC_EPISODES_A_NUMBER * numbers * spec.episode_steps, FEWEST_SAC_STEPS, MOST_SAC_STEPS)
         return {**SAC, "steps": steps, "network": NARROW if numbers <= FEW_NUMBERS else WIDE}
     steps = _within(LOOP_EPISODES * spec.episode_steps, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS) if in_a_loop else STEPS
-    chosen = OTHERS[algo] if algo == "reinforce" else PPO | ({} if spec.actions.choices else ON_QUANTITIES)
-    if in_a_loop and algo == "ppo":
-        chosen = chosen | PPO_IN_A_LOOP
+    chosen, entropy_bonus = PPO | ({} if spec.actions.choices else ON_QUANTITIES), ENTROPY_BONUS
+    if algo == "reinforce":
+        chosen, entropy_bonus = REINFORCE, REINFORCE_ENTROPY_BONUS
+    elif in_a_loop:
+        chosen, entropy_bonus = chosen | PPO_IN_A_LOOP, ENTROPY_BONUS_IN_A_LOOP
     if spec.observations.has_images and algo == "ppo":
         horizon = min(spec.episode_steps / 2, 100)
         chosen, steps = chosen | PPO_ON_IMAGES | {"gamma": 1 - 1 / max(horizon, 10)}, IMAGE_STEPS
-    return {**chosen, "steps": steps, "network": NARROW, "entropy_bonus": ENTROPY_BONUS * bool(spec.actions.choices)}
+    return {**chosen, "steps": steps, "network": NARROW, "entropy_bonus": entropy_bonus * bool(spec.actions.choices)}
 
 
 def _within(value: float, low: int, high: int) -> int:

@@ -29,7 +29,7 @@ from tiller.training.seeds import random_numbers, seeded
 
 STEPS_A_COPY = 64
 WARM_UP_SHARE, LONGEST_WARM_UP = 0.1, 10_000
-WARM_UP_CORRELATION, CORRELATION = 40, 4
+WARM_UP_CORRELATION, CORRELATION = 40, 2
 """The longest time for which a copy's noise lasts, in steps."""
 BATCHES_A_TARGET, BATCHES_AN_ACTOR_STEP = 16, 4
 """A small network's time goes on calls and not on arithmetic, so targets are computed for many batches at once."""

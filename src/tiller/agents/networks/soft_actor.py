@@ -58,7 +58,7 @@ class SoftActor(PolicyNetwork):
 
 
 class TwinQ(nn.Module):
-    """Two Q-functions, run side by side. Layer normalisation bounds their guesses about untried actions."""
+    """Two Q-functions, run side by side."""
 
     def __init__(self, inputs: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -71,8 +71,7 @@ class TwinQ(nn.Module):
         """`[2, batch]`. When `frozen`, gradients reach the inputs but not the weights."""
         hidden = torch.cat([features, samples], 1).expand(2, -1, -1)
         for at, (weight, bias) in enumerate(self._layers):
-            if at:
-                hidden = nn.functional.layer_norm(hidden, hidden.shape[2:]).relu()
+            hidden = hidden.relu_() if at else hidden
             hidden = (
                 torch.baddbmm(bias.detach(), hidden, weight.detach()) if frozen else torch.baddbmm(bias, hidden, weight)
             )
