@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 GRID = "tiller/GridWorld-v0"
-LENGTHS = {"table": 2000, "network": 400, "align": 2}
+LENGTHS = {"table": 2000, "network": 400, "align": 2, "sac": 300}
 
 
 def readings():
@@ -24,14 +24,19 @@ def readings():
         for name in ["pooled-reward"]
         if Path(name).exists()  # since format 2
     }
-    return pooled | {
-        "text_reward": tiller.load_reward("text-reward", precision="float32").score(["a", "a"], [" good", " bad"]),
-        "grid_reward": tiller.load_reward("grid-reward").score(*step).tolist(),
-        "pole_reward": tiller.load_reward("pole-reward").score([[0, 0, 0.1, 0]], [1], [[0, 0, 0.2, 0]]).tolist(),
-        "table": [tiller.load_policy("table").act([row, 4]) for row in range(5)],
-        "network": tiller.load_policy("network").act([1, 0, 0.5]).tolist(),
-        "align": tiller.generate("align", "the film", temperature=0, precision="float32")["replies"],
-    }
+    soft = {name: tiller.load_policy(name).act([1, 0, 0.5]).tolist() for name in ["sac"] if Path(name).exists()}
+    return (
+        pooled
+        | soft
+        | {
+            "text_reward": tiller.load_reward("text-reward", precision="float32").score(["a", "a"], [" good", " bad"]),
+            "grid_reward": tiller.load_reward("grid-reward").score(*step).tolist(),
+            "pole_reward": tiller.load_reward("pole-reward").score([[0, 0, 0.1, 0]], [1], [[0, 0, 0.2, 0]]).tolist(),
+            "table": [tiller.load_policy("table").act([row, 4]) for row in range(5)],
+            "network": tiller.load_policy("network").act([1, 0, 0.5]).tolist(),
+            "align": tiller.generate("align", "the film", temperature=0, precision="float32")["replies"],
+        }
+    )
 
 
 def make():
@@ -53,6 +58,7 @@ def make():
     tiller.fit(env="CartPole-v1", simulate=30, epochs=2, out="pole-reward")
     tiller.train(env=GRID, algo="q-learning", reward="grid-reward", steps=LENGTHS["table"], out="table")
     tiller.train(env="Pendulum-v1", envs=4, rollout_steps=50, steps=LENGTHS["network"], out="network")
+    tiller.train(env="Pendulum-v1", network=[8], steps=LENGTHS["sac"], out="sac")
     Path("readings.json").write_text(json.dumps(readings()))
     for file in list(Path().rglob("*")):
         if file.suffix in (".html", ".png", ".md"):
