@@ -1,10 +1,11 @@
-"""Agents trained from an oracle's preferences alone, with default settings."""
+"""Agents trained from a simulated teacher's answers alone, or on the true reward, with default settings."""
 
 import argparse
 import tempfile
 import time
 from statistics import fmean, median
 
+from page_ratings import rate_the_grid
 from pixel_reach import STEPS, PixelReach
 
 import tiller
@@ -50,6 +51,7 @@ ROWS = {
     "pixels": (pixels, THREE),
     "backflip": (backflip, THREE),
     "lunar-lander-mistaken": (taught("LunarLander-v3", 300, teacher="mistaken"), FIVE),
+    "grid-ratings": (rate_the_grid, FIVE),
     "pendulum-coin-flips": (taught("Pendulum-v1", 50, mistakes=0.5), FIVE),
     "hopper-true-reward": (trained("Hopper-v5"), THREE),
     "half-cheetah-true-reward": (trained("HalfCheetah-v5"), THREE),

@@ -79,7 +79,7 @@ class ReinforceOptions(Settings):
 class PolicyGradientOptions(Settings):
     group = Group("with --algo ppo or reinforce", "algo", ("ppo", "reinforce"))
     entropy_bonus: Annotated[
-        NotNegative | None, "The weight of the policy's entropy (default: up to 0.02; 0 for continuous actions)."
+        NotNegative | None, "The weight of the policy's entropy (default: up to 0.06; 0 for continuous actions)."
     ] = None
 
 

@@ -15,7 +15,7 @@ PPO_IN_A_LOOP = {"lr": 1.5e-3, "gamma": 0.993}
 PPO_ON_IMAGES = {"lr": 1e-3, "rollout_steps": 64, "epochs": 3, "minibatches": 8}
 SAC = {"lr": 1e-3, "gamma": 0.99, "envs": 8}
 Q_LEARNING = {"lr": 0.1, "gamma": 0.95}
-REINFORCE, REINFORCE_ENTROPY_BONUS = {"lr": 6e-3, "gamma": 0.997}, 0.02
+REINFORCE, REINFORCE_ENTROPY_BONUS = {"lr": 6e-3, "gamma": 0.997}, 0.06
 
 STEPS, IMAGE_STEPS = 600_000, 130_000
 FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 80_000, 8_000_000
