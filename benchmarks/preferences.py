@@ -10,7 +10,7 @@ from pixel_reach import STEPS, PixelReach
 
 import tiller
 
-FIVE, THREE = range(100, 105), range(100, 103)
+FIVE, THREE = range(200, 205), range(200, 203)
 PIXELS = "PixelReach-v0"
 
 
@@ -55,7 +55,7 @@ ROWS = {
     "pendulum-coin-flips": (taught("Pendulum-v1", 50, mistakes=0.5), FIVE),
     "hopper-true-reward": (trained("Hopper-v5"), THREE),
     "half-cheetah-true-reward": (trained("HalfCheetah-v5"), THREE),
-    "reinforce": (trained("CartPole-v1", algo="reinforce", episodes=500), range(100, 120)),
+    "reinforce": (trained("CartPole-v1", algo="reinforce", episodes=500), range(200, 220)),
 }
 
 

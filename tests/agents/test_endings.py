@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
+import torch
 from probes import GRID
 
 import tiller
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.questions import AgentSource
+from tiller.agents.reward.endings import _correction
 from tiller.feedback.formats.lossless import as_lossless
-from tiller.feedback.records import Judgement, preference
+from tiller.feedback.records import Clip, Judgement, preference
 
 
 def clips(env, count, **options):
@@ -52,3 +54,22 @@ def test_a_good_ending_outweighs_the_way_to_it_and_not_just_one_clip():
     still, driving, arriving = tiller.load_reward(result.run).score(*steps)
     assert "ending is good" in result.offset and still > driving
     assert (1 - 0.99**100) * 100 * driving + 0.99**100 * arriving > 100 * still
+
+
+@pytest.mark.parametrize(
+    ("hovering", "moving", "final", "constant"),
+    [
+        (0.5, 0.2, -100, -0.5),  # hovering must not be paid for putting off a crash
+        (0.2, 0.5, -100, -0.2),  # but getting somewhere may be
+        (0.2, 0.5, 100, -0.5),  # unless there is a goal to hurry to
+        (-1.0, -2.0, -3, 1.9),  # a fall that costs little must not be a way out
+        (1.0, 2.0, 1, None),
+    ],
+)
+def test_the_constant_is_corrected_where_an_agent_would_linger_or_give_up(hovering, moving, final, constant):
+    def clip(distance, terminated=False):
+        return Clip(np.linspace([0], [distance], 3), np.zeros((2, 1)), terminated)
+
+    shown = [clip(0), *[clip(1)] * 9, clip(1, terminated=True)]
+    correction = _correction(torch.tensor([hovering] * 2 + [moving] * 18 + [0, final]), shown)
+    assert (correction and correction[0]) == pytest.approx(constant)

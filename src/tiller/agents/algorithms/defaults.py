@@ -9,7 +9,7 @@ from tiller.settings.agents import Train
 PPO = {"lr": 1e-3, "gamma": 0.997, "envs": 16, "rollout_steps": 128, "epochs": 8, "minibatches": 4, "gae_lambda": 0.97}
 ON_QUANTITIES = {"gamma": 0.99, "gae_lambda": 0.95}
 """A body that is too far-sighted, or that is rewarded for entropy, learns only to stand still."""
-ENTROPY_BONUS, ENTROPY_BONUS_IN_A_LOOP = 0.003, 0.005
+ENTROPY_BONUS, ENTROPY_BONUS_IN_A_LOOP = 0.003, 0.02
 PPO_IN_A_LOOP = {"lr": 1.5e-3, "gamma": 0.993}
 """PPO learns faster than in `train`, so that each round's questions are about new behaviour."""
 PPO_ON_IMAGES = {"lr": 1e-3, "rollout_steps": 64, "epochs": 3, "minibatches": 8}
@@ -19,7 +19,7 @@ REINFORCE, REINFORCE_ENTROPY_BONUS = {"lr": 6e-3, "gamma": 0.997}, 0.06
 
 STEPS, IMAGE_STEPS = 600_000, 130_000
 FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 80_000, 8_000_000
-LOOP_EPISODES, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 500, 150_000, 800_000
+LOOP_EPISODES, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 1000, 150_000, 1_000_000
 SAC_EPISODES_A_NUMBER, FEWEST_SAC_STEPS, MOST_SAC_STEPS = 18, 12_000, 240_000
 FEW_NUMBERS, NARROW, WIDE = 10, (64, 64), (128, 128)
 

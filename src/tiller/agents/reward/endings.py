@@ -5,13 +5,16 @@ positive one, so the agent stays alive. Labels cannot show this constant, nor ca
 a scale whose 0 means nothing.
 """
 
+import math
 from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.reward.features import NetworkFeatures
 from tiller.agents.reward.network import RewardNetwork
@@ -24,10 +27,13 @@ HORIZON, TABLE_HORIZON = 100, 20
 """1/(1 − γ), for the discounts that networks and tables are usually trained with."""
 DISCOUNT_AT_THE_END = 0.3
 """What is left of a reward that lies a little over one horizon away."""
-ENDING_WEIGHT = 4.0
+ENDING_WEIGHT = 3.0
 """Comparisons weigh an ending against the rest of a clip, but an agent weighs it against a horizon, which is longer.
 Without this, a slight error in the reward of each step would add up to more than a crash or a landing."""
 OUTLIERS = 0.01
+STEPS_IN_A_LARGE_ENDING = 10
+STILLEST_SHARE, UNPAID_SHARE = 0.1, 0.7
+"""The clips that count as lingering, and how many of those must earn nothing."""
 
 
 def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]], ending: Ending, is_exact: bool) -> str:
@@ -46,6 +52,10 @@ def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]],
     is_network = isinstance(network.features, NetworkFeatures)
     if is_shown and verdict != "good":
         network.ending_weight = ENDING_WEIGHT if is_network and not rated else 1.0
+        if is_network and (correction := _correction(totals.mean(0), clips)):
+            constant, reason = correction
+            network.offset += constant
+            return reason
         return "as the feedback sets it" + ("; ending is bad" if verdict else "")
     if verdict is None and rated:
         return "as the feedback sets it"
@@ -75,6 +85,37 @@ def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]],
     return (
         "as the feedback sets it; ending is good" if is_shown else "ordinary steps are negative, because ending is good"
     )
+
+
+def _correction(rewards: Tensor, clips: Sequence[Clip]) -> tuple[float, str] | None:
+    """What to add to every step, and why. Short clips show the constant only roughly, and an agent adds up the error.
+
+    Where an ending is worth many steps, clips that get nowhere must not pay, or the agent lingers to put off a crash
+    or a landing. Elsewhere going on must not cost, or the agent ends the episode to be rid of the cost.
+    """
+    by_clip = list(zip(clips, rewards.split([clip.length for clip in clips]), strict=True))
+    finals = [float(each[-1]) for clip, each in by_clip if clip.terminated]
+    going = [(clip, each) for clip, each in by_clip if not clip.terminated]
+    if not (finals and going):
+        return None
+    ordinary = torch.cat([each for _, each in going])
+    large = STEPS_IN_A_LARGE_ENDING * ordinary.abs().median()
+    some_are_good, most_are_bad = max(finals) > large, median(finals) < -large
+    if not (some_are_good or most_are_bad):
+        cost = -float(ordinary.mean())
+        return (cost, "ordinary steps average 0, so that ending is no escape") if cost > 0 else None
+    per_step = np.array([float(each.mean()) for _, each in going])
+    lingering = np.quantile(per_step[_stillest([clip for clip, _ in going])], UNPAID_SHARE)
+    if some_are_good:
+        lingering = max(lingering, np.quantile(per_step, UNPAID_SHARE))
+    return -float(lingering), "lingering earns nothing, because endings count for much"
+
+
+def _stillest(clips: Sequence[Clip]) -> Array:
+    """The places of the clips that stop nearest to where they began."""
+    ends = np.array([[clip.observations[0], clip.observations[-1]] for clip in clips], np.float32)
+    moved = np.abs(ends[:, 1] - ends[:, 0]) / (ends.std((0, 1)) + 1e-9)
+    return np.argsort(moved.reshape(len(clips), -1).sum(1))[: math.ceil(STILLEST_SHARE * len(clips))]
 
 
 def _bonus(ordinary: Tensor, on_the_way: Tensor, final: Tensor, horizon: float) -> float:

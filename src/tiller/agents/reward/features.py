@@ -18,6 +18,7 @@ from tiller.reward.head import Standardiser
 MOST_TABLE_ENTRIES = 100_000
 WAVES = 48
 WIDTH = 64
+POTENTIAL_GAIN = 4.0
 CHANGE_WEIGHT, ENDING_GAIN, STEPS_AT_FULL_GAIN = 0.5, 2.0, 4
 
 
@@ -90,7 +91,8 @@ class NetworkFeatures(nn.Module):
 
     The inputs are the action, `terminated`, the observation reached and how it changed. Passing them on lets a trend,
     such as "faster is better", hold beyond what was judged. Members share the encoders of images, which see only the
-    observation reached. The `first_format` had both observations for inputs, and the hidden layers alone for features.
+    observation reached. One more layer gives a potential, as Φ(s') − Φ(s): it credits progress, and sums to nothing on
+    a round trip. The `first_format` had both observations for inputs, and the hidden layers alone for features.
     """
 
     gain: Tensor
@@ -104,10 +106,13 @@ class NetworkFeatures(nn.Module):
         self._seen = self._numbers.width + len(self._numbers.choices)
         self.scale = Standardiser(2 * self._seen + actions.width + 1)
         inputs = self.scale.outputs + sum(cast(ImageEncoder, encoder).width for encoder in self.encoders)
-        self.width = WIDTH if first_format else 2 * WIDTH + self.scale.outputs
+        self.width = WIDTH if first_format else 3 * WIDTH + self.scale.outputs
         self.weights = nn.ParameterList(torch.randn(members, size, WIDTH) / math.sqrt(size) for size in (inputs, WIDTH))
         self.biases = nn.ParameterList(0.5 * torch.randn(members, 1, WIDTH) for _ in range(2))
         self.register_buffer("gain", torch.ones(()), persistent=not first_format)
+        if not first_format:
+            self.potential_weight = nn.Parameter(torch.randn(members, self._seen, WIDTH) / math.sqrt(self._seen or 1))
+            self.potential_bias = nn.Parameter(0.5 * torch.randn(members, 1, WIDTH))
 
     def adapt(self, steps: Transitions, clip_length: float) -> None:
         raw = self._raw(steps)
@@ -118,12 +123,17 @@ class NetworkFeatures(nn.Module):
         self.scale.std[self._actions.width + 1 :][: self._seen] /= CHANGE_WEIGHT
         self.gain.fill_(min(STEPS_AT_FULL_GAIN / clip_length, 1.0))  # so that one rate suits clips of any length
 
-    def prepare(self, steps: Transitions) -> tuple[Tensor, Transitions]:
-        numbers = self.scale(self._raw(steps))
-        return numbers if self._first_format else numbers.clamp(-INPUT_LIMIT, INPUT_LIMIT), steps
+    def prepare(self, steps: Transitions) -> tuple[Tensor, Tensor, Transitions]:
+        """The inputs, and the observations left and reached on one scale."""
+        numbers = self.scale(raw := self._raw(steps))
+        first = raw.shape[1] - self._seen
+        reached = numbers[:, first:]
+        left = reached - raw[:, first - self._seen : first] / self.scale.std[first:]
+        limit = math.inf if self._first_format else INPUT_LIMIT
+        return numbers.clamp(-limit, limit), torch.cat([left, reached]).clamp(-limit, limit), steps
 
-    def forward(self, prepared: tuple[Tensor, Transitions]) -> Tensor:
-        numbers, steps = prepared
+    def forward(self, prepared: tuple[Tensor, Tensor, Transitions]) -> Tensor:
+        numbers, states, steps = prepared
         hidden = numbers
         if self.encoders:
             hidden = torch.cat(
@@ -133,10 +143,12 @@ class NetworkFeatures(nn.Module):
             hidden = nn.functional.silu(torch.baddbmm(bias, hidden.expand(len(weight), -1, -1), weight))
         if self._first_format:
             return hidden
-        at_the_end = (
-            ENDING_GAIN * torch.from_numpy(steps.terminated)[:, None] * hidden
-        )  # one step must be able to outweigh a whole clip
-        return torch.cat([self.gain * hidden, (self.gain * numbers).expand(len(hidden), -1, -1), at_the_end], 2)
+        ends, members = torch.from_numpy(steps.terminated)[:, None], len(hidden)
+        potentials = torch.baddbmm(self.potential_bias, states.expand(members, -1, -1), self.potential_weight)
+        left, reached = nn.functional.silu(potentials).split(len(numbers), 1)
+        progress = (reached - left) * (POTENTIAL_GAIN * ~ends)
+        at_the_end = ENDING_GAIN * ends * hidden  # one step must be able to outweigh a whole clip
+        return torch.cat([self.gain * hidden, (self.gain * numbers).expand(members, -1, -1), at_the_end, progress], 2)
 
     def _raw(self, steps: Transitions) -> Tensor:
         """A category comes both one-hot and as its number, because a grid's coordinates have an order."""
