@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 GRID = "tiller/GridWorld-v0"
-LENGTHS = {"table": 2000, "network": 400, "align": 2, "sac": 300}
+LENGTHS = {"table": 2000, "network": 400, "align": 2, "soft-actor": 300}
 
 
 def readings():
@@ -24,7 +24,7 @@ def readings():
         for name in ["pooled-reward"]
         if Path(name).exists()  # since format 2
     }
-    soft = {name: tiller.load_policy(name).act([1, 0, 0.5]).tolist() for name in ["sac"] if Path(name).exists()}
+    soft = {name: tiller.load_policy(name).act([1, 0, 0.5]).tolist() for name in ["soft-actor"] if Path(name).exists()}
     return (
         pooled
         | soft
@@ -58,7 +58,7 @@ def make():
     tiller.fit(env="CartPole-v1", simulate=30, epochs=2, out="pole-reward")
     tiller.train(env=GRID, algo="q-learning", reward="grid-reward", steps=LENGTHS["table"], out="table")
     tiller.train(env="Pendulum-v1", envs=4, rollout_steps=50, steps=LENGTHS["network"], out="network")
-    tiller.train(env="Pendulum-v1", network=[8], steps=LENGTHS["sac"], out="sac")
+    tiller.train(env="Pendulum-v1", network=[8], steps=LENGTHS["soft-actor"], out="soft-actor")
     Path("readings.json").write_text(json.dumps(readings()))
     for file in list(Path().rglob("*")):
         if file.suffix in (".html", ".png", ".md"):
