@@ -14,12 +14,20 @@ FIVE, THREE = range(200, 205), range(200, 203)
 PIXELS = "PixelReach-v0"
 
 
+def tested(result, seed):
+    """A run's own 20 test episodes leave Pendulum's return uncertain by about 25."""
+    return tiller.eval(result.run, episodes=100, seed=seed)["return"]
+
+
 def taught(env, labels, **fixed):
-    return lambda **options: tiller.loop(env=env, labels=labels, **{"teacher": "oracle", **fixed, **options})["return"]
+    def measure(seed, **options):
+        return tested(tiller.loop(env=env, labels=labels, seed=seed, **{"teacher": "oracle", **fixed, **options}), seed)
+
+    return measure
 
 
 def trained(env, **fixed):
-    return lambda choose, **options: tiller.train(env=env, **fixed, **options)["return"]
+    return lambda choose, seed, **options: tested(tiller.train(env=env, seed=seed, **fixed, **options), seed)
 
 
 def pixels(**options):

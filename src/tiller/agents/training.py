@@ -54,7 +54,7 @@ class AgentTraining:
         self.spec = open_env(vars(settings), run)
         module = settings.network if isinstance(settings.network, nn.Module) else None
         given = None if settings.init is None else open_policy(settings.init, self.spec, module)
-        settings = _decided(settings, run, self.spec, given, in_a_loop=labels is not None)
+        settings = _decided(settings, run, self.spec, given, labels)
         self.spec = spec = open_env(vars(settings))  # again, because a grid's shaping needs the discount
         self.reward = open_reward_function(vars(settings), spec)
         self.policy = starting_point(settings, spec, given, demonstrations)
@@ -96,7 +96,7 @@ class AgentTraining:
         }
 
 
-def _decided(settings: Train, run: Run, spec: EnvSpec, given: Acting | None, in_a_loop: bool) -> Train:
+def _decided(settings: Train, run: Run, spec: EnvSpec, given: Acting | None, labels: int | None) -> Train:
     """With what the user left open filled in: as the run has it, as the `given` agent has it, or by the task."""
     chosen: dict[str, Any] = {"algo": choose_algorithm(settings, spec)}
     if isinstance(given, PolicyNetwork):
@@ -107,7 +107,7 @@ def _decided(settings: Train, run: Run, spec: EnvSpec, given: Acting | None, in_
     algo = settings.algo or run.settings["algo"] or chosen["algo"]
     if run.is_new:
         settings.require_applicable("algo", algo, f"--algo {algo}")
-    chosen = defaults_for(algo, spec, in_a_loop) | chosen | ({"lr": settings.alpha} if settings.alpha else {})
+    chosen = defaults_for(algo, spec, labels) | chosen | ({"lr": settings.alpha} if settings.alpha else {})
     chosen |= {"steps": None} if settings.episodes else {}
     recorded = {name: run.settings[name] for name in chosen if run.settings.get(name) is not None}
     settings = run.decide(settings, **chosen | recorded)

@@ -19,7 +19,8 @@ REINFORCE, REINFORCE_ENTROPY_BONUS = {"lr": 6e-3, "gamma": 0.997}, 0.06
 
 STEPS, IMAGE_STEPS = 600_000, 130_000
 FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 80_000, 8_000_000
-LOOP_EPISODES, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 1000, 150_000, 1_000_000
+EPISODES_A_LABEL, FEWEST_LOOP_EPISODES = 5, 500
+FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 150_000, 1_000_000
 SAC_EPISODES_A_NUMBER, FEWEST_SAC_STEPS, MOST_SAC_STEPS = 18, 12_000, 240_000
 FEW_NUMBERS, NARROW, WIDE = 10, (64, 64), (128, 128)
 
@@ -30,8 +31,8 @@ def choose_algorithm(settings: Train, spec: EnvSpec) -> str:
     return "sac" if fits else "ppo"
 
 
-def defaults_for(algo: str, spec: EnvSpec, in_a_loop: bool = False) -> dict[str, Any]:
-    """Of the options that the user left open."""
+def defaults_for(algo: str, spec: EnvSpec, labels: int | None = None) -> dict[str, Any]:
+    """Of the options that the user left open. With `labels`, for a loop that asks for that many."""
     if algo == "q-learning":
         # Each entry needs more visits in a larger table, because values have further to travel.
         visits = 25 * min(spec.observations.count * spec.actions.count, MOST_TABLE_STEPS) ** 1.5
@@ -40,11 +41,13 @@ def defaults_for(algo: str, spec: EnvSpec, in_a_loop: bool = False) -> dict[str,
     if algo == "sac":
         steps = _within(SAC_EPISODES_A_NUMBER * numbers * spec.episode_steps, FEWEST_SAC_STEPS, MOST_SAC_STEPS)
         return {**SAC, "steps": steps, "network": NARROW if numbers <= FEW_NUMBERS else WIDE}
-    steps = _within(LOOP_EPISODES * spec.episode_steps, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS) if in_a_loop else STEPS
-    chosen, entropy_bonus = PPO | ({} if spec.actions.choices else ON_QUANTITIES), ENTROPY_BONUS
+    steps, chosen, entropy_bonus = STEPS, PPO | ({} if spec.actions.choices else ON_QUANTITIES), ENTROPY_BONUS
+    if labels is not None:
+        episodes = max(EPISODES_A_LABEL * labels, FEWEST_LOOP_EPISODES)
+        steps = _within(episodes * spec.episode_steps, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS)
     if algo == "reinforce":
         chosen, entropy_bonus = REINFORCE, REINFORCE_ENTROPY_BONUS
-    elif in_a_loop:
+    elif labels is not None:
         chosen, entropy_bonus = chosen | PPO_IN_A_LOOP, ENTROPY_BONUS_IN_A_LOOP
     if spec.observations.has_images and algo == "ppo":
         horizon = min(spec.episode_steps / 2, 100)

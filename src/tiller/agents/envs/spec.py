@@ -65,6 +65,8 @@ class EnvSpec:
         if render:
             _draw_without_a_screen()
         env = self._make_plain(render)
+        if render:
+            _follow_the_body(env, self._options)
         for each in _wrappers(env):
             if isinstance(each, TimeLimit) and self.asked_limit:
                 vars(each)["_max_episode_steps"] = self.asked_limit
@@ -159,6 +161,14 @@ def _draw_without_a_screen() -> None:
         os.environ.setdefault(driver, "dummy")
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl")
+
+
+def _follow_the_body(env: Env, options: Mapping[str, Any]) -> None:
+    """Gymnasium 1.4 passes over a MuJoCo model's tracking camera, so a body that runs would leave the picture."""
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    if renderer and renderer.camera_id == -1 and not any("camera" in name for name in options):
+        with suppress(KeyError):  # it has none
+            renderer.camera_id = renderer.model.camera("track").id
 
 
 def _wrappers(env: Env) -> Iterator[Env]:

@@ -19,6 +19,8 @@ MOST_TABLE_ENTRIES = 100_000
 WAVES = 48
 WIDTH = 64
 POTENTIAL_GAIN = 4.0
+REST_GAIN, CHANGE_AT_REST = 32.0, 1e-3
+"""A soft crash and a landing differ by speeds too small for the layers to see, so coming to rest is a feature."""
 CHANGE_WEIGHT, ENDING_GAIN, STEPS_AT_FULL_GAIN = 0.5, 2.0, 4
 
 
@@ -106,7 +108,7 @@ class NetworkFeatures(nn.Module):
         self._seen = self._numbers.width + len(self._numbers.choices)
         self.scale = Standardiser(2 * self._seen + actions.width + 1)
         inputs = self.scale.outputs + sum(cast(ImageEncoder, encoder).width for encoder in self.encoders)
-        self.width = WIDTH if first_format else 3 * WIDTH + self.scale.outputs
+        self.width = WIDTH if first_format else 3 * WIDTH + self.scale.outputs + self._seen
         self.weights = nn.ParameterList(torch.randn(members, size, WIDTH) / math.sqrt(size) for size in (inputs, WIDTH))
         self.biases = nn.ParameterList(0.5 * torch.randn(members, 1, WIDTH) for _ in range(2))
         self.register_buffer("gain", torch.ones(()), persistent=not first_format)
@@ -123,17 +125,18 @@ class NetworkFeatures(nn.Module):
         self.scale.std[self._actions.width + 1 :][: self._seen] /= CHANGE_WEIGHT
         self.gain.fill_(min(STEPS_AT_FULL_GAIN / clip_length, 1.0))  # so that one rate suits clips of any length
 
-    def prepare(self, steps: Transitions) -> tuple[Tensor, Tensor, Transitions]:
-        """The inputs, and the observations left and reached on one scale."""
+    def prepare(self, steps: Transitions) -> tuple[Tensor, Tensor, Tensor, Transitions]:
+        """The inputs, the observations left and reached on one scale, and which of their numbers stood still."""
         numbers = self.scale(raw := self._raw(steps))
         first = raw.shape[1] - self._seen
         reached = numbers[:, first:]
-        left = reached - raw[:, first - self._seen : first] / self.scale.std[first:]
+        change = raw[:, first - self._seen : first] / self.scale.std[first:]
+        rest = (-change.abs() / CHANGE_AT_REST).exp() / (self._seen or 1)
         limit = math.inf if self._first_format else INPUT_LIMIT
-        return numbers.clamp(-limit, limit), torch.cat([left, reached]).clamp(-limit, limit), steps
+        return numbers.clamp(-limit, limit), torch.cat([reached - change, reached]).clamp(-limit, limit), rest, steps
 
-    def forward(self, prepared: tuple[Tensor, Tensor, Transitions]) -> Tensor:
-        numbers, states, steps = prepared
+    def forward(self, prepared: tuple[Tensor, Tensor, Tensor, Transitions]) -> Tensor:
+        numbers, states, rest, steps = prepared
         hidden = numbers
         if self.encoders:
             hidden = torch.cat(
@@ -148,7 +151,8 @@ class NetworkFeatures(nn.Module):
         left, reached = nn.functional.silu(potentials).split(len(numbers), 1)
         progress = (reached - left) * (POTENTIAL_GAIN * ~ends)
         at_the_end = ENDING_GAIN * ends * hidden  # one step must be able to outweigh a whole clip
-        return torch.cat([self.gain * hidden, (self.gain * numbers).expand(members, -1, -1), at_the_end, progress], 2)
+        direct = torch.cat([self.gain * numbers, REST_GAIN * ends * rest], 1).expand(members, -1, -1)
+        return torch.cat([self.gain * hidden, direct, at_the_end, progress], 2)
 
     def _raw(self, steps: Transitions) -> Tensor:
         """A category comes both one-hot and as its number, because a grid's coordinates have an order."""

@@ -8,17 +8,11 @@ from gymnasium.wrappers import TransformObservation
 from numpy.typing import NDArray
 
 HEIGHT, SINE, COSINE = 0, 1, 2
-CAMERA = {"trackbodyid": 2, "distance": 4.0, "lookat": np.array((0.0, 0.0, 1.0)), "elevation": -10.0}
 
 
 def make(render_mode: str | None = None) -> gym.Env[Any, Any]:
     """The torso's angle grows with every turn, so it is observed as its sine and cosine."""
-    options: dict[str, Any] = {
-        "terminate_when_unhealthy": False,
-        "default_camera_config": CAMERA,
-        "width": 400,
-        "height": 300,
-    }
+    options: dict[str, Any] = {"terminate_when_unhealthy": False, "width": 400, "height": 300}
     hopper = gym.make("Hopper-v5", render_mode=render_mode, disable_env_checker=True, **options).unwrapped
     space = gym.spaces.Box(-np.inf, np.inf, (12,), np.float64)
     return TransformObservation(hopper, lambda seen: np.r_[seen[0], np.sin(seen[1]), np.cos(seen[1]), seen[2:]], space)
