@@ -25,9 +25,9 @@ class ImageEncoder(nn.Module):
 
     places: Tensor
 
-    def __init__(self, layout: ImageLayout) -> None:
+    def __init__(self, layout: ImageLayout, coarse_gain: float = 1.0) -> None:
         super().__init__()
-        self._layout = layout
+        self._layout, self._coarse_gain = layout, coarse_gain
         stride = [max(side // GRID, 1) for side in layout.sides]
         rows, columns = (side // step for side, step in zip(layout.sides, stride, strict=True))
         self.first = nn.Conv2d(layout.channels, CHANNELS, tuple(stride), tuple(stride))  # type: ignore[arg-type]
@@ -46,7 +46,7 @@ class ImageEncoder(nn.Module):
         patches = (patches - patches.mean((2, 3), keepdim=True)) * (CONTRAST / layout.span)
         maps = self.second(patches.relu()).relu()
         positions = (SHARPNESS * maps.flatten(2)).softmax(-1) @ self.places
-        coarse = nn.functional.avg_pool2d(maps, self._cell).flatten(1) / COARSE_GRID
+        coarse = nn.functional.avg_pool2d(maps, self._cell).flatten(1) * (self._coarse_gain / COARSE_GRID)
         return torch.cat([positions.flatten(1), coarse], 1)
 
 

@@ -18,6 +18,8 @@ from tiller.reward.head import Standardiser
 MOST_TABLE_ENTRIES = 100_000
 WAVES = 48
 WIDTH = 64
+COARSE_GAIN = 0.1
+"""With a few hundred labels, a reward would use an image's coarse grid to learn the clips by heart."""
 POTENTIAL_GAIN = 4.0
 REST_GAIN, CHANGE_AT_REST = 32.0, 1e-3
 """A soft crash and a landing differ by speeds too small for the layers to see, so coming to rest is a feature."""
@@ -102,7 +104,9 @@ class NetworkFeatures(nn.Module):
     def __init__(self, observations: FlatSpace, actions: FlatSpace, members: int, first_format: bool) -> None:
         super().__init__()
         self._first_format, self._actions = first_format, actions
-        self.encoders = nn.ModuleList([] if first_format else map(ImageEncoder, observations.images))
+        self.encoders = nn.ModuleList(
+            ImageEncoder(layout, COARSE_GAIN) for layout in ([] if first_format else observations.images)
+        )
         self.columns: Array | slice
         self._numbers, self.columns = observations.without_images if self.encoders else (observations, slice(None))
         self._seen = self._numbers.width + len(self._numbers.choices)
