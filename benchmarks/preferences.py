@@ -10,7 +10,7 @@ from pixel_reach import STEPS, PixelReach
 
 import tiller
 
-FIVE, THREE = range(200, 205), range(200, 203)
+FIVE, THREE = range(300, 305), range(300, 303)
 PIXELS = "PixelReach-v0"
 
 
@@ -63,7 +63,7 @@ ROWS = {
     "pendulum-coin-flips": (taught("Pendulum-v1", 50, mistakes=0.5), FIVE),
     "hopper-true-reward": (trained("Hopper-v5"), THREE),
     "half-cheetah-true-reward": (trained("HalfCheetah-v5"), THREE),
-    "reinforce": (trained("CartPole-v1", algo="reinforce", episodes=500), range(200, 220)),
+    "reinforce": (trained("CartPole-v1", algo="reinforce", episodes=500), range(300, 320)),
 }
 
 

@@ -73,3 +73,17 @@ def test_the_constant_is_corrected_where_an_agent_would_linger_or_give_up(hoveri
     shown = [clip(0), *[clip(1)] * 9, clip(1, terminated=True)]
     correction = _correction(torch.tensor([hovering] * 2 + [moving] * 18 + [0, final]), shown)
     assert (correction and correction[0]) == pytest.approx(constant)
+
+
+def test_coming_to_rest_is_told_from_a_soft_crash():
+    random = np.random.default_rng(0)
+
+    def ending(speed):
+        observations = random.normal(size=(3, 4))
+        observations[2] = observations[1] + speed * random.choice([-1, 1], 4)
+        return Clip(observations, np.zeros((2, 1)), terminated=True)
+
+    rows = [as_lossless(preference(ending(0), ending(0.01), 1.0)) for _ in range(200)]
+    reward = tiller.load_reward(tiller.fit(env="CartPole-v1", data=rows, held_out=0, epochs=10).run)
+    scores = reward.scores([ending(speed) for speed in [0] * 50 + [0.01] * 50]).total.mean(0)
+    assert (scores[:50] > scores[50:]).float().mean() > 0.9

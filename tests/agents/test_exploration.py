@@ -1,11 +1,12 @@
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tiny
 from pages import stored
 from PIL import Image
-from probes import Corridor, Spot
+from probes import Corridor, Forever, Spot
 
 import tiller
 from tiller.agents.envs.spec import EnvSpec
@@ -92,3 +93,15 @@ def test_an_environment_that_cannot_draw_is_filmed_by_what_the_agent_sees():
     assert np.array(Image.open(io.BytesIO(shown.film.sheet))).max((0, 1)).tolist() == pytest.approx(
         [250, 90, 90], abs=45
     )
+
+
+@pytest.mark.parametrize(
+    ("cameras", "options", "chosen"), [(["track"], {}, 3), ([], {}, -1), (["track"], {"camera_id": -1}, -1)]
+)
+def test_a_mujoco_body_is_filmed_by_its_tracking_camera_unless_another_is_named(cameras, options, chosen):
+    def make(**_):
+        env, found = Forever(), {name: SimpleNamespace(id=3) for name in cameras}
+        env.mujoco_renderer = SimpleNamespace(camera_id=-1, model=SimpleNamespace(camera=found.__getitem__))
+        return env
+
+    assert EnvSpec(make, options).make(render=True).mujoco_renderer.camera_id == chosen
