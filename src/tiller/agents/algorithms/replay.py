@@ -68,8 +68,12 @@ class ReplayBuffer:
         self["rewards"][:] = reward_function(steps, self["env_rewards"])
 
     def sample(self, count: int, steps: int, gamma: float, rewards: Array, random: np.random.Generator) -> Returns:
-        """`rewards` are the buffer's, in the learner's unit. A return stops at an ending or at the newest step."""
-        last = first = random.integers(self._added - len(self), self._added, count)
+        """`rewards` are the buffer's, in the learner's unit. A return stops at an ending or at the newest step.
+
+        Half of the first steps are from the newest quarter. A body that falls only at the speed that it has just
+        reached learns little about that from its old steps (Wang and Ross, 2019).
+        """
+        last = first = self._added - 1 - (len(self) * random.random(count) ** 2).astype(int)
         total, discounts = rewards[first % self._capacity], np.full(count, gamma)
         for _ in range(steps - 1):
             goes_on = ~self["ended"][last % self._capacity] & (last + self._copies < self._added)
