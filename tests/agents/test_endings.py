@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from probes import GRID
+from probes import GRID, Aim
 
 import tiller
 from tiller.agents.envs.spec import EnvSpec
@@ -16,6 +16,11 @@ def clips(env, count, **options):
     spec = EnvSpec(env, options)
     source = AgentSource(spec, ActorCritic(spec.observations, spec.actions), None, filmed=False)
     return [each for seed in range(4) for each in source.draw(count // 4, False, seed)[0]]
+
+
+def compared(shown):
+    pairs = np.random.default_rng(0).permutation(np.array(shown, object)).reshape(-1, 2)
+    return [as_lossless(preference(a.item, b.item, float(sum(a.true_rewards) > sum(b.true_rewards)))) for a, b in pairs]
 
 
 def starts_that_finish(reward):
@@ -45,9 +50,7 @@ def test_ratings_from_one_to_five_do_not_teach_an_agent_to_linger(scale):
 
 
 def test_a_good_ending_outweighs_the_way_to_it_and_not_just_one_clip():
-    shown = clips("MountainCarContinuous-v0", 120)
-    pairs = np.random.default_rng(0).permutation(np.array(shown, object)).reshape(-1, 2)
-    rows = [as_lossless(preference(a.item, b.item, float(sum(a.true_rewards) > sum(b.true_rewards)))) for a, b in pairs]
+    rows = compared(clips("MountainCarContinuous-v0", 120))
     result = tiller.fit(env="MountainCarContinuous-v0", data=rows, held_out=0, epochs=20)
     valley, top = [-0.5, 0], [0.46, 0.02]
     steps = [valley, valley, top], [[0], [0.8], [0.8]], [valley, valley, top], [False, False, True]
@@ -87,3 +90,16 @@ def test_coming_to_rest_is_told_from_a_soft_crash():
     reward = tiller.load_reward(tiller.fit(env="CartPole-v1", data=rows, held_out=0, epochs=10).run)
     scores = reward.scores([ending(speed) for speed in [0] * 50 + [0.01] * 50]).total.mean(0)
     assert (scores[:50] > scores[50:]).float().mean() > 0.9
+
+
+class Timed(Aim):
+    def step(self, action):
+        observation, reward, _, is_over, info = super().step(action)
+        return observation, reward, is_over, False, info
+
+
+def test_an_ending_that_always_comes_at_the_same_step_gets_no_bonus():
+    assert EnvSpec(Timed).episode_steps == 10 and not EnvSpec("CartPole-v1").has_fixed_horizon
+    result = tiller.fit(env=Timed, data=compared(clips(Timed, 60)), held_out=0, epochs=5)
+    network = tiller.load_reward(result.run).network
+    assert "same step" in result.offset and (network.ending_weight, network.ending_bonus) == (1, 0)

@@ -21,6 +21,9 @@ from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.q_table import QTable
 from tiller.agents.networks.soft_actor import SoftActor
 from tiller.agents.networks.storage import save_policy
+from tiller.console import notice_once
+from tiller.monitoring.diagnosis import diagnose
+from tiller.runs.folder import Run
 
 QUICK = {"steps": 1000, "envs": 8, "rollout_steps": 8, "epochs": 2, "minibatches": 1, "lr": 0.01}
 
@@ -59,12 +62,14 @@ def test_an_image_may_have_its_channels_on_any_axis(shape):
 
 
 @pytest.mark.parametrize("options", [QUICK, {"algo": "q-learning", "steps": 300}])
-def test_a_forbidden_action_is_never_taken_and_is_avoided_without_the_mask(options):
+def test_a_forbidden_action_is_never_taken_and_is_avoided_without_the_mask(options, capsys):
     policy = tiller.load_policy(tiller.train(env=Doors, **options).run)
     assert policy.act([0, 1]).tolist() == [1, 2]
     assert policy.act([1, 1], action_mask=[[1, 0, 0], [0, 1, 0]]).tolist() == [0, 1]
     with pytest.raises(TillerError, match="a flag for each option"):
         policy.act(0, action_mask=[1, 1])
+    notice_once.cache_clear()
+    assert policy.act(0, action_mask=[0, 0, 0]) == 1 and "forbids every option" in capsys.readouterr().err
 
 
 def test_a_users_module_is_trained_saved_and_asked_for_again():
@@ -84,6 +89,9 @@ def test_a_users_module_is_trained_saved_and_asked_for_again():
     assert not torch.equal(policy.policy.encoders[0].module.actor[0].weight, before)
     with pytest.raises(TillerError, match=r"network=Cue"):
         tiller.eval(run, env=Match)
+    module.actor[1] = nn.Tanh()
+    with pytest.raises(TillerError, match=r"Dropout.*not.*Tanh"):
+        tiller.load_policy(run, network=module)
     for network, complaint in (nn.Linear(3, 3), "failed on a batch"), (["wide"], "widths"):
         with pytest.raises(TillerError, match=complaint):
             tiller.train(env=Match, network=network)
@@ -182,3 +190,34 @@ def test_a_moving_goal_past_the_tables_limit_is_refused_without_a_search_from_ea
     with pytest.raises(TillerError, match="over the limit"):
         tiller.train(env=GRID, env_option={"size": 45, "goal_range": [[0, 0], [44, 44]]}, algo="q-learning")
     assert 0 < len(searches) < 5
+
+
+class Stuck(Forever):
+    """Pays for changing the action, which a greedy agent that always sees the same never does."""
+
+    last = None
+
+    def step(self, action):
+        changed, self.last = self.last not in (None, action), action
+        return np.zeros(1, np.float32), float(changed), False, False, {}
+
+
+def test_an_agent_that_is_worse_when_greedy_or_worse_than_its_start_is_said_to_be():
+    stuck = tiller.train(env=Stuck, max_episode_steps=20, **QUICK)
+    assert stuck["return"] == 0 < stuck.sampled_return
+    assert "greedy_is_worse" in [each["code"] for each in stuck.findings]
+
+    def contrary():
+        return Match(pay=-1.0)
+
+    good = tiller.train(env=Match, **QUICK)
+    better = tiller.train(env=contrary, init=good.run, **QUICK)
+    assert better.starting_return == -good["return"] < 0
+    assert not {"greedy_is_worse", "worse_than_its_start"} & {each["code"] for each in good.findings + better.findings}
+    worse = diagnose(Run.open(better.run), {"starting_return": 5, "return": 1, "return_interval": [0.5, 1.5]})
+    assert "worse_than_its_start" in [each["code"] for each in worse]
+
+
+def test_a_python_file_is_not_read_as_a_map():
+    with pytest.raises(TillerError, match="as in mine:MyTask-v0"):
+        tiller.train(env="mine.py:Heat-v0")

@@ -34,6 +34,7 @@ from tiller.settings.agents import Train
 from tiller.training.jobs import complete
 from tiller.training.learner import Learner
 from tiller.training.runner import train
+from tiller.training.seeds import random_numbers
 
 STAGES_PICTURED = 6
 
@@ -41,6 +42,9 @@ STAGES_PICTURED = 6
 def train_agent(settings: Train, run: Run) -> dict[str, Any]:
     training = AgentTraining(settings, run)
     return _several(training.settings, run) if settings.seeds > 1 else training.train(training.learner)
+
+
+RECENT_UPDATES = 3
 
 
 class AgentTraining:
@@ -65,7 +69,7 @@ class AgentTraining:
             reward = ExploringReward(self.reward, labels)
         judge, is_trained = open_judge(settings.judge, spec), bool(given or demonstrations)
         self.learner = make_learner(settings, spec, self.policy, reward, judge, is_trained)
-        self.total, self._run = self.learner.total, run
+        self.total, self._run, self._is_trained = self.learner.total, run, is_trained
 
     def train(self, learner: Learner) -> dict[str, Any]:
         with one_thread(unless=self.policy.is_large):
@@ -74,12 +78,19 @@ class AgentTraining:
     def _train(self, learner: Learner) -> dict[str, Any]:
         settings, spec, policy, run = self.settings, self.spec, self.policy, self._run
         notice(_plan(settings, policy))
+        start = {"starting_return": self._test()["return"]} if self._is_trained else {}
         position = train(run, learner, self.total, partial(save_policy, policy))
         with atomic(run.model) as draft:
             save_policy(policy, draft)
         log = run.read_metrics()
         last = log[-1]
-        figures = Evaluator(spec, settings.seed, "test", EPISODES_TESTED).measure(policy, self.reward)
+        figures = self._test(self.reward) | start
+        recent = [line["true_reward"] for line in log if "true_reward" in line][-RECENT_UPDATES:]
+        if recent and fmean(recent) > figures["return_interval"][1] and not isinstance(policy, QTable):
+            sampled = self._test(random=random_numbers(settings.seed, "test"))
+            figures |= {f"sampled_{name}": sampled[name] for name in ("return", "return_interval")}
+        if self.reward and self.reward.model.offset_chosen:
+            figures["offset"] = self.reward.model.offset_chosen
         if settings.target_return is not None:
             figures["target_reached"] = last.get("greedy_return", figures["return"]) >= settings.target_return
         _picture(run, spec, policy, int(last["episodes"]))
@@ -94,6 +105,10 @@ class AgentTraining:
             "episodes": last["episodes"],
             "seconds": position.seconds,
         }
+
+    def _test(self, reward: RewardFunction | None = None, random: np.random.Generator | None = None) -> dict[str, Any]:
+        """Every test has the same starts."""
+        return Evaluator(self.spec, self.settings.seed, "test", EPISODES_TESTED).measure(self.policy, reward, random)
 
 
 def _decided(settings: Train, run: Run, spec: EnvSpec, given: Acting | None, labels: int | None) -> Train:

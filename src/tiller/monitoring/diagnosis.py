@@ -1,5 +1,6 @@
 """What is wrong with a run, if anything."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -14,6 +15,7 @@ FEWEST_COMPARISONS = 30
 HARDLY_CHANCE = 0.55
 WEAK_CORRELATION = 0.3
 SEEDS_APART = 0.5
+CLEAR_LOSS = 0.1
 
 
 def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]:
@@ -28,6 +30,8 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
         found += [finding("unfinished", "The run has not finished")] if result is None else []
     if run.command == "fit" and result:
         found += [finding("unreadable_text", result["unreadable"])] if "unreadable" in result else of_accuracy(result)
+    if run.command == "train" and result and _wants_the_task_reward(run):
+        found += _of_the_test(result)
     for inner in [*run.parts(), *run.seeds()]:
         found += about(inner.path.name, [each for each in diagnose(inner) if each["code"] != "unfinished"])
     return found + of_seeds(run.seeds())
@@ -72,6 +76,28 @@ def of_seeds(seeds: Sequence[Run]) -> list[Finding]:
     return [
         finding("seeds_disagree", f"From about {start:.3g}, the seeds end at {', '.join(f'{e:.3g}' for e in ends)}")
     ]
+
+
+def _wants_the_task_reward(run: Run) -> bool:
+    """It was trained on, or a simulated teacher judged by it. Otherwise an agent may rightly give it up."""
+    judged = any("judge" in line for line in run.read_metrics()) and not run.settings.get("judge")
+    return judged or not run.settings.get("reward")
+
+
+def _of_the_test(result: Mapping[str, Any]) -> list[Finding]:
+    """An agent's final return, beside that of its drawn actions and that of its start."""
+    if "return_interval" not in result:
+        return []
+    final, (low, high), found = result["return"], result["return_interval"], []
+    bar = max(high + (high - low) / 2, final + CLEAR_LOSS * abs(final))
+    if result.get("sampled_return_interval", [-math.inf])[0] > high and result["sampled_return"] > bar:
+        evidence = f"Its likeliest actions earn {final:.3g}, and drawn ones {result['sampled_return']:.3g}"
+        found.append(finding("greedy_is_worse", evidence))
+    if result.get("starting_return", -math.inf) > bar:
+        found.append(
+            finding("worse_than_its_start", f"Its return fell from {result['starting_return']:.3g} to {final:.3g}")
+        )
+    return found
 
 
 def _of_the_log(run: Run) -> list[Finding]:

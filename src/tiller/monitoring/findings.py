@@ -9,6 +9,8 @@ ADVICE = {
     "entropy_collapse": "Lower --lr, or raise --entropy-bonus for an agent and --kl-beta for text",
     "oscillation": "Lower --lr, or give each update more episodes or prompts",
     "seeds_disagree": "Rely on no single seed; lower --lr or train for longer",
+    "greedy_is_worse": "Train for longer; until then, use eval --no-greedy and act(greedy=False)",
+    "worse_than_its_start": "Keep the agent that you started from, or try more --steps, and in a loop more --labels",
     "runaway_kl": "Raise --kl-beta, or set --kl-target",
     "repetitive_text": "Raise --kl-beta, and run tiller audit to see whether the reward favours repetition",
     "length_drift": "If you did not mean that, refit with --debias-length, or raise --kl-beta",

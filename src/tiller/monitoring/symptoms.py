@@ -100,7 +100,7 @@ def exploding_gradients(history: History) -> str | None:
 def entropy_collapse(history: History) -> str | None:
     """An agent should become sure of itself, but only as it gets better."""
     entropy, progress = history["entropy"], history.progress
-    if not entropy:
+    if not entropy or history.settings.get("algo") == "sac":  # SAC lowers its entropy to a target on purpose
         return None
     first, last = entropy.values[0], entropy.tail.mean()
     if history["kl"]:

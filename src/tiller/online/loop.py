@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from tiller.console import notice
 from tiller.domain import OnlineDomain
 from tiller.errors import Interrupted, RewardError
 from tiller.feedback.cleaning import RateCritiques
@@ -70,12 +71,16 @@ def learn_online(
                 trained = complete(policy_settings, train_policy)
             except (Interrupted, RewardError) as stop:  # it is the whole loop that should be resumed
                 raise type(stop)(str(stop).replace(str(policy_path), str(run.path))) from stop
+            if (asked := len(queue.answers())) < settings.labels:
+                notice(
+                    f"Training ended after {asked} of the {settings.labels} labels. More --steps leave room for more."
+                )
             rounds = [line for line in reward_run.read_log("metrics") if "accuracy" in line]
             tested = {key: fmean(line[key] for line in rounds) for key in ("accuracy", "length_baseline") if rounds}
             conclude(reward_run, {**tested, "trained_on": store.count() + len(earlier)})
             return {
                 "teacher": teacher.name,
-                "labels": len(queue.answers()),
+                "labels": asked,
                 "ties": sum(each.value.get("first_wins") == 0.5 for each in store.judgements()),
                 **tested,
                 "agreement": teacher.agreement(queue),

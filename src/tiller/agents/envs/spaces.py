@@ -89,10 +89,14 @@ class FlatSpace:
             return None  # `vectors` will say what is wrong with it
         return self.vectors(value, what)
 
+    @staticmethod
+    def flags(mask: Any) -> Array:
+        parts = mask if isinstance(mask, tuple | list) else [mask]
+        return np.concatenate([np.ravel(part) for part in parts]).astype(bool)
+
     def allowed(self, mask: Any) -> Array | None:
         """A flag for each option of each choice, or None if `mask` is not that. A choice with none is left free."""
-        parts = mask if isinstance(mask, tuple | list) else [mask]
-        flags = np.concatenate([np.ravel(part) for part in parts]).astype(bool)
+        flags = self.flags(mask)
         if len(flags) != sum(self.choices):
             return None
         return np.concatenate([own | ~own.any() for own in np.split(flags, np.cumsum(self.choices)[:-1])])

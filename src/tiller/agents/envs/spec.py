@@ -30,6 +30,7 @@ from tiller.runs.folder import Run, is_python_object
 
 Env = gym.Env[Any, Any]
 STEPS_IN_AN_ENDLESS_EPISODE = 1000
+EPISODES_PROBED = 12
 SHORTEST_CLIP, LONGEST_CLIP = 5, 50
 EXTRAS = "box2d", "mujoco"
 HARMLESS = TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics
@@ -82,6 +83,8 @@ class EnvSpec:
                 raise TillerError(f"the environment's function returned {brief(env)}, which is no gymnasium.Env")
             return env
         options = {**options, "render_mode": "rgb_array"} if render else options
+        if (module := Path(str(source).partition(":")[0])).suffix == ".py":
+            raise TillerError(f"--env takes a module's name and an id that it registers, as in {module.stem}:MyTask-v0")
         if Path(source).is_file():
             source, options = "tiller/GridWorld-v0", {**options, "map": Path(source)}
         elif Path(source).suffix.lower() in (".txt", ".map") or Path(source).is_absolute():
@@ -109,17 +112,30 @@ class EnvSpec:
         """How long an episode can last. An environment that states no limit may still cut its episodes itself."""
         if self.has_limit:
             return self.step_limit
+        length, truncated = self._random_episode(0)
+        return length if truncated or self.has_fixed_horizon else self.step_limit
+
+    @cached_property
+    def has_fixed_horizon(self) -> bool:
+        """Whether episodes always terminate at the same step, as far as random play shows."""
+        length, truncated = self._random_episode(0)
+        return not truncated and all(
+            self._random_episode(seed) == (length, False) for seed in range(1, EPISODES_PROBED)
+        )
+
+    def _random_episode(self, seed: int) -> tuple[int, bool]:
+        """Its length, and whether it was cut short."""
         with suppress(Exception), closing(self.make()) as env:  # training will meet any error too, and name it
-            env.action_space.seed(0)
-            _, info = env.reset(seed=0)
-            for time in range(1, self.step_limit):
+            env.action_space.seed(seed)
+            _, info = env.reset(seed=seed)
+            for time in range(1, self.step_limit + 1):
                 mask = info.get("action_mask") if isinstance(env.action_space, gym.spaces.Discrete) else None
                 _, _, terminated, truncated, info = env.step(
                     env.action_space.sample(None if mask is None else np.int8(mask))
                 )
                 if terminated or truncated:
-                    return time if truncated else self.step_limit
-        return self.step_limit
+                    return time, bool(truncated)
+        return self.step_limit, True
 
     @property
     def clip_steps(self) -> int:
@@ -193,7 +209,8 @@ def require_spaces(env: Env, observations: FlatSpace, actions: FlatSpace, owner:
     sides = ("observations", observations.space, env.observation_space), ("actions", actions.space, env.action_space)
     for what, theirs, ours in sides:
         if describe(theirs) != describe(ours):
+            hint = ". If it was trained with --frame-stack, give that here too" if what == "observations" else ""
             raise TillerError(
                 f"{owner} was made for other spaces: its {what} are {brief(theirs, 200)}, "
-                f"and this environment's are {brief(ours, 200)}"
+                f"and this environment's are {brief(ours, 200)}{hint}"
             )

@@ -32,12 +32,15 @@ class TrainedAgent:
         vectors = observations.vectors([observation], "the observation") if batch is None else batch
         masks = None
         if action_mask is not None:
-            each = [actions.allowed(mask) for mask in ([action_mask] if batch is None else action_mask)]
+            given = [action_mask] if batch is None else action_mask
+            each = [actions.allowed(mask) for mask in given]
             if len(each) != len(vectors) or any(mask is None for mask in each):
                 raise TillerError(
                     f"action_mask should have, for each observation, a flag for each option of {actions.space}"
                 )
             masks = np.array(each)
+            if (masks != [actions.flags(mask) for mask in given]).any():
+                notice_once("An action_mask forbids every option, so the agent chose as if it forbade none.")
         elif self.policy.expects_masks:
             notice_once(
                 'This agent learned with info["action_mask"]. Without action_mask=, it may take a forbidden action.'

@@ -11,7 +11,7 @@ from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.q_table import QTable
 from tiller.agents.networks.soft_actor import SoftActor
-from tiller.errors import TillerError
+from tiller.errors import TillerError, brief
 from tiller.runs.files import read_versioned, write_json
 from tiller.runs.folder import Run
 from tiller.runs.models import AGENT_CARD, locate_model
@@ -30,6 +30,7 @@ def save_policy(policy: Policy, folder: Path) -> None:
         made = policy.architecture
         module = None if made.module is None else type(made.module).__name__
         card |= {"widths": list(made.widths), "convolutions": made.convolutions, "module": module}
+        card["layers"] = _layers(made.module)
     write_json(folder / AGENT_CARD, card)
     save_weights(policy, folder / WEIGHTS)
 
@@ -40,6 +41,10 @@ def read_policy(folder: Path, module: nn.Module | None = None) -> Policy:
     spaces = FlatSpace(rebuild(card["observations"])), FlatSpace(rebuild(card["actions"]))
     if (own := card.get("module")) and not isinstance(module, nn.Module):
         raise TillerError(f"{folder} has a network of your own; from Python, give it again as network={own}(...)")
+    if own and card["layers"] != _layers(module):
+        raise TillerError(
+            f"{folder} was trained with the layers {brief(card['layers'], 300)}, not {brief(_layers(module), 300)}"
+        )
     made = Architecture(card.get("widths", (64, 64)), card.get("convolutions", False), module if own else None)
     policy: Policy
     with torch.random.fork_rng([]):
@@ -53,6 +58,11 @@ def read_policy(folder: Path, module: nn.Module | None = None) -> Policy:
         raise TillerError(f"the weights in {folder} do not fit the network: {' '.join(str(error).split())}") from None
     policy.expects_masks = card.get("expects_masks", False)
     return policy
+
+
+def _layers(module: nn.Module | None) -> list[str]:
+    """Weights alone would also fit a network with other activations."""
+    return [] if module is None else [type(layer).__name__ for layer in module.modules() if layer is not module]
 
 
 def open_agent(name: object, module: nn.Module | None = None) -> tuple[Policy, Run | None]:

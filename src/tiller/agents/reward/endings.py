@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from tiller.agents.envs.spaces import Array
+from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.reward.features import NetworkFeatures
 from tiller.agents.reward.network import RewardNetwork
@@ -36,7 +37,9 @@ STILLEST_SHARE, UNPAID_SHARE = 0.1, 0.7
 """The clips that count as lingering, and how many of those must earn nothing."""
 
 
-def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]], ending: Ending, is_exact: bool) -> str:
+def settle_ending(
+    network: RewardNetwork, judgements: Sequence[Judgement[Clip]], ending: Ending, is_exact: bool, spec: EnvSpec
+) -> str:
     """Set the network's constants, and say how. `is_exact` tells of exact inverse RL."""
     network.offset.zero_()
     network.ending_weight, network.ending_bonus = 1.0, 0.0
@@ -46,6 +49,11 @@ def settle_ending(network: RewardNetwork, judgements: Sequence[Judgement[Clip]],
     rated = [each for each in judgements if each.kind == "rating"]
     if ending == "auto" and (is_exact or (rated and not _is_on_a_scale(rated))):
         return "as the feedback sets it"
+    if ending == "auto" and ended.any() and spec.has_fixed_horizon:
+        if rated:
+            return "as the feedback sets it"
+        network.offset -= totals.mean(1, keepdim=True)
+        return "centred on 0, because every episode ends at the same step"
 
     is_shown = ending == "auto" and any(len({item.length for item in each.items}) > 1 for each in judgements)
     verdict = _verdict(judgements) if ending == "auto" else ending

@@ -157,4 +157,4 @@ def fit_network(
         fitting.imitation = MaxCausalEntropy(spec.model, network, settings.gamma)
     fitting.fit(settings.weigh_labellers, settings.lr, settings.epochs)
     network.fitted_range.adapt(network.scores(steps_of(dataset.items)).objectives)
-    return fitting, settle_ending(network, judgements, settings.ending, is_exact=fitting.imitation is not None)
+    return fitting, settle_ending(network, judgements, settings.ending, fitting.imitation is not None, spec)

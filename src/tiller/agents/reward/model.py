@@ -41,6 +41,8 @@ class EnvRewardModel:
         self.fixed_weights = network.head.fixed_weights(aggregation.objective)
         self.answers_fitted: int | None = None
         """In a loop, how many of its answers the latest fit had. None until there is anything to learn."""
+        self.offset_chosen: str | None = None
+        """How the latest refit chose the constant that is added to every step."""
         self._earlier, self._in_env_units = 0, False
         self.revision = self._checksum()
 
@@ -90,7 +92,8 @@ class EnvRewardModel:
                     spec, settings.seed, spec.clip_steps, max(len(judgements) // 2, FEWEST_CHOICES)
                 )
             updates = min(FEWEST_UPDATES + int(UPDATES_A_JUDGEMENT * len(judgements)), MOST_UPDATES)
-            self.network = fit_network(settings, spec, start, judgements, sampled, updates=updates)[0].network
+            fitting, self.offset_chosen = fit_network(settings, spec, start, judgements, sampled, updates=updates)
+            self.network = fitting.network
             if self._in_env_units:
                 self.network.unit = self._env_unit(spec, settings.seed)
         self.answers_fitted, self.revision = len(judgements) - self._earlier, self._checksum()
