@@ -49,7 +49,7 @@ class SacOptions(Settings):
     group = Group("with --algo sac", "algo", ("sac",))
     batch_size: Annotated[Count, "Steps from the replay buffer in a gradient step."] = 256
     steps_per_update: Annotated[Positive, "Environment steps for each gradient step."] = 3.0
-    n_step: Annotated[Count, "Rewards that are summed before the critic's guess takes over."] = 3
+    n_step: Annotated[Count, "Rewards that are summed before the critic's guess takes over."] = 5
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,8 @@ ENTROPY_BONUS, ENTROPY_BONUS_IN_A_LOOP = 0.003, 0.02
 PPO_IN_A_LOOP = {"lr": 1.5e-3, "gamma": 0.993}
 """PPO learns faster than in `train`, so that each round's questions are about new behaviour."""
 PPO_ON_IMAGES = {"lr": 1e-3, "rollout_steps": 64, "epochs": 3, "minibatches": 8}
-SAC = {"lr": 1e-3, "gamma": 0.99, "envs": 8}
+SAC = {"lr": 1e-3, "gamma": 0.993, "envs": 8}
+"""With γ = 0.99 a body often sprints until it falls, and with 0.995 it may only stand."""
 Q_LEARNING = {"lr": 0.1, "gamma": 0.95}
 REINFORCE, REINFORCE_ENTROPY_BONUS = {"lr": 6e-3, "gamma": 0.997}, 0.06
 
