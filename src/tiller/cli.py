@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import MISSING
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 
 from tiller import __version__
 from tiller.errors import TillerError
@@ -91,8 +91,9 @@ def _describe(option: Option) -> dict[str, Any]:
     if option.type in (bool, bool | None):
         return description | {"action": argparse.BooleanOptionalAction}
     description["metavar"] = option.name.upper() if option.positional else option.name.upper().split("_")[-1]
-    if get_origin(option.type) is Literal:
-        description["metavar"] = "|".join(get_args(option.type))
+    parts = get_args(option.type) if get_origin(option.type) is Union else [option.type]
+    if choices := [choice for part in parts if get_origin(part) is Literal for choice in get_args(part)]:
+        description["metavar"] = "|".join(choices + [description["metavar"]] * (str in parts))
     if option.positional:
         return description | {"nargs": "*" if option.takes(Takes.MANY) else "?"}
     several = option.takes(Takes.MANY) or option.takes(Takes.PAIRS)

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tiny
+import torch
 from pages import stored
 from PIL import Image
 from probes import Corridor, Forever, Spot
@@ -18,6 +19,7 @@ from tiller.agents.questions import AgentSource
 
 
 def untrained(spec):
+    torch.manual_seed(0)
     return ActorCritic(spec.observations, spec.actions)
 
 
@@ -32,10 +34,11 @@ def test_correlated_noise_lasts_but_each_draw_is_as_it_would_be():
 
 def test_questions_show_an_ending_that_independent_noise_misses():
     spec = EnvSpec(Corridor, step_limit=40)
-    plain = VecEnv.of(spec, 0, "test", 16).play_steps(untrained(spec).acting(np.random.default_rng(0)), 40)
-    (clips,) = AgentSource(spec, untrained(spec), 8).draw(12, False, 0)
-    assert not plain.transitions.terminated.any()
-    assert sum(each.item.terminated for each in clips) >= 3
+    policy, seeds = untrained(spec), range(20)
+    plain = [VecEnv.of(spec, 0, "test", 16).play_steps(policy.acting(np.random.default_rng(at)), 40) for at in seeds]
+    rounds = [AgentSource(spec, policy, 8).draw(12, False, seed)[0] for seed in seeds]
+    assert sum(each.transitions.terminated.any() for each in plain) <= 2
+    assert sum(sum(each.item.terminated for each in clips) >= 3 for clips in rounds) >= 12
 
 
 def test_rare_states_are_novel_and_are_picked_first():

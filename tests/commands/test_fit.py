@@ -62,7 +62,8 @@ def test_a_prompt_that_drowns_the_reply_is_left_out_only_by_auto(models, monkeyp
         for side, label in (("chosen", "good"), ("rejected", "bad"))
     ]
     result = tiller.fit(model=models["bert"], data=rows, backbone=backbone, folds=0)
-    first, second = tiller.load_reward(result.run).score(["q", "x0"], [" good", " good"])
+    reward = tiller.load_reward(result.run)
+    first, second = (reward.score([prompt], [" good"]) for prompt in ("q", "x0"))  # rows of a batch round differently
     assert (result.backbone, result.join, first == second) == ("frozen", join, backbone == "auto")
 
 

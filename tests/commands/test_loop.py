@@ -60,7 +60,7 @@ def test_episodes_of_any_length_yield_clips(limit):
 
 
 def test_a_text_loop_learns_and_resumes_bit_for_bit(models):
-    options = {"model": models["gpt2"], "reward_backbone": models["bert"], "prompts": [{"prompt": "it"}], "lr": 3e-3}
+    options = {"model": models["gpt2"], "reward_backbone": models["gpt2"], "prompts": [{"prompt": "it"}], "lr": 3e-3}
     options |= {"labels": 120, "rounds": 3, "steps": 24, "max_new_tokens": 4, "kl_beta": 0.02}
     calls = []
 

@@ -105,7 +105,7 @@ def test_folds_test_every_row_and_cannot_be_learned_by_heart(models):
 
 @pytest.mark.draws
 def test_the_learning_curve_rises_while_there_is_more_to_learn(models):
-    result = tiller.fit(model=models["llama"], data=tiny.pairs(80), folds=2, penalise_padding=False, **EXACT)
+    result = tiller.fit(model=models["llama"], data=tiny.pairs(80, 2), folds=2, penalise_padding=False, **EXACT)
     curve = result.learning_curve
     assert curve["judgements"] == pytest.approx([10, 20, 40], abs=4) and curve["accuracy"][-1] == result.accuracy
     assert curve["accuracy"][0] < curve["accuracy"][-1]

@@ -24,7 +24,9 @@ from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.options import Group, Settings, Takes
 
 EnvOption = Annotated[Env, Takes.FILE, "A Gymnasium id, module:id, or the path of a grid map."]
-DeviceOption = Annotated[str, "auto, cpu, cuda or cuda:N; auto takes a GPU only for a large network."]
+DeviceOption = Annotated[
+    Literal["auto", "cpu", "cuda"] | str, "A device such as cuda:1; auto takes a GPU only for a large network."
+]
 InitOption = Annotated[Name | Any | None, Takes.NAME, "A clone, train or loop run to start from."]
 NetworkOption = Annotated[
     Sequence[int] | Any | None,
