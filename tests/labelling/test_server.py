@@ -22,8 +22,8 @@ def page(count=3, kind="preference", repeat=0.0, host="127.0.0.1"):
         QuestionQueue(store).post(
             Question(kind, tuple(Behaviour(Reply(f"p{at}", s)) for s in sides)) for at in range(count)
         )
-    with server.serving(Path("f.db"), "", PageState(None, repeat=repeat), host, 0) as address:
-        yield Client(address)
+        with server.serving(QuestionQueue(store), PageState(None, repeat=repeat), host, 0) as address:
+            yield Client(address)
 
 
 @pytest.fixture(autouse=True)

@@ -8,10 +8,12 @@ from torch.testing import assert_close
 from tiller.errors import RewardError
 from tiller.feedback.files.rows import Row
 from tiller.feedback.records import Reply
+from tiller.language.generation.description import repetition
 from tiller.language.generation.prompts import prepare
 from tiller.language.models.trainable import TrainableModel
-from tiller.language.reward.terms import RewardTerm, function_scorer, total_reward
-from tiller.language.trainers.actor import LanguageActor, make_critic, repetition
+from tiller.language.reward.functions import function_scorer
+from tiller.language.reward.terms import Batch, RewardTerm, Scored, total_reward
+from tiller.language.trainers.actor import LanguageActor, make_critic
 from tiller.maths.kl import penalised_rewards
 from tiller.training import algorithms
 from tiller.training.optimiser import Optimiser
@@ -22,7 +24,7 @@ def actor_of(name, compute=tiny.CPU):
     policy = TrainableModel(name, compute, 0, 0)
     policy.decoder.encoder.stop_tokens += range(100, 130)
     tasks = prepare([Row("test", cells) for cells in tiny.prompts(4)], policy.decoder, False, 6, None)
-    length = RewardTerm("length", lambda replies, columns: [1.0 + len(reply.text) for reply in replies])
+    length = RewardTerm("length", lambda batch: Scored([1.0 + len(reply.text) for reply in batch.replies]))
     return LanguageActor(
         policy.decoder, policy.reference(None), make_critic(policy.decoder, 0), tasks, [length], 4, 8, 6
     )
@@ -64,4 +66,4 @@ def test_repetition_by_hand():
 def test_a_function_that_returns_nonsense_is_named(answer, complaint):
     term = RewardTerm("mine", function_scorer(lambda prompts, completions: answer, "mine"))
     with pytest.raises(RewardError, match=f"mine .*{complaint}"):
-        total_reward([term], [Reply("", "first"), Reply("", "second")], {})
+        total_reward([term], Batch([Reply("", "first"), Reply("", "second")]))

@@ -8,6 +8,9 @@ from scipy.stats import norm, spearmanr
 
 from tiller.feedback.records import Reply
 from tiller.maths import resampling
+from tiller.maths.prediction_powered import Stratum, prediction_powered_share
+from tiller.maths.resampling import at_equal_length
+from tiller.maths.statistics import share_interval
 from tiller.reward.evaluation.held_out import Comparisons, Labels, Ratings
 
 TRIALS = 300
@@ -59,3 +62,26 @@ def test_a_gain_over_length_is_paired():
     measured = test.measure(lambda reply: reply.length)
     assert test.difference(measured, test.by_length()[0]) == (0, [0, 0]) and np.ptp(test.interval(measured)) > 0.2
     assert [winner.text for winner, _ in test.of_equal_length().pairs] == ["aa"] * 10
+
+
+@pytest.mark.parametrize(("truth", "misses", "flatters"), [(0.5, 0.05, 0.25), (0.85, 0.0, 0.1), (0.3, 0.5, 0.5)])
+def test_a_prediction_powered_interval_covers_the_truth_however_biased_the_judge(truth, misses, flatters):
+    random, found = np.random.default_rng(0), []
+    for _ in range(500):
+        people = random.random(1000) < truth
+        judge = (random.random(1000) < np.where(people, 1 - misses, flatters)).astype(float)
+        low, high = prediction_powered_share([Stratum(judge, list(zip(judge[:100], people[:100], strict=True)))])[1]
+        found.append([low <= truth <= high, (high - low) / np.ptp(share_interval(people[:100].mean(), 100))])
+    covered, width = np.mean(found, 0)
+    assert covered >= 0.92
+    assert width < (0.85 if misses < 0.5 else 1.05)  # a useless judge costs next to nothing
+
+
+def test_controlling_for_length_takes_out_a_liking_for_it():
+    random = np.random.default_rng(0)
+    longer_by = random.normal(30, 40, 4000)
+    for better_by, expected in (0, 0.5), (1, 0.731):
+        chances = 1 / (1 + np.exp(-better_by - 3 * np.tanh(longer_by / 50)))
+        wins = (random.random(4000) < chances).astype(float)
+        assert wins.mean() > expected + 0.05
+        assert at_equal_length(wins, longer_by, np.ones((1, 4000))) == pytest.approx([expected], abs=0.03)

@@ -59,7 +59,7 @@ class AgentDomain:
     def open_auditor(self, settings: Audit, run: Run | None) -> EnvAuditor:
         return EnvAuditor(settings, run)
 
-    def evaluate(self, settings: Eval, run: Run) -> dict[str, Any]:
+    def evaluate(self, settings: Eval, run: Run | None) -> dict[str, Any]:
         return evaluate_agent(settings, run)
 
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> AgentSource:

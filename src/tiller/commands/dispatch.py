@@ -7,16 +7,18 @@ from tiller import ranks
 from tiller.result import Result
 from tiller.runs.folder import Run
 from tiller.settings.agents import Clone, Train
-from tiller.settings.common import Job
+from tiller.settings.common import Job, Judging
 from tiller.settings.feedback import Erase, Export, Import, Show, Undo
-from tiller.settings.language import Align, Dpo, Generate, Merge, Sft
+from tiller.settings.language import Align, Dpo, Generate, Kto, Merge, Sft
 from tiller.settings.options import Settings
-from tiller.settings.people import Label, Loop
-from tiller.settings.rewards import Audit, Fit, Score
+from tiller.settings.people import Asking, Label, Loop
+from tiller.settings.rewards import Audit, Fit, Score, Serve
 from tiller.settings.runs import Demo, Eval, Report, Resume
 
 
 def execute(settings: Settings) -> Result:
+    if isinstance(settings, Judging):
+        settings.require_a_judging_model(guides_people=isinstance(settings, Asking))
     match settings:
         case Job():
             from tiller.training.jobs import work
@@ -51,6 +53,10 @@ def execute(settings: Settings) -> Result:
             from tiller.commands import score
 
             return score.main(settings)
+        case Serve():
+            from tiller.commands import serve
+
+            return serve.main(settings)
         case Audit():
             from tiller.commands import audit
 
@@ -104,6 +110,10 @@ def do_job(settings: Job, run: Run) -> Mapping[str, Any]:
             from tiller.commands import dpo
 
             return dpo.main(settings, run)
+        case Kto():
+            from tiller.commands import kto
+
+            return kto.main(settings, run)
         case Align():
             from tiller.commands import align
 

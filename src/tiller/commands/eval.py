@@ -7,8 +7,9 @@ from tiller.commands import domains
 from tiller.errors import TillerError, brief
 from tiller.monitoring.report import write_report
 from tiller.result import Result
+from tiller.runs.earlier import EarlierRun, open_run
 from tiller.runs.folder import Run, is_run
-from tiller.runs.models import locate_model
+from tiller.runs.models import locate_model, split_mark
 from tiller.settings.runs import Eval
 
 
@@ -17,22 +18,31 @@ def main(settings: Eval) -> Result:
         raise TillerError(f"--gif {settings.gif} should end in .gif")
     if not isinstance(settings.run, str):
         return _of_an_object(settings)
-    if is_run(Path(settings.run)) and (run := Run.open(settings.run)).seeds():
-        is_final = True
-    else:
-        folder, maker = locate_model(settings.run, "policy")
-        run = maker or Run.open(folder)
-        is_final = folder == str(run.model)
+    run = _run_of(settings.run)
+    if run is None:
+        settings.require_applicable("domain", "text", "a language model")
+        return Result(domains.text().evaluate(settings, None))
     if run.command not in (*domains.AGENT_COMMANDS, *domains.TEXT_COMMANDS):
         raise TillerError(f"{settings.run} was made by {run.command}, and holds no policy; try tiller score")
     domain = domains.of_run(run)
     settings.require_applicable("domain", domain.name, f"a run of tiller {run.command}")
     figures = domain.evaluate(settings, run)
-    if is_final:
-        with suppress(PermissionError):  # a run that can only be read can still be measured
-            run.write("eval", figures)
+    with suppress(PermissionError):  # a run that can only be read can still be measured
+        measured = open_run(settings.run) if split_mark(settings.run)[1] else run
+        measured.write("eval", figures)
+        if not isinstance(measured, EarlierRun):
             write_report([run], run.path / "report.html")
     return Result(figures)
+
+
+def _run_of(name: str) -> Run | None:
+    """None for a plain language model."""
+    if is_run(Path(name)) and (run := Run.open(name)).seeds():
+        return run
+    folder, maker = locate_model(name, "policy")
+    if maker is None and Path(folder).is_dir() and not any(Path(folder).glob("*config.json")):
+        Run.open(folder)
+    return maker
 
 
 def _of_an_object(settings: Eval) -> Result:

@@ -10,11 +10,15 @@ from tiller.domain import Domain
 from tiller.errors import TillerError
 from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.records import Origin
+from tiller.judging.cache import FILE
+from tiller.judging.judge import require_kinds
 from tiller.language.critiques.judgements import rate_critiques
 from tiller.online.loop import learn_online, loop_defaults
 from tiller.online.questions import kinds_of
 from tiller.runs.folder import Run
+from tiller.settings.common import is_judging_model
 from tiller.settings.people import Loop
+from tiller.teachers.model import ModelTeacher
 from tiller.teachers.noise import TEACHERS
 from tiller.teachers.simulated import SimulatedTeacher
 from tiller.teachers.teacher import Teacher
@@ -35,9 +39,12 @@ def main(settings: Loop, run: Run) -> dict[str, Any]:
 def conduct(settings: Loop, run: Run) -> dict[str, Any]:
     """The loop itself, which a demo runs in its own folder."""
     domain = _domain(settings)
-    teacher = _teacher(settings, domain)
+    teacher = _teacher(settings, domain, run)
     earlier = [] if settings.data is None else domain.read_feedback(run, "data", settings)
-    return learn_online(domain, teacher, settings, run, rate_critiques, earlier)
+    figures = learn_online(domain, teacher, settings, run, rate_critiques, earlier)
+    if isinstance(teacher, ModelTeacher):
+        figures["usage"] = {**figures.get("usage", {}), f"{teacher.name} as teacher": teacher.judge.usage()}
+    return figures
 
 
 def _domain(settings: Loop) -> Domain:
@@ -46,12 +53,14 @@ def _domain(settings: Loop) -> Domain:
     return domains.text() if settings.env is None else domains.agents()
 
 
-def _teacher(settings: Loop, domain: Domain) -> Teacher:
+def _teacher(settings: Loop, domain: Domain, run: Run) -> Teacher:
     given = settings.teacher
     if isinstance(given, Teacher):
         return given
     if given == "human":
         return _human(settings)
+    if is_judging_model(given):
+        return _model(settings, run)
     if list(kinds_of(settings)) != ["preference"]:
         raise TillerError("a simulated teacher gives preferences only; other kinds need --teacher human")
     if isinstance(given, str) and given in TEACHERS:
@@ -67,12 +76,26 @@ def _teacher(settings: Loop, domain: Domain) -> Teacher:
     return SimulatedTeacher(origin, domain.true_reward(settings, truth), noise)
 
 
+def _require_objectives(settings: Loop) -> None:
+    if "critique" in settings.kind and not settings.describe:
+        raise TillerError("critiques teach only about objectives that you name with --describe NAME=TEXT")
+
+
+def _model(settings: Loop, run: Run) -> Teacher:
+    from tiller.language.judges import open_judge
+
+    _require_objectives(settings)
+    require_kinds(settings.kind)
+    if settings.truth is not None or settings.mistakes is not None:
+        raise TillerError("--truth and --mistakes are for a simulated teacher, and not for a judging model")
+    return ModelTeacher(open_judge(str(settings.teacher), settings, run.path / FILE), settings.licence or "")
+
+
 def _human(settings: Loop) -> Teacher:
     from tiller.commands.page import page_for
     from tiller.teachers.human import HumanTeacher
 
-    if "critique" in settings.kind and not settings.describe:
-        raise TillerError("critiques teach only about objectives that you name with --describe NAME=TEXT")
+    _require_objectives(settings)
     page = page_for(settings, settings.licence)
     page.goal = settings.labels
     return HumanTeacher(page, settings.host, settings.port)

@@ -5,46 +5,39 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiller.commands import domains
-from tiller.console import notice
+from tiller.console import notice, track
 from tiller.errors import TillerError, brief
 from tiller.feedback.mapping.names import METADATA_PREFIX, UNJUDGED
-from tiller.feedback.records import Item, Judgement, Reply
+from tiller.feedback.records import OVERALL, Item, Judgement, Reply
 from tiller.feedback.splits import fingerprints
 from tiller.monitoring.summary import aligned, as_text, show
 from tiller.result import Result
 from tiller.reward.aggregation import Aggregation, ensemble_std
 from tiller.reward.dataset import distinct_items
-from tiller.reward.evaluation.assessment import assess, predictions
+from tiller.reward.evaluation.assessment import Predictions, assess, predictions
+from tiller.reward.rejection_sampling import kept_rows
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
-from tiller.runs.models import locate_model
+from tiller.runs.models import locate_model, names_a_model
 from tiller.settings.rewards import Score
 
-ROWS_PRINTED = 20
+ROWS_PRINTED, AT_ONCE = 20, 256
 
 
 def main(settings: Score) -> Result:
     out = Path(settings.out).expanduser() if settings.out else None
     if out and out.exists():
         raise TillerError(f"{out} exists; choose another --out")
-    aggregation = Aggregation.asked(vars(settings))
-    domain = domains.of_reward(settings.reward)
-    model = domain.load_reward(settings.reward, settings, aggregation)
-    judgements = domain.read_feedback(None, "data", settings, keep_unjudged=True)
-    model.check(judgements)
-    _say_if_seen(judgements, locate_model(settings.reward, "reward")[1])
+    selects = settings.keep == "best" or settings.min_score is not None
+    if selects and not out:
+        raise TillerError("--keep and --min-score write the replies that they keep, so give --out FILE")
+    if selects and out and out.suffix.lower() not in (".jsonl", ".json"):
+        raise TillerError(f"--out {out} will hold JSON Lines, so its name should end in .jsonl for sft to read it")
+    judgements, columns, predicted, usage = (_by_a_model if names_a_model(settings.reward) else _by_terms)(settings)
     items = distinct_items(judgements)
-    names, scores = model.objective_names, model.scores(items, "scoring")
-
-    columns = {"score": aggregation.of(scores.total).tolist()}
-    if len(scores.total) > 1:
-        columns["uncertainty"] = ensemble_std(scores.total).tolist()
-    if len(names) > 1:
-        for part in "objectives", "weights":
-            columns[part] = [dict(zip(names, row, strict=True)) for row in getattr(scores, part).mean(0).tolist()]
     found = {item.key: {name: values[at] for name, values in columns.items()} for at, item in enumerate(items)}
     rows: dict[str, list[Judgement[Any]]] = defaultdict(list)
     for each in judgements:
@@ -54,16 +47,75 @@ def main(settings: Score) -> Result:
         for number, own in enumerate(rows.values(), 1)
         for item in _items_once(own)
     ]
+    scores = {key: each["score"] for key, each in found.items() if each["score"] is not None}
+    if not scores:
+        raise TillerError("the reward applied to none of the replies")
+    given = [line["score"] for line in scored if line["score"] is not None]
+    figures: dict[str, Any] = {"scored": len(given), "mean": fmean(given), **usage}
+    if len(given) < len(scored):
+        figures["skipped"] = len(scored) - len(given)
+    written = scored
+    if selects:
+        written = kept_rows(judgements, scores, settings.keep == "best", settings.min_score)
+        figures |= {"kept": len(written), "mean_kept": fmean(line["score"] for line in written)}
     if out:
         with atomic(out) as draft:
-            draft.write_text("".join(json.dumps(line) + "\n" for line in scored), encoding="utf-8")
+            draft.write_text("".join(json.dumps(line) + "\n" for line in written), encoding="utf-8")
 
-    figures = {"scored": len(scored), "mean": fmean(line["score"] for line in scored)}
-    figures |= assess([each for each in judgements if each.kind != "demonstration"], predictions(items, names, scores))
+    tested = [each for each in judgements if all(item.key in scores for item in each.items)]
+    figures |= assess([each for each in tested if each.kind not in ("demonstration", UNJUDGED)], predicted)
     more = ["…  --out FILE or --json gives every score"] if len(scored) > ROWS_PRINTED and not out else []
     text = "\n".join([_table(scored[:ROWS_PRINTED]), *more, "", as_text(figures)])
     every = {"scores" if name == "score" else name: [line[name] for line in scored] for name in columns}
     return Result(figures | every, text)
+
+
+class Scoring(NamedTuple):
+    judgements: Sequence[Judgement[Any]]
+    columns: Mapping[str, Sequence[Any]]
+    """The "score" and what goes with it, for each of the distinct items."""
+    predicted: Predictions
+    usage: Mapping[str, Any]
+
+
+def _by_a_model(settings: Score) -> Scoring:
+    name, aggregation = str(settings.reward), Aggregation.asked(vars(settings))
+    domain = domains.of_reward(name)
+    settings.require_applicable("domain", domain.name, f"a reward model for {domain.name}")
+    model = domain.load_reward(name, settings, aggregation)
+    judgements = domain.read_feedback(None, "data", settings, keep_unjudged=True)
+    model.check(judgements)
+    _say_if_seen(judgements, locate_model(name, "reward")[1])
+    items = distinct_items(judgements)
+    names, scores = model.objective_names, model.scores(items, "scoring")
+
+    columns = {"score": aggregation.of(scores.total).tolist()}
+    if len(scores.total) > 1:
+        columns["uncertainty"] = ensemble_std(scores.total).tolist()
+    if len(names) > 1:
+        for part in "objectives", "weights":
+            columns[part] = [dict(zip(names, row, strict=True)) for row in getattr(scores, part).mean(0).tolist()]
+    return Scoring(judgements, columns, predictions(items, names, scores), {})
+
+
+def _by_terms(settings: Score) -> Scoring:
+    """A function, a check, a judging model or a server."""
+    from tiller.language.reward.opening import open_terms
+    from tiller.language.reward.terms import Batch, require_columns, total_reward, usage_of
+
+    terms = open_terms(settings.reward, (), settings, Aggregation.asked(vars(settings)))
+    judgements = domains.text().read_feedback(None, "data", settings, keep_unjudged=True)
+    items = distinct_items(judgements)
+    rows = {item.key: {**each.value.get("ratings", {}), **each.metadata} for each in judgements for item in each.items}
+    names = dict.fromkeys(name for row in rows.values() for name in row)
+    columns = {name: [rows[item.key].get(name) for item in items] for name in names}
+    require_columns(terms, columns)
+    scores: list[float | None] = []
+    for start in track(range(0, len(items), AT_ONCE), "scoring"):
+        part = slice(start, start + AT_ONCE)
+        scores += total_reward(terms, Batch(items[part], {name: own[part] for name, own in columns.items()})).scores
+    predicted = {item.key: score for item, score in zip(items, scores, strict=True) if score is not None}
+    return Scoring(judgements, {"score": scores}, {OVERALL: predicted}, usage_of(terms))
 
 
 def _items_once(judgements: Sequence[Judgement[Any]]) -> list[Item]:

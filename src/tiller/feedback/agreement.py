@@ -1,28 +1,78 @@
-"""How far labellers agree with each other."""
+"""How far labellers agree with each other, and judging models with them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain, permutations, product
 from statistics import fmean
 from typing import Any
 
 from tiller.feedback.records import Judgement, labeller_key
-from tiller.maths.statistics import krippendorff_alpha
+from tiller.maths.statistics import correlation, krippendorff_alpha, share_interval
 
 Vote = tuple[str, Any]
 """A labeller and what they said."""
+Asked = dict[str, dict[Hashable, list[Vote]]]
 
 
 def agreement(judgements: Iterable[Judgement[Any]]) -> dict[str, Any]:
     """For each kind with questions that were answered more than once: α, and how well the others predict each one."""
-    return agreement_by_keys((each, [item.key for item in each.items]) for each in judgements)
+    return Votes.among(judgements).agreement()
 
 
-def agreement_by_keys(judgements: Iterable[tuple[Judgement[Any], Sequence[str]]]) -> dict[str, Any]:
-    """Each judgement comes with its items' keys, so the items need not be read."""
-    asked: dict[str, dict[Hashable, list[Vote]]] = defaultdict(lambda: defaultdict(list))
-    for each, keys in judgements:
-        for name, question, said in _votes(each, keys):
-            asked[name][question].append((each.origin.labeller, said))
+def judge_agreement(judgements: Iterable[Judgement[Any]]) -> dict[str, Any]:
+    return Votes.among(judgements).judge_agreement()
+
+
+class Votes:
+    """By kind and question, with those of models apart from the rest."""
+
+    def __init__(self, judgements: Iterable[tuple[Judgement[Any], Sequence[str]]]) -> None:
+        """Each judgement comes with its items' keys, so the items need not be read."""
+        self._people: Asked = defaultdict(lambda: defaultdict(list))
+        self._models: Asked = defaultdict(lambda: defaultdict(list))
+        for each, keys in judgements:
+            asked = self._models if each.origin.given_by == "model" else self._people
+            for name, question, said in _votes(each, keys):
+                asked[name][question].append((each.origin.labeller, said))
+
+    @classmethod
+    def among(cls, judgements: Iterable[Judgement[Any]]) -> "Votes":
+        return cls((each, [item.key for item in each.items]) for each in judgements)
+
+    def agreement(self) -> dict[str, Any]:
+        """Where people answered, a model is not counted among them."""
+        return _within(self._models | self._people)
+
+    def judge_agreement(self) -> dict[str, Any]:
+        """As part of a result: how far each model agrees with people, beside how far they agree with each other."""
+        figures = {}
+        for name, questions in self._models.items():
+            people = self._people.get(name, {})
+            pairs: dict[str, dict[Hashable, list[tuple[Any, Any]]]] = defaultdict(lambda: defaultdict(list))
+            for question in questions.keys() & people.keys():
+                for (model, verdict), (_, said) in product(questions[question], people[question]):
+                    pairs[f"{model or 'the model'} with people"][question].append((verdict, said))
+                for (one, first), (other, second) in permutations(people[question], 2):
+                    if not one or labeller_key(one) != labeller_key(other):
+                        pairs["people with each other"][question].append((first, second))
+            if pairs:
+                figures[name] = {who: _between(name, list(own.values())) for who, own in sorted(pairs.items())}
+        return {"judge_agreement": figures} if figures else {}
+
+
+def _between(name: str, questions: Sequence[Sequence[tuple[Any, Any]]]) -> dict[str, Any]:
+    """Each question holds pairs of verdicts. "Without ties" means the pairs in which both took a side."""
+    if name.startswith("rating"):
+        return {"questions": len(questions), "correlation": correlation(*zip(*chain(*questions), strict=True))}
+    decided = [[pair for pair in own if not {0.5, "neutral"} & set(pair)] for own in questions]
+    figures: dict[str, Any] = {"questions": len(questions), "questions_without_ties": sum(map(bool, decided))}
+    for key, every in ("agree", questions), ("agree_without_ties", decided):
+        if shares := [fmean([first == second for first, second in own]) for own in every if own]:
+            figures |= {key: fmean(shares), f"{key}_interval": share_interval(fmean(shares), len(shares))}
+    return figures
+
+
+def _within(asked: Asked) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     for name, questions in asked.items():
         # Many questions get the same votes from the same people, and each such pattern is worked out once.

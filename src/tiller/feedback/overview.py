@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiller.feedback.agreement import agreement_by_keys, first_side_picks
+from tiller.feedback.agreement import Votes, first_side_picks
 from tiller.feedback.reading.selection import as_words, select
 from tiller.feedback.records import Judgement, Origin, labeller_key, verdict_of, winners_and_losers
 from tiller.feedback.store.connection import Store
@@ -41,6 +41,7 @@ def overview(store: Store, where: Mapping[str, str] | None, rows: int) -> tuple[
     usual = {labeller_key(name): name or "unnamed" for name in reversed(spellings)}
     kinds, verdicts = _count(groups, lambda each: each.kind), _count(groups, verdict_of)
     verdicts.pop("", None)
+    votes = _repeated(groups)
     figures = {
         "judgements": len(numbers),
         "kinds": kinds,
@@ -50,7 +51,8 @@ def overview(store: Store, where: Mapping[str, str] | None, rows: int) -> tuple[
         "sources": sources,
         "fields": _fields(metadata),
         "ratings": _ratings(groups, lengths),
-        "agreement": _agreement(groups),
+        "agreement": votes.agreement(),
+        **votes.judge_agreement(),
         "ties": verdicts.get("tie", 0) / kinds["preference"] if "preference" in kinds else None,
     }
     picks = first_side_picks(chain.from_iterable([each] * len(keys) for each, keys in groups))
@@ -126,9 +128,9 @@ def _ratings(groups: Sequence[Alike], lengths: Mapping[str, int]) -> dict[str, A
     return figures
 
 
-def _agreement(groups: Sequence[Alike]) -> dict[str, Any]:
+def _repeated(groups: Sequence[Alike]) -> Votes:
     judged = Counter(chain.from_iterable(own for _, keys in groups for own in keys))
-    return agreement_by_keys((each, own) for each, keys in groups for own in keys if judged[own[0]] > 1)
+    return Votes((each, own) for each, keys in groups for own in keys if judged[own[0]] > 1)
 
 
 def _longer_wins(groups: Sequence[Alike], lengths: Mapping[str, int]) -> list[bool]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from tiller.errors import TillerError
 from tiller.feedback.records import Item
 
 
@@ -59,3 +61,14 @@ STEERED = "correction", "demonstration"
 
 ITEMS_SHOWN = {"preference": 2, "ranking": 4}
 """The other kinds show one."""
+
+
+def read_guidelines(given: str | Path | None) -> str:
+    """A text file, or the words themselves."""
+    guidelines = str(given or "")
+    if guidelines.lower().endswith((".txt", ".md")) or Path(guidelines).is_absolute():
+        try:
+            guidelines = Path(guidelines).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise TillerError(f"cannot read the guidelines {guidelines} as UTF-8 text: {error}") from None
+    return guidelines

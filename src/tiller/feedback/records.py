@@ -29,6 +29,8 @@ OVERALL = "overall"
 """The name of a rating of the whole, and of the one objective of a model that has no others."""
 JUDGED_TURNS = "judged_turns"
 """In metadata: how many messages at the end of a conversation are judged, where the earlier ones are mere context."""
+UNSURE = "unsure"
+"""In metadata: a judging model's two orders disagreed, or its label is neutral."""
 
 
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
@@ -232,6 +234,14 @@ def from_where_they_part(judgement: Judgement[Reply]) -> Judgement[Reply]:
     if not shared or any(item.turns[0].role != "assistant" for item in parted):
         return judgement
     return replace(judgement, items=tuple(parted))
+
+
+def context_turns(judgement: Judgement[Reply]) -> int:
+    """How many turns come before those that a verdict on one reply is about: all that follow the user's last."""
+    prompt = as_messages(judgement.items[0].prompt)
+    if isinstance(turns := judgement.metadata.get(JUDGED_TURNS), int):
+        return len(prompt) + 1 - turns
+    return 1 + max((at for at, turn in enumerate(prompt) if turn.role == "user"), default=-1)
 
 
 def verdict_of(judgement: Judgement[Any]) -> str:

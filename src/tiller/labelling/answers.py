@@ -62,6 +62,15 @@ def as_judgement(
     raise TillerError(f"this does not answer a question that asks for a {kind}")
 
 
+def with_review(judgement: Judgement[Item], context: Mapping[str, Any], order: Sequence[int]) -> Judgement[Item]:
+    """An answer in a blind review records which policy made which side. `order` is that in which they were shown."""
+    if "review" not in context:
+        return judgement
+    claimed = context.get("claimed") and [context["claimed"][at] for at in order]
+    review = {**context["review"], "sides": list(order), "claimed": claimed}
+    return replace(judgement, value={**judgement.value, "review": review})
+
+
 def objectives(context: Mapping[str, Any]) -> dict[str, str]:
     return dict(context.get("objectives") or {OVERALL: ""})
 

@@ -53,7 +53,7 @@ class Assignments:
     def _fresh(self, name: str, held: Collection[int]) -> int | None:
         posted = self._queue.unanswered(after=self._latest)
         self._open.update(dict.fromkeys(posted))
-        self._latest = max([self._latest, *posted[-1:]])
+        self._latest = max([self._latest, *posted])
         while (number := next((each for each in self._open if self._is_free(each, name, held)), None)) is not None:
             if not self._queue.answerers(number):
                 return number

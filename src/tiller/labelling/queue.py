@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +26,13 @@ class Posted:
 
 
 class QuestionQueue:
-    """The questions of one `topic`: a blind review's name, or "" for those that a reward model learns from."""
+    """The questions of one `topic`: a blind review's name, or "" for those that a reward model learns from.
 
-    def __init__(self, store: Store, topic: str = "") -> None:
-        self.store, self.topic, self._db = store, topic, store.db
+    With `among`, only those questions are open to answers, and in that order.
+    """
+
+    def __init__(self, store: Store, topic: str = "", among: Sequence[int] | None = None) -> None:
+        self.store, self.topic, self._db, self.among = store, topic, store.db, among
 
     def post(self, questions: Iterable[Question]) -> list[int]:
         """A question appears together with its films. One that is there already keeps its number."""
@@ -88,15 +91,23 @@ class QuestionQueue:
     def posted(self) -> int:
         return int(self.store.one("SELECT count(*) FROM questions WHERE topic = ?", self.topic))
 
+    def numbers(self) -> list[int]:
+        return [
+            number
+            for (number,) in self._db.execute("SELECT id FROM questions WHERE topic = ? ORDER BY id", [self.topic])
+        ]
+
     def unanswered(self, after: int = 0) -> list[int]:
         query = """SELECT id FROM questions WHERE id > ? AND topic = ?
             AND NOT EXISTS (SELECT 1 FROM standing_answers WHERE question = questions.id) ORDER BY id"""
-        return [number for (number,) in self._db.execute(query, [after, self.topic])]
+        numbers = dict.fromkeys(number for (number,) in self._db.execute(query, [after, self.topic]))
+        return list(numbers) if self.among is None else [number for number in self.among if number in numbers]
 
     def answers(self) -> list[tuple[int, str]]:
         """The question and the labeller of each answer that stands."""
         query = "SELECT question, labeller FROM standing_answers JOIN questions ON id = question WHERE topic = ?"
-        return self._db.execute(query, [self.topic]).fetchall()
+        rows, among = self._db.execute(query, [self.topic]).fetchall(), set(self.among or ())
+        return rows if self.among is None else [row for row in rows if row[0] in among]
 
     def judgements(self) -> list[Judgement[Any]]:
         """Those of this topic that stand, whether or not they answer a question."""

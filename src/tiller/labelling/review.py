@@ -1,14 +1,15 @@
 """A blind review: questions that set two policies against each other, and the result."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from tiller.domain import QuestionSource
 from tiller.feedback.questions import Question, RewardOf
-from tiller.feedback.records import Judgement, content_key
+from tiller.feedback.records import UNSURE, Judgement, content_key
+from tiller.maths.prediction_powered import Stratum, prediction_powered_share
 from tiller.maths.statistics import share_interval
 from tiller.runs.models import locate_model
 from tiller.training.seeds import derive_seed
@@ -35,26 +36,55 @@ def review_questions(
 
 
 def win_rate(judgements: Iterable[Judgement[Any]], topic: str) -> dict[str, Any]:
-    """How often the first of the two policies won, a tie being half. Answers to one pair count as one, their mean."""
-    verdicts: dict[int, list[float]] = {}
+    """How often the first of the two policies won, a tie being half. Answers to one pair count as one, their mean.
+
+    Where a model and people both answered, it is the rate that people would give on all the pairs.
+    """
+    verdicts: dict[bool, dict[int, list[float]]] = {True: {}, False: {}}
     claims: dict[int, float] = {}
+    unsure = set()
     for each in judgements:
         review = each.value.get("review", {})
         if review.get("topic") != topic or each.value["first_wins"] is None:
             continue
-        first = review["sides"].index(0)
-        verdicts.setdefault(review["pair"], []).append(abs(first - each.value["first_wins"]))
+        first, pair = review["sides"].index(0), review["pair"]
+        verdicts[each.origin.given_by == "model"].setdefault(pair, []).append(abs(first - each.value["first_wins"]))
         if claimed := review.get("claimed"):
-            claims[review["pair"]] = 0.5 if claimed[0] == claimed[1] else float(claimed[first] > claimed[1 - first])
-    if not verdicts:
+            claims[pair] = 0.5 if claimed[0] == claimed[1] else float(claimed[first] > claimed[1 - first])
+        if each.metadata.get(UNSURE):
+            unsure.add(pair)
+    people, model = ({pair: fmean(given) for pair, given in verdicts[is_model].items()} for is_model in (False, True))
+    if not (wins := model | people):
         return {"pairs": 0}
-    wins = {pair: fmean(given) for pair, given in verdicts.items()}
     share = fmean(wins.values())
-    agreed = [1 - abs(claims[pair] - wins[pair]) for pair in claims if wins[pair] != 0.5]
+    figures: dict[str, Any] = {"win_rate": share, "win_rate_interval": share_interval(share, len(wins))}
+    if model:
+        figures |= _corrected(model, people, unsure) if people else {"win_rate_by": "the model alone"}
+    agreed = [1 - abs(claims[pair] - won) for pair, won in (people or model).items() if pair in claims and won != 0.5]
     return {
         "pairs": len(wins),
-        "win_rate": share,
-        "win_rate_interval": share_interval(share, len(wins)),
+        **figures,
         "claimed_win_rate": fmean(claims.values()) if claims else None,
         "reward_model_agrees": fmean(agreed) if agreed else None,
+    }
+
+
+def _corrected(model: Mapping[int, float], people: Mapping[int, float], unsure: Collection[int]) -> dict[str, Any]:
+    """People see more of the pairs that the model was unsure of, so those are a stratum. So are any that it lacks."""
+    doubtful = [pair for pair in {**model, **people} if pair in unsure or pair not in model]
+    strata = [
+        Stratum(
+            [model.get(pair, 0.5) for pair in pairs],
+            [(model.get(pair, 0.5), people[pair]) for pair in pairs if pair in people],
+        )
+        for pairs in (doubtful, [pair for pair in model if pair not in unsure])
+        if pairs
+    ]
+    share, interval = prediction_powered_share(strata)
+    return {
+        "win_rate": share,
+        "win_rate_interval": interval,
+        "win_rate_by": "the model, corrected by people",
+        "win_rate_by_the_model_alone": fmean(model.values()),
+        "pairs_seen_by_people": len(people),
     }

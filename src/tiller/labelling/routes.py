@@ -38,8 +38,16 @@ class Steering(BaseModel):
     actions: Actions
 
 
-def make_app(service: LabellingService) -> FastAPI:
+def new_app() -> FastAPI:
+    """One whose faults come back as {"error": ...}."""
     app = FastAPI(openapi_url=None)
+    for kind in TillerError, RequestValidationError, sqlite3.Error:
+        app.add_exception_handler(kind, _explain)
+    return app
+
+
+def make_app(service: LabellingService) -> FastAPI:
+    app = new_app()
 
     @app.get("/api/about")
     async def about() -> Response:
@@ -76,8 +84,6 @@ def make_app(service: LabellingService) -> FastAPI:
     async def live_film() -> Response:
         return _picture(service.page.film)
 
-    for kind in TillerError, RequestValidationError, sqlite3.Error:
-        app.add_exception_handler(kind, _explain)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
 

@@ -9,10 +9,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from urllib.parse import quote
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from tiller.console import notice
 from tiller.errors import TillerError
@@ -27,9 +27,21 @@ SECONDS_TO_SAY_GOODBYE = 1.5
 
 
 @contextmanager
-def serving(path: Path, topic: str, page: PageState, host: str, port: int) -> Iterator[str]:
+def serving(queue: QuestionQueue, page: PageState, host: str, port: int) -> Iterator[str]:
     """Yields the page's address."""
     mimetypes.add_type("text/javascript", ".js")  # Windows may hold another type, which browsers refuse to run
+    with Store(queue.store.path) as store:
+        service = LabellingService(QuestionQueue(store, queue.topic, queue.among), page)
+        with listening(make_app(service), host, port) as address:
+            notice(f"Answer at {address}")
+            yield address
+            page.finished = True
+            time.sleep(SECONDS_TO_SAY_GOODBYE)
+
+
+@contextmanager
+def listening(app: ASGIApp, host: str, port: int) -> Iterator[str]:
+    """Yields the address, with its token if it needs one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
@@ -41,19 +53,20 @@ def serving(path: Path, topic: str, page: PageState, host: str, port: int) -> It
     name = socket.gethostname() if bound.is_unspecified else f"[{host}]" if ":" in host else host
     address = f"http://{name}:{port}/" + (f"#token={quote(token)}" if token else "")
 
-    with listener, Store(path) as store:
-        app = AccessControl(make_app(LabellingService(QuestionQueue(store, topic), page)), host, token)
+    with listener:
         config = uvicorn.Config(
-            app, interface="asgi3", lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=2
+            AccessControl(app, host, token),
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            timeout_graceful_shutdown=2,
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
-        notice(f"Answer at {address}")
         try:
             yield address
-            page.finished = True
-            time.sleep(SECONDS_TO_SAY_GOODBYE)
         finally:
             server.should_exit = True
             thread.join()

@@ -12,7 +12,7 @@ from tiller.errors import TillerError
 from tiller.feedback.messages import as_fields, plain, request_of
 from tiller.feedback.questions import STEERED, Film
 from tiller.feedback.records import Clip, Item, Origin, Reply, content_key, labeller_key
-from tiller.labelling.answers import SCALE, Answer, Steer, as_judgement, objectives
+from tiller.labelling.answers import SCALE, Answer, Steer, as_judgement, objectives, with_review
 from tiller.labelling.assignments import Assignments
 from tiller.labelling.queue import Posted, QuestionQueue
 
@@ -71,11 +71,9 @@ class LabellingService:
         question, order = self._redeem(ticket)
         items, context = [question.items[at] for at in order], question.context
         if judgement := as_judgement(question.kind, items, context, answer, self.page.steer):
-            value = dict(judgement.value)
-            if "review" in context:
-                claimed = context.get("claimed") and [context["claimed"][at] for at in order]
-                value["review"] = {**context["review"], "sides": order, "claimed": claimed}
-            judgement = replace(judgement, value=value, origin=replace(self.page.origin, labeller=labeller))
+            judgement = replace(
+                with_review(judgement, context, order), origin=replace(self.page.origin, labeller=labeller)
+            )
         if self._queue.answer(ticket, question.number, labeller, judgement):
             self._assignments.answered(question.number, labeller)
 

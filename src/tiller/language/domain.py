@@ -15,7 +15,7 @@ from tiller.feedback.questions import RewardOf
 from tiller.feedback.reading.inputs import read_feedback
 from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.records import OVERALL, Judgement, Reply
-from tiller.language.evaluation import evaluate_text
+from tiller.language.evaluation.command import evaluate_text
 from tiller.language.models.compute import Compute
 from tiller.language.questions import TextSource, open_text_source
 from tiller.language.reward.audit import TextAuditor
@@ -62,7 +62,7 @@ class TextDomain:
     def open_auditor(self, settings: Audit, run: Run | None) -> TextAuditor:
         return TextAuditor(settings)
 
-    def evaluate(self, settings: Eval, run: Run) -> dict[str, Any]:
+    def evaluate(self, settings: Eval, run: Run | None) -> dict[str, Any]:
         return evaluate_text(settings, run)
 
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> TextSource:

@@ -44,30 +44,34 @@ def gae(
     return reward_to_go(td_errors, gamma * lam, ends)
 
 
-def leave_one_out(rewards: Tensor) -> Tensor:
+def leave_one_out(rewards: Tensor, kept: Tensor | None = None) -> Tensor:
     """A_i = r_i − the mean of the other rewards in its group (Ahmadian et al., 2024).
 
     No reply is part of its own baseline, so the gradient is unbiased.
 
-    rewards: [groups, replies], at least two replies. Returns the same shape.
+    rewards, kept: [groups, replies], at least two replies. One that is not kept gets 0, and is in no baseline.
     """
-    centred = _centre(rewards)
-    return centred * rewards.shape[1] / (rewards.shape[1] - 1)
+    centred, count = _centre(rewards, kept)
+    return centred * count / (count - 1).clamp(min=1)
 
 
-def group_advantage(rewards: Tensor, epsilon: float = 1e-4) -> Tensor:
+def group_advantage(rewards: Tensor, kept: Tensor | None = None, epsilon: float = 1e-4) -> Tensor:
     """A_i = (r_i − group mean) / (group std + ε) (Shao et al., 2024).
 
     Dividing by the standard deviation gives each prompt the same say, at the price of bias.
 
-    rewards: [groups, replies], at least two replies. Returns the same shape.
+    rewards, kept: as for `leave_one_out`.
     """
-    centred = _centre(rewards)
-    return centred / (centred.std(dim=1, keepdim=True) + epsilon)
+    centred, count = _centre(rewards, kept)
+    std = (centred.square().sum(1, keepdim=True) / (count - 1).clamp(min=1)).sqrt()
+    return centred / (std + epsilon)
 
 
-def _centre(rewards: Tensor) -> Tensor:
+def _centre(rewards: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
+    """With the number of replies that each group keeps."""
     if rewards.shape[1] < 2:
         raise ValueError("a group baseline needs at least two replies a group")
-    shifted = rewards - rewards[:, :1]  # equal rewards give exactly 0, not rounding error
-    return shifted - shifted.mean(dim=1, keepdim=True)
+    kept = torch.ones_like(rewards, dtype=torch.bool) if kept is None else kept
+    first = rewards.gather(1, kept.long().argmax(1, keepdim=True))
+    shifted, count = (rewards - first) * kept, kept.sum(1, keepdim=True)  # equal rewards give exactly 0
+    return (shifted - shifted.sum(1, keepdim=True) / count.clamp(min=1)) * kept, count

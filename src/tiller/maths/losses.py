@@ -40,3 +40,12 @@ def dpo_loss(
     This is Bradley-Terry with β·log(π/π_ref) as the reward. A tie (`first_wins` ½) counts half each way.
     """
     return bradley_terry(beta * first_log_ratio, beta * second_log_ratio, first_wins)
+
+
+def kto_loss(log_ratios: Tensor, is_good: Tensor, reference_point: float, beta: float) -> Tensor:
+    """L = 1 − σ(β·(r − z)) for a good reply, and 1 − σ(β·(z − r)) for a bad one (Ethayarajh et al., 2024).
+
+    r = log π/π_ref of the reply. The reference point z estimates the KL, so a reply gains only by rising above others.
+    """
+    gains = beta * (log_ratios - reference_point)
+    return 1 - torch.where(is_good, gains, -gains).sigmoid()

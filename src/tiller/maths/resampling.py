@@ -9,12 +9,13 @@ from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtrit
+from scipy.special import expit, stdtrit
 
 from tiller.maths.statistics import share_interval
 
 Floats = NDArray[np.float64]
 MOST_RESAMPLES, FEWEST_RESAMPLES, MOST_WEIGHTS = 1000, 50, 5_000_000
+NEWTON_STEPS, PENALTY = 25, 0.01
 
 
 def cluster_weights(clusters: ArrayLike) -> Floats:
@@ -53,6 +54,22 @@ def spearman(first: Floats, second: Floats, weights: Floats) -> Floats:
         return np.asarray(count * (weights @ (a * b)) - (weights @ a) * (weights @ b))
 
     return _ratio(covariance(x, y), np.sqrt((covariance(x, x) * covariance(y, y)).clip(min=0)))
+
+
+def at_equal_length(wins: Floats, longer_by: Floats, weights: Floats) -> Floats:
+    """σ(θ), where P(win) = σ(θ + φ·tanh(difference in length / its root mean square)) (after Dubois et al., 2024).
+
+    It is fitted by Newton's method. A slight penalty keeps it finite where length explains every win.
+    """
+    scale = np.sqrt(np.square(longer_by).mean()) or 1.0
+    features = np.stack([np.ones(len(wins)), np.tanh(longer_by / scale)], 1)
+    fitted = np.zeros((len(weights), 2))
+    for _ in range(NEWTON_STEPS):
+        chances = expit(fitted @ features.T)
+        gradient = (weights * (chances - wins)) @ features + PENALTY * fitted
+        curvature = np.einsum("rn,ni,nj->rij", weights * chances * (1 - chances), features, features)
+        fitted -= np.linalg.solve(curvature + PENALTY * np.eye(2), gradient[..., None])[..., 0].clip(-2, 2)
+    return np.asarray(expit(fitted[:, 0]))
 
 
 def interval_of_a_share(values: Floats, clusters: int, most: int) -> list[float]:

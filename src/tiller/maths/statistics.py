@@ -103,3 +103,8 @@ def best_of(count: int, rewards: ArrayLike, values: ArrayLike) -> float:
     """The expected value of the best-rewarded of `count` drawn from these: Σ_i C(i − 1, n − 1)/C(N, n)·value_(i)."""
     ranked = np.asarray(values)[np.argsort(np.asarray(rewards), kind="stable")]
     return float(ranked @ [math.comb(below, count - 1) / math.comb(len(ranked), count) for below in range(len(ranked))])
+
+
+def pass_at(k: int, right: int, drawn: int) -> float:
+    """1 − C(n − c, k)/C(n, k): the chance of a right reply among k of n, c being right (Chen et al., 2021)."""
+    return 1 - math.comb(drawn - right, k) / math.comb(drawn, k)

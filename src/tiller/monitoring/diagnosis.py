@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
@@ -20,7 +21,8 @@ CLEAR_LOSS = 0.1
 
 def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]:
     """`result` is that of a run which is about to finish."""
-    found = _of_the_log(run)
+    history = History(run.read_metrics(), run.settings)
+    found = _of_the_log(history)
     try:
         result = result or run.read("result")
         run.read("eval")
@@ -30,8 +32,9 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
         found += [finding("unfinished", "The run has not finished")] if result is None else []
     if run.command == "fit" and result:
         found += [finding("unreadable_text", result["unreadable"])] if "unreadable" in result else of_accuracy(result)
-    if run.command == "train" and result and _wants_the_task_reward(run):
+    if run.command == "train" and result and _wants_the_task_reward(history):
         found += _of_the_test(result)
+    found += _of_the_best(run) if result else []
     for inner in [*run.parts(), *run.seeds()]:
         found += about(inner.path.name, [each for each in diagnose(inner) if each["code"] != "unfinished"])
     return found + of_seeds(run.seeds())
@@ -78,10 +81,18 @@ def of_seeds(seeds: Sequence[Run]) -> list[Finding]:
     ]
 
 
-def _wants_the_task_reward(run: Run) -> bool:
+def _of_the_best(run: Run) -> list[Finding]:
+    with suppress(TillerError):
+        if (best := run.best()) and best["reference"] is not None and best["value"] <= best["reference"]:
+            evidence = f"Its best {best['by']} is {best['value']:.3g}, and the reference gets {best['reference']:.3g}"
+            return [finding("no_better_than_its_start", evidence)]
+    return []
+
+
+def _wants_the_task_reward(history: History) -> bool:
     """It was trained on, or a simulated teacher judged by it. Otherwise an agent may rightly give it up."""
-    judged = any("judge" in line for line in run.read_metrics()) and not run.settings.get("judge")
-    return judged or not run.settings.get("reward")
+    judged = any("judge" in line for line in history.log) and not history.settings.get("judge")
+    return judged or not history.settings.get("reward")
 
 
 def _of_the_test(result: Mapping[str, Any]) -> list[Finding]:
@@ -100,12 +111,11 @@ def _of_the_test(result: Mapping[str, Any]) -> list[Finding]:
     return found
 
 
-def _of_the_log(run: Run) -> list[Finding]:
-    history = History(run.read_metrics(), run.settings)
+def _of_the_log(history: History) -> list[Finding]:
     evidence = {symptom.__name__: shown for symptom in SYMPTOMS if (shown := symptom(history))}
     if evidence.keys() & EXPLAIN_A_FLAT_CURVE:
         evidence.pop("flat_curve", None)
-    for alarm in strongest_first(history.log, run.settings) if len(history.log) >= WINDOW else []:
+    for alarm in strongest_first(history.log, history.settings) if len(history.log) >= WINDOW else []:
         if alarm.pressure >= 1:
             evidence.setdefault(alarm.code, alarm.evidence)
     return [finding(code, shown) for code, shown in evidence.items()]

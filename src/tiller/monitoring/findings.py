@@ -20,6 +20,8 @@ ADVICE = {
     "saturated_clip": "The clip erases the differences between those steps; widen --reward-clip or leave it out",
     "sparse_reward": "Reward partial progress, as with --shaping potential, or start from demonstrations",
     "no_spread_in_groups": "Such groups teach nothing; raise --temperature or --group-size, or use a finer reward",
+    "skipped_replies": "See why the reward gave None; a wrong reply should get a low score, and not None",
+    "no_better_than_its_start": "Keep the model that you began with, or train for longer or on other feedback",
     "too_few_seeds": "Train more seeds of each design",
     "no_common_measure": "Run tiller eval on each, with one --judge and --prompts, or with one --env",
     "unfinished": "If it is not still working, go on with tiller resume",

@@ -17,6 +17,11 @@ from tiller.runs.folder import Log, Run
 CURVES = {
     "reward": "Reward",
     "judge": "The judge, never trained on",
+    "eval_win_rate": "Win rate against the reference, on unseen prompts",
+    "eval_judge": "The judge, on unseen prompts",
+    "eval_reward": "Reward on unseen prompts",
+    "eval_loss": "Held-out loss",
+    "skipped": "Share of replies with no reward",
     "true_reward": "The task's own reward",
     "greedy_return": "Greedy return",
     "kl": "KL to the reference",
@@ -43,10 +48,10 @@ def write_report(runs: Sequence[Run], page: Path, result: Mapping[str, Any] | No
     if len(runs) == 1:
         (run,) = runs
         findings = diagnose(run, result)
-        write_page(page, run.path.name, findings, [_section(run, result), *(_section(each) for each in run.parts())])
+        write_page(page, run.name, findings, [_section(run, result), *(_section(each) for each in run.parts())])
         return {"findings": findings}
-    names = [run.path.name for run in runs]
-    names = names if len(set(names)) == len(names) else [str(run.path) for run in runs]
+    names = [run.name for run in runs]
+    names = names if len(set(names)) == len(names) else [str(run.path.with_name(run.name)) for run in runs]
     designs = as_designs(runs, names)
     compared = compare(designs)
     own = [each for run, name in zip(runs, names, strict=True) for each in about(name, diagnose(run))]
@@ -63,8 +68,14 @@ def _read(run: Run, name: str) -> dict[str, Any]:
 
 def _section(run: Run, result: Mapping[str, Any] | None = None) -> dict[str, Any]:
     result, evaluation = result or _read(run, "result"), _read(run, "eval")
-    samples = [sample for sample in run.read_log("samples") if {"prompt", "reply", "reward"} <= sample.keys()]
-    curves = _curves({run.path.name: _logs(run)}, run.settings.get("algo") == "q-learning")
+    samples = [sample for sample in run.read_log("samples") if {"prompt", "reply"} <= sample.keys()]
+    samples = [sample for sample in samples if sample.get("reward") is not None]
+    rival = (
+        f"of {other} (before) and of this run (after)"
+        if (other := evaluation.get("against"))
+        else "before and after training"
+    )
+    curves = _curves({run.name: _logs(run)}, run.settings.get("algo") == "q-learning")
     return {
         "heading": f"tiller {run.command}",
         "tables": [("Result", _figures(result)), ("Evaluation", _figures(evaluation))],
@@ -75,7 +86,7 @@ def _section(run: Run, result: Mapping[str, Any] | None = None) -> dict[str, Any
             for file in sorted(run.figures.glob("[!.]*"), reverse=True)
             if file.suffix in (".png", ".gif")
         ],
-        "texts": [("Replies before and after training", evaluation.get("examples"))],
+        "texts": [(f"Replies {rival}", evaluation.get("examples"))],
         "early_and_late": list(zip(samples[: len(samples) // 2][:SAMPLES_SHOWN], samples[::-1], strict=False)),
         "settings": [(name, show(value)) for name, value in run.settings.items() if value not in (None, [], ())],
     }

@@ -15,6 +15,7 @@ STANDARD_ERRORS = 2.5
 GRADIENT_GROWTH, ENTROPY_GROWTH = 200, 3.0
 ENTROPY_LEFT_IN_TEXT, ENTROPY_LEFT_IN_AN_AGENT = 0.3, 0.1
 DEEP_FALL, FALLS = 0.5, 3
+MOST_SKIPPED = 0.25
 MOST_CLIPPED, MOST_LEVEL_GROUPS, MOST_ALIKE = 0.1, 0.75, 0.75
 
 
@@ -127,6 +128,12 @@ def no_spread_in_groups(history: History) -> str | None:
     return f"In {share:.0%} of the groups every reply got the same reward" if share >= MOST_LEVEL_GROUPS else None
 
 
+def skipped_replies(history: History) -> str | None:
+    skipped = history["skipped"].values
+    share = skipped.sum() / max(len(history.log), 1)
+    return f"No reward applied to {share:.0%} of the replies, so they taught nothing" if share > MOST_SKIPPED else None
+
+
 def saturated_clip(history: History) -> str | None:
     clipped = history["reward_clipped"].values
     return (
@@ -173,5 +180,5 @@ def flat_curve(history: History) -> str | None:
 
 Symptom = Callable[[History], str | None]
 SYMPTOMS: list[Symptom] = [reward_hacking, exploding_gradients, entropy_collapse, oscillation, saturated_clip]
-SYMPTOMS += [sparse_reward, no_spread_in_groups, flat_curve]
+SYMPTOMS += [skipped_replies, sparse_reward, no_spread_in_groups, flat_curve]
 EXPLAIN_A_FLAT_CURVE = {each.__name__ for each in SYMPTOMS} - {"reward_hacking", "saturated_clip", "flat_curve"}

@@ -32,7 +32,7 @@ class FeedbackObjective:
     """An item's share of a micro-batch's `budget`, in pieces that other items may share."""
     budget: float = math.inf
 
-    def weight(self, batch: Sequence[int]) -> float:
+    def begin(self, batch: Sequence[int]) -> float:
         return len(batch)
 
     def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:

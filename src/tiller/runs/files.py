@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from platformdirs import user_cache_path
+
 from tiller import ranks
 from tiller.errors import TillerError
 
@@ -68,3 +70,11 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
             f"{path} has format {content['format']}, and this Tiller reads up to {newest}; upgrade Tiller"
         )
     return content
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TILLER_CACHE") or user_cache_path("tiller"))
+
+
+def is_writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK)

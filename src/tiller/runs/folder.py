@@ -25,6 +25,7 @@ OWN_NAMES = "config.json", "metrics.jsonl", "samples.jsonl", "model", "checkpoin
 OWN_PARTS = "reward", "policy", "feedback.db", "seed-*"
 PACKAGES = "tiller-rl", "torch", "transformers", "peft", "gymnasium", "numpy"
 PYTHON_OBJECT = "python_object"
+BEST_CARD = "tiller_best.json"
 Log = Sequence[Mapping[str, float]]
 J = TypeVar("J", bound=Job)
 
@@ -62,6 +63,10 @@ class Run:
         return run
 
     @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
     def command(self) -> str:
         return str(self.config["command"])
 
@@ -93,6 +98,17 @@ class Run:
 
     def kept_model(self, step: int) -> Path:
         return self.checkpoints / f"model-{step}"
+
+    @property
+    def best_model(self) -> Path:
+        return self.checkpoints / "best"
+
+    def best(self) -> dict[str, Any] | None:
+        """The "step" of the model that did best on the evaluation prompts, and its "value" "by" which metric."""
+        return read_versioned(card, FORMAT) if (card := self.best_model / BEST_CARD).exists() else None
+
+    def mark_best(self, folder: Path, record: Mapping[str, Any]) -> None:
+        write_json(folder / BEST_CARD, {"format": FORMAT, **record})
 
     def decide(self, settings: J, **defaults: Any) -> J:
         """Fill in the settings that the user left open, and record the choices."""

@@ -2,30 +2,32 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from tiller.errors import TillerError
-from tiller.runs.folder import Run, is_run
+from tiller.functions import is_function_name
+from tiller.runs.folder import Run, is_python_object, is_run
+from tiller.settings.common import is_judging_model
+from tiller.settings.options import as_list
 
 AGENT_CARD, ENV_REWARD_CARD = "tiller_policy.json", "tiller_env_reward.json"
 """The files by which a folder is known to hold an agent, or an environment's reward model."""
+CHECK = re.compile(r"(exact|numeric|pattern)(?::(.*))?", re.DOTALL)
 
 
 def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
     """Where the model called `name` is, and the run that made it, if one did. A demo's `part` stands for the demo."""
-    name, step = str(name), None
-    if not Path(name).exists() and (match := re.fullmatch(r"(.+)@(\d+|trusted)", name)):
-        name, step = match[1], match[2]
+    name, mark = split_mark(name)
     path = Path(name)
     if not is_run(path):
-        if step is not None:
+        if mark is not None:
             Run.open(path)
         return name, Run.open(path.parent) if path.name == "model" and is_run(path.parent) else None
     run = Run.open(path / part if is_run(path / part) else path)
-    if step == "trusted":  # the log names a step only while the guard is alarmed
-        step = next((line.get("trusted") for line in run.read_log("metrics")[-1:]), None)
-        if step == 0:
-            raise TillerError(f"the guard trusted no checkpoint of {run.path}; only the model that it began with")
-    folder = run.model if step is None else run.kept_model(int(step))
+    step = marked_step(run, mark)
+    folder = run.model if step is None else run.kept_model(step)
+    if mark == "best" or (not folder.is_dir() and step is not None and step == (run.best() or {}).get("step")):
+        folder = run.best_model
     if folder.is_dir():
         return str(folder), run
     if seeds := run.seeds():
@@ -34,6 +36,26 @@ def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
         raise TillerError(f"{run.path} has no finished model; finish it with: tiller resume {run.path}")
     kept = sorted(int(other.name.removeprefix("model-")) for other in run.checkpoints.glob("model-*"))
     raise TillerError(f"{run.path} kept no model at update {step}; --keep-every kept {kept or 'none'}")
+
+
+def split_mark(name: str | Path) -> tuple[str, str | None]:
+    """`RUN@MARK` as its two parts. A mark is a step, "trusted" or "best"."""
+    match = not Path(name).exists() and re.fullmatch(r"(.+)@(\d+|trusted|best)", str(name))
+    return (match[1], match[2]) if match else (str(name), None)
+
+
+def marked_step(run: Run, mark: str | None) -> int | None:
+    """None stands for the final model."""
+    if mark == "best":
+        if not (best := run.best()):
+            raise TillerError(f"{run.path} has no best model; only a run with --eval-prompts keeps one")
+        return int(best["step"])
+    if mark == "trusted":  # the log names a step only while the guard is alarmed
+        step: int | None = next((line.get("trusted") for line in run.read_log("metrics")[-1:]), None)
+        if step == 0:
+            raise TillerError(f"the guard trusted no checkpoint of {run.path}; only the model that it began with")
+        return step
+    return None if mark is None else int(mark)
 
 
 def locate_reward(name: str | Path) -> str:
@@ -45,3 +67,19 @@ def locate_reward(name: str | Path) -> str:
 
 def is_env_reward(folder: str | Path) -> bool:
     return Path(folder, ENV_REWARD_CARD).exists()
+
+
+def can_reopen(recorded: Any) -> bool:
+    """A judging model may cost money, and is sent the user's key, so it is asked only where the user names it."""
+    parts = as_list(recorded)
+    return bool(parts) and not any(is_python_object(part) or is_judging_model(part) for part in parts)
+
+
+def is_url(name: object) -> bool:
+    return isinstance(name, str) and name.startswith(("http://", "https://"))
+
+
+def names_a_model(reward: object) -> bool:
+    """Whether a reward is a model's folder or hub name, and no function, check, judging model or server."""
+    is_other = is_function_name(reward) or is_judging_model(reward) or is_url(reward)
+    return isinstance(reward, str) and not is_other and not CHECK.fullmatch(reward)

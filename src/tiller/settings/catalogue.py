@@ -2,16 +2,16 @@
 
 from tiller.settings.agents import Clone, Train
 from tiller.settings.feedback import Erase, Export, Import, Show, Undo
-from tiller.settings.language import Align, Dpo, Generate, Merge, Sft
+from tiller.settings.language import Align, Dpo, Generate, Kto, Merge, Sft
 from tiller.settings.options import Settings
 from tiller.settings.people import Label, Loop
-from tiller.settings.rewards import Audit, Fit, Score
+from tiller.settings.rewards import Audit, Fit, Score, Serve
 from tiller.settings.runs import Demo, Eval, Report, Resume
 
 _KINDS: list[type[Settings]] = [
     *(Demo, Import, Show, Export, Undo, Erase, Label),
-    *(Fit, Score, Audit),
-    *(Train, Clone, Sft, Dpo, Align, Loop),
+    *(Fit, Score, Audit, Serve),
+    *(Train, Clone, Sft, Dpo, Kto, Align, Loop),
     *(Eval, Generate, Merge, Report, Resume),
 ]
 COMMANDS = {kind.command: kind for kind in _KINDS}

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
 
-from tiller.settings.options import Group, Settings, Takes
+from tiller.errors import TillerError
+from tiller.settings.options import Group, Settings, Takes, as_list
 
 Name = str | Path
 Data = Name | Iterable[Any]
@@ -18,9 +19,10 @@ Count = Annotated[int, Ge(1)]
 Positive = Annotated[float, Gt(0)]
 NotNegative = Annotated[float, Ge(0)]
 Share = Annotated[float, Ge(0), Le(1)]
+Port = Annotated[int, Ge(0), Le(65535)]
 
 DataOption = Annotated[Data, Takes.NAME, Takes.MANY, "Files, hub data sets or stores to read."]
-ModelOption = Annotated[Name, Takes.NAME, "A hub name, a model or adapter folder, a run folder, or RUN@STEP."]
+ModelOption = Annotated[Name, Takes.NAME, "A hub name, a model or adapter folder, a run folder, RUN@STEP or RUN@best."]
 RunOption = Annotated[Name, Takes.NAME, "A run folder."]
 SeedOption = Annotated[int, Ge(0), Lt(2**32), "Seeds every random choice."]
 
@@ -71,6 +73,39 @@ class Training(Job):
     keep_every: Annotated[Count | None, "Also keep the model every N updates, to use as RUN@STEP."] = None
     tensorboard: Annotated[bool, "Also log the metrics for TensorBoard, in the run's folder."] = False
     licence: Annotated[str | None, "The data's licence or consent note, to be recorded with the run."] = None
+
+
+JUDGING_MODEL = "llm:"
+
+
+def is_judging_model(name: object) -> bool:
+    return isinstance(name, str) and name.startswith(JUDGING_MODEL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judging(Hardware):
+    group = Group("a judging model, named as llm:NAME", "domain", ("text",))
+    guidelines: Annotated[Name | None, Takes.NAME, "What makes a reply good: a text file, or the words."] = None
+    endpoint: Annotated[str | None, "The base URL of its OpenAI-compatible server (default: NAME runs here)."] = None
+    endpoint_option: Annotated[
+        Mapping[str, Any] | None, Takes.PAIRS, "NAME=VALUE to send with each request; null leaves a field out."
+    ] = None
+    concurrency: Annotated[int, Ge(1), Le(256), "Requests to the endpoint at a time."] = 32
+
+    def require_a_judging_model(self, guides_people: bool) -> None:
+        """Refuse these options where nothing would use them."""
+        given = vars(self)
+        roles = "teacher", "truth", "judge", "reward"
+        named = [name for role in roles for name in as_list(given.get(role)) if is_judging_model(name)]
+        if named and given.get("env") is not None:
+            raise TillerError(f"{named[0]} judges text, and cannot watch an agent")
+        for option in Judging.options():
+            if option.group != Judging.group or given[option.name] == option.default:
+                continue
+            if not named and not (guides_people and option.name == "guidelines"):
+                raise TillerError(f"{option.flag} is for a judging model; name one as llm:NAME, or leave it out")
+            if option.name in ("endpoint_option", "concurrency") and not self.endpoint:
+                raise TillerError(f"{option.flag} goes with --endpoint")
 
 
 GuardMode = Literal["warn", "stop", "off"]

@@ -12,7 +12,7 @@ from tiller.settings.common import (
     Data,
     DataOption,
     Guarded,
-    Hardware,
+    Judging,
     KlLimitOption,
     ModelOption,
     Name,
@@ -32,6 +32,7 @@ TemplateOption = Annotated[
     Takes.PAIRS,
     "NAME=VALUE for the chat template, as in enable_thinking=false (default: as the model's run had it).",
 ]
+REWARDS = "A fit run, a classifier, file.py:function, exact, numeric, pattern:REGEX, llm:NAME, or a URL."
 ReferenceOption = Annotated[Name | None, Takes.NAME, "The model that KL is measured from (default: --model)."]
 
 
@@ -60,13 +61,46 @@ class Sft(Supervised, ReadingVerdicts):
     command = "sft"
 
 
+EVALUATION = Group("evaluating as it trains")
+
+
 @dataclass(frozen=True, kw_only=True)
-class Dpo(Supervised, ReadingFeedback):
+class Evaluating(Judging):
+    group = EVALUATION
+    eval_prompts: Annotated[Data | None, Takes.NAME, "Unseen prompts. The model that does best is RUN@best."] = None
+    eval_every: Annotated[Count | None, "Updates between evaluations (default: a fifth of the run)."] = None
+    eval_greedy: Annotated[bool, "Evaluate the likeliest reply, and not a drawn one."] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Direct(Supervised, Evaluating, ReadingFeedback):
+    """Training on feedback with no reward model."""
+
+    beta: Annotated[Positive, "How close to stay to the reference."] = 0.1
+    ref_model: ReferenceOption = None
+    judge: Annotated[
+        Reward | None,
+        Takes.NAME,
+        EVALUATION,
+        "What judges the replies (default: the best has the lowest held-out loss).",
+    ] = None
+    max_new_tokens: Annotated[Count | None, EVALUATION, "Tokens a reply (default: 128 in a chat, else 32)."] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dpo(Direct):
     """Train a language model on preferences directly, with no reward model."""
 
     command = "dpo"
-    beta: Annotated[Positive, "How close to stay to the reference."] = 0.1
-    ref_model: ReferenceOption = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kto(Direct):
+    """Train a language model on thumbs up and down, with no reward model."""
+
+    command = "kto"
+    good_weight: Annotated[Positive | None, "Of each good reply (default: so that good and bad count alike)."] = None
+    bad_weight: Annotated[Positive | None, "Of each bad reply (default: likewise)."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,12 +132,12 @@ class KlOptions(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Align(SamplingOptions, KlOptions, ClippedOptions, Guarded, Aggregating, Tuning, ReadingFiles):
+class Align(SamplingOptions, KlOptions, ClippedOptions, Guarded, Aggregating, Tuning, Evaluating, ReadingFiles):
     """Train a language model to earn a reward, with a KL penalty."""
 
     command = "align"
     prompts: Annotated[Data, Takes.NAME, "A file or hub data set of prompts."]
-    reward: Annotated[Reward, Takes.NAME, Takes.MANY, "A fit run, a sequence classifier, or file.py:function."]
+    reward: Annotated[Reward, Takes.NAME, Takes.MANY, REWARDS]
     reward_weight: Annotated[Sequence[float] | float, Takes.MANY, "A weight for each --reward (default: 1)."] = ()
     algo: Annotated[Literal["reinforce", "rloo", "grpo", "ppo"], "The algorithm."] = "rloo"
     steps: Annotated[Count, "Updates to make."] = 50
@@ -112,7 +146,7 @@ class Align(SamplingOptions, KlOptions, ClippedOptions, Guarded, Aggregating, Tu
 
 
 @dataclass(frozen=True)
-class Generate(Hardware):
+class Generate(Judging):
     """Try a language policy."""
 
     command = "generate"
@@ -123,6 +157,8 @@ class Generate(Hardware):
     template_option: TemplateOption = None
     max_new_tokens: Annotated[Count | None, "Tokens a reply (default: the run's)."] = None
     temperature: Annotated[NotNegative | None, "0 takes the likeliest token (default: the run's)."] = None
+    best_of: Annotated[Count, "Draw this many replies, and give the one with the highest --reward."] = 1
+    reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "What picks the best reply, as for align."] = None
     seed: SeedOption = 0
 
 

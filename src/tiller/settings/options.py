@@ -198,7 +198,7 @@ def _pin(name: Any) -> Any:
     if isinstance(name, Path):
         return str(name.expanduser().absolute())
     if isinstance(name, str) and name:
-        stem = re.sub(r"@(\d+|trusted)$|(?<=\.py):\w+$", "", name)
+        stem = re.sub(r"@(\d+|trusted|best)$|(?<=\.py):\w+$", "", name)
         with suppress(OSError, RuntimeError):  # free text may be no possible path
             if (path := Path(stem).expanduser()).exists():
                 return str(path.resolve()) + name[len(stem) :]

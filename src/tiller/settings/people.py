@@ -14,11 +14,12 @@ from tiller.settings.common import (
     Data,
     Env,
     Guarded,
-    Hardware,
     InAnEnvironment,
+    Judging,
     KlLimitOption,
     Name,
     NotNegative,
+    Port,
     Positive,
     Reward,
     SeedOption,
@@ -30,8 +31,6 @@ from tiller.settings.language import ChatOption, TemplateOption
 from tiller.settings.options import Group, Settings, Takes
 from tiller.settings.rewards import Kind
 
-Port = Annotated[int, Ge(0), Le(65535)]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Serving(Settings):
@@ -42,13 +41,15 @@ class Serving(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asking(Serving, InAnEnvironment, Hardware):
+class Asking(Serving, InAnEnvironment, Judging):
     model: Annotated[Name | Any | None, Takes.NAME, "A language model, or a run's policy, to ask about."] = None
     prompts: Annotated[Data | None, Takes.NAME, TEXT, "What the model replies to."] = None
     env: Annotated[Env | None, Takes.FILE, "An environment to ask about: an id, module:id, or a grid map."] = None
     kind: Annotated[Sequence[Kind], Takes.MANY, "The kinds of feedback to ask for, in turn (default: preference)."] = ()
     describe: Annotated[Mapping[str, str] | None, Takes.PAIRS, "NAME=TEXT: an objective to rate or criticise."] = None
-    guidelines: Annotated[Name | None, Takes.NAME, "What the page tells labellers: a text file, or the words."] = None
+    guidelines: Annotated[
+        Name | None, Takes.NAME, "What labellers or a judging model are told: a text file, or the words."
+    ] = None
     repeat: Annotated[float, Ge(0), Le(0.5), "The share of questions that are asked again, to measure agreement."] = 0.1
     clip_steps: Annotated[Count | None, AGENTS, "Steps in a clip (default: an eighth of an episode, from 5 to 50)."] = (
         None
@@ -61,7 +62,7 @@ class Asking(Serving, InAnEnvironment, Hardware):
 
 @dataclass(frozen=True)
 class Label(Asking, ReadingFeedback):
-    """Serve the page on which people answer questions."""
+    """Put questions to people on a page, or to a judging model."""
 
     command = "label"
     store: Annotated[Name, "The store that holds the questions and takes the answers; it is made if need be."]
@@ -72,6 +73,10 @@ class Label(Asking, ReadingFeedback):
     ] = ()
     reward: Annotated[Reward | None, Takes.NAME, "The reward whose claim a review checks (default: the run's)."] = None
     labels: Annotated[Count | None, "Stop after this many answers (default: at Ctrl-C; a review takes 50)."] = None
+    teacher: Annotated[str, "Who answers: human, or a judging model as llm:NAME."] = "human"
+    spot_check: Annotated[
+        Share | None, "After the model, ask people what it was unsure of, and this share of the rest."
+    ] = None
     licence: Annotated[str, "The consent note to record with each answer."] = ""
     seed: SeedOption = 0
 
@@ -135,7 +140,7 @@ class Loop(
     teacher: Annotated[
         Reward,
         Takes.FILE,
-        "human; oracle, noisy, mistaken, myopic, skipping or tie-prone; a classifier; or file.py:function.",
+        "human; llm:NAME; oracle, noisy, mistaken, myopic, skipping or tie-prone; a classifier; or file.py:function.",
     ] = "human"
     labels: Annotated[Count, "Questions to have answered."] = 200
     data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Earlier feedback or demonstrations to start from."] = None

@@ -17,7 +17,9 @@ from tiller.settings.common import (
     Env,
     Hardware,
     InAnEnvironment,
+    Judging,
     Name,
+    Port,
     Positive,
     Reward,
     Scaling,
@@ -94,18 +96,20 @@ class Fit(TextRewardOptions, EnvRewardOptions, InAnEnvironment, Training, Readin
 
 
 @dataclass(frozen=True)
-class Score(Hardware, Aggregating, ReadingFeedback):
+class Score(Judging, Aggregating, ReadingFeedback):
     """Score replies, or an agent's steps, with a reward model."""
 
     command = "score"
-    reward: Annotated[Name, Takes.NAME, "A fit run or a sequence classifier."]
+    reward: Annotated[Reward, Takes.NAME, "A fit run, or for text, any reward that align takes."]
     _: KW_ONLY
     data: DataOption
-    out: Annotated[Name | None, "A JSON Lines file for every score."] = None
+    out: Annotated[Name | None, "A JSON Lines file for every score, or for the replies that are kept."] = None
+    keep: Annotated[Literal["all", "best"], TEXT, "best writes only each prompt's best reply, for sft."] = "all"
+    min_score: Annotated[float | None, TEXT, "Write only the replies that score at least this, for sft."] = None
 
 
 @dataclass(frozen=True)
-class Audit(Hardware, Aggregating, InAnEnvironment, ReadingFeedback):
+class Audit(Judging, Aggregating, InAnEnvironment, ReadingFeedback):
     """Find out whether a reward model can be trusted."""
 
     command = "audit"
@@ -121,3 +125,14 @@ class Audit(Hardware, Aggregating, InAnEnvironment, ReadingFeedback):
     gamma: Annotated[float, Ge(0), Lt(1), AGENTS, "The discount to solve the reward with."] = 0.95
     out: Annotated[Name | None, "The page to write (default: audit.html in the run's folder)."] = None
     seed: SeedOption = 0
+
+
+@dataclass(frozen=True)
+class Serve(Hardware, Aggregating):
+    """Offer a reward model's scores over HTTP."""
+
+    command = "serve"
+    reward: Annotated[Name, Takes.NAME, "A fit run or a sequence classifier."]
+    _: KW_ONLY
+    port: Annotated[Port, "The port; 0 takes any free one."] = 8422
+    host: Annotated[str, "The address to listen on. Off loopback, a request needs a token."] = "127.0.0.1"

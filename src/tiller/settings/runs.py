@@ -13,16 +13,19 @@ from tiller.settings.common import (
     GuardMode,
     Hardware,
     Job,
+    Judging,
     Name,
     OwnNetworkOption,
+    Port,
+    Positive,
     Reward,
     RunOption,
     SeedOption,
 )
 from tiller.settings.feedback import SENTIMENT, ReadingFiles
-from tiller.settings.language import TemplateOption
+from tiller.settings.language import ChatOption, TemplateOption
 from tiller.settings.options import Group, Settings, Takes
-from tiller.settings.people import Port, Serving
+from tiller.settings.people import Serving
 
 TEXT_DEMO, GRID_DEMO = Group("the text demo", "task", ("text",)), Group("the grid demo", "task", ("grid",))
 
@@ -46,16 +49,23 @@ class Demo(Job, Hardware, Serving):
 
 
 @dataclass(frozen=True)
-class Eval(Hardware, ReadingFiles):
-    """Measure a trained policy."""
+class Eval(Judging, ReadingFiles):
+    """Measure a trained policy, or set it against another."""
 
     command = "eval"
-    run: Annotated[Name | Any, Takes.NAME, "A run folder or RUN@STEP; from Python, also any agent with predict."]
+    run: Annotated[
+        Name | Any, Takes.NAME, "A run, RUN@STEP or a language model; from Python, also any agent with predict."
+    ]
     _: KW_ONLY
+    against: Annotated[Name | None, Takes.NAME, TEXT, "The model to beat (default: the run's reference)."] = None
     prompts: Annotated[Data | None, Takes.NAME, TEXT, "Unseen prompts (default: the run's own)."] = None
     judge: Annotated[Reward | None, Takes.NAME, "A second opinion, given like a reward."] = None
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward to measure (default: the run's)."] = None
-    samples: Annotated[Count | None, TEXT, "Replies to draw (default: one a prompt, from 64 to 256)."] = None
+    samples: Annotated[Count | None, TEXT, "Replies to draw in all (default: one a prompt, from 64 to 256)."] = None
+    pass_at: Annotated[Count | None, TEXT, "Draw this many replies to every prompt, and give pass@k."] = None
+    temperature: Annotated[Positive | None, TEXT, "Of the replies (default: the run's, or 1)."] = None
+    chat: Annotated[ChatOption, TEXT] = None
+    max_seq_len: Annotated[Count | None, TEXT, "Cut the start of a prompt, so that it fits with its reply."] = None
     max_new_tokens: Annotated[Count | None, TEXT, "Tokens a reply (default: the run's)."] = None
     template_option: Annotated[TemplateOption, TEXT] = None
     episodes: Annotated[Count, AGENTS, "An agent's episodes to play."] = 100
@@ -73,7 +83,7 @@ class Report(Settings):
     """Write one HTML page about a run, or compare several."""
 
     command = "report"
-    runs: Annotated[Name | Sequence[Name], Takes.NAME, Takes.MANY, "Run folders."]
+    runs: Annotated[Name | Sequence[Name], Takes.NAME, Takes.MANY, "Run folders, or RUN@STEP for a run as it was then."]
     _: KW_ONLY
     out: Annotated[Name | None, "The page to write (default: in the first run's folder)."] = None
 

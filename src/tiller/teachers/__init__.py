@@ -1,1 +1,1 @@
-"""Whoever answers questions about a policy: people at the page, or a simulation."""
+"""Whoever answers questions about a policy: people at the page, a judging model, or a simulation."""

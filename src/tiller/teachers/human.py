@@ -34,7 +34,7 @@ class HumanTeacher:
 
     def attending(self, queue: QuestionQueue) -> AbstractContextManager[object]:
         self._page.state = "Getting ready"
-        return serving(queue.store.path, queue.topic, self._page, self._host, self._port)
+        return serving(queue, self._page, self._host, self._port)
 
     def ask(self, queue: QuestionQueue, request: Request) -> bool:
         answered = len(queue.answers())

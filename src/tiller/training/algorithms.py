@@ -70,10 +70,10 @@ def ppo(gamma: float = 1.0, lam: float = 0.95, clip: float = 0.2) -> Algorithm:
     return Algorithm(advantage, _clipped(clip), _per_step, needs_critic=True)
 
 
-def _within_groups(compare: Callable[[Tensor], Tensor]) -> Advantage:
+def _within_groups(compare: Callable[[Tensor, Tensor], Tensor]) -> Advantage:
     def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
         totals = rollout.rewards.sum(1).view(-1, rollout.group_size)
-        return compare(totals).view(-1, 1).expand_as(rollout.rewards), None
+        return compare(totals, rollout.mask.any(1).view_as(totals)).view(-1, 1).expand_as(rollout.rewards), None
 
     return advantage
 
@@ -93,7 +93,7 @@ def _clipped(clip: float) -> Surrogate:
 
 
 def _per_episode(rollout: Rollout) -> float:
-    return len(rollout.mask) / int(rollout.mask.sum())
+    return int(rollout.mask.any(1).sum()) / int(rollout.mask.sum())
 
 
 def _per_step(rollout: Rollout) -> float:

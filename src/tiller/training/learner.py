@@ -14,6 +14,8 @@ class Update:
     """Progress so far, where the total is not counted in updates."""
     untimed: float = 0.0
     """Seconds that went on something other than training."""
+    failure: str = ""
+    """Why the run must stop, once this update is saved."""
 
 
 class Learner(Protocol):

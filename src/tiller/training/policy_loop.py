@@ -41,6 +41,10 @@ class PolicyLoop:
         began = time.perf_counter()
         group_metrics = _level_groups(rollout)
         rollout, kl_metrics = self._charge_for_kl(rollout)
+        if rollout.skipped is not None:
+            rollout = replace(rollout, mask=rollout.mask & ~rollout.skipped[:, None])
+        if not rollout.mask.any():
+            return Update({**rollout.metrics, **kl_metrics}, rollout.samples)
         advantages, targets = self.algorithm.advantage(rollout)
 
         generator = seeded(self.seed, "minibatches", step)
@@ -107,6 +111,7 @@ def _split(rollout: Rollout, count: int, generator: torch.Generator) -> list[Ten
         return list(kept[torch.randperm(len(kept), generator=generator)].tensor_split(min(count, len(kept))))
     groups = torch.arange(len(steps)).view(-1, rollout.group_size)
     order = groups[torch.randperm(len(groups), generator=generator)].flatten()
+    order = order[rollout.mask[order].any(1)]
     return [steps[rows][rollout.mask[rows]] for rows in order.tensor_split(min(count, len(order)))]
 
 

@@ -23,6 +23,8 @@ class Rollout:
     """This many neighbouring rows share a start, such as a prompt."""
     whole_rows: bool = False
     """Whether a minibatch must hold all of a row or none of it."""
+    skipped: Tensor | None = None
+    """The rows that no reward applies to. They teach nothing, and are no part of a baseline."""
     inputs: Any = None
     """Whatever `Actor.evaluate` needs to see the steps again."""
     metrics: Mapping[str, float] = field(default_factory=dict)

@@ -57,9 +57,7 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 update = learner.update(at.step)
             except RewardError as error:
                 save()
-                raise RewardError(
-                    f"{error}. Update {at.step} is saved; go on with: tiller resume {run.path}"
-                ) from error
+                raise _failed(run, at, str(error)) from error
             except Diverged:
                 run.log(at.step + 1, {"seconds": at.seconds, "diverged": 1})
                 raise
@@ -84,13 +82,19 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
             overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
             due = at.step % save_every == 0 if save_every else ranks.anyone(overdue)
             stop_asked = ranks.anyone(interrupted.is_set())
-            if due or stop_asked or is_over():
+            if due or stop_asked or update.failure or is_over():
                 save()
                 saved_at = time.monotonic()
+            if update.failure:
+                raise _failed(run, at, update.failure)
             if stop_asked:
                 raise _stopped(run, at)
     ranks.wait()
     return replace(at, verdict=guard.conclude()) if guard else at
+
+
+def _failed(run: Run, at: Position, cause: str) -> RewardError:
+    return RewardError(f"{cause}. Update {at.step} is saved; go on with: tiller resume {run.path}")
 
 
 def _stopped(run: Run, at: Position) -> Interrupted:

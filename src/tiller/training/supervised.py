@@ -20,8 +20,8 @@ WARM_UP_SHARE = 0.05
 class Objective(Protocol):
     """A loss over numbered examples."""
 
-    def weight(self, batch: Sequence[int]) -> float:
-        """What the batch's summed loss is divided by: its examples, or its tokens."""
+    def begin(self, batch: Sequence[int]) -> float:
+        """Work out what depends on the whole batch. Returns what its loss is divided by: examples, or tokens."""
 
     def micro_batches(self, batch: Sequence[int]) -> list[list[int]]: ...
 
@@ -31,7 +31,7 @@ class Objective(Protocol):
 
 def measure(objective: Objective, batch: Sequence[int], learn: bool = False) -> dict[str, float]:
     """The batch's mean metrics. With `learn`, also accumulate the gradient of its mean loss."""
-    weight = objective.weight(batch)
+    weight = objective.begin(batch)
     totals: dict[str, float] = defaultdict(float)
     with torch.set_grad_enabled(learn):
         for part, counts in ranks.dealt(batch, objective.micro_batches):

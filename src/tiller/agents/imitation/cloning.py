@@ -38,7 +38,7 @@ class Cloning:
     def __init__(self, agent: PolicyNetwork, observations: Array, actions: Array) -> None:
         self._agent, self._observations, self._samples = agent, observations, agent.as_samples(actions).to(agent.device)
 
-    def weight(self, batch: Sequence[int]) -> float:
+    def begin(self, batch: Sequence[int]) -> float:
         return len(batch)
 
     def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:

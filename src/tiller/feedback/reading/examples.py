@@ -21,7 +21,7 @@ from tiller.feedback.reading.options import ReadOptions
 from tiller.feedback.reading.prompts import rows_or_judgements
 from tiller.feedback.reading.selection import select
 from tiller.feedback.reading.summary import ReadSummary
-from tiller.feedback.records import JUDGED_TURNS, OVERALL, Judgement, Reply
+from tiller.feedback.records import JUDGED_TURNS, OVERALL, Judgement, Reply, context_turns
 from tiller.runs.folder import Run
 from tiller.settings.feedback import ReadingVerdicts
 
@@ -92,12 +92,9 @@ def _with_weights(judgement: Judgement[Reply]) -> Reply:
     reply = judgement.items[0]
     if isinstance(reply.prompt, str):
         return reply
-    if isinstance(turns := judgement.metadata.get(JUDGED_TURNS), int):
-        context = len(reply.prompt) + 1 - turns
-    elif judgement.kind == "demonstration":
+    if judgement.kind == "demonstration" and JUDGED_TURNS not in judgement.metadata:
         return reply
-    else:
-        context = max((at for at, turn in enumerate(reply.prompt) if turn.role == "user"), default=0)
+    context = context_turns(judgement)
     weighted = (
         _as_context(turn) if at < context and turn.role == "assistant" else turn for at, turn in enumerate(reply.prompt)
     )

@@ -20,7 +20,9 @@ from tiller.feedback.store.connection import Store, is_store
 from tiller.runs.folder import Run
 
 
-def read_prompt_rows(run: Run | None, given: Sequence[Any], settings: Mapping[str, Any]) -> list[Row]:
+def read_prompt_rows(
+    run: Run | None, given: Sequence[Any], settings: Mapping[str, Any], option: str = "prompts"
+) -> list[Row]:
     """Rows that `read_prompt` takes, with all their columns as TRL gives them to a reward function.
 
     `settings` may hold reading options. A store, or its lossless export, gives its prompts.
@@ -41,9 +43,9 @@ def read_prompt_rows(run: Run | None, given: Sequence[Any], settings: Mapping[st
             notice(f"Left out of {source_name(source)}: {'; '.join(files.left_out)}.")
         if run:
             cells = [row.cells for row in rows]
-            names.append(pin(run, f"prompts-{at}", source, cells, cells))
+            names.append(pin(run, f"{option}-{at}", source, cells, cells))
     if run and names:
-        run.settings["prompts"] = names[0] if len(names) == 1 else names
+        run.settings[option] = names[0] if len(names) == 1 else names
     return every
 
 

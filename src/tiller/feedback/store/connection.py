@@ -112,6 +112,15 @@ class Store:
             items, where = tuple(map(item, json.loads(keys))), f"{self.path}, judgement {number}"
             yield Judgement(kind, items, json.loads(value), Origin(*origin), where, json.loads(metadata))
 
+    def judgements_by(self, labeller: str, after: int) -> Iterator[Judgement[Any]]:
+        """Those that stand, and whose numbers are above `after`."""
+        found = self.db.execute("SELECT id FROM standing WHERE id > ? AND labeller = ?", [after, labeller])
+        return self.judgements([number for (number,) in found])
+
+    def latest(self) -> int:
+        """The number of the newest judgement."""
+        return int(self.one("SELECT coalesce(max(id), 0) FROM judgements"))
+
     def snapshot(self) -> AbstractContextManager[None]:
         """All reads within this block see the same store, whatever writers do."""
         return self.transaction("DEFERRED")

@@ -62,9 +62,18 @@ def prepare(
     return tasks
 
 
+def columns_of(tasks: Sequence[EncodedPrompt]) -> dict[str, list[Any]]:
+    return {name: [task.columns[name] for task in tasks] for name in tasks[0].columns}
+
+
+def reply_length(chat: bool | None, max_seq_len: int | None) -> int:
+    """The default for `--max-new-tokens` in training."""
+    return min(128 if chat else 32, max(1, (max_seq_len or 256) // 2))
+
+
 def answered(tasks: Sequence[EncodedPrompt], samples: Samples) -> tuple[list[Reply], dict[str, list[Any]]]:
     """The sampled replies as text, and their rows' other columns, for a reward."""
     asked = [task for task in tasks for _ in range(len(samples.texts) // len(tasks))]
-    columns = {name: [task.columns[name] for task in asked] for name in tasks[0].columns}
+    columns = columns_of(asked)
     columns["completion_ids"] = [list(each.reply) for each in samples.continuations]
     return [Reply(task.prompt, text) for task, text in zip(asked, samples.texts, strict=True)], columns

@@ -1,5 +1,6 @@
 """Prompts and replies as tokens. Every mask comes from lengths, never from comparing a token with the padding."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -48,8 +49,18 @@ def latest(tokens: Tokens, count: int, bos: int | None) -> Tokens:
     return (tokens[0], *tokens[1 - count :]) if len(tokens) > count > 1 and tokens[0] == bos else tokens[-count:]
 
 
+def require_embeddings(tokenizer: Any, ids: Iterable[int], vocabulary: float) -> None:
+    if (highest := max(ids, default=0)) >= vocabulary:
+        raise TillerError(
+            f"the token {tokenizer.decode([highest])!r} was added to the tokenizer of {tokenizer.name_or_path}, but "
+            "the model has no weights for it; call resize_token_embeddings before training, and save those weights too"
+        )
+
+
 class Encoder:
-    def __init__(self, tokenizer: Any, stop_tokens: Iterable[int | None] = ()) -> None:
+    def __init__(self, tokenizer: Any, stop_tokens: Iterable[int | None] = (), vocabulary: float = math.inf) -> None:
+        """`vocabulary` is the number of tokens that the model has embeddings for."""
+        self._vocabulary = vocabulary
         self.tokenizer, self.template = tokenizer, ChatTemplate(tokenizer)
         self.is_chat_model = tokenizer.chat_template is not None
         self._adds_bos = (
@@ -166,7 +177,9 @@ class Encoder:
         return str(self.tokenizer.decode(said, clean_up_tokenization_spaces=False))
 
     def _ids(self, text: str, special: bool = False) -> Tokens:
-        return tuple(self.tokenizer(text, add_special_tokens=special, verbose=False)["input_ids"])
+        ids = tuple(self.tokenizer(text, add_special_tokens=special, verbose=False)["input_ids"])
+        require_embeddings(self.tokenizer, ids, self._vocabulary)
+        return ids
 
     def _render(self, messages: Prompt, open_turn: bool) -> str:
         if self.tokenizer.chat_template is None:

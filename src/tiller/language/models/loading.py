@@ -1,7 +1,9 @@
 """Opening models by name, and saving them so that transformers and peft open them alone."""
 
 import json
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,10 +18,13 @@ from transformers.utils.hub import cached_file
 
 from tiller import ranks
 from tiller.errors import TillerError, first_line
+from tiller.language.models import adapters
 from tiller.training.shards import is_sharded
 
 BASE_FOLDER = "base"
 """Beside an adapter, the weights that it adapts, when they exist nowhere else."""
+NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+NO_SAFETENSORS = re.compile(r"(no|a) file named model\.safetensors")
 HEADS = ".score.weight", ".classifier.weight", ".classifier.out_proj.weight"
 
 
@@ -62,6 +67,8 @@ def _file(name: str, file: str) -> str | None:
 
 def adapter_base(name: str) -> str | None:
     """The model that the adapter `name` applies to, or None if `name` is a whole model."""
+    if name.lower().endswith(".gguf"):
+        raise TillerError(f"{name} is a GGUF file, which Tiller cannot train; name the model that it was made from")
     if (Path(name) / "config.json").is_file():
         return None
     if (path := _file(name, "adapter_config.json")) is None:
@@ -97,35 +104,66 @@ def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: An
     """The model in float32 with dropout off and any adapter folded in, and the weights that its files lacked."""
     base = adapter_base(name)
     stored = _adapter_rows(name) if base else {}
-    # An adapter does not record how many labels its head has, or that tokens were added; its weights show both.
+    # An adapter does not record how many labels its head has; its weights show it.
     if heads := [rows for key, rows in stored.items() if key.endswith(HEADS)]:
         config["num_labels"] = heads[0]
-    with _opening(base or name):
-        model, report = auto_class.from_pretrained(
-            base or name,
-            dtype=torch.float32,
-            use_safetensors=True,
-            use_kernels=False,  # by default transformers fetches compiled code from the hub, and runs it
-            trust_remote_code=trust_remote_code,
-            output_loading_info=True,
-            **config,
-        )
+    model, report = _whole_model(auto_class, base or name, trust_remote_code, config)
     missing = sorted({*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])})
     if base:
-        from peft import PeftModel
-
-        embeddings = next(key for key, part in model.named_modules() if part is model.get_input_embeddings())
         with _opening(name):
-            for key, rows in stored.items():
-                if key.endswith((f"{embeddings}.weight", f"{embeddings}.base_layer.weight")):
-                    model.resize_token_embeddings(rows, mean_resizing=False)
-            model = PeftModel.from_pretrained(model, name).merge_and_unload()
+            model = adapters.folded_in(model, name, stored)
         missing = [key for key in missing if not any(other.endswith(key) for other in stored)]
     return model.eval().requires_grad_(True), missing
 
 
+def _whole_model(auto_class: Any, name: str, trust_remote_code: bool, config: Mapping[str, Any]) -> Any:
+    """A quantised checkpoint serves if transformers can turn it back into plain weights."""
+    quantised = getattr(load_config(name, trust_remote_code), "quantization_config", None)
+    try:
+        with _opening(name), _without_conversion_service():
+            model, report = auto_class.from_pretrained(
+                name,
+                dtype=torch.float32,
+                use_safetensors=True,
+                use_kernels=False,  # by default transformers fetches compiled code from the hub, and runs it
+                trust_remote_code=trust_remote_code,
+                output_loading_info=True,
+                **config,
+            )
+        if not (quantised and getattr(model, "is_quantized", False)):
+            return model, report
+    except (ImportError, RuntimeError, TillerError) as error:
+        if not quantised:
+            if NO_SAFETENSORS.search(str(error)):
+                raise TillerError(
+                    f"{name} has no safetensors weights, and Tiller reads no pickle (.bin) files. If you trust it, "
+                    "open it in transformers, save it with save_pretrained(FOLDER), and name that folder"
+                ) from None
+            raise
+    raise TillerError(
+        f"{name} is quantised ({dict(quantised).get('quant_method', 'bitsandbytes')}), and Tiller needs plain weights. "
+        "Name the model that it was made from; for an adapter, put that in adapter_config.json as its base model"
+    )
+
+
+@contextmanager
+def _without_conversion_service() -> Iterator[None]:
+    """transformers would post the name of a hub model that has only .bin weights to a service that converts it."""
+    before = os.environ.get(NO_CONVERSION)
+    os.environ[NO_CONVERSION] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(NO_CONVERSION, None)
+        else:
+            os.environ[NO_CONVERSION] = before
+
+
 def _adapter_rows(name: str) -> dict[str, int]:
-    with _opening(name), safe_open(str(cached_file(name, "adapter_model.safetensors")), "pt") as file:
+    if (path := _file(name, "adapter_model.safetensors")) is None:
+        raise TillerError(f"{name} has no adapter_model.safetensors, and Tiller reads no pickle (.bin) files")
+    with _opening(name), safe_open(path, "pt") as file:
         return {key: shape[0] for key in list(file.keys()) if (shape := file.get_slice(key).get_shape())}
 
 
@@ -134,21 +172,6 @@ def fuse_activations(model: Any) -> None:
     for name, module in list(model.named_modules()):
         if isinstance(module, NewGELUActivation):
             model.set_submodule(name, torch.nn.GELU(approximate="tanh"))
-
-
-def add_lora(model: Any, rank: int, task_type: str | None) -> Any:
-    """Adapt `model` in place. Returns peft's wrapper, which saves, merges and switches off the adapter."""
-    from peft import LoraConfig, get_peft_model
-    from transformers.pytorch_utils import Conv1D
-
-    transposed = any(isinstance(module, Conv1D) for module in model.modules())
-    config = LoraConfig(
-        r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed, task_type=task_type
-    )
-    try:
-        return get_peft_model(model, config).eval()
-    except ValueError as error:
-        raise TillerError(f"peft cannot adapt this model, so leave --lora-rank out: {first_line(error)}") from None
 
 
 def save(folder: Path, model: Any, tokenizer: Any) -> None:

@@ -7,22 +7,27 @@ from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
 from tiller.language.models.trainable import freeze, load_decoder
+from tiller.runs.folder import Run
 from tiller.runs.models import locate_model
 
 DEFAULTS = {"chat": False, "max_new_tokens": 128, "max_seq_len": None, "temperature": 1.0, "template_option": None}
 
 
-def reopen(name: object, compute: Compute, asked: Mapping[str, Any]) -> tuple[Decoder, dict[str, Any]]:
-    """The model, and its sampling settings: as `asked`, or else as its run had them."""
+def reopen(
+    name: object, compute: Compute, asked: Mapping[str, Any], rival: Run | None = None
+) -> tuple[Decoder, dict[str, Any]]:
+    """The model, and its sampling settings: as `asked`, or as its run had them, or else as a `rival` run did."""
     folder, run = locate_model(str(name), "policy")
     recorded = run.settings if run else {}
+    layers = asked, recorded, rival.settings if rival else {}
     choices: dict[str, Any] = {
-        key: next((value for value in (asked.get(key), recorded.get(key)) if value is not None), default)
+        key: next((layer[key] for layer in layers if layer.get(key) is not None), default)
         for key, default in DEFAULTS.items()
     }
     decoder = freeze(load_decoder(folder, compute))
-    decoder.encoder.template.set_options(choices["template_option"])
-    if asked.get("max_new_tokens") is None and not recorded.get("max_new_tokens"):
+    decoder.encoder.template.set_options(asked.get("template_option"))  # a rival's need not fit this template
+    decoder.encoder.template.options = choices["template_option"] or {}
+    if not any(layer.get("max_new_tokens") for layer in layers):
         room = min(context_length(decoder.model), choices["max_seq_len"] or 2**31)
         choices["max_new_tokens"] = min(choices["max_new_tokens"], room // 2)
     return decoder, choices

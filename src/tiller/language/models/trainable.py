@@ -12,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from tiller import ranks
 from tiller.errors import TillerError
-from tiller.language.models import loading
+from tiller.language.models import adapters, loading
 from tiller.language.models.attention_backend import enable_packing
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
@@ -31,7 +31,7 @@ def load_decoder(name: str, compute: Compute) -> Decoder:
     stops = [*as_list(model.generation_config.eos_token_id), *as_list(getattr(model.config, "eos_token_id", None))]
     vocabulary = model.get_input_embeddings().num_embeddings
     tokenizer = loading.load_tokenizer(name, compute.trust_remote_code)
-    encoder = Encoder(tokenizer, [token for token in stops if token < vocabulary])
+    encoder = Encoder(tokenizer, [token for token in stops if token < vocabulary], vocabulary)
     # Only the stop tokens are kept: a saved top-k or penalty would make the sampler differ from the trained policy.
     padding = encoder.stop_tokens[0] if tokenizer.pad_token_id is None else tokenizer.pad_token_id
     model.generation_config = GenerationConfig(
@@ -59,7 +59,7 @@ class TrainableModel:
         self._lora = None
         if lora_rank:
             torch.manual_seed(seed)
-            self._lora = loading.add_lora(freeze(self.decoder).model, lora_rank, "CAUSAL_LM")
+            self._lora = adapters.add_lora(freeze(self.decoder).model, lora_rank, "CAUSAL_LM")
         place(self.decoder.model, compute)
 
     def parameters(self) -> Iterator[nn.Parameter]:

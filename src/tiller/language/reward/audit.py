@@ -3,14 +3,18 @@
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import median_low, pstdev
 
 from tiller.console import notice, track
 from tiller.errors import TillerError
+from tiller.feedback.agreement import judge_agreement
 from tiller.feedback.messages import as_columns
+from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.reading.prompts import read_prompt_rows
-from tiller.feedback.records import Judgement, Reply, winners_and_losers
+from tiller.feedback.records import Judgement, Origin, Reply, winners_and_losers
+from tiller.judging.judge import Judge
 from tiller.language.generation.prompts import prepare
 from tiller.language.models.compute import Compute
 from tiller.language.models.saved import reopen
@@ -18,13 +22,14 @@ from tiller.language.questions import TextSource
 from tiller.language.reward.model import open_reward_model
 from tiller.language.reward.opening import open_terms
 from tiller.language.reward.perturbations import try_best_of_n, try_perturbations
-from tiller.language.reward.terms import total_reward
+from tiller.language.reward.terms import Batch, every_score, usage_of
 from tiller.reward.aggregation import Aggregation
 from tiller.reward.dataset import distinct_items
 from tiller.reward.evaluation.audit import AuditReport
 from tiller.settings.rewards import Audit
 
 REPLIES_PERTURBED, REPLIES_POOLED, PROMPTS_SAMPLED = 100, 512, 16
+MOST_JUDGED = 200
 Judgements = Sequence[Judgement[Reply]]
 
 
@@ -47,6 +52,22 @@ class TextAuditor:
             try_best_of_n(report, partial(self._recalled, reward), self._judged if self._judge else None, pools)
         else:
             notice("No prompt has several replies, so there is no best-of-n curve; --model samples some.")
+        for term in self._judge:
+            if term.judge:
+                report.figures |= judge_agreement([*judgements, *self._verdicts_of(term.judge, judgements)])
+        report.figures |= usage_of(self._judge)
+
+    def _verdicts_of(self, judge: Judge, judgements: Judgements) -> list[Judgement[Reply]]:
+        """On some of what people compared or labelled, unless the data holds its verdicts already."""
+        if any(each.origin.labeller == judge.name for each in judgements):
+            return []
+        asked = {
+            frozenset(each.items): Question(each.kind, tuple(map(Behaviour, each.items)))
+            for each in judgements
+            if each.kind in ("preference", "label") and each.origin.given_by != "model"
+        }
+        found = judge.answer_all(self._random.sample(list(asked.values()), min(len(asked), MOST_JUDGED)), "judging")
+        return [replace(each, origin=Origin(judge.name, "model")) for each in found if each]
 
     def _recalled(self, reward: Mapping[str, float], replies: Sequence[Reply]) -> list[float]:
         """The data's own replies have been scored already."""
@@ -55,7 +76,7 @@ class TextAuditor:
         return self.model.rewards(replies, "scoring")
 
     def _judged(self, replies: Sequence[Reply]) -> list[float]:
-        return total_reward(self._judge, replies, {})[0]
+        return every_score(self._judge, Batch(replies))
 
     def _some(self, replies: Sequence[Reply], count: int) -> list[Reply]:
         return self._random.sample(replies, min(count, len(replies)))

@@ -1,21 +1,19 @@
 """Replies as the backbone sees them, with a cache on disk for a backbone that does not change."""
 
 import hashlib
-import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 
 import torch
-from platformdirs import user_cache_path
 from torch import Tensor
 
 from tiller import ranks
 from tiller.feedback.records import Reply, content_key
 from tiller.language.reward.backbones.base import Backbone, Encoded
 from tiller.language.reward.readout import ReplyFeatures
+from tiller.runs.files import cache_folder
 
 MOST_CACHED_BYTES = 10**9
 
@@ -64,7 +62,7 @@ def _cached_features(backbone: Backbone, encoded: Sequence[Encoded], label: str 
     for weight in backbone.weights:
         digest.update(weight.detach().flatten()[:: max(1, weight.numel() // 4093)].float().cpu().numpy().tobytes())
     keys = [content_key([digest.hexdigest(), *prefix, *tail, rest]) for prefix, tail, *rest in encoded]
-    path = Path(os.environ.get("TILLER_CACHE") or user_cache_path("tiller"), "features-1.db")
+    path = cache_folder() / "features-1.db"
     features, missing = torch.empty(len(keys), backbone.width), set(range(len(keys)))
 
     with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as cache:

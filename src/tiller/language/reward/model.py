@@ -43,20 +43,20 @@ class TextRewardModel:
 
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float]:
         """`score`, as a reward function with TRL's signature."""
-        return self.rewards(_as_replies(prompts, completions, columns.get("tools")))
+        return self.rewards(as_replies(prompts, completions, columns.get("tools")))
 
     def score(self, prompts: Sequence[Any], replies: Sequence[Any]) -> list[float]:
         """One float a reply. A prompt is a string, which may be empty, or a list of messages."""
-        return self.rewards(_as_replies(prompts, replies))
+        return self.rewards(as_replies(prompts, replies))
 
     def objectives(self, prompts: Sequence[Any], replies: Sequence[Any]) -> dict[str, list[float]]:
         """Each objective's value for each reply, in the units of its ratings, before any penalty or weighting."""
-        values = self.scores(_as_replies(prompts, replies)).objectives.mean(0)
+        values = self.scores(as_replies(prompts, replies)).objectives.mean(0)
         return dict(zip(self.readout.head.names, values.T.tolist(), strict=True))
 
     def uncertainty(self, prompts: Sequence[Any], replies: Sequence[Any]) -> list[float]:
         """The standard deviation of the ensemble's scores for each reply. It is 0 for a single model."""
-        return ensemble_std(self.scores(_as_replies(prompts, replies)).total).tolist()
+        return ensemble_std(self.scores(as_replies(prompts, replies)).total).tolist()
 
     @property
     def objective_names(self) -> list[str]:
@@ -111,7 +111,7 @@ def load_reward_model(
     return TextRewardModel(backbone, readout, aggregation)
 
 
-def _as_replies(prompts: Sequence[Any], replies: Sequence[Any], tools: Sequence[Any] | None = None) -> list[Reply]:
+def as_replies(prompts: Sequence[Any], replies: Sequence[Any], tools: Sequence[Any] | None = None) -> list[Reply]:
     if isinstance(prompts, str) or isinstance(replies, str) or len(prompts) != len(replies):
         raise TillerError("give a list of prompts and a list of as many replies")
     return [

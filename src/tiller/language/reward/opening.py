@@ -8,21 +8,34 @@ from typing import Any
 from tiller.errors import TillerError, brief
 from tiller.feedback.mapping.names import objective_name
 from tiller.functions import import_function, is_function_name
+from tiller.judging.cache import FILE
+from tiller.judging.judge import Judge
+from tiller.language.judges import open_judge
+from tiller.language.reward.checks import check_term
+from tiller.language.reward.functions import function_scorer
 from tiller.language.reward.model import TextRewardModel, open_reward_model
-from tiller.language.reward.terms import RewardTerm, function_scorer, model_term
+from tiller.language.reward.remote import RemoteReward, without_token
+from tiller.language.reward.terms import Batch, RewardTerm, Scored, model_scorer, shared_by_ranks
 from tiller.reward.aggregation import Aggregation
-from tiller.settings.common import Hardware
+from tiller.runs.folder import Run
+from tiller.runs.models import CHECK, is_url, names_a_model
+from tiller.settings.common import Hardware, is_judging_model
 from tiller.settings.options import as_list
 
 
 def open_terms(
-    rewards: Any, weights: Sequence[float] | float, hardware: Hardware, aggregation: Aggregation
+    rewards: Any,
+    weights: Sequence[float] | float,
+    settings: Hardware,
+    aggregation: Aggregation,
+    answers: Path | None = None,
 ) -> list[RewardTerm]:
+    """A judging model takes its options from the `settings`, and keeps its `answers` in that file."""
     rewards = as_list(rewards)
     weights = as_list(weights) or [1.0] * len(rewards)
     if len(weights) != len(rewards):
         raise TillerError(f"there are {len(rewards)} --reward but {len(weights)} --reward-weight; give as many of each")
-    opened = [_opened(reward, hardware) for reward in rewards]
+    opened = [_opened(reward, settings, answers) for reward in rewards]
     owned = {name for each in opened if isinstance(each, TextRewardModel) for name in each.objective_names}
     for name in map(objective_name, aggregation.objective or ()):
         if name not in owned:
@@ -30,15 +43,27 @@ def open_terms(
     terms: list[RewardTerm] = []
     for reward, source, weight in zip(rewards, opened, weights, strict=True):
         name = Path(reward).name if isinstance(reward, str) else getattr(reward, "__name__", type(reward).__name__)
-        name += f"-{len(terms) + 1}" if any(term.name == name for term in terms) else ""
-        terms.append(_term(source, name, weight, aggregation))
+        term = _term(source, name, weight, aggregation)
+        is_taken = any(other.name == term.name for other in terms)
+        terms.append(replace(term, name=f"{term.name}-{len(terms) + 1}") if is_taken else term)
     return terms
 
 
-def _opened(reward: Any, hardware: Hardware) -> Any:
-    if is_function_name(reward):
-        return import_function(reward)
-    return open_reward_model(reward, hardware, Aggregation()) if isinstance(reward, str) else reward
+def open_for_run(option: str, settings: Hardware, run: Run) -> list[RewardTerm]:
+    """The "reward" or the "judge" of a training run."""
+    given = vars(settings)
+    run.settings[option] = without_token(run.settings[option])
+    if option == "judge":
+        return open_terms(given[option], (), settings, Aggregation(), run.path / FILE)
+    return open_terms(given[option], given["reward_weight"], settings, Aggregation.asked(given), run.path / FILE)
+
+
+def _opened(reward: Any, settings: Hardware, answers: Path | None) -> Any:
+    if names_a_model(reward):
+        return open_reward_model(reward, settings, Aggregation())
+    if is_judging_model(reward):
+        return open_judge(reward, settings, answers)
+    return import_function(reward) if is_function_name(reward) and not CHECK.fullmatch(reward) else reward
 
 
 def _term(reward: Any, name: str, weight: float, aggregation: Aggregation) -> RewardTerm:
@@ -53,7 +78,19 @@ def _term(reward: Any, name: str, weight: float, aggregation: Aggregation) -> Re
             if aggregation == Aggregation()
             else TextRewardModel(reward.backbone, reward.readout, replace(aggregation, objective=own))
         )
-        return model_term(name, model, weight)
+        return RewardTerm(name, model_scorer(model), weight, model=model)
+    if isinstance(reward, Judge):
+
+        def rate(batch: Batch) -> Scored:
+            return Scored(reward.rate(batch.replies))
+
+        return RewardTerm(reward.name, shared_by_ranks(rate), weight, judge=reward)
+    if is_url(reward):
+        remote = RemoteReward(reward)
+        remote.score([])  # a wrong address should show before a policy is loaded
+        return RewardTerm(Path(without_token(reward)).name, shared_by_ranks(remote), weight)
+    if isinstance(reward, str) and (check := check_term(reward, weight)):
+        return check
     if not callable(reward):
         raise TillerError(f"a reward is a fit run, a classifier, or a function, not {brief(reward)}")
-    return RewardTerm(name, function_scorer(reward, name), weight)
+    return RewardTerm(name, shared_by_ranks(function_scorer(reward, name)), weight)

@@ -1,11 +1,9 @@
 """Everything that `--reward` may name, as one weighted sum."""
 
-import asyncio
-import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
 from tiller import ranks
@@ -13,10 +11,37 @@ from tiller.errors import RewardError, brief
 from tiller.feedback.messages import plain
 from tiller.feedback.questions import Behaviour, StepRewards
 from tiller.feedback.records import Reply
+from tiller.judging.judge import Judge
 from tiller.language.reward.model import TextRewardModel
 
-Scorer = Callable[[Sequence[Reply], Mapping[str, list[Any]]], Sequence[float | None]]
-"""From replies, and the other columns of their rows, to one score each. None means that it does not apply."""
+Columns = Mapping[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int = 0
+    steps: int = 0
+    epoch: float = 0.0
+
+
+@dataclass(frozen=True)
+class Batch:
+    replies: Sequence[Reply]
+    columns: Columns = field(default_factory=dict)
+    """The other columns of the replies' rows."""
+    progress: Progress = Progress()
+
+
+@dataclass(frozen=True)
+class Scored:
+    scores: list[float | None]
+    """One a reply. None means that the reward does not apply to it."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    columns: Columns = field(default_factory=dict)
+    """To be logged beside the replies."""
+
+
+Scorer = Callable[[Batch], Scored]
 
 
 @dataclass(frozen=True)
@@ -25,80 +50,104 @@ class RewardTerm:
     score: Scorer
     weight: float = 1.0
     model: TextRewardModel | None = None
-    out_of_distribution: Mapping[str, float] = field(default_factory=dict)
-    """The model's, about the replies that it scored last."""
+    judge: Judge | None = None
+    """A judging model is better at comparing two replies than at scoring each."""
+    check_columns: Callable[[Columns], object] | None = None
+    """Raises an error if the prompts' rows lack what it needs."""
 
 
-def model_term(name: str, model: TextRewardModel, weight: float) -> RewardTerm:
-    out_of_distribution: dict[str, float] = {}
-
-    def score(replies: Sequence[Reply], columns: Mapping[str, list[Any]]) -> list[float]:
-        scores = model.scores(replies)
-        out_of_distribution.update(model.readout.fitted_range.out_of_distribution(scores.objectives))
-        return model.aggregation.of(scores.total).tolist()
-
-    return RewardTerm(name, score, weight, model, out_of_distribution)
+@dataclass(frozen=True)
+class Total:
+    scores: list[float | None]
+    """None where no term applies."""
+    by_term: Mapping[str, list[float | None]]
+    metrics: Mapping[str, float]
+    columns: Columns
 
 
-def total_reward(
-    terms: Sequence[RewardTerm], replies: Sequence[Reply], columns: Mapping[str, list[Any]]
-) -> tuple[list[float], dict[str, float]]:
-    """Each reply's reward, and each term's mean before weighting."""
-    scores = [term.score(replies, columns) for term in terms]
-    totals = []
-    for reply, row in zip(replies, zip(*scores, strict=True), strict=True):
-        for term, score in zip(terms, row, strict=True):
-            if not math.isfinite(score or 0) or all(other is None for other in row):
-                raise RewardError(
-                    f"{term.name} gave {score} for the reply {brief(reply.text)} to {brief(plain(reply.prompt))}"
-                )
-        totals.append(sum(term.weight * (score or 0.0) for term, score in zip(terms, row, strict=True)))
-    given = [[score for score in column if score is not None] for column in scores]
-    return totals, {term.name: sum(column) / len(column) for term, column in zip(terms, given, strict=True) if column}
+def total_reward(terms: Sequence[RewardTerm], batch: Batch) -> Total:
+    parts = [term.score(batch) for term in terms]
+    totals: list[float | None] = []
+    for reply, row in zip(batch.replies, zip(*(part.scores for part in parts), strict=True), strict=True):
+        given = [(term, score) for term, score in zip(terms, row, strict=True) if score is not None]
+        for term, score in given:
+            if not math.isfinite(score):
+                raise RewardError(f"{term.name} gave {score} for {_quoted(reply)}")
+        totals.append(sum(term.weight * score for term, score in given) if given else None)
+    return Total(
+        totals,
+        {term.name: part.scores for term, part in zip(terms, parts, strict=True)},
+        dict(sorted(metric for part in parts for metric in part.metrics.items())),  # the largest of each
+        {name: values for part in parts for name, values in part.columns.items()},
+    )
 
 
-def function_scorer(function: Callable[..., Any], name: str) -> Scorer:
-    """Call a function with TRL's signature, `(prompts, completions, **columns)`."""
-    parameters = inspect.signature(function).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    named = [
-        key
-        for key, parameter in parameters.items()
-        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-    ]
-    by_position = len(named) >= 2 and not {"prompts", "completions"} & set(named)
+def every_score(terms: Sequence[RewardTerm], batch: Batch) -> list[float]:
+    """For a use in which no reply can be skipped."""
+    scores = total_reward(terms, batch).scores
+    if None in scores:
+        raise RewardError(f"{terms[0].name} gave None for {_quoted(batch.replies[scores.index(None)])}")
+    return [score for score in scores if score is not None]
 
-    def score(replies: Sequence[Reply], columns: Mapping[str, list[Any]]) -> list[float | None]:
-        own = ranks.share(len(replies))
-        own_columns = {key: values[own] for key, values in columns.items()}
-        parts = ranks.gather_results(lambda: call(replies[own], own_columns) if replies[own] else [])
-        return [each for part in parts for each in part]
 
-    def call(replies: Sequence[Reply], columns: Mapping[str, list[Any]]) -> list[float | None]:
-        prompts = [plain(reply.prompt) for reply in replies]
-        completions = [reply.text if isinstance(reply.prompt, str) else plain(reply.turns) for reply in replies]
-        offered = {**columns} if by_position else {**columns, "prompts": prompts, "completions": completions}
-        arguments = {key: value for key, value in offered.items() if takes_any or key in parameters}
-        try:
-            answer = function(*([prompts, completions] if by_position else []), **arguments)
-            if inspect.iscoroutine(answer):
-                with ThreadPoolExecutor(1) as thread:  # in a notebook, this thread already runs a loop
-                    answer = thread.submit(asyncio.run, answer).result()
-        except Exception as error:
-            raise RewardError(f"{name} raised {type(error).__name__}: {error}") from error
-        try:
-            scores = [None if value is None else float(value) for value in answer]
-        except (TypeError, ValueError):
-            raise RewardError(f"{name} should return a number for each reply, not {brief(answer)}") from None
-        if len(scores) != len(replies):
-            raise RewardError(f"{name} returned {len(scores)} scores for {len(replies)} replies")
-        return scores
-
-    return score
+def mean_scores(named: Mapping[str, Iterable[float | None]]) -> dict[str, float]:
+    """Of the replies that have a score. A name with no such replies is left out."""
+    given = {name: [score for score in scores if score is not None] for name, scores in named.items()}
+    return {name: fmean(scores) for name, scores in given.items() if scores}
 
 
 def reward_of(terms: Sequence[RewardTerm], shown: Sequence[Behaviour]) -> list[StepRewards]:
     """A function gets the columns of each reply's prompt row, as it does in training."""
     replies = [each.item for each in shown if isinstance(each.item, Reply)]
     columns = {name: [each.columns[name] for each in shown] for name in shown[0].columns}
-    return [[score] for score in total_reward(terms, replies, columns)[0]]
+    return [[score] for score in every_score(terms, Batch(replies, columns))]
+
+
+def require_columns(terms: Iterable[RewardTerm], columns: Columns) -> None:
+    for term in terms:
+        if term.check_columns:
+            term.check_columns(columns)
+
+
+def usage_of(terms: Iterable[RewardTerm]) -> dict[str, Any]:
+    """What any judging models among them have been asked by this process, as part of a result."""
+    used = {term.name: term.judge.usage() for term in terms if term.judge}
+    return {"usage": used} if used else {}
+
+
+def model_scorer(model: TextRewardModel) -> Scorer:
+    def score(batch: Batch) -> Scored:
+        scores = model.scores(batch.replies)
+        doubts = model.readout.fitted_range.out_of_distribution(scores.objectives)
+        return Scored(model.aggregation.of(scores.total).tolist(), doubts)
+
+    return score
+
+
+def shared_by_ranks(scorer: Scorer) -> Scorer:
+    """Each rank scores its share of the replies, and all get every score."""
+
+    def score(batch: Batch) -> Scored:
+        own = ranks.share(len(batch.replies))
+        columns = {name: values[own] for name, values in batch.columns.items()}
+        part = replace(batch, replies=batch.replies[own], columns=columns)
+        found = ranks.gather_results(lambda: vars(scorer(part) if part.replies else Scored([])))
+        return joined([Scored(**each) for each in found])
+
+    return score
+
+
+def joined(parts: Sequence[Scored]) -> Scored:
+    metrics = {}
+    for name in dict.fromkeys(name for part in parts for name in part.metrics):
+        having = [part for part in parts if name in part.metrics]
+        metrics[name] = fmean([part.metrics[name] for part in having], [len(part.scores) for part in having])
+    columns = {
+        name: [value for part in parts for value in part.columns.get(name, [None] * len(part.scores))]
+        for name in dict.fromkeys(name for part in parts for name in part.columns)
+    }
+    return Scored([score for part in parts for score in part.scores], metrics, columns)
+
+
+def _quoted(reply: Reply) -> str:
+    return f"the reply {brief(reply.text)} to {brief(plain(reply.prompt))}"

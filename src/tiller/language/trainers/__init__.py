@@ -1,1 +1,1 @@
-"""Supervised fine-tuning, DPO and RL for a language model."""
+"""Supervised fine-tuning, DPO, KTO and RL for a language model."""

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from statistics import fmean
 
 import psutil
 import torch
@@ -13,10 +12,11 @@ from torch import Tensor, nn
 
 from tiller import ranks
 from tiller.feedback.messages import plain
+from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt, answered
 from tiller.language.generation.sampler import Samples, sample
 from tiller.language.models.decoder import Decoder
-from tiller.language.reward.terms import RewardTerm, total_reward
+from tiller.language.reward.terms import Batch, Progress, RewardTerm, mean_scores, total_reward
 from tiller.training.batching import cycle
 from tiller.training.rollout import Evaluation, Rollout
 from tiller.training.seeds import seeded
@@ -49,6 +49,7 @@ class LanguageActor:
     unfinished_penalty: float = 0.0
     seed: int = 0
     judge: Sequence[RewardTerm] = ()
+    steps: int = 0
 
     def collect(self, step: int) -> Rollout:
         tasks = [self.tasks[at] for at in cycle(len(self.tasks), self.batch_size, self.seed, step)]
@@ -57,22 +58,22 @@ class LanguageActor:
         samples = sample(self.policy, prompts, self.group_size, self.max_new_tokens, self.temperature, generator)
         sampled = time.perf_counter()
         replies, columns = answered(tasks, samples)
-        scores, by_term = total_reward(self.rewards, replies, columns)
-        judged = {"judge": fmean(total_reward(self.judge, replies, columns)[0])} if self.judge else {}
+        batch = Batch(replies, columns, Progress(step, self.steps, step * self.batch_size / len(self.tasks)))
+        total = total_reward(self.rewards, batch)
+        scores, skipped = total.scores, torch.tensor([score is None for score in total.scores])
+        judged = total_reward(self.judge, batch).scores if self.judge else []
         scored = time.perf_counter()
         reference_log_probs = self._per_token(self.reference, samples, None)
         values = self._per_token(self.policy, samples, self.critic) if self.critic else None
 
         # A reply that reaches the length limit is over, and is scored as it stands.
         last = torch.arange(samples.mask.shape[1]) == samples.mask.sum(1, keepdim=True) - 1
-        final_rewards = torch.tensor(scores) - self.unfinished_penalty * ~samples.stopped
+        final_rewards = torch.tensor([score or 0.0 for score in scores]) - self.unfinished_penalty * ~samples.stopped
+        by_term = {f"reward/{name}": own for name, own in total.by_term.items() if len(self.rewards) > 1}
         metrics = {
-            "reward": sum(scores) / len(scores),
-            **{f"reward/{name}": mean for name, mean in by_term.items() if len(self.rewards) > 1},
-            **judged,
-            **dict(
-                sorted(doubt for term in self.rewards for doubt in term.out_of_distribution.items())
-            ),  # the largest of each
+            **mean_scores({"reward": scores, **by_term, "judge": judged}),
+            **({"skipped": float(skipped.double().mean())} if skipped.any() else {}),
+            **total.metrics,
             **describe(samples),
             "tokens_per_second": int(samples.mask.sum()) / (sampled - began),
             "seconds_sample": sampled - began,
@@ -92,10 +93,13 @@ class LanguageActor:
             next_values=None if values is None else values.roll(-1, 1),
             group_size=self.group_size,
             whole_rows=True,
+            skipped=skipped,
             inputs=samples.continuations,
             metrics=metrics,
             samples=[
-                {"prompt": plain(replies[at].prompt), "reply": replies[at].text, "reward": scores[at]} for at in logged
+                {"prompt": plain(replies[at].prompt), "reply": replies[at].text, "reward": scores[at]}
+                | {name: values[at] for name, values in total.columns.items()}
+                for at in logged
             ],
         )
 
@@ -119,23 +123,6 @@ class LanguageActor:
             if counts:
                 found[rows] = found[rows].masked_scatter(samples.mask[rows], values.cpu())
         return ranks.add_up(found)
-
-
-def describe(samples: Samples) -> dict[str, float]:
-    """The figures that show a policy collapsing."""
-    count = len(samples.texts)
-    return {
-        "length": int(samples.mask.sum()) / count,
-        "stopped": int(samples.stopped.sum()) / count,
-        "distinct": len({text.strip() for text in samples.texts}) / count,
-        "repetition": sum(repetition(each.reply) for each in samples.continuations) / count,
-    }
-
-
-def repetition(tokens: Sequence[int]) -> float:
-    """The share of a reply's three-token runs that it has used before."""
-    runs = list(zip(tokens, tokens[1:], tokens[2:], strict=False))
-    return 1 - len(set(runs)) / len(runs) if runs else 0.0
 
 
 def peak_memory(device: torch.device) -> int:

@@ -6,11 +6,12 @@ from typing import Any
 from tiller.errors import TillerError
 from tiller.feedback.parsing.text import read_prompt
 from tiller.feedback.reading.prompts import read_prompt_rows
-from tiller.language.generation.prompts import prepare
-from tiller.language.reward.opening import open_terms
+from tiller.language.evaluation.periodic import open_evaluator
+from tiller.language.generation.prompts import columns_of, prepare, reply_length
+from tiller.language.reward.opening import open_for_run
+from tiller.language.reward.terms import mean_scores, require_columns, usage_of
 from tiller.language.trainers.actor import LanguageActor, make_critic
 from tiller.language.trainers.setup import open_policy, reference_folder, tune
-from tiller.reward.aggregation import Aggregation
 from tiller.runs.folder import Run
 from tiller.settings.language import Align
 from tiller.training import algorithms
@@ -37,13 +38,13 @@ class Alignment:
             raise TillerError("--kl-target scales --kl-beta, which must therefore start above 0")
         rows = read_prompt_rows(run, [settings.prompts], vars(settings))
         prompts = [read_prompt(row) for row in rows]
-        rewards = open_terms(settings.reward, settings.reward_weight, settings, Aggregation.asked(vars(settings)))
-        judge = open_terms(settings.judge, (), settings, Aggregation())
+        rewards, judge = (open_for_run(option, settings, run) for option in ("reward", "judge"))
         policy, settings = open_policy(settings, run, prompts, RATE_WITH_LORA if settings.lora_rank else RATE)
-        reply_length = min(128 if settings.chat else 32, max(1, (settings.max_seq_len or 256) // 2))
-        settings = run.decide(settings, max_new_tokens=reply_length, epochs=2 if settings.algo == "ppo" else 1)
+        length = reply_length(settings.chat, settings.max_seq_len)
+        settings = run.decide(settings, max_new_tokens=length, epochs=2 if settings.algo == "ppo" else 1)
         assert settings.lr and settings.max_new_tokens and settings.epochs
         tasks = prepare(rows, policy.decoder, bool(settings.chat), settings.max_new_tokens, settings.max_seq_len)
+        require_columns([*rewards, *judge], columns_of(tasks))
 
         algorithm = {
             "reinforce": algorithms.reinforce(),
@@ -65,7 +66,10 @@ class Alignment:
             settings.unfinished_penalty,
             settings.seed,
             judge,
+            settings.steps,
         )
+        measures = {"reward": rewards, "judge": judge}
+        self._evaluator = open_evaluator(settings, run, policy, self.actor.reference, measures, prompts)
         critic_group = [(critic.parameters(), CRITIC_RATE)] if critic else []
         optimiser = Optimiser((policy.parameters(), settings.lr), *critic_group, max_grad_norm=settings.max_grad_norm)
         self.learner = PolicyLoop(
@@ -81,16 +85,17 @@ class Alignment:
         self.total, self._policy, self._run = settings.steps, policy, run
 
     def train(self, learner: Learner) -> dict[str, Any]:
-        position = tune(self._run, self._policy, learner, self.total)
+        position = tune(self._run, self._policy, learner, self.total, self._evaluator)
 
         metrics = self._run.read_log("metrics")
         span = max(1, len(metrics) // 10)
-        shown: list[str] = [name for name in ("reward", "judge", "kl", "length", "distinct") if name in metrics[-1]]
-        recent = {name: fmean(line[name] for line in metrics[-span:]) for name in shown}
-        first_reward = fmean(line["reward"] for line in metrics[:span])
+        shown = "reward", "judge", "kl", "length", "distinct"
         return {
-            "reward_at_start": first_reward,
-            **recent,
+            **mean_scores({"reward_at_start": [line.get("reward") for line in metrics[:span]]}),
+            **mean_scores({name: [line.get(name) for line in metrics[-span:]] for name in shown}),
+            **({"skipped": skipped} if (skipped := fmean(line.get("skipped", 0) for line in metrics)) else {}),
+            **(self._evaluator.figures() if self._evaluator else {}),
+            **usage_of([*self.actor.rewards, *self.actor.judge]),
             **position.verdict,
             "steps": position.step,
             "seconds": position.seconds,

@@ -5,10 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import torch
-
-from tiller import ranks
-from tiller.console import notice, track
+from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.cleaning import without_collapsed
 from tiller.feedback.files.rows import Row
@@ -18,8 +15,8 @@ from tiller.feedback.splits import split
 from tiller.language.generation.prompts import hint_at_chat, in_form
 from tiller.language.models.chat import Continuation
 from tiller.language.models.loading import context_length
-from tiller.language.trainers.objectives import DirectPreference, Pair
-from tiller.language.trainers.setup import open_policy, reference_folder, report_cuts, tune_supervised
+from tiller.language.trainers.objectives import DirectPreference, Pair, implied_rewards
+from tiller.language.trainers.setup import evaluator_for, open_policy, reference_folder, report_cuts, tune_supervised
 from tiller.reward.evaluation.assessment import assess
 from tiller.runs.folder import Run
 from tiller.settings.language import Dpo
@@ -48,24 +45,20 @@ def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
     report_cuts(list(cut), limit)
     training, test = split(usable, test and _with_one_prompt(test), settings.held_out, settings.seed)
     pairs = [Pair(tokens(each)[0], tokens(each)[1], each.value["first_wins"]) for each in training + test]
-    objective = DirectPreference(
-        policy.decoder, policy.reference(reference_folder(settings.ref_model)), pairs, settings.beta
-    )
+    reference = policy.reference(reference_folder(settings.ref_model))
+    objective = DirectPreference(policy.decoder, reference, pairs, settings.beta)
+    evaluator = evaluator_for(settings, run, policy, reference, objective, training, test)
     examples = {at: pairs[at].first.prompt for at in range(len(training))}
-    position = tune_supervised(settings, run, policy, objective, examples)
+    position = tune_supervised(settings, run, policy, objective, examples, evaluator)
 
-    ratios: dict[str, float] = {}
-    with torch.no_grad():
-        for part, _ in track(ranks.dealt(range(len(training), len(pairs)), objective.micro_batches), "testing"):
-            for at, *sides in zip(part, *objective.log_ratios(part), strict=True):
-                items = test[at - len(training)].items
-                ratios |= {item.key: float(side) for item, side in zip(items, sides, strict=True)}
-    ratios = {key: ratio for some in ranks.gather(ratios) for key, ratio in some.items()}
+    replies = {item.key: side for each in test for item, side in zip(each.items, tokens(each), strict=True)}
+    ratios = implied_rewards(policy.decoder, reference, replies)
     return {
         **assess(test, {OVERALL: ratios}),
         "trained_on": len(training),
         "held_out": len(test),
         "dropped": len(given) - len(usable),
+        **(evaluator.figures() if evaluator else {}),
         "steps": position.step,
         "seconds": position.seconds,
     }
@@ -76,6 +69,13 @@ def _as_pairs(judgements: Sequence[Judgement[Reply]]) -> list[Judgement[Reply]]:
     pairs = [each for each in judgements if each.value.get("first_wins") is not None]
     others = [each for each in judgements if each.kind != "preference"]
     pairs += [replace(preference(*pair), where=each.where) for each in others for pair in winners_and_losers(each)]
+    labels = sum(each.kind == "label" for each in judgements)
+    if labels and not pairs:
+        raise TillerError(
+            f"{judgements[0].where}: dpo needs comparisons, and these are good or bad labels; use tiller kto"
+        )
+    if labels:
+        notice(f"Left out {labels:,} good or bad labels; tiller kto learns from those.")
     if judgements and not pairs:
         raise TillerError(f"{judgements[0].where}: dpo needs comparisons, such as 'chosen' and 'rejected' columns")
     return pairs

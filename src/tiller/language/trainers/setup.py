@@ -1,21 +1,28 @@
-"""What `sft`, `dpo` and `align` share: opening the policy, and training it in a run folder."""
+"""What `sft`, `dpo`, `kto` and `align` share: opening the policy, and training it in a run folder."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
 from tiller.console import notice
+from tiller.errors import TillerError
 from tiller.feedback.messages import Prompt
+from tiller.feedback.records import Judgement, Reply
+from tiller.language.evaluation.periodic import Evaluated, Evaluator, open_evaluator
+from tiller.language.generation.prompts import reply_length
 from tiller.language.models.compute import Compute
+from tiller.language.models.decoder import Decoder
+from tiller.language.models.loading import context_length
 from tiller.language.models.trainable import TrainableModel
+from tiller.language.reward.opening import open_for_run
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model
-from tiller.settings.language import Supervised, Tuning
+from tiller.settings.language import Direct, Supervised, Tuning
 from tiller.training.learner import Learner
 from tiller.training.optimiser import Optimiser
 from tiller.training.runner import Position, train
-from tiller.training.supervised import Objective, SupervisedLoop
+from tiller.training.supervised import Objective, SupervisedLoop, measure
 
 T = TypeVar("T", bound=Tuning)
 TUNED_AT = 82e6
@@ -49,21 +56,55 @@ def reference_folder(name: object) -> str | None:
     return None if name is None else locate_model(str(name), "policy")[0]
 
 
-def tune(run: Run, policy: TrainableModel, learner: Learner, steps: int) -> Position:
+def tune(
+    run: Run, policy: TrainableModel, learner: Learner, steps: int, evaluator: Evaluator | None = None
+) -> Position:
     save = partial(policy.save, run.path)
-    position = train(run, learner, steps, save)
+    position = train(run, Evaluated(learner, evaluator, steps) if evaluator else learner, steps, save)
     with atomic(run.model) as draft:
         save(draft)
     return position
 
 
 def tune_supervised(
-    settings: Supervised, run: Run, policy: TrainableModel, objective: Objective, examples: Mapping[int, Hashable]
+    settings: Supervised,
+    run: Run,
+    policy: TrainableModel,
+    objective: Objective,
+    examples: Mapping[int, Hashable],
+    evaluator: Evaluator | None = None,
 ) -> Position:
     assert settings.lr is not None
     optimiser = Optimiser((policy.parameters(), settings.lr), max_grad_norm=settings.max_grad_norm)
     loop = SupervisedLoop(objective, examples, optimiser, settings.batch_size, settings.epochs, settings.seed)
-    return tune(run, policy, loop, loop.steps)
+    return tune(run, policy, loop, loop.steps, evaluator)
+
+
+def evaluator_for(
+    settings: Direct,
+    run: Run,
+    policy: TrainableModel,
+    reference: Decoder,
+    objective: Objective,
+    training: Sequence[Judgement[Reply]],
+    test: Sequence[Judgement[Reply]],
+) -> Evaluator | None:
+    """The objective numbers the `training` examples first, and then the `test`."""
+    if settings.eval_prompts is None:
+        if settings.judge is not None:
+            raise TillerError(f"in {settings.command}, --judge goes with --eval-prompts")
+    elif settings.judge is None and not test:
+        raise TillerError("nothing is held out, so --eval-prompts needs a --judge to tell which model is best")
+    else:
+        limit = min(settings.max_seq_len, context_length(policy.decoder.model))
+        settings = run.decide(settings, max_new_tokens=reply_length(settings.chat, limit))
+    held_out = range(len(training), len(training) + len(test))
+
+    def loss() -> float:
+        return measure(objective, held_out)["loss"]
+
+    measures, prompts = {"judge": open_for_run("judge", settings, run)}, [each.items[0].prompt for each in training]
+    return open_evaluator(settings, run, policy, reference, measures, prompts, loss if test else None)
 
 
 def report_cuts(places: Sequence[str], limit: int) -> None:

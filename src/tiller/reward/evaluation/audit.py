@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit
 
 from tiller.console import notice
 from tiller.errors import TillerError, brief
-from tiller.feedback.agreement import agreement, first_side_picks
+from tiller.feedback.agreement import agreement, first_side_picks, judge_agreement
 from tiller.feedback.reading.selection import OWN_FIELDS, field_of
 from tiller.feedback.records import OVERALL, Item, Judgement, winners_and_losers
 from tiller.feedback.scales import on_one_scale
@@ -117,6 +117,7 @@ def check_predictions(report: AuditReport, judgements: Judgements, predicted: Pr
 
 def check_labellers(report: AuditReport, judgements: Judgements) -> None:
     agreed = report.figures["agreement"] = agreement(judgements)
+    report.figures |= judge_agreement(judgements)
     report.figures["alpha"] = next((each["alpha"] for each in agreed.values()), None)
     for name, each in agreed.items():
         if each["repeated"] >= FEWEST_COMPARISONS and each["alpha"] is not None and each["alpha"] < LEAST_ALPHA:

@@ -20,7 +20,7 @@ from tiller.feedback.records import Reply
 from tiller.language.kernels.packing import Branch
 from tiller.language.models import loading
 from tiller.language.models.attention_backend import enable_packing
-from tiller.language.models.chat import Tokens
+from tiller.language.models.chat import Tokens, require_embeddings
 from tiller.language.models.compute import Compute
 from tiller.language.models.memory import largest_budget, place
 from tiller.language.models.templates import ChatTemplate
@@ -113,6 +113,8 @@ class Backbone(ABC):
     def encode(self, replies: Sequence[Reply]) -> list[Encoded]:
         """For a decoder, what the replies to one prompt have in common becomes their prefix."""
         whole = [self._encode(reply) for reply in replies]
+        vocabulary = self.model.get_input_embeddings().num_embeddings
+        require_embeddings(self.tokenizer, (max(each.tail) for each in whole), vocabulary)
         if not self._packed:
             return whole
         siblings = defaultdict(list)

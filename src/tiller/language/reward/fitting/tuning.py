@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from tiller.console import track
-from tiller.language.models.loading import add_lora
+from tiller.language.models.adapters import add_lora
 from tiller.language.models.timing import announce
 from tiller.language.reward.backbones.base import Backbone, token_count
 from tiller.language.reward.features import FeatureReader

@@ -1,0 +1,174 @@
+"""`tiller eval` for text: a policy beside its reference, or beside any other model."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from tiller.console import notice, track
+from tiller.errors import TillerError
+from tiller.feedback.files.rows import Row
+from tiller.feedback.messages import as_messages, plain
+from tiller.feedback.parsing.text import read_prompt
+from tiller.feedback.reading.inputs import sources
+from tiller.feedback.reading.prompts import read_prompt_rows
+from tiller.feedback.records import content_key
+from tiller.judging.cache import FILE
+from tiller.language.evaluation.comparison import Drawing, Measures, Replies, checks, gains, win_rate, wins
+from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
+from tiller.language.generation.sampler import Samples
+from tiller.language.models.compute import Compute
+from tiller.language.models.decoder import Decoder
+from tiller.language.models.loading import context_length
+from tiller.language.models.saved import reopen
+from tiller.language.reward.opening import open_terms
+from tiller.language.reward.terms import require_columns, usage_of
+from tiller.maths.kl import exact_kl
+from tiller.reward.aggregation import Aggregation
+from tiller.runs.files import is_writable
+from tiller.runs.folder import Run
+from tiller.runs.models import can_reopen, locate_model
+from tiller.settings.runs import Eval
+from tiller.training.batching import cycle
+
+FEWEST_SAMPLES, MOST_SAMPLES = 64, 256
+EXAMPLES_KEPT = 16
+
+
+def evaluate_text(settings: Eval, run: Run | None) -> dict[str, Any]:
+    """`run` made the policy. With none, the policy is a plain model."""
+    if settings.pass_at and (settings.greedy or settings.samples):
+        raise TillerError("--pass-at draws several replies to every prompt, so leave out --greedy and --samples")
+    if settings.greedy and settings.temperature:
+        raise TillerError("--greedy takes the likeliest token, so leave out --temperature")
+    rival = locate_model(settings.against, "policy")[1] if settings.against else None
+    rows, measures = _prompts(settings, run or rival), _measures(settings, run, rival)
+    if settings.against and not measures:
+        raise TillerError("--against needs a --judge to say which reply is better, such as a fit run or llm:NAME")
+
+    compute, asked = Compute.choose(settings), vars(settings)
+    policy, choices = reopen(settings.run, compute, asked, rival)
+    other, own = policy, choices
+    if settings.against:
+        other, own = reopen(settings.against, compute, asked, run)
+    elif run:
+        other, _ = reopen(run.settings.get("ref_model") or run.settings["model"], compute, {})
+    order = _order(len(rows), settings)
+
+    def encoded(decoder: Decoder, chosen: Mapping[str, Any]) -> list[EncodedPrompt]:
+        tasks = prepare(rows, decoder, chosen["chat"], choices["max_new_tokens"], chosen["max_seq_len"])
+        return [tasks[at] for at in order]
+
+    tasks = encoded(policy, choices)
+    other_tasks = encoded(other, own) if settings.against else tasks
+    terms = [term for each in measures.values() for term in each]
+    require_columns(terms, columns_of(tasks))
+    seen = _seen_in_training(tasks, run)
+    temperature = 0.0 if settings.greedy else choices["temperature"]
+    drawing = Drawing(choices["max_new_tokens"], temperature, settings.seed, settings.pass_at or 1)
+    before = None if other is policy else Replies(other, other_tasks, drawing, measures, "sampling before")
+    after = Replies(policy, tasks, drawing, measures, "sampling")
+
+    figures = _figures(before, after, measures, settings)
+    if before and _can_read(other, policy, after.samples):
+        figures["kl"] = divergence(policy, other, after.samples, choices["temperature"])
+    conditions = {
+        "judge": [term.name for term in measures.get("judge", ())],
+        "prompts": content_key(sorted({content_key(read_prompt(row)) for row in rows})),
+        "max_new_tokens": choices["max_new_tokens"],
+        **{name: asked[name] for name in ("greedy", "temperature") if asked[name]},
+    }
+    return {**figures, **usage_of(terms), "prompts_seen_in_training": seen, "conditions": conditions}
+
+
+def _prompts(settings: Eval, run: Run | None) -> list[Row]:
+    if settings.prompts is not None:
+        return read_prompt_rows(None, [settings.prompts], vars(settings))
+    if run is None:
+        raise TillerError(f"{settings.run} is no run, and so has no prompts of its own; give --prompts")
+    return _own_prompts(run)
+
+
+def _own_prompts(run: Run) -> list[Row]:
+    return read_prompt_rows(None, sources(run.settings.get("prompts") or run.settings["data"]), run.settings)
+
+
+def _measures(settings: Eval, run: Run | None, rival: Run | None) -> Measures:
+    answers = next((each.path / FILE for each in (run, rival) if each and is_writable(each.path)), None)
+    recorded = run.settings if run else {}
+    measures = {}
+    if settings.reward is not None:
+        measures["reward"] = open_terms(settings.reward, (), settings, Aggregation(), answers)
+    elif can_reopen(recorded.get("reward")):
+        aggregation = Aggregation.asked(recorded)
+        measures["reward"] = open_terms(recorded["reward"], recorded["reward_weight"], settings, aggregation)
+    elif recorded.get("reward"):
+        notice("This run's reward was a Python object or a judging model. To measure it, give it again as the reward.")
+    if settings.judge is not None:
+        measures["judge"] = open_terms(settings.judge, (), settings, Aggregation(), answers)
+    return measures
+
+
+def _order(prompts: int, settings: Eval) -> list[int]:
+    """A standard accuracy is over every prompt, once."""
+    usual = prompts if settings.greedy or settings.pass_at else min(max(prompts, FEWEST_SAMPLES), MOST_SAMPLES)
+    if not settings.samples and usual < prompts:
+        notice(f"This uses {usual} of the {prompts:,} prompts; --samples {prompts} uses all.")
+    return cycle(prompts, settings.samples or usual, settings.seed, 0)
+
+
+def _seen_in_training(tasks: Sequence[EncodedPrompt], run: Run | None) -> int | None:
+    with suppress(TillerError):  # the training data may be gone
+        if run:
+            trained_on = {as_messages(read_prompt(row)) for row in _own_prompts(run)}
+            if seen := sum(as_messages(task.prompt) in trained_on for task in tasks):
+                notice(
+                    f"{seen} of the {len(tasks)} prompts are in the run's own data. Give unseen ones with --prompts."
+                )
+            return seen
+    return None
+
+
+def _figures(before: Replies | None, after: Replies, measures: Measures, settings: Eval) -> dict[str, Any]:
+    sides = {"before": before, "after": after} if before else {"after": after}
+    described = {when: side.figures() for when, side in sides.items()}
+    figures = {name: described["after"][name] for name in measures if name in described["after"]}
+    if found := checks(*sides.values()):
+        accuracies = {when: side.accuracy(*found[0]) for when, side in sides.items()}
+        figures |= {**accuracies["after"], "accuracy_by": found[0][1]}
+        for when, own in accuracies.items():
+            described[when] |= {name: value for name, value in own.items() if name != "accuracy_interval"}
+    elif settings.pass_at:
+        notice("pass@k needs a reward or a judge that gives only 0 or 1, such as numeric, so there is none.")
+    figures["replies"] = len(after.batch.replies)
+    if before is None:
+        if settings.judge is not None and "judge" not in after.totals:
+            raise TillerError(f"{settings.judge} compares two models; name the other with --against")
+        return figures | described["after"]
+    figures |= {"against": settings.against, **described, **gains(before, after)}
+    if by := "judge" if "judge" in measures else "reward" if settings.against else None:
+        figures |= win_rate(wins(before, after, by, measures[by], "judging"), before, after)
+        figures["win_rate_by"] = ", ".join(term.name for term in measures[by])
+    shown = zip(before.batch.replies[:EXAMPLES_KEPT], after.batch.replies, strict=False)
+    return figures | {
+        "examples": [{"prompt": plain(new.prompt), "before": old.text, "after": new.text} for old, new in shown]
+    }
+
+
+def _can_read(other: Decoder, policy: Decoder, samples: Samples) -> bool:
+    """KL has a meaning only between models with one vocabulary."""
+    ours, theirs = ((each.encoder.tokenizer.get_vocab(), len(each.head(1.0)[0])) for each in (policy, other))
+    longest = max(len(each.prompt) + len(each.reply) for each in samples.continuations)
+    return ours == theirs and longest <= context_length(other.model)
+
+
+@torch.no_grad()
+def divergence(policy: Decoder, reference: Decoder, samples: Samples, temperature: float) -> float:
+    """Nats a reply: the exact KL over the vocabulary, summed along replies that the policy drew."""
+    total = 0.0
+    for rows in track(policy.micro_batches(samples.continuations), "measuring KL"):
+        batch = [samples.continuations[row] for row in rows]
+        for ours, theirs in zip(policy.logits(batch, temperature), reference.logits(batch, temperature), strict=True):
+            total += float(exact_kl(ours, theirs).sum())
+    return total / len(samples.continuations)

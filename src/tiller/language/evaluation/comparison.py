@@ -1,0 +1,161 @@
+"""Two models' replies to the same prompts, drawn with the same random numbers, and the figures that compare them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from tiller import ranks
+from tiller.console import notice_once
+from tiller.errors import RewardError
+from tiller.language.generation.description import describe
+from tiller.language.generation.prompts import EncodedPrompt, answered
+from tiller.language.generation.sampler import sample
+from tiller.language.models.decoder import Decoder
+from tiller.language.reward.terms import Batch, RewardTerm, mean_scores, total_reward
+from tiller.maths.resampling import Floats, at_equal_length, cluster_weights, interval_of_a_share
+from tiller.maths.statistics import mean_interval, pass_at
+from tiller.training.seeds import seeded
+
+TIE_DIGITS = 4
+"""The same reply may score a little differently in another batch."""
+FEWEST_OF_EACH_LENGTH = 5
+Measures = Mapping[str, Sequence[RewardTerm]]
+"""It may hold a "reward" and a "judge"."""
+Scores = Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    max_new_tokens: int
+    temperature: float
+    seed: int
+    replies: int = 1
+    """To each prompt."""
+
+
+class Replies:
+    """One model's replies, with their scores."""
+
+    def __init__(
+        self, decoder: Decoder, tasks: Sequence[EncodedPrompt], drawing: Drawing, measures: Measures, label: str | None
+    ) -> None:
+        prompts, generator = [task.tokens for task in tasks], seeded(drawing.seed, "eval")
+        self.samples = sample(
+            decoder, prompts, drawing.replies, drawing.max_new_tokens, drawing.temperature, generator, label
+        )
+        self.batch = Batch(*answered(tasks, self.samples))
+        self.totals = {
+            name: total_reward(terms, self.batch) for name, terms in measures.items() if not _compares(name, terms)
+        }
+
+    @cached_property
+    def clusters(self) -> list[str]:
+        """Replies to one prompt rise and fall together. If there is just one, the replies are all that can vary."""
+        prompts = [reply.family for reply in self.batch.replies]
+        return prompts if len(set(prompts)) > 1 else list(map(str, range(len(prompts))))
+
+    def figures(self) -> dict[str, Any]:
+        """A judge's score above 0 counts as positive."""
+        scores: dict[str, Scores] = {name: total.scores for name, total in self.totals.items()}
+        if "judge" in scores:
+            scores["positive"] = [None if score is None else float(score > 0) for score in scores["judge"]]
+        return {**mean_scores(scores), **describe(self.samples)}
+
+    def accuracy(self, name: str, term: str) -> dict[str, Any]:
+        """With pass@k, where every prompt has several replies."""
+        scores = self.totals[name].by_term[term]
+        by_prompt: dict[str, list[float]] = defaultdict(list)
+        for reply, score in zip(self.batch.replies, scores, strict=True):
+            if score is not None:
+                by_prompt[reply.family].append(score)
+        fewest = min(map(len, by_prompt.values()))
+        sizes = sorted({2**power for power in range(fewest.bit_length())} | {fewest}) if fewest > 1 else []
+        return _share("accuracy", scores, self.clusters) | {
+            f"pass@{k}": fmean(pass_at(k, int(sum(own)), len(own)) for own in by_prompt.values()) for k in sizes
+        }
+
+
+def checks(*sides: Replies) -> list[tuple[str, str]]:
+    """The measure and the name of each term that only says right or wrong. A judge's come first."""
+    return [
+        (name, term)
+        for name in sorted(sides[0].totals)
+        for term in sides[0].totals[name].by_term
+        if all(set() < set(side.totals[name].by_term[term]) - {None} <= {0, 1} for side in sides)
+    ]
+
+
+def gains(before: Replies, after: Replies) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
+    for name in after.totals:
+        by_prompt: dict[str, list[float]] = defaultdict(list)
+        for cluster, lead in zip(after.clusters, _leads(before, after, name), strict=True):
+            if lead is not None:
+                by_prompt[cluster].append(lead)
+        if means := list(map(fmean, by_prompt.values())):
+            figures |= {f"{name}_gain": fmean(means), f"{name}_gain_interval": mean_interval(means)}
+    return figures
+
+
+def wins(before: Replies, after: Replies, name: str, terms: Sequence[RewardTerm], label: str | None) -> Scores:
+    """1 where the reply `after` is the better by this measure, 0 where it is the worse, and ½ for a tie."""
+    if not _compares(name, terms):
+        leads = _leads(before, after, name)
+        return [None if lead is None else (float(np.sign(round(lead, TIE_DIGITS))) + 1) / 2 for lead in leads]
+    # The two models may have been given a prompt in different forms.
+    pairs = [
+        (new, replace(new, text=old.text)) for new, old in zip(after.batch.replies, before.batch.replies, strict=True)
+    ]
+    judge = terms[0].judge
+    assert judge
+    found: Scores = ranks.gather_results(lambda: judge.compare(pairs, label) if ranks.leads() else [])[0]
+    return found
+
+
+def win_rate(won: Scores, before: Replies, after: Replies) -> dict[str, Any]:
+    """The intervals resample prompts."""
+    kept = [at for at, each in enumerate(won) if each is not None]
+    if not kept:
+        raise RewardError("the judge gave no verdict on any pair of replies, so there is no win rate")
+    figures = _share("win_rate", won, after.clusters) | {"ties": fmean(won[at] == 0.5 for at in kept)}
+    if len(kept) < len(won):
+        figures["pairs_without_a_verdict"] = len(won) - len(kept)
+    new, old = after.batch.replies, before.batch.replies
+    # Equal replies tie whatever their length, and would pull the fit to ½ just where it is read.
+    differing = [at for at in kept if new[at].text != old[at].text]
+    longer_by = np.array([new[at].length - old[at].length for at in differing], float)
+    if min((longer_by <= 0).sum(), (longer_by >= 0).sum()) < min(FEWEST_OF_EACH_LENGTH, len(differing)):
+        notice_once("One model's replies are nearly always the longer, so no win rate can be controlled for length.")
+        return figures | {"length_controlled_win_rate": None}
+    clusters = [after.clusters[at] for at in kept]
+    weights = cluster_weights(clusters)
+    own = weights[:, np.isin(kept, differing)]
+    controlled = at_equal_length(np.array([won[at] for at in differing]), longer_by, own) if differing else 0.5
+    rates = 0.5 + (controlled - 0.5) * own.sum(1) / weights.sum(1)
+    return figures | _with_interval("length_controlled_win_rate", rates, clusters)
+
+
+def _compares(name: str, terms: Sequence[RewardTerm]) -> bool:
+    return name == "judge" and len(terms) == 1 and terms[0].judge is not None
+
+
+def _leads(before: Replies, after: Replies, name: str) -> Scores:
+    both = zip(after.totals[name].scores, before.totals[name].scores, strict=True)
+    return [None if new is None or old is None else new - old for new, old in both]
+
+
+def _share(name: str, outcomes: Scores, clusters: Sequence[str]) -> dict[str, Any]:
+    kept = [cluster for cluster, each in zip(clusters, outcomes, strict=True) if each is not None]
+    weights = cluster_weights(kept)
+    return _with_interval(
+        name, weights @ np.array([each for each in outcomes if each is not None]) / weights.sum(1), kept
+    )
+
+
+def _with_interval(name: str, rates: Floats, clusters: Sequence[str]) -> dict[str, Any]:
+    return {name: float(rates[0]), f"{name}_interval": interval_of_a_share(rates, len(set(clusters)), len(clusters))}

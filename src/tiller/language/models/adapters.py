@@ -1,0 +1,99 @@
+"""peft's adapters: adding one to train, and folding a saved one into its model."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from tiller.errors import TillerError, first_line
+
+TOLERANCE = 1e-3
+TRIAL_TOKENS = 8
+
+
+def add_lora(model: Any, rank: int, task_type: str | None) -> Any:
+    """Adapt `model` in place. Returns peft's wrapper, which saves, merges and switches off the adapter."""
+    from peft import LoraConfig, get_peft_model
+    from transformers.pytorch_utils import Conv1D
+
+    transposed = any(isinstance(module, Conv1D) for module in model.modules())
+    config = LoraConfig(
+        r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed, task_type=task_type
+    )
+    try:
+        return get_peft_model(model, config).eval()
+    except ValueError as error:
+        raise TillerError(f"peft cannot adapt this model, so leave --lora-rank out: {first_line(error)}") from None
+
+
+def folded_in(model: Any, name: str, stored: Mapping[str, int]) -> Any:
+    """`model` with the adapter `name` in its weights. `stored` gives the rows of each of the adapter's tensors.
+
+    The result is tried against peft's own, unmerged model, so an adapter that cannot be folded in is refused.
+    """
+    from peft import PeftConfig, PeftModel
+
+    config = PeftConfig.from_pretrained(name)
+    if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+        raise TillerError(f"{name} changes the prompt, or acts on part of it, so it cannot be folded into the weights")
+    added = _make_room_for_tokens(model, name, stored, getattr(config, "trainable_token_indices", None))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # peft warns of tied weights, which are seen to below
+        adapted = PeftModel.from_pretrained(model, name).eval()
+        expected = _trial(adapted, added)
+        _untie(adapted)
+        model = adapted.merge_and_unload()
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if head is not None:
+        is_tied = bool(model.config.get_text_config().tie_word_embeddings) and embeddings.weight.equal(head.weight)
+        head.weight = embeddings.weight if is_tied else head.weight
+        model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = is_tied
+    if (gap := float((_trial(model, added) - expected).abs().max())) > TOLERANCE * max(expected.abs().max(), 1):
+        raise TillerError(f"{name} cannot be folded into its model: that would change its outputs by up to {gap:.3g}")
+    return model
+
+
+def _make_room_for_tokens(model: Any, name: str, stored: Mapping[str, int], trainable: Any) -> list[int]:
+    """An adapter does not record that tokens were added, but its weights show it. Returns those that it trained."""
+    layer = model.get_input_embeddings()
+    path = next(key for key, part in model.named_modules() if part is layer)
+    whole = [rows for key, rows in stored.items() if re.search(rf"{re.escape(path)}(\.\w+)*\.weight$", key)]
+    lists = trainable.values() if isinstance(trainable, Mapping) else [trainable or []]
+    tokens = sorted({token for each in lists for token in each})
+    size = whole[0] if whole else max([layer.num_embeddings, *(token + 1 for token in tokens)])
+    if not whole and (lacking := set(range(layer.num_embeddings, size)) - set(tokens)):
+        raise TillerError(
+            f"{name} has no weights for {len(lacking)} tokens that were added to it; "
+            "save it again with save_embedding_layers=True"
+        )
+    head = model.get_output_embeddings()
+    if size > layer.num_embeddings and not whole and head is not None and head.weight is not layer.weight:
+        raise TillerError(
+            f"{name} has no output weights for the tokens that were added to it; "
+            "save it again with save_embedding_layers=True"
+        )
+    if size != layer.num_embeddings:
+        model.resize_token_embeddings(size, mean_resizing=False)
+    return tokens
+
+
+def _untie(model: nn.Module) -> None:
+    """What is added to the embeddings must not reach the head that shares their weights, nor the other way round."""
+    seen = set()
+    for module in model.modules():
+        if isinstance(module, nn.Linear | nn.Embedding):
+            if module.weight.data_ptr() in seen:
+                module.weight = nn.Parameter(module.weight.detach().clone())
+            seen.add(module.weight.data_ptr())
+
+
+@torch.no_grad()
+def _trial(model: Any, tokens: list[int]) -> torch.Tensor:
+    if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
+        return torch.zeros(1)
+    ids = torch.tensor([[*tokens[:TRIAL_TOKENS], *range(4, 4 + TRIAL_TOKENS)]])
+    output: torch.Tensor = model(input_ids=ids, attention_mask=torch.ones_like(ids))[0]
+    return output
