@@ -31,6 +31,7 @@ def works(options, precision):
     timed = {"steps": options.steps, "precision": precision}
     variants = {"": {}, "-lora": {"lora": True}, "-float32": {"precision": "float32"}}
     data = {"pairs": options.pairs and str(options.pairs.resolve()), "rows": options.rows, "precision": precision}
+    labels = {"labels": options.labels and str(options.labels.resolve()), "precision": precision}
     supervised = {name: {"method": name} for name in ("sft", "dpo", "fit")}
     supervised["fit-tuned"] = {"method": "fit", "backbone": "tuned"}
     return {
@@ -42,6 +43,7 @@ def works(options, precision):
         "chat": ("trl", "grpo", {"shape": "chat", **timed}),
         "sampling": ("trl", "sampling", timed),
         **{name: ("trl", "supervised", {**data, **own}) for name, own in supervised.items() if options.pairs},
+        **({"kto": ("trl", "kto", labels)} if options.labels else {}),
         "cartpole": ("sb3", "ppo", {"env": "CartPole-v1", "seeds": options.seeds}),
         "pendulum": ("sb3", "ppo", {"env": "Pendulum-v1", "seeds": options.seeds}),
         "lander": ("sb3", "ppo", {"env": "LunarLander-v3", "seeds": options.slow_seeds}),
@@ -80,6 +82,7 @@ def main() -> None:
     parser.add_argument("works", nargs="*", help="default: all")
     parser.add_argument("--pairs", type=Path, help="conversational preferences as JSON Lines, for fit, dpo and sft")
     parser.add_argument("--rows", type=int, default=96, help="how many of them to train on")
+    parser.add_argument("--labels", type=Path, help="a CSV file of completion and label (good or bad), for kto")
     parser.add_argument("--steps", type=int, default=4, help="GRPO steps a side; the first is not counted")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--slow-seeds", type=int, default=3, help="for lander and preferences")
@@ -91,7 +94,9 @@ def main() -> None:
 
     every = works(options, Compute.choose(Hardware()).precision)
     if unknown := set(options.works) - set(every):
-        parser.error(f"{', '.join(unknown)} is not among {', '.join(every)}; fit, dpo and sft need --pairs")
+        parser.error(
+            f"{', '.join(unknown)} is not among {', '.join(every)}; fit, dpo and sft need --pairs, and kto --labels"
+        )
     print("| Work | Tiller | Peer | Faster by | Share of the product rate |\n|---|---|---|---|---|")
     for name in options.works or every:
         peer, work, arguments = every[name]

@@ -76,6 +76,13 @@ def supervised(method, pairs, rows, precision, **options):
     return {"seconds": result["seconds"], "quality": quality}
 
 
+def kto(labels, precision):
+    data, test = w.split_labels(labels)
+    options = {"lr": w.RATES["kto"], "batch_size": w.BATCH, "epochs": 1, "precision": precision}
+    result = tiller.kto(model=w.SMALL, data=data, eval_data=test, **options)
+    return {"seconds": result["seconds"], "quality": f"AUC {result['auc']:.3f}"}
+
+
 def ppo(env, seeds):
     results = [tiller.train(env=env, algo="ppo", target_return=w.TARGETS[env], seed=seed) for seed in range(seeds)]
     reached = sum(each["target_reached"] for each in results)
@@ -103,4 +110,4 @@ def product_rate(precision):
 
 
 if __name__ == "__main__":
-    w.serve(grpo, sampling, supervised, ppo, preferences, product_rate)
+    w.serve(grpo, sampling, supervised, kto, ppo, preferences, product_rate)

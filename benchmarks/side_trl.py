@@ -94,6 +94,28 @@ def supervised(method, pairs, rows, precision, micro_batch=1):
     return {"seconds": sum(timer.seconds), "quality": f"accuracy {accuracy:.0%}"}
 
 
+def kto(labels, precision):
+    """The whole batch is one pass, since TRL takes the reference point from each pass."""
+    (data, test), timer = w.split_labels(labels), StepTimer()
+    config = trl.KTOConfig(**shared(precision, w.BATCH, w.BATCH), num_train_epochs=1, learning_rate=w.RATES["kto"])
+    trainer = trl.KTOTrainer(w.SMALL, args=config, train_dataset=Dataset.from_list(data), callbacks=[timer])
+    trainer.train()
+    tokenizer, before = trainer.processing_class, AutoModelForCausalLM.from_pretrained(w.SMALL).to(trainer.model.device)
+    rewards = {True: [], False: []}
+    for row in test:
+        gain = reply_log_prob(trainer.model, tokenizer, row) - reply_log_prob(before, tokenizer, row)
+        rewards[row["label"]].append(gain)
+    auc = statistics.fmean(good > bad for good in rewards[True] for bad in rewards[False])
+    return {"seconds": sum(timer.seconds), "quality": f"AUC {auc:.3f}"}
+
+
+@torch.no_grad()
+def reply_log_prob(model, tokenizer, row):
+    prompt, reply = tokenizer.encode(row["prompt"]), tokenizer.encode(row["completion"] + tokenizer.eos_token)
+    ids, labels = (torch.tensor([first + reply], device=model.device) for first in (prompt, [-100] * len(prompt)))
+    return -len(reply) * float(model.eval()(input_ids=ids, labels=labels).loss)
+
+
 @torch.no_grad()
 def loss_a_token(trainer):
     """The trainer's own figure is a mean over rows, and Tiller's is over tokens."""
@@ -105,4 +127,4 @@ def loss_a_token(trainer):
 
 
 if __name__ == "__main__":
-    w.serve(grpo, sampling, supervised)
+    w.serve(grpo, sampling, supervised, kto)

@@ -1,5 +1,6 @@
 """The work that Tiller and its peers both do, and how a side is told of it and reports on it."""
 
+import csv
 import json
 import os
 import random
@@ -17,7 +18,7 @@ PROMPTS_A_STEP, REPLIES_A_PROMPT = 4, 8
 KL_BETA, GRPO_RATE, LORA_RANK = 0.05, 1e-6, 16
 WARM_UP_STEPS = 1
 BATCH, MOST_TOKENS = 16, 512
-RATES = {"fit": 3e-5, "dpo": 1.6e-5, "sft": 7.8e-5}
+RATES = {"fit": 3e-5, "dpo": 1.6e-5, "sft": 7.8e-5, "kto": 5e-5}
 TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200, "LunarLander-v3": 200}
 WORDS = (
     "the river city music old light garden story small winter road open paper green market "
@@ -71,6 +72,15 @@ def split_pairs(path: str, rows: int, method: str) -> tuple[list[dict[str, objec
     pairs = [{"prompt": pair["prompt"], **{name: pair[column] for name, column in names.items()}} for pair in pairs]
     seen = [pair["prompt"] for pair in pairs[:rows]]
     return pairs[:rows], [pair for pair in pairs[rows:] if pair["prompt"] not in seen][: rows // 2]
+
+
+def split_labels(path: str) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
+    """A thousand to train on and a thousand to test on. Each text's first word is its prompt, since TRL needs one."""
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        texts = [(row["completion"].partition(" "), row["label"] == "good") for row in csv.DictReader(file)]
+    rows = [{"prompt": first, "completion": f" {rest}", "label": label} for (first, _, rest), label in texts if rest]
+    rows = random.Random(0).sample(rows, 2000)
+    return rows[:1000], rows[1000:]
 
 
 def steady(step_seconds: list[float]) -> float:

@@ -1,8 +1,12 @@
 """The manual's commands parse, its links lead somewhere, and its how-tos run."""
 
+import json
+import os
 import re
 import shlex
+import shutil
 import socket
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +15,19 @@ from pathlib import Path
 
 import pytest
 import tiny
+from huggingface_hub import try_to_load_from_cache
 from pages import Client, served, stored
 
+import tiller
 from tiller.cli import make_parser
 from tiller.settings.catalogue import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HOW_TOS = (ROOT / "docs" / "how-to.md").read_text(encoding="utf-8").split("\n## ")
 SMALLER = {"--steps 30 ": "--steps 2 ", "--labels 30": "--labels 3", "--labels 60": "--labels 10 --steps 100"}
+SMALLER |= {"--judge runs/judge": "--judge runs/judge --samples 4 --max-new-tokens 4"}
 SMALLER |= {"steps=20": "steps=2", "20_000": "32", "range(3)": "range(2)", '"puck.db")': '"puck.db", epochs=2)'}
 SMALLER |= {'v0"))\nfor': 'v0"), n_steps=32, batch_size=32)\nfor', "reward=reward)": "reward=reward, episodes=2)"}
 SMALLER |= {"--out runs/second": "--held-out 0 --out runs/second", '"votes.csv", out': '"votes.csv", held_out=0, out'}
@@ -74,8 +83,22 @@ def answering():
             done.set()
 
 
+def write_logs():
+    """Rows in the shape of the how-to's own example."""
+    example = json.loads(re.search(r"```json\n(.*?)```", HOW_TOS[2], re.DOTALL)[1])
+    for name, seed in ("log.jsonl", 0), ("next-week.jsonl", 1):
+        rows = []
+        for at, pair in enumerate(tiny.pairs(12, seed)):
+            for thumbs, side in ("up", "chosen"), ("down", "rejected"):
+                first, last = {"role": "user", "content": f"{seed} {at}"}, {"role": "assistant", "content": pair[side]}
+                rows.append(example | {"messages": [first, *example["messages"][1:-1], last], "thumbs": thumbs})
+        tiny.write_rows(name, rows)
+    tiny.write_rows("questions.jsonl", tiny.prompts(2))
+
+
 @pytest.mark.parametrize(
-    ("number", "makes"), [(1, "my-model/config.json"), (2, "runs/puck/reward/model"), (3, "trl-policy")]
+    ("number", "makes"),
+    [(1, "my-model/config.json"), (2, "support-model/config.json"), (3, "runs/puck/reward/model"), (4, "trl-policy")],
 )
 def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, makes):
     monkeypatch.setattr(sys, "path", [*sys.path, str(Path.cwd())])  # as it is for a script in this folder
@@ -83,7 +106,8 @@ def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, make
         rows = [f"{row['prompt']} {seed},{row['rejected']},{row['chosen']},B\n" for row in tiny.pairs(20, seed)]
         Path(name).write_text("Prompt,Response A,Response B,Winner\n" + "".join(rows))
     tiny.write_rows("unseen.jsonl", tiny.prompts(4))
-    text = (ROOT / "docs" / "how-to.md").read_text(encoding="utf-8").split("\n## ")[number]
+    write_logs()
+    text = HOW_TOS[number]
     stand_ins = {"ModernBERT": "bert", "SmolLM2": "llama", "distilgpt2": "gpt2", "sst-2": "classifier"}
     for part, name in stand_ins.items():
         text = re.sub(rf"[\w-]+/[\w-]*{part}[\w-]*", Path(models[name]).as_posix(), text)
@@ -105,3 +129,16 @@ def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, make
                 status, _, errors = cli(*words)
                 assert status == 0, errors
     assert Path(makes).exists()
+
+
+@pytest.mark.skipif(not shutil.which("convert_hf_to_gguf.py"), reason="needs llama.cpp and its converter")
+@pytest.mark.skipif(not try_to_load_from_cache(REAL_MODEL, "model.safetensors"), reason=f"needs {REAL_MODEL}")
+def test_a_merged_model_says_in_llama_cpp_what_it_says_here():
+    """The converter knows only real tokenizers. The adapter teaches a reply that the model would never give."""
+    rows = [{"prompt": "Can I get a refund?", "completion": "Ask the purple heron."}] * 4
+    run = tiller.sft(model=REAL_MODEL, data=rows, chat=True, lora_rank=8, lr=0.002, epochs=12, held_out=0).run
+    tiller.merge(run, out="support-model")
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    script = blocks(HOW_TOS[2])[-1][1]
+    said = subprocess.run(["bash", "-ec", script], env=variables, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert "Ask the purple heron." in said

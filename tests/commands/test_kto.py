@@ -45,7 +45,8 @@ def test_the_loss_and_its_gradient_equal_trls(models, swapped):
     theirs = trl.KTOTrainer(
         *map(hf.AutoModelForCausalLM.from_pretrained, names), args=config, train_dataset=Dataset.from_list(rows)
     )
-    expected = theirs.compute_loss(theirs.model, next(iter(theirs.get_train_dataloader())))
+    batch = theirs.data_collator(list(theirs.train_dataset))  # not shuffled, since the order picks the neighbours
+    expected = theirs.compute_loss(theirs.model, batch)
     expected.backward()
 
     for budget in 8, 512:
@@ -59,7 +60,6 @@ def test_the_loss_and_its_gradient_equal_trls(models, swapped):
             for row in rows
         ]
         found = measure(KahnemanTversky(policy, reference, examples, 0.1, 128), range(6), learn=True)
-        b=next(iter(theirs.get_train_dataloader())); print(found, dict(theirs._metrics["eval"]), b["input_ids"], b["KL_input_ids"], examples, policy.reply_log_probs([e.reply for e in examples]))
         assert found["loss"] == pytest.approx(expected.item(), abs=1e-5)
         assert (found["reference_point"] > 0) != swapped  # so the clamp is tried on both sides
         torch.testing.assert_close(

@@ -111,7 +111,7 @@ def test_it_asks_several_at_once_but_no_more_than_it_may():
 
 
 def test_a_judge_that_is_never_understood_is_stopped_early():
-    with endpoint(lambda request: "Hmm.") as server, pytest.raises(tiller.TillerError, match="it said 'Hmm.'"):
+    with endpoint(lambda request: "Hmm.") as server, pytest.raises(tiller.TillerError, match=r"it said 'Hmm\.'"):
         label(server, 200, concurrency=2)
     assert len(server.requests) < 25
 

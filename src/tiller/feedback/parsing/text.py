@@ -97,7 +97,7 @@ def read_pair(row: Row) -> Judgement[Reply]:
 def exact_reply(row: Row, content: Mapping[str, Any]) -> Reply:
     """A reply as `Reply.as_json` wrote it. Its text is taken as it is, however much it looks like something else."""
     inner, prompt = Row(row.where, content), content["prompt"]
-    prompt = inner.text("prompt") if isinstance(prompt, str) else read_messages(row, "prompt", prompt)
+    prompt = read_messages(row, "prompt", prompt) if isinstance(prompt, list | tuple) else inner.text("prompt")
     (last,) = read_messages(row, "reply", [{"role": "assistant", "content": inner.text("reply"), **content}])
     return Reply(with_request(prompt, _request(inner)), last.content, last.details)
 

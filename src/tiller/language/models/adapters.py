@@ -39,6 +39,7 @@ def folded_in(model: Any, name: str, stored: Mapping[str, int]) -> Any:
     config = PeftConfig.from_pretrained(name)
     if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
         raise TillerError(f"{name} changes the prompt, or acts on part of it, so it cannot be folded into the weights")
+    was_tied = bool(getattr(model.config.get_text_config(), "tie_word_embeddings", False))  # peft's merge unsets it
     added = _make_room_for_tokens(model, name, stored, getattr(config, "trainable_token_indices", None))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # peft warns of tied weights, which are seen to below
@@ -48,10 +49,10 @@ def folded_in(model: Any, name: str, stored: Mapping[str, int]) -> Any:
         model = adapted.merge_and_unload()
     embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
     if head is not None:
-        is_tied = bool(model.config.get_text_config().tie_word_embeddings) and embeddings.weight.equal(head.weight)
+        is_tied = was_tied and embeddings.weight.equal(head.weight)
         head.weight = embeddings.weight if is_tied else head.weight
         model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = is_tied
-    if (gap := float((_trial(model, added) - expected).abs().max())) > TOLERANCE * max(expected.abs().max(), 1):
+    if (gap := float((_trial(model, added) - expected).abs().max())) > TOLERANCE * max(float(expected.abs().max()), 1):
         raise TillerError(f"{name} cannot be folded into its model: that would change its outputs by up to {gap:.3g}")
     return model
 
