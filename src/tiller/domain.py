@@ -102,5 +102,8 @@ class Domain(OnlineDomain, Protocol):
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> QuestionSource:
         """The policy `name`, which `run` made. With no name, the policy that the run began with."""
 
+    def environment_of(self, source: QuestionSource) -> str | None:
+        """A name for where its policy acts. A store holds questions about one such place."""
+
     def trained_reward(self, recorded: Mapping[str, Any], source: QuestionSource, hardware: Hardware) -> RewardOf:
         """The reward that a run's `recorded` settings name."""

@@ -65,6 +65,10 @@ class AgentDomain:
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> AgentSource:
         return open_agent_source(name, run, settings)
 
+    def environment_of(self, source: QuestionSource) -> str:
+        assert isinstance(source, AgentSource)
+        return source.spec.identity
+
     def trained_reward(self, recorded: Mapping[str, Any], source: QuestionSource, hardware: Hardware) -> RewardOf:
         assert isinstance(source, AgentSource)
         reward = open_reward_function(recorded, source.spec)

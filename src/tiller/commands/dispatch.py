@@ -13,7 +13,7 @@ from tiller.settings.language import Align, Dpo, Generate, Kto, Merge, Sft
 from tiller.settings.options import Settings
 from tiller.settings.people import Asking, Label, Loop
 from tiller.settings.rewards import Audit, Fit, Score, Serve
-from tiller.settings.runs import Demo, Eval, Report, Resume
+from tiller.settings.runs import Demo, Eval, Report, Resume, Watch
 
 
 def execute(settings: Settings) -> Result:
@@ -77,6 +77,10 @@ def execute(settings: Settings) -> Result:
             from tiller.commands import report
 
             return report.main(settings)
+        case Watch():
+            from tiller.commands import watch
+
+            return watch.main(settings)
         case Resume():
             from tiller.commands import resume
 

@@ -1,5 +1,6 @@
 """`tiller label`."""
 
+import os
 import time
 from dataclasses import replace
 from functools import partial
@@ -14,16 +15,21 @@ from tiller.domain import Domain
 from tiller.errors import TillerError
 from tiller.feedback.agreement import agreement, judge_agreement
 from tiller.feedback.questions import Question
-from tiller.feedback.reading.inputs import sources
+from tiller.feedback.reading.inputs import sources, stream
+from tiller.feedback.reading.summary import ReadSummary
+from tiller.feedback.records import content_key
+from tiller.feedback.files.sources import source_name
+from tiller.labelling.lead.known import known_questions, scores
+from tiller.labelling.tasks import Task
 from tiller.feedback.store.connection import Store
 from tiller.judging.cache import FILE
 from tiller.judging.judge import Judge, require_kinds
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.review import review_questions, review_topic, win_rate
 from tiller.labelling.service import PageState
-from tiller.labelling.session import Supply, collect_answers, stock
+from tiller.labelling.session import Supply, collect_answers, forget_goal, goal_after, stock
 from tiller.online.from_files import questions_in
-from tiller.online.questions import compose, kinds_of
+from tiller.online.questions import compose, kinds_of, objectives_of
 from tiller.result import Result
 from tiller.runs.folder import Run
 from tiller.runs.models import can_reopen, locate_model
@@ -41,16 +47,20 @@ def main(settings: Label) -> Result:
     if bool(compared) + (settings.data is not None) + (settings.model is not None) > 1:
         raise TillerError("give one of --compare, --data and --model")
     _require_a_known_teacher(settings)
-    page = page_for(settings, settings.licence)
-    topic, supply, questions = "", None, []
+    page, known = page_for(settings, settings.licence), _known_answers(settings)
+    task, supply, questions = Task(key=_task_key(settings), answers_each=settings.answers_each), None, []
     if compared:
         topic, supply = _review(compared, settings)
+        task = replace(task, topic=topic, key="")
     elif settings.data is not None:
         questions = questions_in(sources(settings.data), settings, demonstrate)
     elif settings.model is not None or settings.env is not None:
-        supply = _sampling(settings)
+        environment, supply = _sampling(settings)
+        task = replace(task, environment=environment, key=content_key([task.key, environment]))
     elif not path.exists():
         raise TillerError(f"there is no store {path}; say what to ask about with --data, --model, --env or --compare")
+    elif not settings.kind:
+        task = replace(task, key="")
 
     judge = None
     if is_judging_model(settings.teacher):
@@ -61,32 +71,77 @@ def main(settings: Label) -> Result:
         judge = open_judge(settings.teacher, settings, path.with_name(f"{path.name}.{FILE}"))
 
     with Store(path, create=True) as store:
-        queue = QuestionQueue(store, topic)
-        if judge and not (supply or questions) and store.count():
-            queue.post(
-                questions_in([str(path)], replace(settings, kind=settings.kind or _kinds_in(store)), demonstrate)
-            )
-        elif not (supply or questions or queue.posted()) and store.count():
-            notice("The store has no questions, so the page asks about what it holds, for a second opinion.")
-            questions = questions_in([str(path)], settings, demonstrate)
-        numbers = queue.post(questions)
+        queue = QuestionQueue(store, task)
+        numbers = queue.numbers() if supply else queue.post(questions) or _from_the_store(queue, settings)
+        queue.keep_only(numbers + queue.post(known))
+        if settings.describe:
+            queue.reword(objectives_of(settings))
         wanted = settings.labels or (REVIEW_LABELS if compared else None)
         if judge:
-            figures = _ask_the_model(judge, queue, numbers, supply, wanted, page, settings)
+            figures = _ask_the_model(judge, queue, supply, wanted, page, settings)
         else:
-            before = len(queue.answers())
-            stop_at = wanted if compared else wanted and before + wanted
-            collect_answers(queue, page, supply, stop_at, settings.host, settings.port)
-            figures = {"answered": len(queue.answers()) - before}
+            figures = _ask_people(queue, supply, wanted, page, settings)
 
         judgements, review = queue.judgements(), {}
         if compared:
             first, second, *_ = (
                 each if isinstance(each, str) else type(each).__name__ for each in (*compared, "its reference")
             )
-            review = {"first": first, "second": second, **win_rate(judgements, topic)}
+            review = {"first": first, "second": second, **win_rate(judgements, task.topic)}
         figures |= {"agreement": agreement(judgements), **judge_agreement(judgements), "in_store": store.count()}
         return Result({**review, **figures, "store": str(path)})
+
+
+def _task_key(settings: Label) -> str:
+    """From all that says what is asked. An object from Python goes by its type."""
+
+    def name(value: object) -> object:
+        if not isinstance(value, str | Path):
+            return value if value is None else type(value).__name__
+        return str(Path(value).resolve()) if os.path.exists(value) else value  # noqa: PTH110 (a map's text is no path)
+
+    named = [name(each) for each in (*sources(settings.data), settings.model, settings.prompts)]
+    options = [repr(vars(settings)[option]) for option in ("env_option", "frame_stack", "clip_steps", "where")]
+    rated = sorted(objectives_of(settings)) if "rating" in settings.kind else []
+    return content_key([named, options, sorted(kinds_of(settings)), rated])
+
+
+def _known_answers(settings: Label) -> list[Question]:
+    if settings.known is None:
+        return []
+    summary = ReadSummary(source_name(settings.known))
+    plain = replace(settings, columns=None, values=None)  # those describe --data, which has no verdicts to read
+    judgements = list(stream(settings.known, plain, summary))
+    summary.require_no_faults()
+    return known_questions(judgements, kinds_of(settings))
+
+
+def _from_the_store(queue: QuestionQueue, settings: Label) -> list[int]:
+    """The questions that it holds, or else new ones about what has been judged."""
+    store, is_model = queue.store, is_judging_model(settings.teacher)
+    numbers = QuestionQueue(store).numbers(kinds=settings.kind)
+    if store.count() and (is_model or not numbers):
+        if not is_model:
+            notice("The store has no such questions, so the page asks about what it holds, for a second opinion.")
+        asking = replace(settings, kind=settings.kind or (_kinds_in(store) if is_model else ()))
+        numbers += queue.post(questions_in([str(store.path)], asking, demonstrate))
+    if not numbers:
+        raise TillerError(f"{store.path} has nothing to ask about; add --data, --model, --env or --compare")
+    return numbers
+
+
+def _ask_people(
+    queue: QuestionQueue, supply: Supply | None, wanted: int | None, page: PageState, settings: Label
+) -> dict[str, Any]:
+    before = queue.tally().answered
+    page.goal = wanted if settings.compare else wanted and goal_after(queue, wanted)
+    if collect_answers(queue, page, supply, settings.host, settings.port, until_done=bool(wanted)):
+        forget_goal(queue)
+    tally = queue.tally()
+    counts, total = tally.counts(), page.total(tally)
+    figures: dict[str, Any] = {"answered": max(0, tally.answered - before)}
+    figures |= {"left": total and total - tally.answered, "skipped": counts["skipped"] + counts["set_aside"]}
+    return figures | ({"known_answers": checked} if (checked := scores(queue)) else {})
 
 
 def _require_a_known_teacher(settings: Label) -> None:
@@ -107,7 +162,6 @@ def _kinds_in(store: Store) -> list[Any]:
 def _ask_the_model(
     judge: Judge,
     queue: QuestionQueue,
-    numbers: list[int],
     supply: Supply | None,
     wanted: int | None,
     page: PageState,
@@ -115,15 +169,15 @@ def _ask_the_model(
 ) -> dict[str, Any]:
     if supply and wanted:
         stock(queue, supply, wanted)
-    labelling = ModelLabelling(judge, queue, numbers or queue.numbers(), settings.licence)
+    labelling = ModelLabelling(judge, queue, queue.numbers(), settings.licence)
     figures = {"answered": labelling.answer(wanted), "unsure": len(labelling.unsure()), **judge.usage()}
     if settings.spot_check is not None:
-        checked = QuestionQueue(queue.store, queue.topic, labelling.for_people(settings.spot_check, settings.seed))
-        before, left = len(checked.answers()), len(checked.unanswered())
-        notice(f"The model is done. {left:,} questions are left for people.")
-        if left:
-            collect_answers(checked, page, None, None, settings.host, settings.port, until_done=True)
-        figures["answered_by_people"] = len(checked.answers()) - before
+        checked = QuestionQueue(queue.store, replace(queue.task, key=content_key([queue.task.topic, queue.task.key])))
+        checked.keep_only([*labelling.for_people(settings.spot_check, settings.seed), *queue.tally().known])
+        before = checked.tally().answered
+        notice(f"The model is done. {len(checked.tally().open):,} questions are left for people.")
+        collect_answers(checked, page, None, settings.host, settings.port, until_done=True)
+        figures["answered_by_people"] = checked.tally().answered - before
     return figures
 
 
@@ -138,7 +192,7 @@ def _domain(name: object | None, settings: Label) -> tuple[Domain, Run | None]:
     return domain, run
 
 
-def _sampling(settings: Label) -> Supply:
+def _sampling(settings: Label) -> tuple[str | None, Supply]:
     domain, run = _domain(settings.model, settings)
     source = domain.open_source(settings.model, run, settings)
 
@@ -146,7 +200,7 @@ def _sampling(settings: Label) -> Supply:
         # A draw that repeats earlier questions adds none, so the next must not be the same draw.
         return compose(source, settings, count, None, derive_seed(settings.seed, "label", time.time_ns()), before)
 
-    return supply
+    return domain.environment_of(source), supply
 
 
 def _review(names: list[Any], settings: Label) -> tuple[str, Supply]:

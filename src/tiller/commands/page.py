@@ -12,7 +12,7 @@ from tiller.settings.people import Asking
 
 def page_for(settings: Asking, licence: str | None) -> PageState:
     origin = Origin(given_by=settings.given_by, source="the labelling page", licence=licence or "")
-    return PageState(_steer, origin, read_guidelines(settings.guidelines), settings.repeat)
+    return PageState(_steer, origin, read_guidelines(settings.guidelines), settings.repeat, settings.links)
 
 
 def _steer(context: Mapping[str, Any], start: Clip, actions: Sequence[int]) -> Steered:

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from tiller.console import notice
-from tiller.labelling.server import listening
+from tiller.web.server import serve_until_interrupted
 from tiller.language.reward.model import open_reward_model
 from tiller.language.reward.remote import ROUTE
 from tiller.language.reward.route import Batcher, make_app
@@ -15,9 +15,6 @@ from tiller.settings.rewards import Serve
 
 def main(settings: Serve) -> Result:
     batcher = Batcher(open_reward_model(settings.reward, settings, Aggregation.asked(vars(settings))))
-    with suppress(KeyboardInterrupt), listening(make_app(batcher), settings.host, settings.port) as address:
-        notice(f"Serving at {address}")
-        notice(f"Give that to align as its --reward, or POST to {ROUTE}. Ctrl-C stops.")
-        while True:
-            time.sleep(1)
+    greeting = f"Serving at {{}}\nGive that to align as its --reward, or POST to {ROUTE}. Ctrl-C stops."
+    serve_until_interrupted(make_app(batcher), settings.host, settings.port, greeting)
     return Result(batcher.counts)

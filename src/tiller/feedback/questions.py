@@ -17,9 +17,13 @@ class Film:
     frames: int
     across: int
     frames_a_second: float
+    stride: int | None = None
+    """Steps from one frame to the next. The last frame shows the end, however soon that comes."""
+    legend: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The colour of each thing in the picture."""
 
     @property
-    def layout(self) -> dict[str, float]:
+    def layout(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "sheet"}
 
 

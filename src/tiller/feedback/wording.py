@@ -3,7 +3,7 @@
 from typing import Any
 
 from tiller.errors import brief
-from tiller.feedback.messages import as_messages
+from tiller.feedback.messages import Prompt, as_messages
 from tiller.feedback.records import Item, Judgement, Reply
 
 WIDTH = 160
@@ -17,9 +17,9 @@ def in_plain_words(judgement: Judgement[Any]) -> str:
     if isinstance(first, Reply) and first.prompt:
         turns = as_messages(first.prompt)
         lines.append(
-            (f"last of {len(turns)} messages" if len(turns) > 1 else "prompt", brief(turns[-1].in_words, WIDTH))
+            (f"last of {len(turns)} messages" if len(turns) > 1 else "prompt", last_words_of(first.prompt))
         )
-    verb, verdict = _verdict(judgement)
+    verb, verdict = verdict_in_words(judgement)
     lines += verdict
     if judgement.metadata:
         lines.append(("metadata", brief(dict(judgement.metadata), WIDTH)))
@@ -28,8 +28,8 @@ def in_plain_words(judgement: Judgement[Any]) -> str:
     return "\n".join([f"{place}: {who} {verb}", *(f"  {name:{width}}  {text}" for name, text in lines)])
 
 
-def _verdict(judgement: Judgement[Any]) -> tuple[str, list[tuple[str, str]]]:
-    items, value = [_item(item) for item in judgement.items], judgement.value
+def verdict_in_words(judgement: Judgement[Any]) -> tuple[str, list[tuple[str, str]]]:
+    items, value = [in_brief(item) for item in judgement.items], judgement.value
     match judgement.kind:
         case "preference" if value["first_wins"] in (0, 1):
             won, lost = items if value["first_wins"] else items[::-1]
@@ -55,5 +55,9 @@ def _verdict(judgement: Judgement[Any]) -> tuple[str, list[tuple[str, str]]]:
     return "gave this as one to imitate", [("reply", items[0])]
 
 
-def _item(item: Item) -> str:
+def in_brief(item: Item) -> str:
     return brief(item.in_words, WIDTH) if isinstance(item, Reply) else f"a clip of {item.length} steps"
+
+
+def last_words_of(prompt: Prompt) -> str:
+    return brief(as_messages(prompt)[-1].in_words, WIDTH) if prompt else ""

@@ -17,6 +17,8 @@ from tiller.feedback.records import OVERALL
 from tiller.gridworld.env import GridWorld
 from tiller.gridworld.pictures import heat_maps, policy_stages
 from tiller.gridworld.solver import MOST_STATES, RATED, ExactGrid
+from PIL.Image import Image
+from tiller.gridworld.trail import legend_of, with_trail
 from tiller.gridworld.steering import rules_of
 from tiller.gridworld.teacher import GridSimulation
 
@@ -58,6 +60,12 @@ class GridHooks(EnvHooks):
 
     def steering(self) -> Mapping[str, Any]:
         return {"grid": rules_of(self._grid)}
+
+    def annotate(self, frame: Image, observations: Sequence[Any]) -> Image:
+        return with_trail(frame, self._grid, observations)
+
+    def legend(self) -> Mapping[str, Sequence[int]]:
+        return legend_of(self._grid)
 
     def finite_model(self) -> FiniteModel | None:
         return self.exact.model if self.exact else None

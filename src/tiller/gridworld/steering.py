@@ -10,6 +10,7 @@ from PIL import Image
 from tiller.feedback.records import Clip
 from tiller.gridworld.env import GridWorld
 from tiller.gridworld.task import State
+from tiller.gridworld.trail import legend_of, with_trail
 from tiller.labelling.answers import Steered
 from tiller.monitoring.plots import data_address
 
@@ -40,6 +41,6 @@ def steer(rules: Mapping[str, Any], start: Clip, actions: Sequence[int]) -> Stee
         if terminated or truncated:
             break
     taken = np.array(actions[: len(seen) - 1], float).reshape(-1, 1)
-    Image.fromarray(grid.render()).save(picture := io.BytesIO(), "PNG")
+    with_trail(Image.fromarray(grid.render()), grid, seen).save(picture := io.BytesIO(), "PNG")
     clip = Clip(np.array(seen, float), taken, terminated, start.episode)
-    return Steered(clip, data_address(picture.getvalue(), "png"), terminated or truncated)
+    return Steered(clip, data_address(picture.getvalue(), "png"), legend_of(grid), terminated or truncated)

@@ -19,6 +19,7 @@ class Steered:
     clip: Clip
     picture: str
     """A data address of how the environment now looks."""
+    legend: Mapping[str, Sequence[int]]
     ended: bool
 
 
@@ -58,6 +59,8 @@ def as_judgement(
     if kind == "critique" and answer.text and answer.text.strip():
         return Judgement(kind, (first,), {"text": answer.text})
     if kind in ("correction", "demonstration") and (own := _own_attempt(first, context, answer, steer)):
+        if kind == "correction" and own.key == first.key:
+            raise TillerError("a correction must change something; skip the question if nothing is wrong")
         return Judgement(kind, (own, first) if kind == "correction" else (own,), {})
     raise TillerError(f"this does not answer a question that asks for a {kind}")
 

@@ -1,76 +1,146 @@
-"""Which labeller gets which question."""
+"""Which labeller gets which question. A hold in the store says who has a question before them."""
 
 import random
 import time
-from collections import Counter
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import NamedTuple
 
-from tiller.feedback.records import labeller_key
+from tiller.errors import TillerError
+from tiller.feedback.records import content_key
 from tiller.labelling.queue import QuestionQueue
+from tiller.labelling.tally import Tally
+from tiller.labelling.tickets import new_ticket, redeem
 
-SECONDS_RESERVED = 180
-REPEATS_TRIED = 20
+SECONDS_HELD = 180
+SECONDS_AFTER_A_RESTART, SECONDS_FOR_A_RELOAD = 15, 3
+RECENT_ANSWERS = 200
 ANSWERS_BEFORE_OWN_REPEATS = 15
 """Someone who works alone is asked again too, once they have had time to forget."""
+ONE_KNOWN_IN = 10
+Holders = Mapping[int, list[str]]
+"""The labellers who hold each question."""
+
+
+class Holder(NamedTuple):
+    labeller: str
+    """Their key."""
+    tab: str = ""
+    """Names one loading of the page, and sorts by its time. A program has none."""
+    seconds: float = SECONDS_HELD
+    """How long its questions are kept for it, unless it asks again."""
 
 
 class Assignments:
-    """A cache of the queue, so that a request costs the same however many questions there are."""
-
     def __init__(self, queue: QuestionQueue, repeat: float) -> None:
-        self._queue, self._repeat = queue, repeat
-        self._open: dict[int, None] = {}
-        self._latest = 0
-        self._reserved: dict[int, tuple[str, float]] = {}
-        self._served = Counter[str]()
-        answers = queue.answers()
-        self._answered = [question for question, _ in answers]
-        self.given = Counter(labeller_key(labeller) for _, labeller in answers)
+        self._queue, self._db, self._repeat = queue, queue.store.db, repeat
+        # Nobody could renew a hold while the server was down.
+        self._db.execute("UPDATE holds SET until = max(until, ?)", [time.time() + SECONDS_AFTER_A_RESTART])
 
-    def take(self, labeller: str, held: Collection[int]) -> int | None:
-        """The oldest question that nobody else has before them, or now and then, one that has one answer already."""
-        name, count = labeller_key(labeller), self._served[labeller_key(labeller)]
-        number = self._again(name, held) if int((count + 1) * self._repeat) > int(count * self._repeat) else None
-        if number is None and (number := self._fresh(name, held)) is None:
+    def assign(self, holder: Holder, held: Sequence[str], count: int, goal: int | None) -> tuple[list[str], list[str]]:
+        """Renews what is `held`. Returns up to `count` new tickets, and those held that are no longer theirs."""
+        with self._transaction():
+            tally = self._queue.tally()
+            lost = [ticket for ticket in held if not self._renew(holder, ticket, tally, goal)]
+            query = "SELECT ticket FROM holds WHERE labeller = ? AND tab = ?"
+            forgotten = [ticket for (ticket,) in self._db.execute(query, holder[:2]) if ticket not in held]
+            if holder.tab:
+                self._db.executemany("DELETE FROM holds WHERE ticket = ?", zip(forgotten))
+            tickets = list(islice(self._take(holder, tally, goal), count))
+            if count and not (tickets or holder.tab):  # a program may have lost the answer to its request
+                tickets = [ticket for ticket in forgotten if self._renew(holder, ticket, tally, goal)][:count]
+        return tickets, lost
+
+    def hold(self, holder: Holder, ticket: str, number: int) -> None:
+        until = time.time() + holder.seconds
+        self._db.execute("REPLACE INTO holds VALUES (?, ?, ?, ?, ?)", [ticket, number, *holder[:2], until])
+
+    def release(self, holder: Holder) -> None:
+        until = time.time() + SECONDS_FOR_A_RELOAD
+        self._db.execute("UPDATE holds SET until = ? WHERE labeller = ? AND tab = ?", [until, *holder[:2]])
+
+    def _renew(self, holder: Holder, ticket: str, tally: Tally, goal: int | None) -> bool:
+        """A reloaded page takes its tickets over from the older one. A lapsed hold is made again if it is still free."""
+        query = "SELECT question, labeller, tab, until FROM holds WHERE ticket = ?"
+        for number, labeller, tab, until in self._db.execute(query, [ticket]).fetchall():
+            if labeller != holder.labeller or tab > holder.tab or number not in tally.responses:
+                return False
+            if tab != holder.tab or not holder.seconds * 2 / 3 < until - time.time() <= holder.seconds:
+                self.hold(holder, ticket, number)
+            return True
+        with suppress(TillerError):
+            number, holders = redeem(self._queue, ticket).question.number, self._holders()
+            is_free = self._is_free(number, holder.labeller, tally, holders) and _has_room(tally, holders, goal)
+            if is_free and not self._queue.has_receipt(ticket):
+                self.hold(holder, ticket, number)
+                return True
+        return False
+
+    def _take(self, holder: Holder, tally: Tally, goal: int | None) -> Iterator[str]:
+        """The oldest free question, or now and then, one whose answer is known or that has its answers already."""
+        name, holders = holder.labeller, self._holders()
+        turn = tally.answers_by[name] + tally.skips_by[name] + sum(names.count(name) for names in holders.values())
+        free = (number for number in tally.open if self._is_free(number, name, tally, holders))
+        fresh = next(free, None)
+        while fresh is not None and _has_room(tally, holders, goal):
+            number = _known(name, turn, tally, holders) or self._again(name, turn, tally, holders) or fresh
+            question = self._queue.question(number)
+            assert question
+            self.hold(holder, ticket := new_ticket(question), number)
+            holders.setdefault(number, []).append(name)
+            yield ticket
+            turn, fresh = turn + 1, next(free, None) if number == fresh else fresh
+
+    def _again(self, name: str, turn: int, tally: Tally, holders: Holders) -> int | None:
+        if int((turn + 1) * self._repeat) == int(turn * self._repeat):
             return None
-        self.reserve(number, name)
-        self._served[name] += 1
-        return number
+        of_others, own = [], []
+        for age, number in enumerate(islice(reversed(tally.recent), RECENT_ANSWERS)):
+            responses = tally.responses[number]
+            is_just_done = len(responses.answered) == self._queue.task.answers_each and not tally.wanted(responses)
+            if is_just_done and number not in holders and name not in responses.skipped:
+                if name not in responses:
+                    of_others.append(number)
+                elif age >= ANSWERS_BEFORE_OWN_REPEATS:
+                    own.append(number)
+        return random.choice(of_others or own) if of_others or own else None
 
-    def reserve(self, number: int, labeller: str) -> None:
-        self._reserved[number] = labeller_key(labeller), time.monotonic() + SECONDS_RESERVED
+    @staticmethod
+    def _is_free(number: int, name: str, tally: Tally, holders: Holders) -> bool:
+        holding = holders.get(number, ())
+        return tally.open.get(number, 0) > len(holding) and name not in holding and name not in tally.responses[number]
 
-    def answered(self, number: int, labeller: str) -> None:
-        self._open.pop(number, None)
-        self._reserved.pop(number, None)
-        self._answered.append(number)
-        self.given[labeller_key(labeller)] += 1
+    def _holders(self) -> dict[int, list[str]]:
+        self._db.execute("DELETE FROM holds WHERE until < ?", [time.time()])
+        holders = defaultdict(list)
+        for number, name in self._queue.holds():
+            holders[number].append(name)
+        return dict(holders)
 
-    def retracted(self, number: int, labeller: str) -> None:
-        self._open = {number: None, **self._open}
-        self.given[labeller_key(labeller)] -= 1
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """A hold outlives a killed server, but need not wait for the disk as an answer does."""
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        try:
+            with self._queue.store.transaction("IMMEDIATE"):
+                yield
+        finally:
+            self._db.execute("PRAGMA synchronous = FULL")
 
-    def _fresh(self, name: str, held: Collection[int]) -> int | None:
-        posted = self._queue.unanswered(after=self._latest)
-        self._open.update(dict.fromkeys(posted))
-        self._latest = max([self._latest, *posted])
-        while (number := next((each for each in self._open if self._is_free(each, name, held)), None)) is not None:
-            if not self._queue.answerers(number):
-                return number
-            del self._open[number]  # answered through another server
+
+def _has_room(tally: Tally, holders: Holders, goal: int | None) -> bool:
+    """What is held will be answered, so it counts towards the goal."""
+    if goal is None:
+        return True
+    coming = sum(len(names) for number, names in holders.items() if number not in tally.known)
+    return tally.answered + coming < goal
+
+
+def _known(name: str, turn: int, tally: Tally, holders: Holders) -> int | None:
+    """One in each ten turns, at a place that the labeller cannot foresee."""
+    if not tally.known or int(content_key([name, turn // ONE_KNOWN_IN]), 16) % ONE_KNOWN_IN != turn % ONE_KNOWN_IN:
         return None
-
-    def _again(self, name: str, held: Collection[int]) -> int | None:
-        forgotten = len(self._answered) - ANSWERS_BEFORE_OWN_REPEATS
-        own = None
-        for at in random.sample(range(len(self._answered)), min(REPEATS_TRIED, len(self._answered))):
-            number = self._answered[at]
-            if self._is_free(number, name, held) and len(answerers := self._queue.answerers(number)) == 1:
-                if labeller_key(answerers[0]) != name:
-                    return number
-                own = number if at < forgotten else own
-        return own
-
-    def _is_free(self, number: int, name: str, held: Collection[int]) -> bool:
-        owner, until = self._reserved.get(number, (name, 0.0))
-        return number not in held and (owner == name or until < time.monotonic())
+    unseen = [each for each in tally.known if name not in tally.responses[each] and name not in holders.get(each, ())]
+    return random.choice(unseen) if unseen else None

@@ -2,16 +2,17 @@
 
 import json
 import secrets
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tiller.feedback.questions import Film, Question
-from tiller.feedback.records import Item, Judgement, content_key
+from tiller.feedback.records import Item, Judgement
 from tiller.feedback.store.connection import Store
-from tiller.feedback.store.encoding import now
-
-RECENT_ANSWERS = 99
+from tiller.feedback.store.encoding import now, question_key
+from tiller.labelling.tally import Tally
+from tiller.labelling.tasks import Task, require_one_subject
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,18 @@ class Posted:
 
 
 class QuestionQueue:
-    """The questions of one `topic`: a blind review's name, or "" for those that a reward model learns from.
+    """The questions of one task."""
 
-    With `among`, only those questions are open to answers, and in that order.
-    """
-
-    def __init__(self, store: Store, topic: str = "", among: Sequence[int] | None = None) -> None:
-        self.store, self.topic, self._db, self.among = store, topic, store.db, among
+    def __init__(self, store: Store, task: Task | None = None) -> None:
+        self.store, self.task, self._db = store, task or Task(), store.db
+        self._tally = Tally(store, self.task)
 
     def post(self, questions: Iterable[Question]) -> list[int]:
         """A question appears together with its films. One that is there already keeps its number."""
-        numbers = []
+        questions, numbers, topic = list(questions), [], self.task.topic
         with self.store.transaction("IMMEDIATE"):
+            if questions and not topic:
+                require_one_subject(self.store, self.task.environment, (each.shown[0].item for each in questions))
             for question in questions:
                 keys = [each.item.key for each in question.shown]
                 self.store.keep(each.item for each in question.shown)
@@ -46,13 +47,29 @@ class QuestionQueue:
                     "INSERT OR IGNORE INTO films VALUES (?, ?, ?)",
                     [(key, json.dumps(film.layout), film.sheet) for key, film in films],
                 )
-                key = content_key([self.topic, question.kind, keys, question.context])
+                key = question_key(topic, question.kind, keys, question.context)
                 self._db.execute(
                     "INSERT OR IGNORE INTO questions VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                    [key, self.topic, question.kind, json.dumps(keys), json.dumps(question.context), _secret()],
+                    [key, topic, question.kind, json.dumps(keys), json.dumps(question.context), _secret()],
                 )
                 numbers.append(self.store.one("SELECT id FROM questions WHERE key = ?", key))
+            self._include(numbers)
         return numbers
+
+    def keep_only(self, numbers: Sequence[int]) -> None:
+        """Make the task these questions, in this order. Any others stay in the store."""
+        if self.task.key and self.numbers(known=True) != list(dict.fromkeys(numbers)):
+            with self.store.transaction("IMMEDIATE"):
+                self._db.execute("DELETE FROM task_questions WHERE task = ?", [self.task.key])
+                self._include(numbers)
+
+    def reword(self, objectives: Mapping[str, str]) -> None:
+        """For the questions that ask to rate just these."""
+        query = "SELECT DISTINCT context FROM questions WHERE kind = 'rating'"
+        for (old,) in self._db.execute(query).fetchall():
+            if (context := json.loads(old)).get("objectives", {}).keys() == objectives.keys():
+                new = json.dumps(context | {"objectives": objectives})
+                self._db.execute("UPDATE questions SET context = ? WHERE kind = 'rating' AND context = ?", [new, old])
 
     def question(self, number: int) -> Posted | None:
         query = "SELECT kind, items, context, secret FROM questions WHERE id = ?"
@@ -67,60 +84,77 @@ class QuestionQueue:
         layout, sheet = rows[0]
         return Film(sheet, **json.loads(layout))
 
-    def answer(self, receipt: str, question: int, labeller: str, judgement: Judgement[Any] | None) -> bool:
-        """Whether it was new: a receipt counts once. With no judgement, the question was skipped."""
+    def answer(
+        self,
+        receipt: str,
+        question: int,
+        labeller: str,
+        judgement: Judgement[Any] | None,
+        skipped: bool = False,
+        correct: bool | None = None,
+    ) -> None:
+        """A receipt counts once. A question that is `skipped` stays open to others."""
         with self.store.transaction("IMMEDIATE"):
-            if self.store.one("SELECT count(*) FROM answers WHERE receipt = ?", receipt):
-                return False
-            number = judgement and self.store.append(judgement)
-            self._db.execute("INSERT INTO answers VALUES (?, ?, ?, ?)", [receipt, question, labeller, number])
-        return True
+            if not self.has_receipt(receipt):
+                number = judgement and self.store.append(judgement)
+                row = [receipt, question, labeller, number, skipped, time.time(), correct]
+                self._db.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                self._db.execute("DELETE FROM holds WHERE ticket = ?", [receipt])
 
     def retract(self, receipt: str, labeller: str) -> bool:
-        """Whether this labeller's answer stood until now."""
+        """Within a transaction. Returns whether this labeller's answer stood until now."""
         query = "SELECT judgement FROM standing_answers WHERE receipt = ? AND labeller = ? COLLATE any_case"
-        with self.store.transaction("IMMEDIATE"):
-            if not (rows := self._db.execute(query, [receipt, labeller]).fetchall()):
-                return False
-            (judgement,) = rows[0]
-            self._db.execute("INSERT INTO retractions VALUES (?, ?)", [receipt, now()])
-            if judgement:
-                self._db.execute("INSERT INTO undos VALUES (?, ?)", [judgement, now()])
+        if not (rows := self._db.execute(query, [receipt, labeller]).fetchall()):
+            return False
+        (judgement,) = rows[0]
+        self._db.execute("INSERT INTO retractions VALUES (?, ?)", [receipt, now()])
+        if judgement:
+            self._db.execute("INSERT INTO undos VALUES (?, ?)", [judgement, now()])
         return True
 
+    def has_receipt(self, receipt: str) -> bool:
+        return bool(self.store.one("SELECT count(*) FROM answers WHERE receipt = ?", receipt))
+
+    def is_answered(self, first_ticket: str) -> bool:
+        """Whether an answer stands under this ticket, or under one that an undo made from it."""
+        query = "SELECT count(*) FROM standing_answers WHERE receipt BETWEEN ? AND ?"
+        return bool(self.store.one(query, first_ticket, f"{first_ticket}/"))
+
+    def tally(self) -> Tally:
+        self._tally.catch_up()
+        return self._tally
+
     def posted(self) -> int:
-        return int(self.store.one("SELECT count(*) FROM questions WHERE topic = ?", self.topic))
+        return self.tally().counts()["questions"]
 
-    def numbers(self) -> list[int]:
-        return [
-            number
-            for (number,) in self._db.execute("SELECT id FROM questions WHERE topic = ? ORDER BY id", [self.topic])
-        ]
+    def numbers(self, known: bool = False, kinds: Sequence[str] = ()) -> list[int]:
+        """In the order of asking. Those whose answers are `known` are left out unless they are asked for."""
+        query = f"SELECT id, kind, json_type(context, '$.known') FROM {self.task.questions} ORDER BY place"
+        found = self._db.execute(query, self.task.parameters)
+        return [number for number, kind, is_known in found if (known or not is_known) and kind in (kinds or [kind])]
 
-    def unanswered(self, after: int = 0) -> list[int]:
-        query = """SELECT id FROM questions WHERE id > ? AND topic = ?
-            AND NOT EXISTS (SELECT 1 FROM standing_answers WHERE question = questions.id) ORDER BY id"""
-        numbers = dict.fromkeys(number for (number,) in self._db.execute(query, [after, self.topic]))
-        return list(numbers) if self.among is None else [number for number in self.among if number in numbers]
+    def holds(self) -> list[tuple[int, str]]:
+        """The question and the labeller's key, for each of the task's questions that someone has before them."""
+        query = f"SELECT id, labeller FROM holds CROSS JOIN {self.task.questions} ON id = question WHERE until >= :now"
+        return self._db.execute(query, {**self.task.parameters, "now": time.time()}).fetchall()
 
-    def answers(self) -> list[tuple[int, str]]:
-        """The question and the labeller of each answer that stands."""
-        query = "SELECT question, labeller FROM standing_answers JOIN questions ON id = question WHERE topic = ?"
-        rows, among = self._db.execute(query, [self.topic]).fetchall(), set(self.among or ())
-        return rows if self.among is None else [row for row in rows if row[0] in among]
+    def shortfall(self, spare: int, goal: int | None) -> int:
+        """How many more questions it takes to have `spare` that nobody has seen, and one for each labeller at work."""
+        tally, holds = self.tally(), self.holds()
+        held, wanted = {number for number, _ in holds}, spare + len({name for _, name in holds})
+        if goal is not None:
+            wanted = min(wanted, goal - tally.answered - len(holds))
+        responses = (tally.responses[number] for number in tally.open if number not in held)
+        return max(0, wanted - sum(not (each.answered or each.skipped) for each in responses))
 
     def judgements(self) -> list[Judgement[Any]]:
-        """Those of this topic that stand, whether or not they answer a question."""
+        """Those of the task's topic that stand, whether or not they answer a question."""
         every = self.store.judgements()
-        return [each for each in every if each.value.get("review", {}).get("topic", "") == self.topic]
+        return [each for each in every if each.value.get("review", {}).get("topic", "") == self.task.topic]
 
-    def active_labellers(self) -> int:
-        """How many people gave the latest answers."""
-        return len({labeller for _, labeller in self.answers()[-RECENT_ANSWERS:]})
-
-    def answerers(self, question: int) -> list[str]:
-        query = "SELECT labeller FROM standing_answers WHERE question = ?"
-        return [name for (name,) in self._db.execute(query, [question])]
+    def _include(self, numbers: Iterable[int]) -> None:
+        if key := self.task.key:
+            self._db.executemany("INSERT OR IGNORE INTO task_questions VALUES (?, ?)", ((key, at) for at in numbers))
 
 
 def _secret() -> str:

@@ -1,31 +1,43 @@
 """The page's routes. Handlers are `async` so that all run in one thread, which owns the store's connection."""
 
-import sqlite3
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
-from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field, StringConstraints
 
-from tiller.errors import TillerError
 from tiller.feedback.questions import Film
+from tiller.feedback.records import labeller_key
 from tiller.labelling.answers import Actions, Answer
+from tiller.labelling.assignments import SECONDS_HELD, Holder
+from tiller.labelling.lead.links import LONGEST_NAME
+from tiller.labelling.lead.routes import lead_routes
 from tiller.labelling.service import LabellingService
+from tiller.web.access import token_in
+from tiller.web.app import add_page, new_app
 
-Labeller = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+MOST_TICKETS = 1000
+Tickets = Annotated[list[str], Field(max_length=MOST_TICKETS)]
 
 
-class Asking(BaseModel):
-    labeller: Labeller
+class Sender(BaseModel):
+    labeller: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=LONGEST_NAME)]
+    tab: Annotated[str, StringConstraints(max_length=64)] = ""
+    seconds: Annotated[float, Field(gt=0, le=3600)] = SECONDS_HELD
+    markdown: bool = False
+
+
+class Asking(Sender):
     held: list[str] = []
     count: Annotated[int, Field(ge=0, le=5)] = 1
 
 
-class Undoing(BaseModel):
-    labeller: Labeller
+class Showing(Sender):
+    tickets: Tickets
+
+
+class Undoing(Sender):
     ticket: str
 
 
@@ -38,64 +50,72 @@ class Steering(BaseModel):
     actions: Actions
 
 
-def new_app() -> FastAPI:
-    """One whose faults come back as {"error": ...}."""
-    app = FastAPI(openapi_url=None)
-    for kind in TillerError, RequestValidationError, sqlite3.Error:
-        app.add_exception_handler(kind, _explain)
-    return app
-
-
 def make_app(service: LabellingService) -> FastAPI:
     app = new_app()
 
+    def holder(request: Request, sent: Sender) -> Holder:
+        service.links.require_own_name(token_in(request.headers), sent.labeller)
+        return Holder(labeller_key(sent.labeller), sent.tab, sent.seconds)
+
+    def owner(request: Request) -> str | None:
+        """It refuses a link that is revoked."""
+        return service.links.owner(token_in(request.headers))
+
     @app.get("/api/about")
-    async def about() -> Response:
-        return JSONResponse(service.about())
+    async def about(request: Request) -> Response:
+        return JSONResponse(service.about() | {"labeller": owner(request)})
 
     @app.post("/api/questions")
-    async def questions(sent: Asking) -> Response:
-        found = service.questions(sent.labeller, sent.held, sent.count)
-        return JSONResponse({"questions": found, "progress": service.progress(sent.labeller)})
+    async def questions(request: Request, sent: Asking) -> Response:
+        tickets, lost = service.assign(holder(request, sent), sent.held[-MOST_TICKETS:], sent.count)
+        found = service.show(tickets, sent.markdown)
+        return JSONResponse({"questions": found, "lost": lost, "progress": service.progress(sent.labeller)})
+
+    @app.post("/api/show")
+    async def show(request: Request, sent: Showing) -> Response:
+        holder(request, sent)
+        return JSONResponse({"questions": service.show(sent.tickets, sent.markdown)})
+
+    @app.post("/api/release")
+    async def release(request: Request, sent: Sender) -> Response:
+        service.release(holder(request, sent))
+        return JSONResponse({})
 
     @app.post("/api/answer")
-    async def answer(sent: Answering) -> Response:
+    async def answer(request: Request, sent: Answering) -> Response:
+        holder(request, sent)
         service.answer(sent.labeller, sent.ticket, sent.answer)
         return JSONResponse({"progress": service.progress(sent.labeller)})
 
     @app.post("/api/undo")
-    async def undo(sent: Undoing) -> Response:
-        question = service.undo(sent.labeller, sent.ticket)
-        return JSONResponse({"questions": [question], "progress": service.progress(sent.labeller)})
+    async def undo(request: Request, sent: Undoing) -> Response:
+        again = service.show([service.undo(holder(request, sent), sent.ticket)], sent.markdown)
+        return JSONResponse({"questions": again, "progress": service.progress(sent.labeller)})
 
     @app.post("/api/steer")
-    async def steer(sent: Steering) -> Response:
+    async def steer(request: Request, sent: Steering) -> Response:
+        owner(request)
         return JSONResponse(service.steer(sent.ticket, sent.actions))
 
     @app.get("/api/film/{ticket}/{position}")
-    async def film(ticket: str, position: int) -> Response:
+    async def film(request: Request, ticket: str, position: int) -> Response:
+        owner(request)
         return _picture(service.film(ticket, position))
 
     @app.get("/api/live")
-    async def live() -> Response:
+    async def live(request: Request) -> Response:
+        owner(request)
         return JSONResponse(service.live())
 
     @app.get("/api/live/film")
-    async def live_film() -> Response:
+    async def live_film(request: Request) -> Response:
+        owner(request)
         return _picture(service.page.film)
 
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    app.include_router(lead_routes(service))
+    add_page(app, Path(__file__).with_name("static"))
     return app
 
 
 def _picture(film: Film | None) -> Response:
     return Response(film.sheet, media_type="image/jpeg") if film else JSONResponse({"error": "there is no film"}, 404)
-
-
-async def _explain(request: Request, error: Any) -> Response:
-    if isinstance(error, sqlite3.Error):  # the page keeps the answer, and tries again
-        return JSONResponse({"error": f"the store cannot be written: {error}"}, 503)
-    if isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        return JSONResponse({"error": f"{fault['loc'][-1]!a}: {fault['msg']}"}, 422)
-    return JSONResponse({"error": str(error)}, 422)

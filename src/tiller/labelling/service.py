@@ -1,22 +1,23 @@
 """What the page can do: take questions, answer them, and undo. It knows nothing of HTTP."""
 
-import hmac
-import random
-import re
-import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiller.errors import TillerError
-from tiller.feedback.messages import as_fields, plain, request_of
 from tiller.feedback.questions import STEERED, Film
-from tiller.feedback.records import Clip, Item, Origin, Reply, content_key, labeller_key
+from tiller.feedback.records import Clip, Item, Origin, content_key, labeller_key
 from tiller.labelling.answers import SCALE, Answer, Steer, as_judgement, objectives, with_review
-from tiller.labelling.assignments import Assignments
-from tiller.labelling.queue import Posted, QuestionQueue
-
-MOST_TRACES = 12
+from tiller.labelling.assignments import Assignments, Holder
+from tiller.labelling.lead.known import is_right
+from tiller.labelling.lead.links import Links
+from tiller.labelling.queue import QuestionQueue
+from tiller.labelling.tally import Tally
+from tiller.labelling.tickets import redeem
+from tiller.labelling.views.items import prompt_of, view_of
+from tiller.labelling.views.markdown import with_markdown
+from tiller.labelling.views.traces import TraceScale
 
 
 @dataclass
@@ -27,7 +28,11 @@ class PageState:
     origin: Origin = field(default_factory=Origin)
     guidelines: str = ""
     repeat: float = 0.1
+    links: Sequence[str] = ()
+    """The labellers who should have a link of their own."""
     goal: int | None = None
+    growing: bool = False
+    """Whether questions are made as they are needed."""
     finished: bool = False
     state: str = ""
     curves: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)
@@ -36,106 +41,92 @@ class PageState:
     """With `samples`, what the policy is doing now."""
     revision: int = 0
 
+    def total(self, tally: Tally) -> int | None:
+        """How many answers there will be in the end. An answer that was kept offline may come after the last."""
+        possible = None if self.growing else tally.answered + tally.left
+        limits = [each for each in (self.goal, possible) if each is not None]
+        return max(min(limits), tally.answered) if limits else None
+
 
 class LabellingService:
-    """A ticket stands for one showing of a question. The order of the sides follows from it and from a secret in the
-    store, so a restarted server can read an answer to it, and the browser cannot tell which side is which."""
-
-    def __init__(self, queue: QuestionQueue, page: PageState) -> None:
-        self._queue, self.page, self._assignments = queue, page, Assignments(queue, page.repeat)
+    def __init__(self, queue: QuestionQueue, page: PageState, links: Links) -> None:
+        self.queue, self.page, self.links = queue, page, links
+        self._assignments, self._scale = Assignments(queue, page.repeat), TraceScale(queue)
+        queue.tally()  # so that the first request need not wait for it
 
     def about(self) -> dict[str, Any]:
-        name = content_key([str(self._queue.store.path), self._queue.topic])
-        return {"desk": name, "guidelines": self.page.guidelines, "review": bool(self._queue.topic)}
+        topic = self.queue.task.topic
+        name = content_key([str(self.queue.store.path), topic])
+        return {"desk": name, "guidelines": self.page.guidelines, "review": bool(topic)}
 
-    def progress(self, labeller: str) -> dict[str, Any]:
-        given, page = self._assignments.given, self.page
-        counts = {"yours": given[labeller_key(labeller)], "answered": given.total(), "goal": page.goal}
-        return {**counts, "finished": page.finished, "state": page.state, "revision": page.revision}
+    def progress(self, labeller: str = "") -> dict[str, Any]:
+        tally, page = self.queue.tally(), self.page
+        counts = {**tally.counts(), "yours": tally.answers_by[labeller_key(labeller)], "goal": page.total(tally)}
+        return counts | {name: vars(page)[name] for name in ("growing", "finished", "state", "revision")}
 
     def live(self) -> dict[str, Any]:
         page = self.page
-        samples = [{**_view(item, page.film), "prompt": _prompt(item)} for item in page.samples]
+        samples = [{**view_of(item, page.film), **prompt_of(item)} for item in page.samples]
+        for item, sample in zip(page.samples, samples, strict=True):
+            sample |= {"ranges": self._scale.ranges([item])} if "traces" in sample else {}
         return {"curves": page.curves, "samples": samples}
 
-    def questions(self, labeller: str, held: Sequence[str], count: int) -> list[dict[str, Any]]:
-        """`held` are the tickets that the page has and the server has not seen answered."""
-        numbers = {int(match[0]) for ticket in held if (match := re.match(r"\d{1,18}", ticket))}
-        found: list[dict[str, Any]] = []
-        while len(found) < count and (number := self._assignments.take(labeller, numbers)) is not None:
-            numbers.add(number)
-            found.append(self._show(number))
-        return found
+    def assign(self, holder: Holder, held: Sequence[str], count: int) -> tuple[list[str], list[str]]:
+        return self._assignments.assign(holder, held, count, self.page.goal)
+
+    def release(self, holder: Holder) -> None:
+        self._assignments.release(holder)
 
     def answer(self, labeller: str, ticket: str, answer: Answer) -> None:
-        question, order = self._redeem(ticket)
+        showing = redeem(self.queue, ticket)
+        question, order = showing.question, showing.order
+        if not self.queue.has_receipt(ticket) and self.queue.is_answered(showing.first_ticket):
+            raise TillerError("the earlier answer to this question has not been undone")
         items, context = [question.items[at] for at in order], question.context
         if judgement := as_judgement(question.kind, items, context, answer, self.page.steer):
-            judgement = replace(
-                with_review(judgement, context, order), origin=replace(self.page.origin, labeller=labeller)
-            )
-        if self._queue.answer(ticket, question.number, labeller, judgement):
-            self._assignments.answered(question.number, labeller)
+            origin = replace(self.page.origin, labeller=labeller)
+            judgement = replace(with_review(judgement, context, order), origin=origin)
+        skipped = judgement is None or judgement.value.get("first_wins", 0) is None
+        correct = None
+        if "known" in context:  # everyone answers it, so it would swamp the rest if it were learned from
+            correct, judgement = is_right(judgement, context) if judgement and not skipped else None, None
+        self.queue.answer(ticket, question.number, labeller, judgement, skipped, correct)
 
-    def undo(self, labeller: str, ticket: str) -> dict[str, Any]:
-        """Take an answer back, and show its question again."""
-        number = self._redeem(ticket)[0].number
-        if self._queue.retract(ticket, labeller):
-            self._assignments.retracted(number, labeller)
-        self._assignments.reserve(number, labeller)
-        return self._show(number)
+    def undo(self, holder: Holder, ticket: str) -> str:
+        """Take an answer back. Returns the ticket with which the same showing can be answered again."""
+        showing = redeem(self.queue, ticket)
+        with self.queue.store.transaction("IMMEDIATE"):
+            if self.queue.retract(ticket, holder.labeller):
+                self._assignments.hold(holder, showing.next_ticket, showing.question.number)
+        return showing.next_ticket if self.queue.has_receipt(ticket) else ticket
 
     def film(self, ticket: str, position: int) -> Film | None:
-        question, order = self._redeem(ticket)
-        return self._queue.film(question.items[order[position]]) if 0 <= position < len(order) else None
+        question, order, *_ = redeem(self.queue, ticket)
+        return self.queue.film(question.items[order[position]]) if 0 <= position < len(order) else None
 
     def steer(self, ticket: str, actions: Sequence[int]) -> dict[str, Any]:
-        question = self._redeem(ticket)[0]
+        question = redeem(self.queue, ticket).question
         if question.kind not in STEERED or not isinstance(start := question.items[0], Clip):
             raise TillerError("this question has no grid to steer in")
         steered = self.page.steer(question.context, start, actions)
-        return {"picture": steered.picture, "steps": steered.clip.length, "ended": steered.ended}
+        seen = {"picture": steered.picture, "legend": steered.legend, "ended": steered.ended}
+        return seen | {"steps": steered.clip.length, "unchanged": steered.clip.key == start.key}
 
-    def _show(self, number: int) -> dict[str, Any]:
-        question, showing = self._queue.question(number), f"{number}.{secrets.token_hex(8)}"
-        assert question
-        items = [question.items[at] for at in _order(question, showing)]
-        return {
-            "ticket": f"{showing}.{_signed(question, showing)}",
-            "kind": question.kind,
-            "prompt": _prompt(items[0]),
-            **({"tools": tools} if (tools := _tools(items[0])) else {}),
-            "sides": [_view(item, self._queue.film(item)) for item in items],
-            **({"objectives": objectives(question.context), "scale": SCALE} if question.kind == "rating" else {}),
-        }
+    def show(self, tickets: Sequence[str], markdown: bool) -> list[dict[str, Any]]:
+        """Without those whose question has been erased."""
+        shown = []
+        for ticket in tickets:
+            with suppress(TillerError):
+                shown.append(self._show(ticket))
+        return list(map(with_markdown, shown)) if markdown else shown
 
-    def _redeem(self, ticket: str) -> tuple[Posted, list[int]]:
-        match = re.fullmatch(r"(([0-9]{1,18})\.[0-9a-f]+)\.([0-9a-f]+)", ticket)
-        question = match and self._queue.question(int(match[2]))
-        if not (match and question and hmac.compare_digest(match[3], _signed(question, match[1]))):
-            raise TillerError("this question is not from this store")
-        return question, _order(question, match[1])
-
-
-def _signed(question: Posted, message: str) -> str:
-    return hmac.digest(question.secret.encode(), message.encode(), "sha256").hex()[:24]
-
-
-def _order(question: Posted, showing: str) -> list[int]:
-    count = len(question.items)
-    return random.Random(_signed(question, f"order {showing}")).sample(range(count), count)
-
-
-def _prompt(item: Item) -> Any:
-    return plain(item.prompt) if isinstance(item, Reply) else None
-
-
-def _tools(item: Item) -> Any:
-    return request_of(item.prompt).get("tools") if isinstance(item, Reply) else None
-
-
-def _view(item: Item, film: Film | None) -> dict[str, Any]:
-    if isinstance(item, Reply):
-        return {"text": item.text, **as_fields(item.details)}
-    seen = {"film": film.layout} if film else {"traces": item.as_vectors().observations.T[:MOST_TRACES].tolist()}
-    return {**seen, "steps": item.length}
+    def _show(self, ticket: str) -> dict[str, Any]:
+        question, order, *_ = redeem(self.queue, ticket)
+        items = [question.items[at] for at in order]
+        sides = [view_of(item, self.queue.film(item)) for item in items]
+        shown = {"ticket": ticket, "kind": question.kind, **prompt_of(items[0]), "sides": sides}
+        if traced := [item for item, side in zip(items, sides, strict=True) if "traces" in side]:
+            shown["ranges"] = self._scale.ranges(traced)
+        if question.kind == "rating":
+            shown |= {"objectives": objectives(question.context), "scale": SCALE}
+        return shown

@@ -1,59 +1,107 @@
 """Serving a queue of questions until enough are answered."""
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from tiller.console import notice, progress
 from tiller.feedback.questions import Question
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.server import serving
 from tiller.labelling.service import PageState
+from tiller.labelling.tally import MOST_SKIPS, Tally
 
-IN_STOCK, SPARE_A_LABELLER = 6, 3
-MOST_AT_ONCE = 32
+IN_STOCK, MOST_AT_ONCE = 6, 32
+MOST_EMPTY_DRAWS = 3
 SECONDS_BETWEEN_LOOKS = 0.5
 Supply = Callable[[int, int], list[Question]]
 """From how many questions to make, and how many were made before, to new ones."""
 
 
 def collect_answers(
-    queue: QuestionQueue,
-    page: PageState,
-    supply: Supply | None,
-    stop_at: int | None,
-    host: str,
-    port: int,
-    until_done: bool = False,
-) -> None:
-    """Until the queue holds `stop_at` answers, is done, or until Ctrl-C. A `supply` keeps it stocked with questions."""
-    if supply and not queue.unanswered():
-        queue.post(supply(IN_STOCK, queue.posted()))
-    if stop_at and len(queue.answers()) >= stop_at:
-        return
-    page.goal = stop_at
+    queue: QuestionQueue, page: PageState, supply: Supply | None, host: str, port: int, until_done: bool
+) -> bool:
+    """Until Ctrl-C, or `until_done`. A `supply` keeps the queue stocked. Returns whether the job is finished."""
+
+    def is_finished() -> bool:
+        tally = queue.tally()
+        return tally.answered == page.total(tally)
+
+    def restock() -> None:
+        if supply and page.growing and not is_finished() and (lacking := queue.shortfall(IN_STOCK, page.goal)):
+            page.growing = _draw(queue, supply, min(max(lacking, IN_STOCK), MOST_AT_ONCE))
+
+    page.growing = supply is not None
+    restock()
+    notice(_standing(queue.tally(), page))
+    if until_done and is_finished():
+        return True
+    said = _ending(queue.tally(), page) if is_finished() else ""
     with suppress(KeyboardInterrupt), serving(queue, page, host, port):
         notice("Each answer is saved as it is given. Ctrl-C stops.")
-        with progress("label", stop_at) as show:
-            while (answered := len(queue.answers())) < (stop_at or math.inf):
-                waiting = len(queue.unanswered())
-                if until_done and not waiting:
-                    break
-                if supply and waiting < IN_STOCK + SPARE_A_LABELLER * queue.active_labellers():
-                    queue.post(supply(IN_STOCK, queue.posted()))
-                if not (stop_at or supply):
-                    page.goal = answered + waiting
-                show(answered, "answers")
+        with progress("label", page.total(queue.tally())) as show:
+            while not (until_done and is_finished()):
                 time.sleep(SECONDS_BETWEEN_LOOKS)
+                restock()
+                show(queue.tally().answered, "answers")
+                if (ending := _ending(queue.tally(), page)) and ending != said:
+                    notice(ending if until_done else f"{ending} The page stays open until Ctrl-C.")
+                said = ending
+    return is_finished()
+
+
+def goal_after(queue: QuestionQueue, labels: int) -> int:
+    """`labels` more answers. If an earlier goal was not reached, they count from where that one began."""
+    store, task = queue.store, queue.task
+    query = "SELECT task, start FROM goals WHERE topic = :topic AND :key IN (task, '') ORDER BY rowid DESC LIMIT 1"
+    start = queue.tally().answered
+    with store.transaction("IMMEDIATE"):
+        for key, earlier in store.db.execute(query, task.parameters).fetchall():
+            if (given := QuestionQueue(store, replace(task, key=key)).tally().answered - earlier) > 0:
+                notice(f"{given:,} answers were given since --labels was set and not reached, and they count.")
+                start -= given
+            store.db.execute("DELETE FROM goals WHERE topic = ? AND task = ?", [task.topic, key])
+        store.db.execute("INSERT INTO goals VALUES (?, ?, ?)", [task.topic, task.key, start])
+    return start + labels
+
+
+def forget_goal(queue: QuestionQueue) -> None:
+    queue.store.db.execute("DELETE FROM goals WHERE topic = :topic AND task = :key", queue.task.parameters)
 
 
 def stock(queue: QuestionQueue, supply: Supply, count: int) -> None:
     """Until the queue has `count` questions, or the supply has no new ones."""
     with progress("sampling", count) as show:
-        while (posted := queue.posted()) < count:
-            queue.post(supply(min(count - posted, MOST_AT_ONCE), posted))
-            if queue.posted() == posted:
-                notice(f"The model writes the same replies again, so there are only {posted} questions.")
-                return
+        while (posted := queue.posted()) < count and _draw(queue, supply, min(count - posted, MOST_AT_ONCE)):
             show(queue.posted(), "")
+
+
+def _draw(queue: QuestionQueue, supply: Supply, count: int) -> bool:
+    """Whether the supply had anything new."""
+    before = queue.posted()
+    for _ in range(MOST_EMPTY_DRAWS):
+        queue.post(supply(count, before))
+        if queue.posted() > before:
+            return True
+    notice(f"The policy does the same things again, so there are only {before:,} questions.")
+    return False
+
+
+def _standing(tally: Tally, page: PageState) -> str:
+    total, questions = page.total(tally), tally.counts()["questions"]
+    if page.growing:
+        return f"Questions are made as they are needed. Answers so far: {tally.answered:,}{f' of {total:,}' if total else ''}."
+    short = " That is all there is to ask, though --labels wants more." if (page.goal or 0) > (total or 0) else ""
+    return f"Questions: {questions:,}. Answers so far: {tally.answered:,} of {total:,}.{short}"
+
+
+def _ending(tally: Tally, page: PageState) -> str:
+    """Empty while there is work for anyone who comes."""
+    counts = tally.counts()
+    if tally.answered == page.total(tally):
+        aside = f" Set aside, since {MOST_SKIPS} people skipped each: {counts['set_aside']:,}."
+        return f"The job is finished. Answers: {tally.answered:,}.{aside if counts['set_aside'] else ''}"
+    if not page.growing and counts["skipped"] == len(tally.open):
+        return "Only skipped questions are left, and they wait for another labeller."
+    return ""

@@ -68,6 +68,9 @@ class TextDomain:
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> TextSource:
         return open_text_source(name, run, settings)
 
+    def environment_of(self, source: QuestionSource) -> None:
+        return None
+
     def trained_reward(self, recorded: Mapping[str, Any], source: QuestionSource, hardware: Hardware) -> RewardOf:
         terms = open_terms(recorded["reward"], recorded.get("reward_weight", ()), hardware, Aggregation.asked(recorded))
         return partial(reward_of, terms)

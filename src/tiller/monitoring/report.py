@@ -10,7 +10,7 @@ from tiller.monitoring import plots
 from tiller.monitoring.comparison import Designs, as_designs, compare
 from tiller.monitoring.diagnosis import diagnose
 from tiller.monitoring.findings import about
-from tiller.monitoring.page import write_page
+from tiller.monitoring.page import Sections, write_page
 from tiller.monitoring.summary import as_rows, show
 from tiller.runs.folder import Log, Run
 
@@ -45,19 +45,23 @@ SAMPLES_SHOWN = 8
 
 def write_report(runs: Sequence[Run], page: Path, result: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Returns the findings, and any comparison. `result` is that of a single run which is about to finish."""
+    title, found, sections = contents_of(runs, result)
+    write_page(page, title, found["findings"], sections)
+    return found
+
+
+def contents_of(runs: Sequence[Run], result: Mapping[str, Any] | None = None) -> tuple[str, dict[str, Any], Sections]:
+    """A report's title, its findings with any comparison, and its sections."""
     if len(runs) == 1:
         (run,) = runs
-        findings = diagnose(run, result)
-        write_page(page, run.name, findings, [_section(run, result), *(_section(each) for each in run.parts())])
-        return {"findings": findings}
+        return run.name, {"findings": diagnose(run, result)}, [_section(run, result), *map(_section, run.parts())]
     names = [run.name for run in runs]
     names = names if len(set(names)) == len(names) else [str(run.path.with_name(run.name)) for run in runs]
     designs = as_designs(runs, names)
     compared = compare(designs)
     own = [each for run, name in zip(runs, names, strict=True) for each in about(name, diagnose(run))]
     compared["findings"] = list({each["message"]: each for each in compared["findings"] + own}.values())
-    write_page(page, "Comparison", compared["findings"], [_comparison(runs, names, designs, compared)])
-    return compared
+    return "Comparison", compared, [_comparison(runs, names, designs, compared)]
 
 
 def _read(run: Run, name: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.files.sources import source_name
 from tiller.feedback.questions import ITEMS_SHOWN, Behaviour, Question
@@ -17,25 +18,38 @@ from tiller.settings.people import Label
 def questions_in(given: Sequence[Any], settings: Label, demonstrate: Demonstrate) -> list[Question]:
     """A row with several items is a group. Rows with one are grouped by their prompt."""
     groups: dict[Any, dict[str, Item]] = {}
+    rows: dict[tuple[str, ...], str] = {}
+    twins = copies = 0
     for source in given:
         summary = ReadSummary(source_name(source))
         for each in select(stream(source, settings, summary, demonstrate, purpose="items"), settings.where):
             first, keys = each.items[0], sorted(item.key for item in each.items)
+            twins += len(keys) - len(set(keys))
+            copies += rows.setdefault(tuple(keys), each.where) != each.where
             prompts = {item.prompt if isinstance(item, Reply) else None for item in each.items}
             for item in each.items:  # the page shows one prompt, so replies to others cannot share a question
                 prompt = item.prompt if isinstance(item, Reply) else None
                 name = (prompt, *keys) if len(each.items) > 1 and len(prompts) == 1 else (prompt, type(first))
                 groups.setdefault(name, {})[item.key] = item
         summary.require_no_faults()
-    questions = [
-        as_question(kind, [Behaviour(item) for item in shown], settings, {})
-        for group in groups.values()
-        for kind in kinds_of(settings)
-        for shown in _sets([group[key] for key in sorted(group)], ITEMS_SHOWN.get(kind, 1))
-    ]
+    questions, alone = {}, 0
+    for group in groups.values():
+        for kind in kinds_of(settings):
+            sets = list(_sets([group[key] for key in sorted(group)], ITEMS_SHOWN.get(kind, 1)))
+            alone += not sets
+            for shown in sets:
+                question = as_question(kind, list(map(Behaviour, shown)), settings, {})
+                questions[kind, *(item.key for item in shown)] = question
     if not questions:
         raise TillerError("no prompt has two different replies to compare; try --kind label, rating or critique")
-    return questions
+    for count, what in (
+        (twins, "Replies that equal another in their row, and are shown once"),
+        (copies, "Rows that repeat an earlier one, and are asked about once"),
+        (alone, "Comparisons left out, because their prompt has only one distinct reply"),
+    ):
+        if count:
+            notice(f"{what}: {count:,}.")
+    return list(questions.values())
 
 
 def _sets(items: list[Item], size: int) -> Iterator[list[Item]]:

@@ -14,14 +14,13 @@ from tiller.feedback.records import Judgement
 from tiller.labelling.queue import QuestionQueue
 from tiller.online.questions import compose
 from tiller.online.reward import OnlineReward
+from tiller.online.schedule import Schedule
 from tiller.runs.folder import Run
 from tiller.settings.people import Loop
 from tiller.teachers.noise import TEACHERS
 from tiller.teachers.teacher import Request, Teacher
 from tiller.training.learner import Update
 
-ASKING_SHARE = 0.7
-"""The last round of questions comes this far into training, so that the policy has time to learn from it."""
 SECONDS_BETWEEN_LOOKS = 0.2
 
 
@@ -50,10 +49,12 @@ class OnlineLearner:
     queue: QuestionQueue
     run: Run
     settings: Loop
+    labels_at_first: int
+    """Before any extension. A checkpoint that holds no schedule was made for so many."""
 
     def __post_init__(self) -> None:
         assert self.settings.rounds
-        self._rounds: int = self.settings.rounds
+        self._schedule = Schedule(self.settings.labels, self.settings.rounds)
         self._phase = Phase.ASKING
         self._round, self._finished_round = 1, 0
         self._done = self._labels = self._suspects = 0
@@ -74,30 +75,27 @@ class OnlineLearner:
         if self._can_train(self._round):
             self._phase = Phase.TRAINING
             return self._train(step, metrics)
-        if self._round == self._rounds:
-            raise TillerError("no answer says that anything is better than anything else, so there is nothing to learn")
+        if self._round == self._schedule.rounds:
+            raise TillerError(
+                "no answer says that anything is better than anything else, so there is nothing to learn yet; "
+                f"ask on with: tiller resume {self.run.path.parent} --labels {2 * self.settings.labels}"
+            )
         self._round += 1
         return None
 
     def _can_train(self, finished_round: int) -> bool:
-        return self.reward.is_fitted or (self.training.explores and finished_round < self._rounds)
+        return self.reward.is_fitted or (self.training.explores and finished_round < self._schedule.rounds)
 
     def _round_due(self, step: int) -> int:
-        """The rounds are spaced evenly. Whatever is left of them comes before the last update."""
+        """Whatever is left of the rounds comes before the last update."""
         done, total = self._done, self.training.total
-        if done and done + done / step >= total:
-            return self._rounds
-        return min(self._rounds, 1 + int(done / total / ASKING_SHARE * (self._rounds - 1)))
-
-    def _labels_by(self, round_: int) -> int:
-        """The first round is twice the size of the others, because it has nothing to build on."""
-        return math.ceil(self.settings.labels * (round_ + 1) / (self._rounds + 1)) if round_ else 0
+        return self._schedule.rounds if done and done + done / step >= total else self._schedule.round_due(done, total)
 
     def _request(self, step: int) -> Request:
         return Request(
             round=self._round,
-            before=self._labels_by(self._finished_round),
-            wanted=self._labels_by(self._round),
+            before=self._schedule.labels_by(self._finished_round),
+            wanted=self._schedule.labels_by(self._round),
             total=self.settings.labels,
             compose=self._compose,
             seed=self.settings.seed,
@@ -120,7 +118,7 @@ class OnlineLearner:
         return questions
 
     def _finish_round(self, step: int) -> dict[str, float]:
-        given = self._answers = self.teacher.judgements(self.queue, self._labels_by(self._round))
+        given = self._answers = self.teacher.judgements(self.queue, self._schedule.labels_by(self._round))
         metrics = self.reward.test(given[self._labels :])
         self.reward.refit(given)
         self._finished_round, self._labels = self._round, len(given)
@@ -144,12 +142,16 @@ class OnlineLearner:
         return is_named and settings.truth is None and settings.judge is None
 
     def state_dict(self) -> dict[str, Any]:
-        """The key is fixed by the run folder's format."""
-        return {**self.training.learner.state_dict(), "coach": [self._finished_round, self._done, self._labels]}
+        """The keys are fixed by the run folder's format."""
+        own = {"coach": [self._finished_round, self._done, self._labels], "schedule": list(self._schedule)}
+        return {**self.training.learner.state_dict(), **own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.training.learner.load_state_dict(state)
         self._finished_round, self._done, self._labels = state.get("coach", (0, 0, 0))
+        self._schedule = Schedule(*state.get("schedule", (self.labels_at_first, self._schedule.rounds)))
+        if self._schedule.labels != self.settings.labels:
+            self._schedule = self._schedule.extended(self.settings.labels, self._finished_round, self._done)
         log = self.reward.run.read_log("metrics")
         kept = [line["step"] for line in log if line.get("labels", 0) <= self._labels]
         self.reward.run.drop_logs_after(max(kept, default=0))
@@ -159,4 +161,4 @@ class OnlineLearner:
         if self._finished_round and self._can_train(self._finished_round):
             self._phase, self._round = Phase.TRAINING, self._finished_round
         else:
-            self._phase, self._round = Phase.ASKING, min(self._finished_round + 1, self._rounds)
+            self._phase, self._round = Phase.ASKING, min(self._finished_round + 1, self._schedule.rounds)

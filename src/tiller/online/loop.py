@@ -59,19 +59,20 @@ def learn_online(
             with atomic(reward_run.model) as draft:
                 untrained.save(draft)
         del untrained
+        labels_at_first = run.config.get("labels_at_first", settings.labels)
         queue = QuestionQueue(store)
 
         def train_policy(policy_settings: Job, policy_run: Run) -> dict[str, Any]:
             training, source, model = domain.start_training(settings, policy_settings, policy_run, earlier)
             reward = OnlineReward(model, fit_settings, reward_run, rate_critiques, earlier)
-            return training.train(OnlineLearner(training, source, reward, teacher, queue, policy_run, settings))
+            return training.train(OnlineLearner(training, source, reward, teacher, queue, policy_run, settings, labels_at_first))
 
         with teacher.attending(queue):
             try:
                 trained = complete(policy_settings, train_policy)
             except (Interrupted, RewardError) as stop:  # it is the whole loop that should be resumed
                 raise type(stop)(str(stop).replace(str(policy_path), str(run.path))) from stop
-            if (asked := len(queue.answers())) < settings.labels:
+            if (asked := queue.tally().answered) < settings.labels:
                 notice(
                     f"Training ended after {asked} of the {settings.labels} labels. More --steps leave room for more."
                 )

@@ -19,10 +19,13 @@ def kinds_of(settings: Asking) -> Sequence[str]:
     return settings.kind or ["preference"]
 
 
+def objectives_of(settings: Asking) -> dict[str, str]:
+    return {objective_name(name): text for name, text in (settings.describe or {}).items()}
+
+
 def as_question(kind: str, shown: Sequence[Behaviour], settings: Asking, context: Mapping[str, Any]) -> Question:
     if kind == "rating" and settings.describe:
-        objectives = {objective_name(name): text for name, text in settings.describe.items()}
-        return Question(kind, tuple(shown), {"objectives": objectives})
+        return Question(kind, tuple(shown), {"objectives": objectives_of(settings)})
     if kind in STEERED and isinstance(shown[0].item, Clip):
         if not context:
             raise TillerError(f"the page takes a {kind} of an agent only on a grid, given as --env or --model")

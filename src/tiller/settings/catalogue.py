@@ -6,12 +6,12 @@ from tiller.settings.language import Align, Dpo, Generate, Kto, Merge, Sft
 from tiller.settings.options import Settings
 from tiller.settings.people import Label, Loop
 from tiller.settings.rewards import Audit, Fit, Score, Serve
-from tiller.settings.runs import Demo, Eval, Report, Resume
+from tiller.settings.runs import Demo, Eval, Report, Watch, Resume
 
 _KINDS: list[type[Settings]] = [
     *(Demo, Import, Show, Export, Undo, Erase, Label),
     *(Fit, Score, Audit, Serve),
     *(Train, Clone, Sft, Dpo, Kto, Align, Loop),
-    *(Eval, Generate, Merge, Report, Resume),
+    *(Eval, Generate, Merge, Report, Watch, Resume),
 ]
 COMMANDS = {kind.command: kind for kind in _KINDS}

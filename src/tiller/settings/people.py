@@ -38,6 +38,7 @@ class Serving(Settings):
     port: Annotated[Port, "The page's port; 0 takes any free one."] = 8421
     host: Annotated[str, "The address to listen on. Off loopback, the page needs a token."] = "127.0.0.1"
     given_by: Annotated[Literal["person", "model", "simulation"], "What answers through the page."] = "person"
+    links: Annotated[Sequence[str], Takes.MANY, "Names of labellers, who each get a link that you can revoke."] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +73,9 @@ class Label(Asking, ReadingFeedback):
         Name | Sequence[Name], Takes.NAME, Takes.MANY, "Review two runs blind, or one against its reference."
     ] = ()
     reward: Annotated[Reward | None, Takes.NAME, "The reward whose claim a review checks (default: the run's)."] = None
-    labels: Annotated[Count | None, "Stop after this many answers (default: at Ctrl-C; a review takes 50)."] = None
+    labels: Annotated[Count | None, "Stop after this many more answers (default: at Ctrl-C; a review takes 50)."] = None
+    answers_each: Annotated[Count, "How many people should answer each question."] = 1
+    known: Annotated[Data | None, Takes.NAME, "Rows whose answers are known, to check labellers with."] = None
     teacher: Annotated[str, "Who answers: human, or a judging model as llm:NAME."] = "human"
     spot_check: Annotated[
         Share | None, "After the model, ask people what it was unsure of, and this share of the rest."

@@ -89,6 +89,17 @@ class Report(Settings):
 
 
 @dataclass(frozen=True)
+class Watch(Settings):
+    """Follow the runs under a folder on a live page."""
+
+    command = "watch"
+    folder: Annotated[Name, "A folder of runs, or one run."]
+    _: KW_ONLY
+    port: Annotated[Port, "The page's port; 0 takes any free one."] = 8423
+    host: Annotated[str, "The address to listen on. Off loopback, the page needs a token."] = "127.0.0.1"
+
+
+@dataclass(frozen=True)
 class Resume(Settings):
     """Go on with a run from its latest checkpoint."""
 
@@ -96,6 +107,7 @@ class Resume(Settings):
     run: RunOption
     _: KW_ONLY
     steps: Annotated[Count | None, "A new total, to train a policy for longer."] = None
+    labels: Annotated[Count | None, "A new total, for a loop to ask on. --steps grows in proportion."] = None
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward again, if the run got a Python object."] = None
     env: Annotated[Env | None, Takes.FILE, "The environment again, if the run got a Python function."] = None
     teacher: Annotated[Reward | None, Takes.FILE, "The teacher again, if the run got a Python function."] = None

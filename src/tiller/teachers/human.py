@@ -13,7 +13,7 @@ from tiller.labelling.service import PageState
 from tiller.teachers.teacher import Request
 from tiller.training.seeds import derive_seed
 
-FEWEST_WAITING, MOST_AT_ONCE = 4, 8
+FEWEST_SPARE, MOST_AT_ONCE = 2, 8
 SECONDS_BETWEEN_VIEWS = 8
 CURVES = {
     "reward": "Learned reward",
@@ -33,11 +33,11 @@ class HumanTeacher:
         self._step_shown, self._shown_at = -1, -math.inf
 
     def attending(self, queue: QuestionQueue) -> AbstractContextManager[object]:
-        self._page.state = "Getting ready"
+        self._page.state, self._page.growing = "Getting ready", True
         return serving(queue, self._page, self._host, self._port)
 
     def ask(self, queue: QuestionQueue, request: Request) -> bool:
-        answered = len(queue.answers())
+        answered = queue.tally().answered
         missing = request.wanted - answered
         if missing > 0:
             self._page.state = f"Training waits for {missing} more answer{'s' * (missing > 1)}"
@@ -50,15 +50,14 @@ class HumanTeacher:
         return missing <= 0
 
     def judgements(self, queue: QuestionQueue, wanted: int) -> list[Judgement[Any]]:
-        """Answers to the next round are used as soon as they are in."""
-        return queue.judgements()
+        """Answers to the next round are used as soon as they are in. "Can't tell" is no answer."""
+        return [each for each in queue.judgements() if each.value.get("first_wins", 0) is not None]
 
     def agreement(self, queue: QuestionQueue) -> dict[str, Any]:
         return agreement(queue.store.judgements())
 
     def _restock(self, queue: QuestionQueue, request: Request, room: int) -> None:
-        waiting = len(queue.unanswered())
-        if waiting < FEWEST_WAITING + queue.active_labellers() and room > waiting / 3:
+        if queue.shortfall(FEWEST_SPARE, request.total):
             self._draws += 1
             seed = derive_seed(request.seed, "draw", self._draws)
             queue.post(request.compose(min(room, MOST_AT_ONCE), queue.posted(), seed))

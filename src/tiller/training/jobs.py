@@ -17,7 +17,7 @@ from tiller.training import checkpoints
 J = TypeVar("J", bound=Job)
 Main = Callable[[J, Run], Mapping[str, Any]]
 """Does a job's work, and returns its figures."""
-LENGTHS = {"steps", "episodes", "guard"}
+LENGTHS = {"steps", "episodes", "guard", "labels"}
 """The settings with which `resume` can lengthen a finished run."""
 OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
 

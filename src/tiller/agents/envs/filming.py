@@ -71,17 +71,26 @@ class _Camera(SeededEnv):
         super().__init__(spec, place.seed, "questions", place.copy, render=spec.can_draw)
         self._rolling = self.env.render_mode == "rgb_array" or spec.observations.has_images
         self.episode, self._steps = place.episode - 1, place.steps
-        self._stride, self._frames = math.ceil(len(place.steps) / MOST_FRAMES), list[Image.Image]()
+        self._stride, self._frames, self._seen = 1, list[Image.Image](), list[Any]()
         self.film: Film | None = None
 
     def step(self, action: Any) -> Step:
-        if self._rolling and self.time in self._steps[:: self._stride]:
-            self._frames.append(frame_of(self, WIDEST_FRAME))
+        if self._rolling and self.time in self._steps:
+            self._seen.append(self.observation)
+            if len(self._seen) > MOST_FRAMES * self._stride:  # only now, so that an episode which ends early has every frame
+                self._frames, self._stride = self._frames[::2], 2 * self._stride
+            if self.time in self._steps[:: self._stride]:
+                self._frames.append(self._frame())
         observation, reward, terminated, truncated, shaping = super().step(action)
         truncated |= self.time == self._steps.stop
         if self._frames and (terminated or truncated):
-            self.film = _as_film([*self._frames, frame_of(self, WIDEST_FRAME)], _frames_a_second(self) / self._stride)
+            self._seen.append(self.observation)
+            film = _as_film([*self._frames, self._frame()], _frames_a_second(self) / self._stride)
+            self.film = replace(film, stride=self._stride, legend=self.env_spec.hooks.legend())
         return observation, reward, terminated, truncated, shaping
+
+    def _frame(self) -> Image.Image:
+        return self.env_spec.hooks.annotate(frame_of(self, WIDEST_FRAME), self._seen)
 
 
 def _as_film(frames: list[Image.Image], rate: float) -> Film:
@@ -127,9 +136,19 @@ def frame_of(env: SeededEnv, widest: int) -> Image.Image:
         return ImageOps.contain(_seen_by(env), (widest, widest), Image.Resampling.NEAREST)
     if pixels is None:
         raise TillerError('for a GIF, the function must make the environment with render_mode="rgb_array"')
-    image = Image.fromarray(pixels)
+    image = _as_image(np.asarray(pixels), env.env_spec.name)
     image.thumbnail((widest, widest), Image.Resampling.BILINEAR)
     return image
+
+
+def _as_image(pixels: Array, name: str) -> Image.Image:
+    """Fractions run from 0 to 1, and other numbers to 255."""
+    if pixels.ndim not in (2, 3) or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise TillerError(f"{name} drew an array of shape {pixels.shape}, where a frame is height × width × 3")
+    if pixels.dtype.kind in "fb" and np.nanmax(pixels) <= 1:
+        pixels = 255.0 * pixels
+    pixels = np.nan_to_num(pixels).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).convert("RGB")
 
 
 def _seen_by(env: SeededEnv) -> Image.Image:

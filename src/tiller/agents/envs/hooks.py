@@ -10,6 +10,7 @@ from tiller.errors import TillerError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from PIL.Image import Image
 
     from tiller.agents.envs.spec import EnvSpec
     from tiller.agents.reward.simulation import Simulation
@@ -43,6 +44,14 @@ class EnvHooks:
 
     def steering(self) -> Mapping[str, Any]:
         """What a question must hold for a person to steer the agent, if one can."""
+        return {}
+
+    def annotate(self, frame: "Image", observations: Sequence[Any]) -> "Image":
+        """A film's frame, with anything that helps a person to judge the clip so far."""
+        return frame
+
+    def legend(self) -> Mapping[str, Sequence[int]]:
+        """The colour of each thing in a frame."""
         return {}
 
     def finite_model(self) -> FiniteModel | None:

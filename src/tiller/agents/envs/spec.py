@@ -26,6 +26,7 @@ from tiller.agents.envs.hooks import EnvHooks, HasHooks
 from tiller.agents.envs.planning import FiniteModel
 from tiller.agents.envs.spaces import FlatSpace
 from tiller.errors import TillerError, brief, first_line
+from tiller.feedback.records import content_key
 from tiller.runs.folder import Run, is_python_object
 
 Env = gym.Env[Any, Any]
@@ -102,6 +103,13 @@ class EnvSpec:
             raise TillerError(f"cannot make the environment {self.name}: {first_line(error)}{hint}") from None
         except (gym.error.Error, ImportError, TypeError, ValueError) as error:
             raise TillerError(f"cannot make the environment {self.name}: {first_line(error)}") from None
+
+    @property
+    def identity(self) -> str:
+        """The same however the environment was named."""
+        inner, fingerprint = self.example.unwrapped, self.hooks.fingerprint()
+        name = inner.spec.id if inner.spec else type(inner).__name__
+        return f"{name} (layout {content_key(fingerprint)[:6]})" if fingerprint else name
 
     @property
     def can_draw(self) -> bool:

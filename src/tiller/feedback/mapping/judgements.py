@@ -71,8 +71,9 @@ class RowReader:
         if cells.is_gap(row.cells[name]):
             return []
         entries = row.structure(name)
-        if not isinstance(entries, list) or len(entries) < 2 or all(isinstance(entry, int) for entry in entries):
-            raise row.error(f"column {name!r} should list at least two replies, best first, not {brief(entries)}")
+        fewest = 2 if name == "ranking" else 1
+        if not isinstance(entries, list) or len(entries) < fewest or all(isinstance(entry, int) for entry in entries):
+            raise row.error(f"column {name!r} should list {'at least two replies, best first' if fewest > 1 else 'replies'}, not {brief(entries)}")
         items = tuple(item_in(Row(row.where, {**row.cells, name: entry}), name) for entry in entries)
         return [Judgement("ranking" if name == "ranking" else UNJUDGED, items, {})]
 

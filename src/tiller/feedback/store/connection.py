@@ -161,8 +161,8 @@ class Store:
             self.db.execute("PRAGMA query_only = ON")
             return
         with self.transaction("IMMEDIATE"):
-            if self.one("PRAGMA user_version") < FORMAT:  # another process may have done it meanwhile
-                backup = back_up(self.path)
+            if (version := self.one("PRAGMA user_version")) < FORMAT:  # another process may have done it meanwhile
+                backup = back_up(self.path, version)
                 notice(f"Bringing {self.path} up to format {FORMAT}. A copy of it as it was is {backup}.")
                 migrate(self.db)
 

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 from tiller.feedback.arrays import packed, unpacked
-from tiller.feedback.records import Clip, Item, Judgement, Reply, labeller_key
+from tiller.feedback.records import Clip, Item, Judgement, Reply, content_key, labeller_key
 
 COLUMNS = "kind, items, value, labeller, given_by, time, source, licence, metadata"
 _as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
@@ -68,6 +68,12 @@ def _verdict(value: str, swapped: bool) -> str:
     if swapped and verdict["first_wins"] is not None:
         verdict["first_wins"] = 1 - verdict["first_wins"]
     return json.dumps(verdict, sort_keys=True)
+
+
+def question_key(topic: str, kind: str, keys: Sequence[str], context: Mapping[str, Any]) -> str:
+    """The same however its objectives are described."""
+    names = {"objectives": sorted(context["objectives"])} if "objectives" in context else {}
+    return content_key([topic, kind, keys, {**context, **names}])
 
 
 def now() -> str:

@@ -1,4 +1,4 @@
-"""Bringing a store of format 1 up to date, after copying it."""
+"""Bringing an older store up to date, after copying it."""
 
 import glob
 import json
@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from tiller.feedback.records import Clip, Reply
-from tiller.feedback.store.encoding import item_row, vote_key
-from tiller.feedback.store.schema import ITEMS, OTHER_SOURCES, VERDICTS_NEVER_CHANGE, never_changes
+from tiller.feedback.store.encoding import item_row, question_key, vote_key
+from tiller.feedback.store.schema import ITEMS, LABELLING, OTHER_SOURCES, QUESTIONS_NEVER_CHANGE, VERDICTS_NEVER_CHANGE, never_changes
 from tiller.runs.files import atomic
 
 
@@ -21,9 +21,9 @@ def backups_of(path: Path) -> list[Path]:
     return sorted(path.parent.glob(f"{glob.escape(path.name)}.format-*.backup"))
 
 
-def back_up(path: Path) -> Path:
+def back_up(path: Path, version: int) -> Path:
     """The caller holds the write lock, so the copy is of the very store that is migrated."""
-    names = (path.with_name(f"{path.name}.format-1{f'-{at}' * (at > 1)}.backup") for at in count(1))
+    names = (path.with_name(f"{path.name}.format-{version}{f'-{at}' * (at > 1)}.backup") for at in count(1))
     backup = next(name for name in names if not name.exists())
     with closing(sqlite3.connect(path)) as old, atomic(backup) as draft, closing(sqlite3.connect(draft)) as copy:
         old.backup(copy)
@@ -33,6 +33,11 @@ def back_up(path: Path) -> Path:
 
 def migrate(db: sqlite3.Connection) -> None:
     """Within the caller's transaction. Items keep their keys, and judgements their numbers."""
+    for step in (_to_format_2, _to_format_3)[db.execute("PRAGMA user_version").fetchone()[0] - 1 :]:
+        step(db)
+
+
+def _to_format_2(db: sqlite3.Connection) -> None:
     db.execute("DROP TRIGGER items_never_change")
     db.execute("ALTER TABLE items RENAME TO old_items")
     db.execute(ITEMS)
@@ -49,6 +54,24 @@ def migrate(db: sqlite3.Connection) -> None:
                 FROM judgements)
         ) AS renumbered WHERE renumbered.id = judgements.id""")
     for statement in OTHER_SOURCES, VERDICTS_NEVER_CHANGE, never_changes("items"), "PRAGMA user_version = 2":
+        db.execute(statement)
+
+
+def _to_format_3(db: sqlite3.Connection) -> None:
+    """Skips are marked, so that their questions open again. A simulated teacher's skip has used its question up."""
+    for statement in "DROP TRIGGER answers_never_change", "DROP TRIGGER questions_never_change", *LABELLING:
+        db.execute(statement)
+    db.execute("""UPDATE answers SET
+        time = (SELECT CAST(strftime('%s', time) AS REAL) FROM judgements WHERE id = judgement),
+        skipped = receipt NOT LIKE 'simulated %' AND NOT EXISTS
+            (SELECT 1 FROM judgements WHERE id = judgement AND json_type(value, '$.first_wins') IS NOT 'null')""")
+    # Of a question that was posted again in other words, the copy with the most answers gets the new key.
+    rated = db.execute("""SELECT id, topic, items, context FROM questions WHERE kind = 'rating'
+        ORDER BY (SELECT count(*) FROM standing_answers WHERE question = questions.id) DESC, id""")
+    for number, topic, keys, context in rated.fetchall():
+        key = question_key(topic, "rating", json.loads(keys), json.loads(context))
+        db.execute("UPDATE OR IGNORE questions SET key = ? WHERE id = ?", [key, number])
+    for statement in never_changes("answers"), QUESTIONS_NEVER_CHANGE, "PRAGMA user_version = 3":
         db.execute(statement)
 
 

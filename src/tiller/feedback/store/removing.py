@@ -76,8 +76,13 @@ def _erase(db: sqlite3.Connection, labeller: str, path: Path) -> int:
             [own],
         )
         db.execute("DELETE FROM undos WHERE judgement NOT IN (SELECT id FROM judgements)")
-        if db.execute("PRAGMA user_version").fetchone()[0] > 1:
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > 1:
             db.execute("DELETE FROM other_sources WHERE judgement NOT IN (SELECT id FROM judgements)")
+        if version > 2:
+            for table in "holds", "links":
+                db.execute(f"DELETE FROM {table} WHERE labeller = ? COLLATE any_case", [labeller])
+            for table in "holds", "task_questions":
+                db.execute(f"DELETE FROM {table} WHERE question NOT IN (SELECT id FROM questions)")
         db.execute("DELETE FROM answers WHERE labeller = ? COLLATE any_case", [labeller])
         db.execute("DELETE FROM answers WHERE judgement IS NULL AND question NOT IN (SELECT id FROM questions)")
         db.execute("DELETE FROM retractions WHERE receipt NOT IN (SELECT receipt FROM answers)")

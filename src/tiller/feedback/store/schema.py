@@ -1,6 +1,6 @@
 """The tables of a store. `migration.py` brings older ones up to date."""
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = 0x54494C52  # "TILR"
 ITEMS = """CREATE TABLE items (
     key TEXT NOT NULL UNIQUE, length INTEGER NOT NULL, content TEXT NOT NULL, observations BLOB, actions BLOB
@@ -20,6 +20,37 @@ VERDICTS_NEVER_CHANGE = """CREATE TRIGGER judgements_never_change BEFORE UPDATE 
 def never_changes(table: str) -> str:
     return f"CREATE TRIGGER {table}_never_change BEFORE UPDATE ON {table} BEGIN SELECT raise(ABORT, 'append-only'); END"
 
+
+def _logs_a_change(event: str, table: str, questions: str) -> str:
+    return f"""CREATE TRIGGER {table}_log_{event.lower()} AFTER {event} ON {table}
+        BEGIN INSERT INTO changes (question) SELECT {questions}; END"""
+
+
+LABELLING = (
+    "ALTER TABLE answers ADD COLUMN skipped INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE answers ADD COLUMN time REAL",
+    "ALTER TABLE answers ADD COLUMN correct INTEGER",  # for a question whose answer is known
+    "CREATE INDEX by_judgement ON answers (judgement)",
+    "CREATE TABLE task_questions (task TEXT NOT NULL, question INTEGER NOT NULL, UNIQUE (task, question))",
+    "CREATE TABLE goals (topic TEXT NOT NULL, task TEXT NOT NULL, start INTEGER NOT NULL)",  # until they are reached
+    "CREATE TABLE environment (name TEXT NOT NULL)",
+    """CREATE TABLE holds (
+        ticket TEXT PRIMARY KEY, question INTEGER NOT NULL, labeller TEXT NOT NULL, tab TEXT NOT NULL,
+        until REAL NOT NULL
+    )""",
+    "CREATE TABLE links (key TEXT PRIMARY KEY, labeller TEXT NOT NULL, digest TEXT UNIQUE, revoked INTEGER NOT NULL)",
+    "CREATE TABLE changes (id INTEGER PRIMARY KEY, question INTEGER NOT NULL)",
+    _logs_a_change("INSERT", "questions", "new.id"),
+    _logs_a_change("DELETE", "questions", "old.id"),
+    *(_logs_a_change("INSERT", table, "new.question") for table in ("answers", "task_questions")),
+    *(_logs_a_change("DELETE", table, "old.question") for table in ("answers", "task_questions")),
+    _logs_a_change("INSERT", "undos", "question FROM answers WHERE judgement = new.judgement"),
+    _logs_a_change("INSERT", "retractions", "question FROM answers WHERE receipt = new.receipt"),
+)
+"""Who holds and has answered what."""
+QUESTIONS_NEVER_CHANGE = """CREATE TRIGGER questions_never_change BEFORE UPDATE OF id, key, topic, kind, items, secret
+    ON questions BEGIN SELECT raise(ABORT, 'append-only'); END"""
+"""But for their context, which holds the wording of the objectives."""
 
 SCHEMA = (
     ITEMS,
@@ -46,7 +77,9 @@ SCHEMA = (
     "CREATE TABLE retractions (receipt TEXT PRIMARY KEY, time TEXT NOT NULL)",
     """CREATE VIEW standing_answers AS SELECT * FROM answers WHERE receipt NOT IN (SELECT receipt FROM retractions)
         AND NOT EXISTS (SELECT 1 FROM undos WHERE undos.judgement = answers.judgement)""",
-    *map(never_changes, ("items", "undos", "questions", "answers", "retractions")),
+    *LABELLING,
+    *map(never_changes, ("items", "undos", "answers", "retractions")),
+    QUESTIONS_NEVER_CHANGE,
     VERDICTS_NEVER_CHANGE,
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",

@@ -1,72 +1,89 @@
-// Clips on canvases, all driven by one clock.
-import { make } from "./dom.js";
-import { request } from "./server.js";
+// Clips that play side by side, on one clock that counts the environment's steps.
+import { counted, draw, make } from "./common/dom.js";
+import { request } from "./common/server.js";
+import { Traces } from "./traces.js";
 
 const TRACE_STEPS_A_SECOND = 20;
-const SECONDS_ON_THE_LAST_FRAME = 0.6;
-const TRACE = { width: 640, row: 96 };
+const FEWEST_SECONDS = 2;
+const SECONDS_ON_THE_LAST_FRAME = 1;
 
+// The small file is kept, so that an undo needs no server.
 export async function loadFilm(side, path) {
-  if (side.film && !side.sheet) side.sheet = await createImageBitmap(await (await request(path)).blob());
+  if (!side.film || side.sheet) return;
+  side.file ??= await (await request(path)).blob();
+  side.sheet = await createImageBitmap(side.file);
 }
 
-const frameCount = (side) => side.film?.frames ?? side.steps + 1;
-
-function drawFilm(canvas, { film, sheet }, frame) {
-  const [width, height] = [sheet.width / film.across, sheet.height / Math.ceil(film.frames / film.across)];
-  const [x, y] = [(frame % film.across) * width, Math.floor(frame / film.across) * height];
-  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-  canvas.getContext("2d").drawImage(sheet, x, y, width, height, 0, 0, width, height);
+export function legend(colours = {}) {
+  const swatch = (colour) => draw("svg", { "aria-hidden": true }, draw("rect", { width: "100%", height: "100%", fill: `rgb(${colour})` }));
+  const entries = Object.entries(colours).map(([name, colour]) => make("span", {}, swatch(colour), name));
+  return entries.length > 0 && make("div", { className: "legend" }, ...entries);
 }
 
-// The clips share their axes, or they could not be compared.
-function drawTraces(canvas, side, frame, sides) {
-  const traced = sides.filter((each) => each.traces);
-  const pen = Object.assign(canvas, { width: TRACE.width, height: TRACE.row * side.traces.length }).getContext("2d");
-  const x = (step) => 12 + (step / Math.max(...traced.map((each) => each.steps))) * (TRACE.width - 24);
-  Object.assign(pen, { lineWidth: 3, strokeStyle: "#1f6f78", fillStyle: "#5a6675", font: "22px system-ui" });
-  side.traces.forEach((values, row) => {
-    const every = traced.flatMap((each) => each.traces[row]);
-    const [low, high] = [every.reduce((a, b) => Math.min(a, b)), every.reduce((a, b) => Math.max(a, b))];
-    const y = (value) => (row + 1) * TRACE.row - 10 - ((value - low) / (high - low || 1)) * (TRACE.row - 44);
-    pen.beginPath();
-    values.forEach((value, step) => pen.lineTo(x(step), y(value)));
-    pen.stroke();
-    pen.fillText(`observation ${row}: ${Number(values[frame].toPrecision(3))}`, 12, row * TRACE.row + 26);
-    pen.fillRect(x(frame) - 6, y(values[frame]) - 6, 12, 12);
-  });
+const strideOf = ({ film, steps }) => (film ? (film.stride ?? Math.ceil(steps / (film.frames - 1))) : 1);
+
+class Film {
+  constructor(side) {
+    this.side = side;
+    const { film, sheet, steps } = side;
+    const size = { width: sheet.width / film.across, height: sheet.height / Math.ceil(film.frames / film.across) };
+    this.canvas = make("canvas", { role: "img", ariaLabel: `A clip of ${counted(steps, "step")}`, ...size });
+    this.caption = make("figcaption");
+    this.element = make("figure", {}, this.canvas, this.caption);
+  }
+
+  show(step) {
+    const [{ film, sheet, steps, ended }, { width, height }] = [this.side, this.canvas];
+    const frame = step >= steps ? film.frames - 1 : Math.floor(step / strideOf(this.side));
+    const [x, y] = [(frame % film.across) * width, Math.floor(frame / film.across) * height];
+    this.canvas.getContext("2d").drawImage(sheet, x, y, width, height, 0, 0, width, height);
+    const ending = !ended ? "" : step >= steps ? "The episode ended" : "The episode ends in this clip";
+    this.caption.replaceChildren(`Step ${Math.min(step, steps)} of ${steps}`, make("br"), ending);
+    this.element.classList.toggle("ended", ended && step >= steps);
+  }
 }
 
 export class Player {
   #time = 0;
   #shown = -1;
   playing = true;
+  speed = 1;
 
-  constructor(sides) {
-    this.sides = sides;
-    this.canvases = sides.map((side) => make("canvas", { role: "img", ariaLabel: `A clip of ${side.steps} steps` }));
-    const last = Math.max(...sides.map(frameCount)) - 1;
-    const rate = sides[0].film?.frames_a_second ?? TRACE_STEPS_A_SECOND;
-    this.slider = make("input", { type: "range", min: 0, max: last, value: 0, ariaLabel: "Time" });
-    this.slider.oninput = () => ([this.playing, this.#time] = [false, Number(this.slider.value)]);
+  // `films` has one for each side that has a film, and `traces` shows all the others together.
+  constructor(sides, names, ranges) {
+    this.films = sides.map((side) => side.film && new Film(side));
+    this.traces = sides.some((side) => side.traces) && new Traces(sides, names, ranges);
+    this.last = Math.max(...sides.map((side) => side.steps));
+    this.stride = Math.min(...sides.map(strideOf));
+    this.slider = make("input", { type: "range", min: 0, max: Math.ceil(this.last / this.stride), ariaLabel: "Time" });
+    this.slider.oninput = () => this.step(0);
+    const natural = sides[0].film ? sides[0].film.frames_a_second * strideOf(sides[0]) : TRACE_STEPS_A_SECOND;
+    const stepsASecond = Math.min(natural, this.last / FEWEST_SECONDS);
     let before = null;
     const tick = (now) => {
-      if (!this.canvases[0].isConnected) return;
+      if (!(this.traces || this.films[0]).element.isConnected) return;
+      const rate = stepsASecond * this.speed;
       if (this.playing) this.#time += (Math.min(now - (before ?? now), 100) / 1000) * rate;
-      if (this.#time > last + 1 + SECONDS_ON_THE_LAST_FRAME * rate) this.#time = 0;
+      if (this.playing && this.#time > this.last + SECONDS_ON_THE_LAST_FRAME * rate) this.#time = 0;
       before = now;
-      this.#draw(Math.min(Math.floor(this.#time), last));
+      this.#draw();
       requestAnimationFrame(tick);
     };
+    this.#draw();
     requestAnimationFrame(tick);
   }
 
-  #draw(frame) {
-    if (frame === this.#shown) return;
-    this.slider.value = this.#shown = frame;
-    this.sides.forEach((side, at) => {
-      const own = Math.min(frame, frameCount(side) - 1);
-      (side.film ? drawFilm : drawTraces)(this.canvases[at], side, own, this.sides);
-    });
+  step(frames) {
+    this.playing = false;
+    this.#time = Math.max(0, Math.min((Number(this.slider.value) + frames) * this.stride, this.last));
+    this.#draw();
+  }
+
+  #draw() {
+    const step = this.#time >= this.last ? this.last : Math.floor(this.#time / this.stride) * this.stride;
+    if (step === this.#shown) return;
+    this.#shown = step;
+    Object.assign(this.slider, { value: Math.ceil(step / this.stride), ariaValueText: `Step ${step}` });
+    for (const part of [...this.films, this.traces]) if (part) part.show(step);
   }
 }

@@ -1,112 +1,76 @@
-// One function a kind of question. Each fills in a form, whose `send` takes the answer.
-import { Player } from "./clips.js";
-import { make, message, promptCard } from "./dom.js";
-import { ask } from "./server.js";
+// One function a kind of question. Each gives a title, the parts to show and the buttons that answer.
+import { changes } from "./changes.js";
+import { make } from "./common/dom.js";
+import { Form } from "./form.js";
+import { steering } from "./steering.js";
+import { promptCard } from "./text.js";
 
-const MOVES = { ArrowLeft: [1, "←"], ArrowUp: [3, "↑"], ArrowDown: [2, "↓"], ArrowRight: [0, "→"] };
-const KEY_NAMES = { ArrowLeft: "←", ArrowRight: "→", Backspace: "⌫", " ": "Space", Submit: "Ctrl+Enter" };
-
-export function render(question, send) {
-  const form = new Form(question, send);
+export function render(question, send, remember) {
+  const form = new Form(question, send, remember);
   const { title, parts, actions } = KINDS[question.kind](form, question);
-  const skip = form.button(question.kind === "preference" ? "Can’t tell" : "Skip", ["s"], () => send({ skip: true }));
-  const row = make("div", { className: "actions" }, ...actions, skip);
-  const element = make("div", {}, make("h1", {}, title), promptCard(question.prompt, question.tools), ...parts, row);
+  const skipping = question.kind === "preference" ? "Can’t tell" : "Skip";
+  const skip = form.button(skipping, ["s"], () => send({ skip: true }, skipping));
+  const element = make(
+    "div",
+    {},
+    make("div", { className: "title" }, make("h1", { tabIndex: -1 }, title), form.isText && form.rawSwitch()),
+    form.draft.undone && make("p", { className: "earlier" }, `You undid: ${form.draft.undone}`),
+    promptCard(question),
+    ...parts,
+    form.note,
+    make("div", { className: "actions answers" }, ...actions, skip),
+  );
   Object.assign(element.dataset, { kind: question.kind, ticket: question.ticket });
   return { element, keys: form.keys };
 }
 
-class Form {
-  keys = {};
-
-  constructor(question, send) {
-    Object.assign(this, { question, send, isText: "text" in question.sides[0] });
-    this.noun = this.isText ? "reply" : "clip";
-  }
-
-  button(label, keys, act, className = "") {
-    for (const key of keys) this.keys[key] = act;
-    const hint = keys.length > 0 && make("kbd", {}, KEY_NAMES[keys[0]] ?? keys[0].replace(/^./, (c) => c.toUpperCase()));
-    const button = make("button", { className }, label, hint);
-    button.onclick = () => (button.blur(), act());
-    return button;
-  }
-
-  sides(names, pick) {
-    const { sides } = this.question;
-    const player = !this.isText && new Player(sides);
-    this.cards = sides.map((side, at) => {
-      const body = player ? [player.canvases[at]] : message(side, side.content ?? side.text, "text reply");
-      const card = make("section", { className: "card" }, make("h2", {}, names[at]), ...body);
-      if (pick) card.onclick = () => getSelection().isCollapsed && pick(at);
-      return card;
-    });
-    const row = make("div", { className: `sides ${player ? "clips" : ""} ${pick ? "pick" : ""}` }, ...this.cards);
-    if (!player) return [row];
-    const pause = this.button("Play or pause", [" "], () => (player.playing = !player.playing), "quiet");
-    return [row, make("div", { className: "transport" }, pause, player.slider)];
-  }
-
-  one() {
-    return this.sides([this.isText ? "Reply" : "Clip"]);
-  }
-
-  writing(placeholder, start, isComplete) {
-    const box = make("textarea", { placeholder, ariaLabel: placeholder, dir: "auto" });
-    const save = this.button("Save", ["Submit"], () => save.disabled || this.send({ text: box.value }), "primary");
-    box.value = start;
-    const untouched = box.value;
-    box.value = this.question.draft?.text ?? start;
-    (box.oninput = () => (save.disabled = box.value === untouched || !isComplete(box.value)))();
-    this.keys.Enter = () => box.focus();
-    return { box, save };
-  }
-}
-
 function preference(form) {
-  const pick = (at) => form.send({ winner: ["left", "right"][at] });
-  return {
-    title: `Which ${form.noun} is better?`,
-    parts: form.sides(["A", "B"], pick),
-    actions: [
-      form.button("A is better", ["ArrowLeft", "a", "1"], () => pick(0), "primary"),
-      form.button("B is better", ["ArrowRight", "b", "2"], () => pick(1), "primary"),
-      form.button("Tie", ["t", "ArrowDown"], () => form.send({ winner: "tie" })),
-    ],
-  };
+  const parts = form.sides(["A", "B"]);
+  const button = (words, keys, winner, className) => form.button(words, keys, () => form.send({ winner }, words), className);
+  const actions = [button("A is better", ["a", "1"], "left", "primary"), button("B is better", ["b", "2"], "right", "primary")];
+  // Someone who has paused a clip means the next frame.
+  const arrow = (key, frames) => () => (form.player?.playing === false ? form.player.step(frames) : form.keys[key]());
+  Object.assign(form.keys, { ArrowLeft: arrow("a", -1), ArrowRight: arrow("b", 1) });
+  return { title: `Which ${form.noun} is better?`, parts, actions: [...actions, button("Tie", ["t"], "tie")] };
 }
 
 function ranking(form, { sides }) {
-  const order = [];
-  const places = sides.map(() => make("span", { className: "place" }));
-  const save = form.button("Save", ["Enter"], () => save.disabled || form.send({ order }), "primary");
-  const refresh = () => {
-    places.forEach((place, at) => {
-      place.textContent = ["1st", "2nd", "3rd", "4th"][order.indexOf(at)] ?? "";
-      form.cards[at].classList.toggle("chosen", order.includes(at));
+  const [names, order] = [sides.map((_, at) => "ABCD"[at]), form.draft.order ?? []];
+  const refresh = () =>
+    buttons.forEach((button, at) => {
+      const place = ["1st", "2nd", "3rd", "4th"][order.indexOf(at)];
+      button.firstChild.textContent = place ? `${names[at]} is ${place}` : `Pick ${names[at]}`;
+      button.ariaPressed = String(Boolean(place));
     });
-    save.disabled = order.length < sides.length;
-  };
-  const pick = (at) => (order.includes(at) ? order.splice(order.indexOf(at), 1) : order.push(at), refresh());
-  const parts = form.sides(sides.map((_, at) => "ABCD"[at]), pick);
-  sides.forEach((_, at) => {
-    form.keys["abcd"[at]] = form.keys[at + 1] = () => pick(at);
-    form.cards[at].append(places[at]);
-  });
+  const changed = () => (form.changed({ order }), refresh());
+  const pick = (at) => (order.includes(at) ? order.splice(order.indexOf(at), 1) : order.push(at), changed());
+  const buttons = names.map((name, at) => form.button(name, [name.toLowerCase(), String(at + 1)], () => pick(at)));
+  const save = () =>
+    order.length < sides.length
+      ? form.check(`Pick all ${sides.length} first.`)
+      : form.send({ order }, `Best first: ${order.map((at) => names[at]).join(", ")}`);
   refresh();
-  const back = form.button("Take back", ["Backspace"], () => (order.pop(), refresh()));
-  return { title: "Pick them in order, best first", parts, actions: [save, back] };
+  return {
+    title: "Pick them in order, best first",
+    parts: [...form.sides(names), make("div", { className: "actions" }, ...buttons)],
+    actions: [form.button("Save", ["Enter"], save, "primary"), form.button("Take back", ["Backspace"], () => (order.pop(), changed()))],
+  };
 }
 
 function rating(form, { objectives, scale: [low, high] }) {
-  const [names, ratings] = [Object.keys(objectives), new Map()];
+  const [names, ratings] = [Object.keys(objectives), new Map(form.draft.ratings)];
   const values = Array.from({ length: high - low + 1 }, (_, at) => low + at);
   let current = 0;
-  const send = () => save.disabled || form.send({ ratings: Object.fromEntries(ratings) });
-  const save = form.button("Save", ["Enter"], send, "primary");
+  const send = () => form.send({ ratings: Object.fromEntries(ratings) }, [...ratings].map((each) => each.join(" ")).join(", "));
+  const save = () => {
+    const missing = names.filter((name) => !ratings.has(name));
+    if (missing.length === 0) return send();
+    form.check(`You have not rated: ${missing.join(", ")}.`, ratings.size > 0 && send);
+  };
   const rate = (row, value) => {
-    ratings.get(names[row]) === value ? ratings.delete(names[row]) : ratings.set(names[row], value);
-    move(row + 1);
+    value ? ratings.set(names[row], value) : ratings.delete(names[row]);
+    form.changed({ ratings: [...ratings] });
+    move(value ? row + 1 : row);
   };
   const buttons = names.map((_, row) => values.map((value) => form.button(String(value), [], () => rate(row, value))));
   const rows = names.map((name, row) => {
@@ -119,63 +83,52 @@ function rating(form, { objectives, scale: [low, high] }) {
       element.classList.toggle("chosen", row === current);
       values.forEach((value, at) => (buttons[row][at].ariaPressed = String(ratings.get(names[row]) === value)));
     });
-    save.disabled = ratings.size === 0;
   };
   for (const value of values) form.keys[value] = () => rate(current, value);
-  Object.assign(form.keys, { ArrowDown: () => move(current + 1), ArrowUp: () => move(current - 1) });
-  move(0);
-  const title = `Rate this ${form.noun} from ${low} (worst) to ${high} (best)`;
-  return { title, parts: [...form.one(), ...rows], actions: [save] };
+  const takeBack = () => rate(ratings.has(names[current]) ? current : Math.max(current - 1, 0), null);
+  move(ratings.size);
+  return {
+    title: `Rate this ${form.noun} from ${low} (worst) to ${high} (best)`,
+    parts: [...form.one(), ...rows],
+    actions: [form.button("Save", ["Enter"], save, "primary"), form.button("Take back", ["Backspace"], takeBack)],
+  };
 }
 
 function label(form) {
   const actions = ["Good", "Neutral", "Bad"].map((name, at) =>
-    form.button(name, ["gnb"[at], String(at + 1)], () => form.send({ label: name.toLowerCase() }), "primary"),
+    form.button(name, ["gnb"[at], String(at + 1)], () => form.send({ label: name.toLowerCase() }, name), "primary"),
   );
   return { title: `How is this ${form.noun}?`, parts: form.one(), actions };
 }
 
 function critique(form) {
-  const { box, save } = form.writing("What is good or bad about it?", "", (text) => text.trim());
-  return { title: `Say what you think of this ${form.noun}`, parts: [...form.one(), box], actions: [save] };
+  const { parts, save } = form.writing("What is good or bad about it?", "", (text) =>
+    text.trim() ? form.send({ text }, `“${text}”`) : form.check("Write something first, or skip it."),
+  );
+  return { title: `Say what you think of this ${form.noun}`, parts: [...form.one(), ...parts], actions: [save] };
 }
 
 function correction(form, { sides: [shown] }) {
   if (!form.isText) return steering(form, "Steer the same steps as they should have gone", shown.steps);
-  const { box, save } = form.writing("The reply as it should be", shown.text, () => true);
-  return { title: "Correct this reply", parts: [...form.one(), box], actions: [save] };
+  const edited = make("p", { className: "text", dir: "auto" });
+  const card = make("section", { className: "card changes" }, make("h2", {}, "Your changes"), edited);
+  const showChanges = (text, untouched) => edited.replaceChildren(...(text === untouched ? ["None yet."] : changes(untouched, text)));
+  const saveText = (text, untouched) =>
+    text === untouched ? form.check("You have changed nothing. If nothing is wrong, skip it.") : saveReply(form, text, untouched);
+  const { parts, save } = form.writing("The reply as it should be", shown.text, saveText, showChanges);
+  return { title: "Correct this reply", parts: [...form.one(), ...parts, card], actions: [save] };
 }
 
 function demonstration(form) {
   if (!form.isText) return steering(form, "Show the way, with the arrow keys", Infinity);
-  const { box, save } = form.writing("Your reply", "", () => true);
-  return { title: "Write a good reply", parts: [box], actions: [save] };
+  const { parts, save } = form.writing("Your reply", "", (text) => saveReply(form, text, ""));
+  return { title: "Write a good reply", parts, actions: [save] };
 }
 
-function steering(form, title, mostSteps) {
-  const [actions, picture, steps] = [[], make("img", { className: "grid", alt: "The grid" }), make("h2")];
-  const save = form.button("Save", ["Enter"], () => save.disabled || form.send({ actions }), "primary");
-  let latest = 0;
-  const refresh = async () => {
-    const mine = ++latest;
-    save.disabled = actions.length === 0;
-    const seen = await ask("steer", { ticket: form.question.ticket, actions }).catch(() => null);
-    if (mine !== latest) return;
-    if (!seen) return void setTimeout(() => picture.isConnected && refresh(), 1000);
-    actions.length = seen.steps;
-    picture.src = seen.picture;
-    steps.textContent = `Your steps: ${seen.steps}${seen.ended || seen.steps === mostSteps ? ", done" : ""}`;
-  };
-  const arrows = Object.entries(MOVES).map(([key, [action, arrow]]) => {
-    form.keys[key] = () => actions.length < mostSteps && (actions.push(action), refresh());
-    return form.button(arrow, [], form.keys[key]);
-  });
-  const own = make("section", { className: "card" }, steps, picture);
-  const parts = mostSteps < Infinity ? form.one() : [make("div", { className: "sides" })];
-  parts[0].append(own);
-  refresh();
-  const back = form.button("Step back", ["Backspace"], () => (actions.pop(), refresh()));
-  return { title, parts, actions: [...arrows, save, back] };
+function saveReply(form, text, untouched) {
+  const send = () => form.send({ text }, text.trim() ? `“${text}”` : "An empty reply");
+  if (!text.trim()) return form.check("The reply is empty.", send);
+  return text.trim() === untouched.trim() ? form.check("Only the spacing has changed.", send) : send();
 }
 
 const KINDS = { preference, ranking, rating, label, critique, correction, demonstration };

@@ -1,158 +1,137 @@
-// The queue of questions. The page never waits for the server: `sync` catches up behind it.
-import { loadFilm } from "./clips.js";
-import { byId, make } from "./dom.js";
+// What is on the screen, and when a key or a click counts.
+import { byId, counted, make, trouble } from "./common/dom.js";
+import { ask, causeOf } from "./common/server.js";
+import { onKeys } from "./keys.js";
 import { render } from "./kinds.js";
 import { showLive } from "./live.js";
-import { ask, Outbox, Refused } from "./server.js";
+import { Outbox } from "./outbox.js";
+import { Work } from "./work.js";
 
-const QUESTIONS_HELD = 2;
-const MILLISECONDS_DEAF = 200; // or a key's bounce would answer the next question too
 const MOST_BYTES = 990_000;
+// A key's bounce must not answer the next question, nor a key that was meant for one that has just been taken away.
+const MILLISECONDS_DEAF = { usually: 300, afterALoss: 1500 };
+const MILLISECONDS_TO_KEEP_A_SPARE = 60_000;
+const MILLISECONDS_UNTIL_AWAY = 15 * 60_000;
 
-let labeller = localStorage.getItem("tiller name");
-let [queue, answered, keys, shown] = [[], [], {}, undefined];
-let [outbox, progress, refusal, syncing, again] = [null, {}, "", false, false];
+let [about, outbox, work] = [null, null, null];
+let [shown, keys, shownAt, activeAt] = [undefined, {}, 0, Date.now()];
+let [syncing, again, isAway] = [false, false, false];
 
 function show() {
-  const question = queue[0]?.sides.every((side) => side.sheet || !side.film) ? queue[0] : null;
-  const view = !labeller ? "welcome" : progress.finished ? "finished" : (question ?? waiting());
-  byId("undo").disabled = answered.length === 0 || Boolean(progress.finished);
+  showHeader();
+  const view = !about ? "" : !work ? "welcome" : ((!work.progress.finished && work.current) || notice(work.progress));
   if (view === shown) return;
+  const [deaf, isFirst] = [MILLISECONDS_DEAF[shown?.isLost ? "afterALoss" : "usually"], !shownAt];
   [shown, keys] = [view, {}];
-  byId("welcome").hidden = Boolean(labeller);
-  Object.assign(byId("who"), { hidden: !labeller, textContent: labeller });
-  if (view === "welcome") return byId("stage").replaceChildren(), byId("name").focus();
-  if (view !== question) {
-    const [title, words] = NOTICES[view];
+  byId("welcome").hidden = view !== "welcome";
+  if (view === "" || view === "welcome") return byId("stage").replaceChildren(), byId("name").focus();
+  if (typeof view === "string") {
+    const [title, words] = view.split("\n");
     return byId("stage").replaceChildren(make("div", { className: "card notice" }, make("h1", {}, title), make("p", {}, words)));
   }
-  const form = render(question, (answer) => form.element.dataset.ready && shown === question && send(question, answer));
-  keys = form.keys;
+  const isReady = () => form.element.dataset.ready && shown === view;
+  const form = render(view, (answer, words) => isReady() && send(answer, words), () => work.remember());
+  [keys, shownAt] = [form.keys, Date.now()];
   byId("stage").replaceChildren(form.element);
+  // On a phone the guidelines stand above the question, and need not be scrolled past each time.
   scrollTo(0, 0);
-  form.element.querySelector(".prompt")?.scrollTo(0, 1e9);
-  form.element.querySelector("textarea")?.focus();
-  setTimeout(() => (form.element.dataset.ready = "yes"), MILLISECONDS_DEAF);
+  if (!isFirst && byId("guide").offsetTop < byId("stage").offsetTop) byId("stage").scrollIntoView();
+  form.element.querySelector("h1").focus({ preventScroll: true });
+  form.element.querySelector("textarea")?.focus({ preventScroll: true });
+  setTimeout(() => (form.element.dataset.ready = "yes"), deaf);
 }
 
-const waiting = () => (progress.goal && progress.answered >= progress.goal ? "done" : "waiting");
-const NOTICES = {
-  waiting: ["Waiting for questions", "The next one will appear here by itself."],
-  done: ["Every question is answered", "Thank you. If more are added, they will appear here."],
-  finished: ["Finished", "Thank you. The result is in the terminal, and you can close this page."],
-};
+function notice({ finished, growing, answered, goal, left, set_aside: setAside }) {
+  if (finished) return "Finished\nThank you. The result is in the terminal, and you can close this page.";
+  if (growing === undefined || work.queue.length > 0) return "Loading\n";
+  if (answered !== goal) {
+    return growing
+      ? "Waiting for questions\nThe next one will appear here by itself."
+      : `Nothing for you just now\nThe rest (${counted(goal - answered, "answer")}) is with other labellers, or needs someone other than you.`;
+  }
+  if (setAside) return `Nothing is left to ask\nThank you. Set aside, because several people skipped them: ${counted(setAside, "question")}.`;
+  return `${left ? "The goal is reached" : "Every question is answered"}\nThank you.`;
+}
 
-function send(question, answer) {
+function showHeader() {
+  const [{ answered, goal, yours, finished } = {}, last] = [work?.progress, work?.answered.at(-1)];
+  Object.assign(byId("who"), { hidden: !work, textContent: work?.labeller, disabled: Boolean(about?.labeller) });
+  Object.assign(byId("bar"), { hidden: !goal, max: goal || 1, value: answered ?? 0 });
+  byId("count").textContent = answered === undefined ? "" : goal ? `${answered} of ${goal}` : `${answered} answered`;
+  byId("yours").textContent = yours === answered ? "" : `You gave ${yours}`;
+  byId("last").hidden = !work || Boolean(finished);
+  byId("undo").disabled = !last || Boolean(finished);
+  const recorded = last ? `Recorded: ${last.words}` : "Your last answer will show here";
+  if (byId("recorded").textContent !== recorded) byId("recorded").textContent = recorded;
+}
+
+function send(answer, words) {
   if (answer.text) answer.text = answer.text.toWellFormed();
-  const body = { labeller, ticket: question.ticket, answer };
-  refusal = new Blob([JSON.stringify(body)]).size > MOST_BYTES ? "This answer is over the limit of 1 MB." : "";
-  if (refusal) return trouble(refusal);
-  outbox.add("answer", body);
-  answered.push(Object.assign(queue.shift(), { draft: answer }));
-  for (const side of question.sides) delete side.sheet;
-  show();
-  sync();
+  if (new Blob([JSON.stringify(answer)]).size > MOST_BYTES) return trouble((work.news = "This answer is over the limit of 1 MB."));
+  work.answer(answer, words.slice(0, 200));
+  carryOn();
 }
 
 function undo() {
-  if (answered.length === 0 || progress.finished) return;
-  const { ticket, draft } = answered.pop();
-  outbox.add("undo", { labeller, ticket, draft });
+  if (byId("undo").disabled) return;
+  work.undo();
+  carryOn();
+}
+
+function rename(name) {
+  work?.leave();
+  work = name ? new Work(name, outbox, about.desk) : null;
+  if (name && !about.labeller) localStorage.setItem("tiller name", name);
+}
+
+function carryOn() {
   show();
+  work?.loadFilms(show).catch(() => {}); // `sync` meets the same fault, and reports it
   sync();
 }
 
-async function deliver(entry) {
-  const { draft, ...body } = entry.body;
-  try {
-    const reply = await ask(entry.path, body);
-    if (body.labeller === labeller) queue.unshift(...(reply.questions ?? []).map((each) => ({ ...each, draft })));
-  } catch (error) {
-    if (!(error instanceof Refused)) throw error;
-    refusal = `An answer was not taken: ${error.message}.`;
-    const at = answered.findIndex((question) => question.ticket === body.ticket);
-    if (at >= 0) queue.unshift(...answered.splice(at, 1));
-  }
-  outbox.remove(entry);
-}
-
-async function catchUp() {
-  if (!outbox) {
-    const about = await ask("about");
-    outbox = new Outbox(about.desk);
-    byId("guidelines").textContent = about.guidelines;
-    byId("guide").hidden = !about.guidelines;
-    byId("review").hidden = !about.review;
-  }
-  for (let entry; (entry = outbox.entries[0]); ) await deliver(entry);
-  if (!labeller) return;
-  const [asker, held] = [labeller, queue.map((question) => question.ticket)];
-  const reply = await ask("questions", { labeller, held, count: Math.max(QUESTIONS_HELD - queue.length, 0) });
-  if (asker !== labeller) return;
-  queue.push(...reply.questions);
-  showProgress((progress = reply.progress));
-  for (const { ticket, sides } of [...queue]) {
-    await Promise.all(sides.map((side, at) => loadFilm(side, `film/${ticket}/${at}`)));
-    show();
-  }
-  await showLive(progress);
+async function begin() {
+  about = await ask("about");
+  outbox = new Outbox(about.desk);
+  byId("guidelines").textContent = about.guidelines;
+  byId("guide").hidden = !about.guidelines;
+  byId("review").hidden = !about.review;
+  rename(about.labeller ?? localStorage.getItem("tiller name"));
 }
 
 async function sync() {
   if (syncing) return void (again = true);
   [syncing, again] = [true, false];
+  const away = Date.now() - activeAt > MILLISECONDS_UNTIL_AWAY;
+  if (away) isAway = true;
   try {
-    await catchUp();
-    trouble(refusal);
+    if (!about) await begin();
+    const own = work;
+    if (own) {
+      await own.catchUp(away ? 0 : own.current && Date.now() - shownAt > MILLISECONDS_TO_KEEP_A_SPARE ? 1 : 2);
+      await own.loadFilms(show);
+      await showLive(own.progress);
+    }
+    trouble(away && work ? "You seem to be away, so others may take your question. Press a key to go on." : (work?.news ?? ""));
   } catch (error) {
-    const unsent = outbox?.entries.length;
-    const kept = unsent ? ` ${unsent} unsent answer${unsent > 1 ? "s are" : " is"} kept in this browser.` : "";
-    const cause = error.cause === "server" ? `The server says: ${error.message}.` : "No connection to Tiller. Trying again.";
-    trouble(progress.finished && !unsent ? "" : cause + kept);
+    const unsent = outbox?.entries.filter((entry) => entry.path === "answer").length;
+    const kept = unsent ? ` This browser keeps ${counted(unsent, "unsent answer")}.` : "";
+    trouble(work?.progress.finished && !unsent ? "" : causeOf(error) + kept);
   }
+  byId("stage").inert = isAway = away; // until the server has said whether the question is still theirs
   syncing = false;
   show();
   if (again) sync();
 }
 
-function trouble(message) {
-  Object.assign(byId("trouble"), { textContent: message, hidden: !message });
-}
-
-function showProgress({ answered, goal, yours }) {
-  Object.assign(byId("bar"), { hidden: !goal, max: goal || 1, value: answered });
-  const own = make("span", { className: "yours" }, yours === answered ? "" : `, ${yours} by you`);
-  byId("count").replaceChildren(goal ? `${answered} of ${goal}` : `${answered} answered`, own);
-}
-
-function rename(name) {
-  [labeller, queue, answered] = [name, [], []];
-  if (name) localStorage.setItem("tiller name", name);
-  show();
-  sync();
-}
-
-addEventListener("keydown", (event) => {
-  const [typing, control] = [event.target.matches("textarea, #name"), event.ctrlKey || event.metaKey];
-  if (event.key === "Escape") return event.target.blur();
-  const pressesAButton = event.target.matches("button, summary") && ["Enter", " "].includes(event.key);
-  const submits = control && event.key === "Enter";
-  if (event.repeat || event.altKey || (!submits && (typing || control || pressesAButton))) return;
-  const general = { u: undo, "?": () => byId("guide").toggleAttribute("open") };
-  const key = submits ? "Submit" : event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  const act = keys[key] ?? general[key];
-  if (act) event.preventDefault(), act();
-});
-// The second click of a double click must not land on the next question.
-addEventListener("click", (event) => {
-  const answers = event.target.closest("[data-kind=preference], [data-kind=label], .primary");
-  if (event.detail > 1 && answers) event.stopPropagation();
-}, { capture: true });
+onKeys((key) => !isAway && (keys[key] ?? { u: undo, "?": () => byId("fold").toggleAttribute("open") }[key]));
+for (const type of ["keydown", "pointerdown", "pointermove", "scroll"]) addEventListener(type, () => (activeAt = Date.now()));
 addEventListener("beforeunload", (event) => outbox?.entries.length && event.preventDefault());
-byId("undo").onclick = (event) => (event.currentTarget.blur(), undo());
-byId("who").onclick = () => rename(null);
-byId("welcome").onsubmit = (event) => (event.preventDefault(), byId("name").blur(), rename(byId("name").value.trim()));
+addEventListener("pagehide", () => work?.leave());
+addEventListener("visibilitychange", () => setTimeout(sync, 100)); // a page that is closing never gets that far
+byId("undo").onclick = undo;
+byId("who").onclick = () => (rename(null), carryOn());
+byId("welcome").onsubmit = (event) => (event.preventDefault(), rename(byId("name").value.trim()), carryOn());
 
-show();
 sync();
 setInterval(sync, 1000);

@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 from urllib.request import Request, urlopen
 
 from tiller.errors import RewardError
-from tiller.labelling.access import MOST_BYTES
+from tiller.web.access import MOST_BYTES
 from tiller.language.reward.terms import Batch, Scored, joined
 from tiller.runs.models import is_url
 

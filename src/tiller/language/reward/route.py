@@ -12,7 +12,7 @@ from tiller.errors import TillerError
 from tiller.feedback.files.rows import Row
 from tiller.feedback.parsing.text import exact_reply, read_reply
 from tiller.feedback.records import Reply
-from tiller.labelling.routes import new_app
+from tiller.web.app import new_app
 from tiller.language.reward.model import TextRewardModel, as_replies
 from tiller.language.reward.remote import ROUTE
 

@@ -1,7 +1,7 @@
 """Who may talk to the server, and how much they may say."""
 
 import hmac
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -19,6 +19,10 @@ HEADERS = {
 }
 
 
+def token_in(headers: Mapping[str, str]) -> str:
+    return headers.get("authorization", "").removeprefix("Bearer ")
+
+
 @dataclass(frozen=True)
 class AccessControl:
     """Without a token, only loopback names are served, so that another site cannot point its own name at the port."""
@@ -26,6 +30,8 @@ class AccessControl:
     app: ASGIApp
     host: str
     token: str | None
+    admits: Callable[[str], bool]
+    """Whether another token will do."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -47,9 +53,10 @@ class AccessControl:
             return 403, "this server answers only to localhost"
         if headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
             return 403, "another site may not use this server"
-        offered = headers.get("authorization", "").removeprefix("Bearer ").encode()
-        if self.token and path.startswith("/api/") and not hmac.compare_digest(offered, self.token.encode()):
-            return 401, "open the whole address that Tiller printed, with its token"
+        offered = token_in(headers)
+        is_shared = self.token is None or hmac.compare_digest(offered.encode(), self.token.encode())
+        if path.startswith("/api/") and not (is_shared or self.admits(offered)):
+            return 401, "open the whole address that Tiller printed or that you were sent, with its token"
         if method not in ("GET", "HEAD"):
             if "transfer-encoding" in headers or not headers.get("content-length", "").isdecimal():
                 return 411, "a request must state its length"

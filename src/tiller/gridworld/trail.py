@@ -1,0 +1,29 @@
+"""The path so far, drawn over a picture of the grid, and the key to that picture."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import Image, ImageDraw
+
+from tiller.gridworld.env import COLOURS, GridWorld
+
+TRAIL = 20, 50, 110
+
+
+def with_trail(picture: Image.Image, grid: GridWorld, observations: Sequence[Any]) -> Image.Image:
+    """An observation begins with the agent's row and column. A ring marks the first."""
+    side, pen = picture.width / grid.task.layout.columns, ImageDraw.Draw(picture)
+    points = [((seen[1] + 0.5) * side, (seen[0] + 0.5) * side) for seen in observations]
+    (x, y), radius, width = points[0], side / 5, max(1, round(side / 12))
+    pen.line(points, TRAIL, width, joint="curve")
+    pen.ellipse((x - radius, y - radius, x + radius, y + radius), "white", TRAIL, width)
+    return picture
+
+
+def legend_of(grid: GridWorld) -> dict[str, Sequence[int]]:
+    """The colour of each thing that this grid has."""
+    layout = grid.task.layout
+    things = {"obstacle": layout.obstacles, "wall": layout.walls}
+    things |= {"subgoal": frozenset(layout.subgoals), "checkpoint": frozenset(layout.checkpoints)}
+    names = ["agent", "goal", *(name for name, cells in things.items() if cells)]
+    return {**{name: COLOURS[name] for name in names}, "path, from the ring": TRAIL}

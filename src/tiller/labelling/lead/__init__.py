@@ -1,0 +1,1 @@
+"""What only the lead of a labelling job sees and does."""

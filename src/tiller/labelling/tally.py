@@ -1,0 +1,111 @@
+"""Who has answered what, as the store has it.
+
+Triggers log each question whose answers change, whichever process changes them. Only those are read again, so a
+request costs the same however many questions there are.
+"""
+
+import json
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from tiller.feedback.records import labeller_key
+from tiller.feedback.store.connection import Store
+from tiller.labelling.tasks import Task
+
+MOST_SKIPS = 3
+"""A question that so many people skipped is set aside."""
+
+
+class Responses(NamedTuple):
+    """To one question, by the labellers' keys."""
+
+    answered: list[str]
+    skipped: list[str]
+    is_known: bool
+    """Its answer is known, so it checks labellers and is no part of the work."""
+
+    def __contains__(self, labeller: object) -> bool:
+        return labeller in self.answered or labeller in self.skipped
+
+
+class Tally:
+    def __init__(self, store: Store, task: Task) -> None:
+        self._store, self._task = store, task
+        self._revision: int | None = None
+        self.responses: dict[int, Responses] = {}
+        self.open: dict[int, int] = {}
+        """How many more answers each question wants, in the order of asking."""
+        self.known: dict[int, None] = {}
+        self.recent: dict[int, None] = {}
+        """The questions that have answers, with the most recently changed last."""
+        self.answers_by, self.skips_by = Counter[str](), Counter[str]()
+        self._totals = Counter[str]()
+
+    @property
+    def answered(self) -> int:
+        return self._totals["answered"]
+
+    @property
+    def left(self) -> int:
+        return self._totals["left"]
+
+    def counts(self) -> dict[str, int]:
+        """`answered` and `left` count answers, and the rest questions. `skipped` ones wait for someone else."""
+        return {name: self._totals[name] for name in ("questions", "done", "skipped", "set_aside", "answered", "left")}
+
+    def wanted(self, responses: Responses) -> int:
+        return max(0, self._task.answers_each - len(set(responses.answered)))
+
+    def catch_up(self) -> None:
+        db, task = self._store.db, self._task
+        latest = self._store.one("SELECT coalesce(max(id), 0) FROM changes")
+        if latest == self._revision:
+            return
+        changed, among = [], "true"
+        if self._revision is not None:
+            query = "SELECT DISTINCT question FROM changes WHERE id > ?"
+            changed = [number for (number,) in db.execute(query, [self._revision])]
+            among = "id IN (SELECT value FROM json_each(:changed))"
+        given = task.parameters | {"changed": json.dumps(changed)}
+        names: dict[tuple[int, int], list[str]] = defaultdict(list)
+        query = f"SELECT id, skipped, labeller FROM {task.questions} JOIN standing_answers ON question = id WHERE {among}"
+        for number, skipped, labeller in db.execute(query, given):
+            names[number, skipped].append(labeller_key(labeller))
+        query = f"SELECT id, json_type(context, '$.known') FROM {task.questions} WHERE {among} ORDER BY +place"
+        now = {
+            number: Responses(names[number, 0], names[number, 1], bool(known))
+            for number, known in db.execute(query, given)
+        }
+        for number in [*now, *set(changed) - now.keys()]:
+            self._replace(number, now.get(number))
+        self._revision = latest
+
+    def _replace(self, number: int, new: Responses | None) -> None:
+        if old := self.responses.pop(number, None):
+            self._totals.subtract(self._share(old))
+            self.answers_by.subtract(old.answered)
+            self.skips_by.subtract(old.skipped)
+        share = self._share(new) if new else {}
+        self.recent.pop(number, None)
+        self.known.pop(number, None)
+        if share.get("left"):
+            self.open[number] = share["left"]
+        else:
+            self.open.pop(number, None)
+        if new:
+            self.responses[number] = new
+            self._totals.update(share)
+            self.answers_by.update(new.answered)
+            self.skips_by.update(new.skipped)
+            if new.is_known or new.answered:
+                (self.known if new.is_known else self.recent)[number] = None
+
+    def _share(self, responses: Responses) -> dict[str, int]:
+        """What one question adds to the totals."""
+        if responses.is_known:
+            return {}
+        wanted, skippers = self.wanted(responses), len(set(responses.skipped))
+        share = {"questions": 1, "answered": len(responses.answered)}
+        if not wanted:
+            return share | {"done": 1}
+        return share | ({"set_aside": 1} if skippers >= MOST_SKIPS else {"left": wanted, "skipped": min(skippers, 1)})

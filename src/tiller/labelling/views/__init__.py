@@ -1,0 +1,1 @@
+"""Replies and clips, as the page needs them to show them."""
