@@ -26,11 +26,11 @@ from tiller.api import (
     resume,
     score,
     serve,
-    watch,
     sft,
     show,
     train,
     undo,
+    watch,
 )
 from tiller.errors import TillerError
 from tiller.result import Result
@@ -65,11 +65,11 @@ __all__ = [
     "resume",
     "score",
     "serve",
-    "watch",
     "sft",
     "show",
     "train",
     "undo",
+    "watch",
 ]
 
 _gymnasium.register("tiller/GridWorld-v0", "tiller.gridworld.env:GridWorld")

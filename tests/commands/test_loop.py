@@ -1,5 +1,6 @@
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,6 +14,8 @@ import tiller
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.questions import AgentSource
+from tiller.errors import RewardError
+from tiller.online.learner import OnlineLearner
 from tiller.runs.folder import Run
 
 
@@ -104,6 +107,50 @@ def test_training_waits_for_a_person_and_goes_on_another_day():
         result = client.result()
     assert (result["labels"], result["steps"]) == (9, 3000)
     assert tiny.log("run/policy")[: len(trained)] == trained
+
+
+def test_a_loop_asks_on_past_cant_tell_and_stops_at_its_goal():
+    options = "--env", GRID, "--algo", "q-learning", "--steps", 500, "--labels", 3, "--rounds", 1, "--out", "run"
+    with served("loop", *options) as client:
+        for _ in range(7):
+            assert client.answer(client.next(), skip=True)[1]["progress"]["answered"] == 0
+        held = {name: client.next(name) for name in ("a", "b", "c")}
+        assert client.take("d") == []
+        for name, question in held.items():
+            client.answer(question, name, winner="left")
+        assert client.result()["labels"] == 3
+
+
+@pytest.mark.parametrize("stop_at", [None, 1, 3])
+def test_resume_extends_a_loop_wherever_it_stopped(monkeypatch, stop_at):
+    update = OnlineLearner.update
+
+    def stopping(self, step):
+        if self._round == stop_at:
+            raise RewardError("stopped")
+        return update(self, step)
+
+    with monkeypatch.context() as patch, suppress(RewardError):
+        patch.setattr(OnlineLearner, "update", stopping)
+        tiller.loop(env=GRID, algo="q-learning", teacher="oracle", labels=12, rounds=3, steps=2000, out="run")
+    before = stored("run/feedback.db")
+    with pytest.raises(tiller.TillerError, match="the new total"):
+        tiller.resume("run", labels=5)
+    result = tiller.resume("run", labels=24)
+    assert (result.labels, result.steps) == (24, 2000 if stop_at == 1 else 4000)
+    assert [each.items[0].key for each in stored("run/feedback.db")[: len(before)]] == [e.items[0].key for e in before]
+    assert tiny.log("run/policy")[-1]["labels"] == 24
+
+
+def test_a_loop_of_ties_says_how_to_go_on():
+    def teacher(observations, actions, reached):
+        return -abs(reached - 5).sum(1) * pays
+
+    pays, options = 0, {"env": GRID, "algo": "q-learning", "rounds": 2, "steps": 500, "out": "run"}
+    with pytest.raises(tiller.TillerError, match=r"resume .*run --labels 12"):
+        tiller.loop(**options, teacher=teacher, labels=6)
+    pays = 1
+    assert tiller.resume("run", labels=12, teacher=teacher).labels == 12
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def rows_of(path):
 def test_a_store_of_format_1_is_copied_and_then_migrated_whole(old_store):
     before = rows_of(old_store)
     tiller.export(old_store, out="again.jsonl")
-    assert rows_of("feedback.db.format-1.backup") == before and rows_of(old_store)[0] == (2,)
+    assert rows_of("feedback.db.format-1.backup") == before and rows_of(old_store)[0] == (3,)
     assert [row | {"tiller_feedback": 1} for row in tiny.log(".", "again")] == tiny.log(".", "export")
     swapped = [
         {"prompt": row["prompt"], "a": row["rejected"], "b": row["chosen"], "winner": "B"} for row in tiny.pairs(30)

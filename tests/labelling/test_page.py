@@ -1,50 +1,22 @@
-"""The page in a real browser."""
+"""Answering in a real browser, and never by accident."""
 
-import os
-import shutil
+import time
+from dataclasses import replace
 
-import pytest
 import tiny
-from pages import served, stored, until
-from playwright.sync_api import expect, sync_playwright
-from probes import GRID
+from pages import about_text, question, served_here, stored, until
+from playwright.sync_api import expect
+from screens import MARKUP, give, inspect, press, ready, sign_in
 
 import tiller
-from tiller.feedback.records import winners_and_losers
 
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH, and CHROMIUM is not set")
-MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
+LONG = "\n\n".join(f"Paragraph {at} of a long reply." for at in range(60))
+DESCRIBED = {"tone": "a lovely story", "plot": "the plot"}
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-        assert errors == []
-
-
-def sign_in(page, client):
-    page.goto(client.address)
-    page.get_by_label("Your name").fill("tester")
-    page.keyboard.press("Enter")
-
-
-def give(page, kind, *keys, text=None):
-    ticket = page.locator(f"[data-kind={kind}][data-ready]").get_attribute("data-ticket")
-    if text:
-        page.keyboard.type(text)
-    for key in keys:
-        page.keyboard.press(key)
-    expect(page.locator(f"[data-ticket='{ticket}']")).to_have_count(0)
+def stays(page, ticket):
+    page.wait_for_timeout(200)
+    assert ready(page) == ticket and stored("f.db") == []
 
 
 def test_each_kind_of_text_feedback_lands_and_changes_the_next_fit(page, models, monkeypatch):
@@ -60,20 +32,25 @@ def test_each_kind_of_text_feedback_lands_and_changes_the_next_fit(page, models,
         "correction": (["Control+Enter"], " great"),
         "demonstration": (["Control+Enter"], " a good plot"),
     }
-    tiny.write_rows("r.jsonl", [{"prompt": "the film", "responses": [" was dull", MARKUP]}])
-    described = {"tone": "a lovely story", "plot": "the plot"}
-    options = ["--kind", *answers, "--describe", *map("=".join, described.items()), "--guidelines", MARKUP]
-    with served("label", "f.db", "--data", "r.jsonl", "--repeat", 0, *options) as client:
-        sign_in(page, client)
+    replies = {kind: [" was dull", MARKUP][: 1 + (kind in ("preference", "ranking"))] for kind in answers}
+    questions = [question(kind, "the film", *replies[kind]) for kind in answers]
+    questions[2] = replace(questions[2], context={"objectives": DESCRIBED})
+    with served_here(questions, guidelines=MARKUP) as client:
+        page.goto(client.address)
         expect(page.locator("#guidelines")).to_have_text(MARKUP)
+        inspect(page, "welcome")
+        sign_in(page, client)
         expect(page.locator(".reply")).to_have_count(2)
         shown = page.locator(".reply").all_text_contents()
         assert MARKUP in shown and page.locator("img").count() == 0
+        if "phone" in page.screen:
+            assert page.locator("#guide").bounding_box()["y"] < page.locator("#stage").bounding_box()["y"]
         for kind, (keys, text) in answers.items():
+            ready(page, kind)
+            inspect(page, kind)
             give(page, kind, *keys, text=text)
-            if kind not in ("preference", "ranking"):  # the other reply's turn
-                give(page, kind, "Escape", "s")
         expect(page.get_by_text("Every question is answered")).to_be_visible()
+        inspect(page, "done")
     found = {each.kind: each for each in stored("f.db")}
     assert list(found) == list(answers) and {each.origin.labeller for each in found.values()} == {"tester"}
     assert ([item.text for item in found["preference"].items], found["preference"].value) == (shown, {"first_wins": 0})
@@ -81,7 +58,7 @@ def test_each_kind_of_text_feedback_lands_and_changes_the_next_fit(page, models,
     assert found["correction"].items[0].text.replace(" great", "") == found["correction"].items[1].text
 
     tiny.write_rows("base.jsonl", tiny.pairs(6))
-    fitting = {"model": models["bert"], "backbone": "frozen", "held_out": 0, "describe": described}
+    fitting = {"model": models["bert"], "backbone": "frozen", "held_out": 0, "describe": DESCRIBED}
     fitting |= {"embedder": models["bert"], "sentiment": models["classifier"], "weigh_labellers": False}
     scores = []
     for left in range(len(answers), -1, -1):
@@ -92,64 +69,106 @@ def test_each_kind_of_text_feedback_lands_and_changes_the_next_fit(page, models,
     assert len(set(scores)) == len(answers) + 1
 
 
+def test_reading_and_selecting_give_no_answer(page):
+    with served_here([question("preference", LONG, LONG, "```\n" + "wide " * 99 + "\n```")]) as client:
+        sign_in(page, client)
+        ticket = ready(page)
+        expect(page.locator(".prompt p").first).to_be_in_viewport()
+        press(page, *["ArrowDown"] * 4)
+        until(lambda: page.evaluate("scrollY") > 0)
+        word = page.locator(".sides .markdown").get_by_text("Paragraph 3 of")
+        word.tap() if page.screen == "chromium-phone" else word.click()
+        word.dblclick(position={"x": 20, "y": 10})
+        assert page.evaluate("getSelection().toString()").strip() == "Paragraph"
+        press(page, "Shift+ArrowRight")
+        page.locator("pre").click()
+        press(page, "ArrowRight")
+        stays(page, ticket)
+        page.get_by_role("button", name="Tie").click()
+        expect(page.locator("#recorded")).to_have_text("Recorded: Tie")
+        expect(page.get_by_role("button", name="Undo")).to_be_in_viewport()
+
+
 def test_a_double_click_an_undo_and_a_dead_server_lose_and_add_nothing(page):
-    tiny.write_rows("r.jsonl", [{"prompt": f"p{at}", "response": "x"} for at in range(4)])
-    with served("label", "f.db", "--data", "r.jsonl", "--kind", "label", "--repeat", 0) as client:
+    texts = [f"reply {at}" for at in range(4)]
+    with served_here([question("label", "p0", "x"), question("ranking", "p1", *texts), *about_text(2)]) as client:
         sign_in(page, client)
-        page.locator("[data-ready]").get_by_role("button", name="Good").dblclick(delay=150)
+        ready(page)
+        page.get_by_role("button", name="Good").dblclick(delay=400)
         expect(page.locator("#count")).to_have_text("1 of 4")
-        page.keyboard.press("u")
-        expect(page.locator(".prompt p")).to_have_text("p0")
-        assert stored("f.db") == []
-    expect(page.get_by_role("alert")).to_contain_text("No connection")
-    give(page, "label", "b")
-    give(page, "label", "n")  # it was preloaded
-    expect(page.get_by_role("alert")).to_contain_text("2 unsent answers")
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.goto("about:blank")
-    with served("label", "f.db", port=client.port) as client:
-        page.goto(client.address)
+        shown = page.locator(".reply").all_text_contents()
+        give(page, "ranking", *"dcba", "Enter")
         expect(page.locator("#count")).to_have_text("2 of 4")
+    expect(page.get_by_role("alert")).to_contain_text("No connection")
+    press(page, "u")
+    expect(page.get_by_text("You undid: Best first: D, C, B, A")).to_be_visible()
+    assert page.locator(".reply").all_text_contents() == shown
+    give(page, "ranking", "Backspace", "Backspace", *"ab", "Enter")
+    give(page, "preference", "t")  # it was preloaded
+    expect(page.get_by_role("alert")).to_contain_text("2 unsent answers")
+    page.evaluate("addEventListener('beforeunload', (event) => event.stopImmediatePropagation(), true)")
+    page.goto("about:blank")
+    with served_here(port=client.port) as client:
+        page.goto(client.address)
+        expect(page.locator("#count")).to_have_text("3 of 4")
         expect(page.get_by_role("alert")).to_be_hidden()
-    said = [(each.items[0].prompt, each.value["label"]) for each in stored("f.db")]
-    assert said == [("p0", "bad"), ("p1", "neutral")]
+    assert [each.kind for each in stored("f.db")] == ["label", "ranking", "preference"]
+    assert [item.text for item in stored("f.db")[1].items] == [shown[at] for at in (3, 2, 0, 1)]
 
 
-def test_clips_play_and_a_grid_is_steered_by_keys(page):
-    with served("label", "f.db", "--env", GRID, "--kind", "preference", "demonstration", "--repeat", 0) as client:
+def test_a_correction_shows_its_changes_and_outlives_a_reload(page):
+    with served_here([question("label", "p", "x"), question("correction", "q", f"one two\n\n{LONG}")]) as client:
         sign_in(page, client)
-        expect(page.locator("canvas")).to_have_count(2)
-        pictures = set()
-        until(lambda: pictures.add(page.locator("canvas").first.evaluate("c => c.toDataURL()")) or len(pictures) > 1)
-        expect(page.get_by_label("Time")).to_have_value("3")
-        give(page, "preference", "t")
-        give(page, "demonstration", "ArrowUp", "Backspace", *["ArrowDown"] * 6, *["ArrowRight"] * 7, "Enter")
-        until(lambda: len(stored("f.db")) == 2)
-    (shown,) = stored("f.db")[1].items
-    assert shown.terminated and shown.observations[-1].tolist() == [5, 5] and set(shown.actions.ravel()) <= {0, 2}
-
-    def lead_over_the_other_way_round():
-        """One step's reward says nothing, as shaping can change it. Two paths with the same ends and length do."""
-        reward = tiller.load_reward(tiller.fit(env=GRID, data="f.db", held_out=0).run)
-        cells, actions = shown.observations.astype(int), shown.actions[:, 0].astype(int)
-        other = cells[0] + cells[-1] - cells[::-1]
-        return sum(reward.score(cells[:-1], actions, cells[1:]) - reward.score(other[:-1], actions[::-1], other[1:]))
-
-    taught = lead_over_the_other_way_round()
-    tiller.undo("f.db", last=1)
-    assert taught > 1 > lead_over_the_other_way_round()
+        give(page, "label", "g")
+        ready(page, "correction")
+        press(page, "Control+Home", "Delete", "Delete", "Delete", *"us")
+        expect(page.get_by_role("button", name="Skip").locator("kbd")).to_be_hidden()
+        expect(page.locator("#undo kbd")).to_be_hidden()
+        expect(page.locator("#count")).to_have_text("1 of 2")
+        page.reload()
+        box = page.locator("textarea")
+        expect(box).to_have_value(f"us two\n\n{LONG}")
+        assert [page.locator(tag).all_text_contents() for tag in ("del", "ins")] == [["one"], ["us"]]
+        assert box.evaluate("box => box.scrollHeight <= box.clientHeight + 1")
+        press(page, "Escape", "u")
+        give(page, "label", "b")
+        expect(box).to_have_value(f"us two\n\n{LONG}")
+        give(page, "correction", "Control+Enter")
+        expect(page.locator("#count")).to_have_text("2 of 2")
+    assert [each.value.get("label") or each.items[0].text[:6] for each in stored("f.db")] == ["bad", "us two"]
 
 
-def test_tool_calls_and_reasoning_are_shown_and_stay_with_the_vote(page):
-    call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "sky", "arguments": MARKUP}}]}
-    guess = {"role": "assistant", "content": "No.", "reasoning_content": "It is July."}
-    row = {"tools": [{"name": "sky"}], "prompt": "Snow?", "chosen": [call], "rejected": [guess]}
-    with served("label", "f.db", "--data", tiny.write_rows("a.jsonl", [row]), "--labels", 1) as client:
+def test_an_empty_unchanged_or_partial_answer_gets_a_check(page):
+    with served_here([question("correction", "p", "x"), question("rating", "p", "x", objectives=DESCRIBED)]) as client:
         sign_in(page, client)
-        page.locator("[data-ready]").get_by_text("Reasoning").click()  # a new question ignores clicks at first
-        for text in "Tools: sky", "It is July.":
-            expect(page.get_by_text(text)).to_be_visible()
-        page.get_by_text(f"Calls sky({MARKUP})").click()
-        client.result()
-    ((won, lost),) = winners_and_losers(stored("f.db")[0])
-    assert won.as_json()["tool_calls"][0]["function"]["arguments"] == MARKUP and lost.text == "No."
+        ticket = ready(page)
+        for keys, words in ([], "changed nothing"), (["Control+a", "Delete"], "is empty"):
+            press(page, *keys, "Control+Enter", "Control+Enter")
+            expect(page.locator(".check")).to_contain_text(words)
+            stays(page, ticket)
+        inspect(page, "check")
+        give(page, "correction", "y")
+        ready(page, "rating")
+        press(page, "4", "Enter", "Enter")
+        expect(page.locator(".check")).to_contain_text("You have not rated: plot")
+        give(page, "rating", "y")
+        expect(page.locator("#count")).to_have_text("2 of 2")
+    assert stored("f.db")[0].items[0].text == "" and stored("f.db")[1].value["ratings"] == {"tone": 4}
+
+
+def test_a_skip_is_not_called_done_and_a_closed_tab_frees_its_questions(page):
+    with served_here(about_text(4, "label")) as client:
+        sign_in(page, client)
+        ready(page)
+        second = page.context.new_page()
+        second.goto(client.address)
+        expect(second.locator(".prompt .source")).to_have_text("p2")
+        second.close(run_before_unload=True)
+        began = time.monotonic()
+        page.bring_to_front()
+        for _ in range(4):
+            give(page, "label", "s")
+        assert time.monotonic() - began < 25  # which is when they would lapse
+        expect(page.get_by_text("Nothing for you just now")).to_be_visible()
+        expect(page.locator("#count")).to_have_text("0 of 4")
+        assert len(client.take("another", count=5)) == 4

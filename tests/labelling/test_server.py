@@ -1,34 +1,16 @@
 import json
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import tiny
-from pages import Client, served, stored
+from pages import about_text, served, served_here, stored
 
 import tiller
-from tiller.feedback.questions import Behaviour, Question
-from tiller.feedback.records import Reply
-from tiller.feedback.store.connection import Store
-from tiller.labelling import server
-from tiller.labelling.queue import QuestionQueue
-from tiller.labelling.service import PageState
+from tiller.web import server
 
 
-@contextmanager
-def page(count=3, kind="preference", repeat=0.0, host="127.0.0.1"):
-    with Store(Path("f.db"), create=True) as store:
-        sides = ["first", "second"] if kind == "preference" else ["only"]
-        QuestionQueue(store).post(
-            Question(kind, tuple(Behaviour(Reply(f"p{at}", s)) for s in sides)) for at in range(count)
-        )
-        with server.serving(QuestionQueue(store), PageState(None, repeat=repeat), host, 0) as address:
-            yield Client(address)
-
-
-@pytest.fixture(autouse=True)
-def leave_at_once(monkeypatch):
-    monkeypatch.setattr(server, "SECONDS_TO_SAY_GOODBYE", 0)
+def page(count=3, kind="preference", **options):
+    return served_here(about_text(count, kind), **options)
 
 
 def test_sides_are_shuffled_and_the_answer_follows_the_text():
@@ -55,7 +37,9 @@ def test_a_retry_counts_once_even_after_an_undo():
         for _ in range(2):
             (again,) = client.send("/api/undo", {"labeller": "ONE", "ticket": question["ticket"]})[1]["questions"]
         assert client.answer(question, winner="left")[1]["progress"]["answered"] == 0
+        assert again["sides"] == question["sides"]
         client.answer(again, winner="tie")
+        assert client.answer({"ticket": question["ticket"] + ".2"}, winner="left")[0] == 422
     assert [each.value for each in stored("f.db")] == [{"first_wins": 0.5}]
 
 
@@ -111,6 +95,7 @@ def test_off_loopback_a_token_is_required(monkeypatch):
         ("critique", {"text": "  "}),
         ("critique", {"text": "half a character \ud83d"}),
         ("correction", {"actions": [1]}),
+        ("correction", {"text": "only"}),
     ],
 )
 def test_an_answer_that_does_not_fit_is_named_and_not_stored(kind, answer):

@@ -13,7 +13,8 @@ from tiller.settings.feedback import Erase
 def main(settings: Erase) -> Result:
     with Store(Path(settings.store).expanduser()) as store:
         labellers = store.labellers()
-        if not (erased := erase(store, settings.labeller)):
+        erased = erase(store, settings.labeller)
+        if not erased and store.labellers() == labellers:
             raise TillerError(
                 f"{settings.store} has nothing by {settings.labeller!r}; its labellers are {brief(labellers, 300)}"
             )

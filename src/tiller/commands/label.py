@@ -14,20 +14,20 @@ from tiller.console import notice
 from tiller.domain import Domain
 from tiller.errors import TillerError
 from tiller.feedback.agreement import agreement, judge_agreement
+from tiller.feedback.files.sources import source_name
 from tiller.feedback.questions import Question
 from tiller.feedback.reading.inputs import sources, stream
 from tiller.feedback.reading.summary import ReadSummary
 from tiller.feedback.records import content_key
-from tiller.feedback.files.sources import source_name
-from tiller.labelling.lead.known import known_questions, scores
-from tiller.labelling.tasks import Task
 from tiller.feedback.store.connection import Store
 from tiller.judging.cache import FILE
 from tiller.judging.judge import Judge, require_kinds
+from tiller.labelling.lead.known import known_questions, scores
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.review import review_questions, review_topic, win_rate
 from tiller.labelling.service import PageState
 from tiller.labelling.session import Supply, collect_answers, forget_goal, goal_after, stock
+from tiller.labelling.tasks import Task
 from tiller.online.from_files import questions_in
 from tiller.online.questions import compose, kinds_of, objectives_of
 from tiller.result import Result

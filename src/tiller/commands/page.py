@@ -12,10 +12,10 @@ from tiller.settings.people import Asking
 
 def page_for(settings: Asking, licence: str | None) -> PageState:
     origin = Origin(given_by=settings.given_by, source="the labelling page", licence=licence or "")
-    return PageState(_steer, origin, read_guidelines(settings.guidelines), settings.repeat, settings.links)
+    return PageState(steer_in_a_grid, origin, read_guidelines(settings.guidelines), settings.repeat, settings.links)
 
 
-def _steer(context: Mapping[str, Any], start: Clip, actions: Sequence[int]) -> Steered:
+def steer_in_a_grid(context: Mapping[str, Any], start: Clip, actions: Sequence[int]) -> Steered:
     from tiller.gridworld.steering import steer
 
     return steer(context["grid"], start, actions)

@@ -1,16 +1,12 @@
 """`tiller serve`."""
 
-import time
-from contextlib import suppress
-
-from tiller.console import notice
-from tiller.web.server import serve_until_interrupted
 from tiller.language.reward.model import open_reward_model
 from tiller.language.reward.remote import ROUTE
 from tiller.language.reward.route import Batcher, make_app
 from tiller.result import Result
 from tiller.reward.aggregation import Aggregation
 from tiller.settings.rewards import Serve
+from tiller.web.server import serve_until_interrupted
 
 
 def main(settings: Serve) -> Result:

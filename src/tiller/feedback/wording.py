@@ -16,9 +16,7 @@ def in_plain_words(judgement: Judgement[Any]) -> str:
     lines = []
     if isinstance(first, Reply) and first.prompt:
         turns = as_messages(first.prompt)
-        lines.append(
-            (f"last of {len(turns)} messages" if len(turns) > 1 else "prompt", last_words_of(first.prompt))
-        )
+        lines.append((f"last of {len(turns)} messages" if len(turns) > 1 else "prompt", last_words_of(first.prompt)))
     verb, verdict = verdict_in_words(judgement)
     lines += verdict
     if judgement.metadata:

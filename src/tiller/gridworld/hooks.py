@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL.Image import Image
 
 from tiller.agents.envs.hooks import TASK_REWARD, EnvHooks, Objectives
 from tiller.agents.envs.planning import FiniteModel
@@ -17,10 +18,9 @@ from tiller.feedback.records import OVERALL
 from tiller.gridworld.env import GridWorld
 from tiller.gridworld.pictures import heat_maps, policy_stages
 from tiller.gridworld.solver import MOST_STATES, RATED, ExactGrid
-from PIL.Image import Image
-from tiller.gridworld.trail import legend_of, with_trail
 from tiller.gridworld.steering import rules_of
 from tiller.gridworld.teacher import GridSimulation
+from tiller.gridworld.trail import legend_of, with_trail
 
 GRID_GAMMA = 0.95
 MOST_STATES_PICTURED = 2500

@@ -62,7 +62,7 @@ class Assignments:
         self._db.execute("UPDATE holds SET until = ? WHERE labeller = ? AND tab = ?", [until, *holder[:2]])
 
     def _renew(self, holder: Holder, ticket: str, tally: Tally, goal: int | None) -> bool:
-        """A reloaded page takes its tickets over from the older one. A lapsed hold is made again if it is still free."""
+        """A reloaded page takes its tickets over from the older one. A lapsed hold is made again if it is free."""
         query = "SELECT question, labeller, tab, until FROM holds WHERE ticket = ?"
         for number, labeller, tab, until in self._db.execute(query, [ticket]).fetchall():
             if labeller != holder.labeller or tab > holder.tab or number not in tally.responses:
@@ -101,7 +101,7 @@ class Assignments:
             responses = tally.responses[number]
             is_just_done = len(responses.answered) == self._queue.task.answers_each and not tally.wanted(responses)
             if is_just_done and number not in holders and name not in responses.skipped:
-                if name not in responses:
+                if not responses.has(name):
                     of_others.append(number)
                 elif age >= ANSWERS_BEFORE_OWN_REPEATS:
                     own.append(number)
@@ -110,7 +110,9 @@ class Assignments:
     @staticmethod
     def _is_free(number: int, name: str, tally: Tally, holders: Holders) -> bool:
         holding = holders.get(number, ())
-        return tally.open.get(number, 0) > len(holding) and name not in holding and name not in tally.responses[number]
+        return (
+            tally.open.get(number, 0) > len(holding) and name not in holding and not tally.responses[number].has(name)
+        )
 
     def _holders(self) -> dict[int, list[str]]:
         self._db.execute("DELETE FROM holds WHERE until < ?", [time.time()])
@@ -142,5 +144,5 @@ def _known(name: str, turn: int, tally: Tally, holders: Holders) -> int | None:
     """One in each ten turns, at a place that the labeller cannot foresee."""
     if not tally.known or int(content_key([name, turn // ONE_KNOWN_IN]), 16) % ONE_KNOWN_IN != turn % ONE_KNOWN_IN:
         return None
-    unseen = [each for each in tally.known if name not in tally.responses[each] and name not in holders.get(each, ())]
+    unseen = [each for each in tally.known if not tally.responses[each].has(name) and name not in holders.get(each, ())]
     return random.choice(unseen) if unseen else None

@@ -29,8 +29,12 @@ def serving(queue: QuestionQueue, page: PageState, host: str, port: int) -> Iter
             notice(f"Answer at {address}")
             notice(f"The overview, for you alone: {with_token(address, lead_token, 'overview.html')}")
             yield address
-            page.finished = True
-            time.sleep(SECONDS_TO_SAY_GOODBYE)
+            _say_goodbye(page)
+
+
+def _say_goodbye(page: PageState) -> None:
+    page.finished = True
+    time.sleep(SECONDS_TO_SAY_GOODBYE)
 
 
 def _give_links(links: Links, page: PageState, address: str) -> None:
@@ -38,4 +42,4 @@ def _give_links(links: Links, page: PageState, address: str) -> None:
         if (state := links.state_of(name)) is None:
             notice(f"The link for {name}: {with_token(address, links.issue(name))}")
         else:
-            notice(f"The link for {name} {'still works' if state == 'active' else 'is revoked'}. The overview makes a new one.")
+            notice(f"The link for {name} is {state}, as before. The overview can make a new one.")

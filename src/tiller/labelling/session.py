@@ -91,7 +91,8 @@ def _draw(queue: QuestionQueue, supply: Supply, count: int) -> bool:
 def _standing(tally: Tally, page: PageState) -> str:
     total, questions = page.total(tally), tally.counts()["questions"]
     if page.growing:
-        return f"Questions are made as they are needed. Answers so far: {tally.answered:,}{f' of {total:,}' if total else ''}."
+        goal = f" of {total:,}" if total else ""
+        return f"Questions are made as they are needed. Answers so far: {tally.answered:,}{goal}."
     short = " That is all there is to ask, though --labels wants more." if (page.goal or 0) > (total or 0) else ""
     return f"Questions: {questions:,}. Answers so far: {tally.answered:,} of {total:,}.{short}"
 

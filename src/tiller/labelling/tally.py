@@ -24,7 +24,7 @@ class Responses(NamedTuple):
     is_known: bool
     """Its answer is known, so it checks labellers and is no part of the work."""
 
-    def __contains__(self, labeller: object) -> bool:
+    def has(self, labeller: str) -> bool:
         return labeller in self.answered or labeller in self.skipped
 
 
@@ -68,7 +68,9 @@ class Tally:
             among = "id IN (SELECT value FROM json_each(:changed))"
         given = task.parameters | {"changed": json.dumps(changed)}
         names: dict[tuple[int, int], list[str]] = defaultdict(list)
-        query = f"SELECT id, skipped, labeller FROM {task.questions} JOIN standing_answers ON question = id WHERE {among}"
+        query = (
+            f"SELECT id, skipped, labeller FROM {task.questions} JOIN standing_answers ON question = id WHERE {among}"
+        )
         for number, skipped, labeller in db.execute(query, given):
             names[number, skipped].append(labeller_key(labeller))
         query = f"SELECT id, json_type(context, '$.known') FROM {task.questions} WHERE {among} ORDER BY +place"

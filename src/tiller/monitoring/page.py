@@ -10,7 +10,6 @@ from tiller.errors import TillerError
 from tiller.monitoring.findings import Finding
 from tiller.runs.files import atomic
 
-
 _TEMPLATES = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
 Sections = Sequence[Mapping[str, Any]]
 

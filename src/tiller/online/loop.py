@@ -65,7 +65,9 @@ def learn_online(
         def train_policy(policy_settings: Job, policy_run: Run) -> dict[str, Any]:
             training, source, model = domain.start_training(settings, policy_settings, policy_run, earlier)
             reward = OnlineReward(model, fit_settings, reward_run, rate_critiques, earlier)
-            return training.train(OnlineLearner(training, source, reward, teacher, queue, policy_run, settings, labels_at_first))
+            return training.train(
+                OnlineLearner(training, source, reward, teacher, queue, policy_run, settings, labels_at_first)
+            )
 
         with teacher.attending(queue):
             try:

@@ -6,7 +6,7 @@ from tiller.settings.language import Align, Dpo, Generate, Kto, Merge, Sft
 from tiller.settings.options import Settings
 from tiller.settings.people import Label, Loop
 from tiller.settings.rewards import Audit, Fit, Score, Serve
-from tiller.settings.runs import Demo, Eval, Report, Watch, Resume
+from tiller.settings.runs import Demo, Eval, Report, Resume, Watch
 
 _KINDS: list[type[Settings]] = [
     *(Demo, Import, Show, Export, Undo, Erase, Label),

@@ -77,7 +77,9 @@ class _Camera(SeededEnv):
     def step(self, action: Any) -> Step:
         if self._rolling and self.time in self._steps:
             self._seen.append(self.observation)
-            if len(self._seen) > MOST_FRAMES * self._stride:  # only now, so that an episode which ends early has every frame
+            if (
+                len(self._seen) > MOST_FRAMES * self._stride
+            ):  # only now, so that an episode which ends early has every frame
                 self._frames, self._stride = self._frames[::2], 2 * self._stride
             if self.time in self._steps[:: self._stride]:
                 self._frames.append(self._frame())

@@ -71,9 +71,9 @@ class RowReader:
         if cells.is_gap(row.cells[name]):
             return []
         entries = row.structure(name)
-        fewest = 2 if name == "ranking" else 1
+        fewest, wanted = (2, "at least two replies, best first") if name == "ranking" else (1, "replies")
         if not isinstance(entries, list) or len(entries) < fewest or all(isinstance(entry, int) for entry in entries):
-            raise row.error(f"column {name!r} should list {'at least two replies, best first' if fewest > 1 else 'replies'}, not {brief(entries)}")
+            raise row.error(f"column {name!r} should list {wanted}, not {brief(entries)}")
         items = tuple(item_in(Row(row.where, {**row.cells, name: entry}), name) for entry in entries)
         return [Judgement("ranking" if name == "ranking" else UNJUDGED, items, {})]
 

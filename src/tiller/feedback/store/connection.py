@@ -140,7 +140,9 @@ class Store:
         ]
 
     def labellers(self) -> list[str]:
-        return [name for (name,) in self.db.execute("SELECT DISTINCT labeller FROM judgements")]
+        """With those who only skipped, or only have a link."""
+        query = " UNION ".join(f"SELECT labeller FROM {table}" for table in ("judgements", "answers", "links"))
+        return [name for (name,) in self.db.execute(query)]
 
     def sources(self) -> dict[str, int]:
         """How many of the standing judgements each file holds."""

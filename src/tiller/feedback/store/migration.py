@@ -13,7 +13,14 @@ import numpy as np
 
 from tiller.feedback.records import Clip, Reply
 from tiller.feedback.store.encoding import item_row, question_key, vote_key
-from tiller.feedback.store.schema import ITEMS, LABELLING, OTHER_SOURCES, QUESTIONS_NEVER_CHANGE, VERDICTS_NEVER_CHANGE, never_changes
+from tiller.feedback.store.schema import (
+    ITEMS,
+    LABELLING,
+    OTHER_SOURCES,
+    QUESTIONS_NEVER_CHANGE,
+    VERDICTS_NEVER_CHANGE,
+    never_changes,
+)
 from tiller.runs.files import atomic
 
 

@@ -56,7 +56,9 @@ class Links:
 
     def require_lead(self, token: str) -> None:
         if not self._is_lead(token):
-            raise Forbidden("this is for the lead; open the overview's address that Tiller printed when it last started")
+            raise Forbidden(
+                "this is for the lead; open the overview's address that Tiller printed when it last started"
+            )
 
     def _is_lead(self, token: str) -> bool:
         return hmac.compare_digest(_digest(token), self._lead)

@@ -49,12 +49,19 @@ def overview(queue: QuestionQueue) -> dict[str, Any]:
         if not all(outcomes):
             disputes[number] = 1 - fmean(outcomes), len(given)
 
-    links = {key: (name, revoked) for key, name, revoked, in queue.store.db.execute("SELECT key, labeller, revoked FROM links")}
+    links = {
+        key: (name, revoked)
+        for key, name, revoked in queue.store.db.execute("SELECT key, labeller, revoked FROM links")
+    }
     holding = Counter(name for _, name in queue.holds())
     names = {key: key for key in holding} | {key: name for key, (name, _) in links.items()}
     names |= {key: given[0].labeller for key, given in by_labeller.items()}
     labellers = [
-        {"name": name, "holding": holding[key], "link": ("revoked" if links[key][1] else "active") if key in links else None}
+        {
+            "name": name,
+            "holding": holding[key],
+            "link": ("revoked" if links[key][1] else "active") if key in links else None,
+        }
         | _habits(by_labeller[key], agreed[key])
         for key, name in sorted(names.items())
     ]
@@ -112,7 +119,13 @@ def _dispute(queue: QuestionQueue, number: int, given: Sequence[Given]) -> dict[
         if isinstance(each.verdict, Mapping):
             said = ", ".join(f"{name} {value}" for name, value in each.verdict.items())
         else:
-            said = f"{letters[each.verdict]} is best" if each.verdict in letters else "a tie" if each.verdict == TIE else each.verdict
+            said = (
+                f"{letters[each.verdict]} is best"
+                if each.verdict in letters
+                else "a tie"
+                if each.verdict == TIE
+                else each.verdict
+            )
         votes[said].append(each.labeller)
     first = question.items[0]
     prompt = last_words_of(first.prompt) if isinstance(first, Reply) else ""

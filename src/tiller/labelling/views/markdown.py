@@ -30,9 +30,8 @@ def _of_message(message: Mapping[str, Any]) -> list[Node] | None:
 def as_tree(text: str) -> list[Node]:
     if (thought := REASONING.fullmatch(text)) is None:
         return _nodes(SyntaxTreeNode(_PARSER.parse(text)))
-    return [["details", {}, ["summary", {}, "Reasoning"], ["p", {"className": "text"}, thought[1].strip()]]] + _nodes(
-        SyntaxTreeNode(_PARSER.parse(thought[2]))
-    )
+    folded = ["details", {}, ["summary", {}, "Reasoning"], ["p", {"className": "text"}, thought[1].strip()]]
+    return [folded, *_nodes(SyntaxTreeNode(_PARSER.parse(thought[2])))]
 
 
 def _nodes(node: SyntaxTreeNode) -> list[Node]:

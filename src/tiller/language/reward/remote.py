@@ -11,9 +11,9 @@ from urllib.parse import parse_qs, urlsplit
 from urllib.request import Request, urlopen
 
 from tiller.errors import RewardError
-from tiller.web.access import MOST_BYTES
 from tiller.language.reward.terms import Batch, Scored, joined
 from tiller.runs.models import is_url
+from tiller.web.access import MOST_BYTES
 
 ROUTE = "/api/score"
 SECONDS_TO_ANSWER = 600

@@ -12,9 +12,9 @@ from tiller.errors import TillerError
 from tiller.feedback.files.rows import Row
 from tiller.feedback.parsing.text import exact_reply, read_reply
 from tiller.feedback.records import Reply
-from tiller.web.app import new_app
 from tiller.language.reward.model import TextRewardModel, as_replies
 from tiller.language.reward.remote import ROUTE
+from tiller.web.app import new_app
 
 MOST_REPLIES = 10_000
 Answer = dict[str, Any]

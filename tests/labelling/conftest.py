@@ -1,0 +1,42 @@
+"""Real browsers. Each test runs in one of either kind and size, and with ALL_SCREENS=1, in all four."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
+SIZES = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 390, "height": 760}}
+SCREENS = ["chromium-desktop", "firefox-phone"]
+SCREENS += ["chromium-phone", "firefox-desktop"] if os.environ.get("ALL_SCREENS") else []
+
+
+@pytest.fixture(scope="module")
+def browsers():
+    opened = {}
+
+    def browser(name):
+        if not (path := os.environ.get(name.upper()) or next(filter(None, map(shutil.which, PROGRAMS[name])), None)):
+            pytest.skip(f"there is no {name} on PATH, and {name.upper()} is not set")
+        if name not in opened:
+            channel = "moz-firefox" if name == "firefox" else None  # the ordinary Firefox, and not Playwright's own
+            opened[name] = playwright[name].launch(executable_path=path, channel=channel)
+        return opened[name]
+
+    with sync_playwright() as playwright:
+        yield browser
+        for each in opened.values():
+            each.close()
+
+
+@pytest.fixture(params=SCREENS)
+def page(browsers, request):
+    name, size = request.param.split("-")
+    with browsers(name).new_context(viewport=SIZES[size], has_touch=request.param == "chromium-phone") as context:
+        page, errors = context.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.screen = request.param
+        yield page
+        assert errors == []
