@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
 SIZES = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 390, "height": 760}}
+NO_EMULATION = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
 SCREENS = ["chromium-desktop", "firefox-phone"]
 SCREENS += ["chromium-phone", "firefox-desktop"] if os.environ.get("ALL_SCREENS") else []
 
@@ -33,7 +34,8 @@ def browsers():
 @pytest.fixture(params=SCREENS)
 def page(browsers, request):
     name, size = request.param.split("-")
-    with browsers(name).new_context(viewport=SIZES[size], has_touch=request.param == "chromium-phone") as context:
+    options = {"has_touch": size == "phone"} if name == "chromium" else NO_EMULATION
+    with browsers(name).new_context(viewport=SIZES[size], **options) as context:
         page, errors = context.new_page(), []
         page.on("pageerror", lambda error: errors.append(error))
         page.on("dialog", lambda dialog: dialog.accept())

@@ -45,7 +45,7 @@ def tab_to(page, target):
 def inspect(page, name):
     """It is accessible and fits the screen. With SCREENSHOTS=FOLDER, a picture of it is kept there."""
     if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{name}-{page.screen}.png"), full_page=True)
+        page.screenshot(path=Path(folder, f"{name}-{page.screen}.png"), full_page=True, caret="initial")
     found = Axe().run(page).response["violations"]
     serious = [each for each in found if each["impact"] in ("serious", "critical")]
     assert [(each["id"], node["html"]) for each in serious for node in each["nodes"]] == []

@@ -79,7 +79,9 @@ def test_reading_and_selecting_give_no_answer(page):
         word = page.locator(".sides .markdown").get_by_text("Paragraph 3 of")
         word.tap() if page.screen == "chromium-phone" else word.click()
         word.dblclick(position={"x": 20, "y": 10})
-        assert page.evaluate("getSelection().toString()").strip() == "Paragraph"
+        if "firefox" in page.screen:  # its driver can only click twice
+            word.drag_to(word, source_position={"x": 1, "y": 10}, target_position={"x": 150, "y": 10})
+        assert page.evaluate("getSelection().toString()").startswith("Paragraph")
         press(page, "Shift+ArrowRight")
         page.locator("pre").click()
         press(page, "ArrowRight")
@@ -163,7 +165,7 @@ def test_a_skip_is_not_called_done_and_a_closed_tab_frees_its_questions(page):
         second = page.context.new_page()
         second.goto(client.address)
         expect(second.locator(".prompt .source")).to_have_text("p2")
-        second.close(run_before_unload=True)
+        second.close(run_before_unload="chromium" in page.screen)  # or it is not told that it closes
         began = time.monotonic()
         page.bring_to_front()
         for _ in range(4):

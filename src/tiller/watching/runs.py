@@ -46,7 +46,7 @@ def _read(path: Path, changed: float) -> dict[str, Any]:
             "state": "finished" if (path / "result.json").exists() else "unfinished",
             "step": log[-1]["step"] if log else None,
             "latest": {name: line[name] for name in HEADLINES for line in log if name in line},
-            "findings": sorted({each["code"] for each in diagnose(run)}),
+            "findings": sorted({each["code"] for each in diagnose(run)} - {"unfinished"}),
         }
     except (TillerError, OSError) as error:
         return {"command": "", "state": f"unreadable: {error}", "step": None, "latest": {}, "findings": []}

@@ -8,14 +8,15 @@ from itertools import combinations, pairwise
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
+from tiller.feedback.messages import as_messages
 from tiller.feedback.records import Reply, labeller_key
-from tiller.feedback.wording import in_brief, last_words_of
+from tiller.feedback.wording import in_brief
 from tiller.labelling.lead.verdicts import TIE, agree, verdict_of
 from tiller.labelling.queue import QuestionQueue
 from tiller.maths.statistics import share_interval
 
 SECONDS_OF_A_BREAK = 600
-MOST_DISPUTES = 10
+MOST_DISPUTES, LONGEST_SHOWN = 10, 1500
 
 
 class Given(NamedTuple):
@@ -128,5 +129,12 @@ def _dispute(queue: QuestionQueue, number: int, given: Sequence[Given]) -> dict[
             )
         votes[said].append(each.labeller)
     first = question.items[0]
-    prompt = last_words_of(first.prompt) if isinstance(first, Reply) else ""
-    return {"question": number, "prompt": prompt, "sides": list(map(in_brief, question.items)), "votes": votes}
+    prompt = as_messages(first.prompt)[-1].in_words[:LONGEST_SHOWN] if isinstance(first, Reply) else ""
+    return {
+        "question": number,
+        "prompt": prompt,
+        "sides": [
+            item.in_words[:LONGEST_SHOWN] if isinstance(item, Reply) else in_brief(item) for item in question.items
+        ],
+        "votes": votes,
+    }

@@ -58,5 +58,5 @@ export class Traces {
 
 function keyTo({ name, steps, ended, className }) {
   const line = draw("svg", { "aria-hidden": true }, draw("line", { x2: "100%", y1: "50%", y2: "50%", class: `trace ${className}` }));
-  return make("span", {}, line, make("b", { className }, name), ended && make("span", { className: "flag" }, `: the episode ends at step ${steps}`));
+  return make("span", {}, line, make("b", { className }, name), ended && make("b", {}, `: the episode ends at step ${steps}`));
 }
