@@ -42,7 +42,7 @@ class Connection:
     async def send(self, path: str, body: dict | None = None, token: str = "") -> dict:
         content = json.dumps(body).encode() if body else b""
         head = (
-            f"{'POST' if body else 'GET'} /api/{path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
+            f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
         )
         head += f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
         while True:
@@ -65,10 +65,10 @@ async def label(name: str, connection: Connection, pace: float, confirmed: Count
     """Until the job is finished. Returns the progress that the page would then show."""
     rng, held, due = random.Random(name), [], 0.0
     await asyncio.sleep(rng.uniform(0, pace))
-    own = {"labeller": name, "tab": str(time.time()), "seconds": 30, "markdown": True}
+    own = {"labeller": name, "tab": f"{time.time():.12f}", "seconds": 30, "markdown": True}
     while True:
         tickets = [question["ticket"] for question in held]
-        reply = await connection.send("questions", own | {"held": tickets, "count": max(0, 2 - len(held))})
+        reply = await connection.send("/api/questions", own | {"held": tickets, "count": max(0, 2 - len(held))})
         held = [question for question in held if question["ticket"] not in reply["lost"]] + reply["questions"]
         if not reply["progress"]["left"]:
             return reply["progress"]
@@ -79,16 +79,16 @@ async def label(name: str, connection: Connection, pace: float, confirmed: Count
         if chance < LEAVES:  # half close the tab, and half just vanish; someone else sits down
             events["left"] += 1
             if chance < LEAVES / 2:
-                await connection.send("release", own)
-            held, own = [], own | {"labeller": f"{name} {events['left']}", "tab": str(time.time())}
+                await connection.send("/closed", own)
+            held, own = [], own | {"labeller": f"{name} {events['left']}", "tab": f"{time.time():.12f}"}
             continue
         question, skips = held.pop(0), rng.random() < SKIPS
         await connection.send(
-            "answer", own | {"ticket": question["ticket"], "answer": {"skip": True} if skips else {"winner": "left"}}
+            "/api/answer", own | {"ticket": question["ticket"], "answer": {"skip": True} if skips else {"winner": "left"}}
         )
         if rng.random() < UNDOS:
             events["undone"] += 1
-            held[:0] = (await connection.send("undo", own | {"ticket": question["ticket"]}))["questions"]
+            held[:0] = (await connection.send("/api/undo", own | {"ticket": question["ticket"]}))["questions"]
         elif skips:
             events["skipped"] += 1
         else:
@@ -110,10 +110,10 @@ async def run(options: argparse.Namespace, folder: str) -> None:
                 server.kill()
                 server.wait()
                 server, events["kills"] = (await asyncio.to_thread(start, folder, port))[0], events["kills"] + 1
-            await lead.send("lead/overview", token=LEAD)
+            await lead.send("/api/lead/overview", token=LEAD)
             await asyncio.sleep(3 + 20 * seconds[-1])
         await work
-        overview = await lead.send("lead/overview", token=LEAD)
+        overview = await lead.send("/api/lead/overview", token=LEAD)
     finally:
         server.kill()
     with Store(Path(folder, "f.db")) as store:

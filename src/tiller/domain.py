@@ -61,6 +61,9 @@ class OnlineDomain(Protocol):
     def policy_settings(self) -> type[Job]:
         """The settings of the job that trains a policy. Those that the loop has too are passed on."""
 
+    def environment_of(self, source: QuestionSource) -> str | None:
+        """A name for where its policy acts. A store holds questions about one such place."""
+
     def loop_defaults(self, settings: Loop) -> dict[str, Any]: ...
 
     def true_reward(self, settings: Loop, truth: Any) -> RewardOf:
@@ -101,9 +104,6 @@ class Domain(OnlineDomain, Protocol):
 
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> QuestionSource:
         """The policy `name`, which `run` made. With no name, the policy that the run began with."""
-
-    def environment_of(self, source: QuestionSource) -> str | None:
-        """A name for where its policy acts. A store holds questions about one such place."""
 
     def trained_reward(self, recorded: Mapping[str, Any], source: QuestionSource, hardware: Hardware) -> RewardOf:
         """The reward that a run's `recorded` settings name."""

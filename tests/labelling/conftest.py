@@ -41,4 +41,6 @@ def page(browsers, request):
         page.on("dialog", lambda dialog: dialog.accept())
         page.screen = request.param
         yield page
+        if os.environ.get("SCREENSHOTS"):  # taking one adds a style, which the page refuses
+            errors = [error for error in errors if "inline style" not in error.message]
         assert errors == []

@@ -118,6 +118,19 @@ def test_a_double_click_an_undo_and_a_dead_server_lose_and_add_nothing(page):
     assert [item.text for item in stored("f.db")[1].items] == [shown[at] for at in (3, 2, 0, 1)]
 
 
+def test_several_undos_bring_each_question_back(page):
+    with served_here(about_text(4, "label")) as client:
+        sign_in(page, client)
+        for key in "gnb":
+            give(page, "label", key)
+        press(page, *"uuu")
+        expect(page.locator("#count")).to_have_text("0 of 4")
+        for words in "Good", "Neutral", "Bad":
+            expect(page.get_by_text(f"You undid: {words}")).to_be_visible()
+            give(page, "label", "g")
+        expect(page.locator("#count")).to_have_text("3 of 4")
+
+
 def test_a_correction_shows_its_changes_and_outlives_a_reload(page):
     with served_here([question("label", "p", "x"), question("correction", "q", f"one two\n\n{LONG}")]) as client:
         sign_in(page, client)

@@ -59,7 +59,7 @@ def sitting(monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(session, "serving", opened)
-            patch.setattr(session, "time", SimpleNamespace(sleep=look))
+            patch.setattr(session, "time", SimpleNamespace(sleep=look, monotonic=time.monotonic))
             patch.setattr(server, "SECONDS_TO_SAY_GOODBYE", 0)
             return seen, tiller.label("f.db", port=0, repeat=0, **options)
 
@@ -124,6 +124,22 @@ def test_two_tabs_and_two_programs_under_one_name_answer_nothing_twice():
         for question in taken:
             client.answer(question, winner="tie")
     assert len(stored("f.db")) == 3
+
+
+def test_a_late_answer_takes_the_question_from_whoever_got_it_next(clock):
+    with served_here(about_text(1)) as client:
+        late = client.next("offline")
+        clock.ahead += 200
+        held = [client.next("next")["ticket"]]
+        client.answer(late, "offline", winner="tie")
+        assert [client.ask("next", held=held)[key] for key in ("lost", "in_another_tab")] == [held, []]
+
+
+def test_a_lone_labellers_skip_does_not_keep_the_command_waiting(monkeypatch):
+    monkeypatch.setattr(session, "SECONDS_TO_WAIT_FOR_OTHERS", 0)
+    with served_here(about_text(1)) as client:
+        client.answer(client.next(), skip=True)
+    assert tiller.label("f.db", labels=5, port=0).skipped == 1
 
 
 def test_each_question_gets_so_many_different_people():

@@ -87,7 +87,7 @@ def test_a_short_clip_plays_slowly_shows_its_end_and_can_be_stepped(page):
         press(page, "ArrowRight")
         expect(page.get_by_text(f"Step {middle + 2} of {steps}").first).to_be_visible()
         tab_to(page, slider)
-        press(page, "End", "Tab", "ArrowUp")
+        press(page, "End", "Tab", "1", "ArrowUp")
         expect(page.get_by_label("Speed")).to_have_value("0.5")
         expect(page.get_by_text("The episode ended")).to_have_count(2)
         inspect(page, "clips")

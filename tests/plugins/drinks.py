@@ -34,6 +34,9 @@ class Wins:
 class Drinks:
     policy_settings = Train
 
+    def environment_of(self, source):
+        return None
+
     def loop_defaults(self, settings):
         return {"steps": 60, "env": "drinks"}
 

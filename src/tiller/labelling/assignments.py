@@ -54,18 +54,23 @@ class Assignments:
         return tickets, lost
 
     def hold(self, holder: Holder, ticket: str, number: int) -> None:
-        until = time.time() + holder.seconds
-        self._db.execute("REPLACE INTO holds VALUES (?, ?, ?, ?, ?)", [ticket, number, *holder[:2], until])
+        """It is an extra one if the question wants no more answers, as with a repeat."""
+        row = [ticket, number, *holder[:2], time.time() + holder.seconds, number not in self._queue.tally().open]
+        self._db.execute("REPLACE INTO holds VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def release(self, holder: Holder) -> None:
-        until = time.time() + SECONDS_FOR_A_RELOAD
-        self._db.execute("UPDATE holds SET until = ? WHERE labeller = ? AND tab = ?", [until, *holder[:2]])
+        """The tab's name is changed, so that a request which was still on its way cannot renew the holds."""
+        query = "UPDATE holds SET until = ?, tab = tab || ' closed' WHERE labeller = ? AND tab = ?"
+        self._db.execute(query, [time.time() + SECONDS_FOR_A_RELOAD, *holder[:2]])
 
     def _renew(self, holder: Holder, ticket: str, tally: Tally, goal: int | None) -> bool:
         """A reloaded page takes its tickets over from the older one. A lapsed hold is made again if it is free."""
-        query = "SELECT question, labeller, tab, until FROM holds WHERE ticket = ?"
-        for number, labeller, tab, until in self._db.execute(query, [ticket]).fetchall():
-            if labeller != holder.labeller or tab > holder.tab or number not in tally.responses:
+        query = "SELECT question, labeller, tab, until, is_extra FROM holds WHERE ticket = ?"
+        for number, labeller, tab, until, is_extra in self._db.execute(query, [ticket]).fetchall():
+            if labeller != holder.labeller or tab > holder.tab:
+                return False
+            if number not in (tally.responses if is_extra else tally.open):  # an answer came late, from offline
+                self._db.execute("DELETE FROM holds WHERE ticket = ?", [ticket])
                 return False
             if tab != holder.tab or not holder.seconds * 2 / 3 < until - time.time() <= holder.seconds:
                 self.hold(holder, ticket, number)

@@ -115,6 +115,9 @@ class QuestionQueue:
     def has_receipt(self, receipt: str) -> bool:
         return bool(self.store.one("SELECT count(*) FROM answers WHERE receipt = ?", receipt))
 
+    def is_in_use(self, ticket: str) -> bool:
+        return self.has_receipt(ticket) or bool(self.store.one("SELECT count(*) FROM holds WHERE ticket = ?", ticket))
+
     def is_answered(self, first_ticket: str) -> bool:
         """Whether an answer stands under this ticket, or under one that an undo made from it."""
         query = "SELECT count(*) FROM standing_answers WHERE receipt BETWEEN ? AND ?"

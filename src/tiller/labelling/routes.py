@@ -37,6 +37,10 @@ class Showing(Sender):
     tickets: Tickets
 
 
+class Closing(Sender):
+    tab: Annotated[str, StringConstraints(min_length=20, max_length=64)]
+
+
 class Undoing(Sender):
     ticket: str
 
@@ -69,16 +73,18 @@ def make_app(service: LabellingService) -> FastAPI:
     async def questions(request: Request, sent: Asking) -> Response:
         tickets, lost = service.assign(holder(request, sent), sent.held[-MOST_TICKETS:], sent.count)
         found = service.show(tickets, sent.markdown)
-        return JSONResponse({"questions": found, "lost": lost, "progress": service.progress(sent.labeller)})
+        gone = {"lost": lost, "in_another_tab": list(filter(service.queue.is_in_use, lost))}
+        return JSONResponse({"questions": found, **gone, "progress": service.progress(sent.labeller)})
 
     @app.post("/api/show")
     async def show(request: Request, sent: Showing) -> Response:
         holder(request, sent)
         return JSONResponse({"questions": service.show(sent.tickets, sent.markdown)})
 
-    @app.post("/api/release")
-    async def release(request: Request, sent: Sender) -> Response:
-        service.release(holder(request, sent))
+    @app.post("/closed")
+    async def closed(sent: Closing) -> Response:
+        """A closing tab can only send a beacon, which carries no token. Its random name stands in for one."""
+        service.release(Holder(labeller_key(sent.labeller), sent.tab))
         return JSONResponse({})
 
     @app.post("/api/answer")

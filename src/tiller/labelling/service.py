@@ -95,6 +95,8 @@ class LabellingService:
     def undo(self, holder: Holder, ticket: str) -> str:
         """Take an answer back. Returns the ticket with which the same showing can be answered again."""
         showing = redeem(self.queue, ticket)
+        if self.page.finished or showing.question.number not in self.queue.tally().responses:
+            raise TillerError("that question is no longer being asked, so its answer stays")
         with self.queue.store.transaction("IMMEDIATE"):
             if self.queue.retract(ticket, holder.labeller):
                 self._assignments.hold(holder, showing.next_ticket, showing.question.number)

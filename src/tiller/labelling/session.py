@@ -15,6 +15,8 @@ from tiller.labelling.tally import MOST_SKIPS, Tally
 IN_STOCK, MOST_AT_ONCE = 6, 32
 MOST_EMPTY_DRAWS = 3
 SECONDS_BETWEEN_LOOKS = 0.5
+SECONDS_TO_WAIT_FOR_OTHERS = 5
+"""When only skipped questions are left. Anyone whose page is open takes one within a second."""
 Supply = Callable[[int, int], list[Question]]
 """From how many questions to make, and how many were made before, to new ones."""
 
@@ -37,7 +39,7 @@ def collect_answers(
     notice(_standing(queue.tally(), page))
     if until_done and is_finished():
         return True
-    said = _ending(queue.tally(), page) if is_finished() else ""
+    said, busy_at = "", time.monotonic()
     with suppress(KeyboardInterrupt), serving(queue, page, host, port):
         notice("Each answer is saved as it is given. Ctrl-C stops.")
         with progress("label", page.total(queue.tally())) as show:
@@ -48,6 +50,10 @@ def collect_answers(
                 if (ending := _ending(queue.tally(), page)) and ending != said:
                     notice(ending if until_done else f"{ending} The page stays open until Ctrl-C.")
                 said = ending
+                if not ending or queue.holds():
+                    busy_at = time.monotonic()
+                elif until_done and time.monotonic() - busy_at > SECONDS_TO_WAIT_FOR_OTHERS:
+                    break
     return is_finished()
 
 
@@ -104,5 +110,5 @@ def _ending(tally: Tally, page: PageState) -> str:
         aside = f" Set aside, since {MOST_SKIPS} people skipped each: {counts['set_aside']:,}."
         return f"The job is finished. Answers: {tally.answered:,}.{aside if counts['set_aside'] else ''}"
     if not page.growing and counts["skipped"] == len(tally.open):
-        return "Only skipped questions are left, and they wait for another labeller."
+        return "Only skipped questions are left, and the store keeps them for another labeller."
     return ""

@@ -31,13 +31,17 @@ class Task:
         return {"topic": self.topic, "key": self.key}
 
 
+def claim_for(store: Store, environment: str | None) -> None:
+    if environment:
+        store.db.execute("INSERT INTO environment SELECT ? WHERE NOT EXISTS (SELECT 1 FROM environment)", [environment])
+
+
 def require_one_subject(store: Store, environment: str | None, items: Iterable[Item]) -> None:
     """Within a transaction. One reward model cannot learn from two environments, or from text and clips."""
     advice = "One reward cannot be fitted to both, so use another store"
-    if environment:
-        store.db.execute("INSERT INTO environment SELECT ? WHERE NOT EXISTS (SELECT 1 FROM environment)", [environment])
-        if (held := store.one("SELECT name FROM environment")) != environment:
-            raise TillerError(f"{store.path} is about {held}, and these questions about {environment}. {advice}")
+    claim_for(store, environment)
+    if environment and (held := store.one("SELECT name FROM environment")) != environment:
+        raise TillerError(f"{store.path} is about {held}, and these questions about {environment}. {advice}")
     newest = (
         "SELECT json_extract(items, '$[0]') FROM questions WHERE topic = '' ORDER BY id DESC LIMIT 1",
         """SELECT json_extract(items, '$[0]') FROM standing WHERE json_extract(value, '$.review') IS NULL

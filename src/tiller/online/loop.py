@@ -12,6 +12,7 @@ from tiller.feedback.cleaning import RateCritiques
 from tiller.feedback.records import Judgement
 from tiller.feedback.store.connection import Store
 from tiller.labelling.queue import QuestionQueue
+from tiller.labelling.tasks import claim_for
 from tiller.online.learner import OnlineLearner
 from tiller.online.reward import OnlineReward
 from tiller.runs.files import atomic
@@ -64,6 +65,7 @@ def learn_online(
 
         def train_policy(policy_settings: Job, policy_run: Run) -> dict[str, Any]:
             training, source, model = domain.start_training(settings, policy_settings, policy_run, earlier)
+            claim_for(store, domain.environment_of(source))
             reward = OnlineReward(model, fit_settings, reward_run, rate_critiques, earlier)
             return training.train(
                 OnlineLearner(training, source, reward, teacher, queue, policy_run, settings, labels_at_first)

@@ -36,7 +36,7 @@ LABELLING = (
     "CREATE TABLE environment (name TEXT NOT NULL)",
     """CREATE TABLE holds (
         ticket TEXT PRIMARY KEY, question INTEGER NOT NULL, labeller TEXT NOT NULL, tab TEXT NOT NULL,
-        until REAL NOT NULL
+        until REAL NOT NULL, is_extra INTEGER NOT NULL
     )""",
     "CREATE TABLE links (key TEXT PRIMARY KEY, labeller TEXT NOT NULL, digest TEXT UNIQUE, revoked INTEGER NOT NULL)",
     "CREATE TABLE changes (id INTEGER PRIMARY KEY, question INTEGER NOT NULL)",

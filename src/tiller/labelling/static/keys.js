@@ -14,6 +14,7 @@ export function onKeys(actionOf) {
     const isTaken =
       control ||
       target.matches(TYPING) ||
+      (/^\d$/.test(key) && target.matches("select")) ||
       (key.startsWith("Arrow") && (selects || target.matches(USES_ARROWS))) ||
       (["Enter", " "].includes(key) && target.matches(USES_ENTER));
     const act = !event.altKey && !event.isComposing && (key === "Submit" || !isTaken) && actionOf(key);

@@ -15,7 +15,7 @@ const MILLISECONDS_UNTIL_AWAY = 15 * 60_000;
 
 let [about, outbox, work] = [null, null, null];
 let [shown, keys, shownAt, activeAt] = [undefined, {}, 0, Date.now()];
-let [syncing, again, isAway] = [false, false, false];
+let [syncing, again, isAway, isConnected] = [false, false, false, false];
 
 function show() {
   showHeader();
@@ -29,7 +29,7 @@ function show() {
     const [title, words] = view.split("\n");
     return byId("stage").replaceChildren(make("div", { className: "card notice" }, make("h1", {}, title), make("p", {}, words)));
   }
-  const isReady = () => form.element.dataset.ready && shown === view;
+  const isReady = () => form.element.dataset.ready && shown === view && work.current === view && !isAway;
   const form = render(view, (answer, words) => isReady() && send(answer, words), () => work.remember());
   [keys, shownAt] = [form.keys, Date.now()];
   byId("stage").replaceChildren(form.element);
@@ -90,12 +90,15 @@ function carryOn() {
   sync();
 }
 
-async function begin() {
+// The server may have been started again, with other guidelines or on another store.
+async function connect() {
+  const before = about;
   about = await ask("about");
-  outbox = new Outbox(about.desk);
   byId("guidelines").textContent = about.guidelines;
   byId("guide").hidden = !about.guidelines;
   byId("review").hidden = !about.review;
+  if (about.desk === before?.desk) return;
+  outbox = new Outbox(about.desk);
   rename(about.labeller ?? localStorage.getItem("tiller name"));
 }
 
@@ -105,20 +108,23 @@ async function sync() {
   const away = Date.now() - activeAt > MILLISECONDS_UNTIL_AWAY;
   if (away) isAway = true;
   try {
-    if (!about) await begin();
+    if (!isConnected) await connect();
+    isConnected = true;
     const own = work;
     if (own) {
       await own.catchUp(away ? 0 : own.current && Date.now() - shownAt > MILLISECONDS_TO_KEEP_A_SPARE ? 1 : 2);
+      show();
       await own.loadFilms(show);
       await showLive(own.progress);
     }
     trouble(away && work ? "You seem to be away, so others may take your question. Press a key to go on." : (work?.news ?? ""));
   } catch (error) {
+    isConnected = false;
     const unsent = outbox?.entries.filter((entry) => entry.path === "answer").length;
     const kept = unsent ? ` This browser keeps ${counted(unsent, "unsent answer")}.` : "";
     trouble(work?.progress.finished && !unsent ? "" : causeOf(error) + kept);
   }
-  byId("stage").inert = isAway = away; // until the server has said whether the question is still theirs
+  isAway = away; // until the server has said whether the question is still theirs
   syncing = false;
   show();
   if (again) sync();
@@ -128,6 +134,7 @@ onKeys((key) => !isAway && (keys[key] ?? { u: undo, "?": () => byId("fold").togg
 for (const type of ["keydown", "pointerdown", "pointermove", "scroll"]) addEventListener(type, () => (activeAt = Date.now()));
 addEventListener("beforeunload", (event) => outbox?.entries.length && event.preventDefault());
 addEventListener("pagehide", () => work?.leave());
+addEventListener("pageshow", (event) => event.persisted && location.reload());
 addEventListener("visibilitychange", () => setTimeout(sync, 100)); // a page that is closing never gets that far
 byId("undo").onclick = undo;
 byId("who").onclick = () => (rename(null), carryOn());

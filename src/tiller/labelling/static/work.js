@@ -1,10 +1,9 @@
 // One labeller's questions in this tab. Answering and undoing never wait for the server: `catchUp` follows behind.
 import { loadFilm } from "./clips.js";
-import { ask, request } from "./common/server.js";
+import { ask } from "./common/server.js";
 
 const UNDOS_KEPT = 10;
 const SECONDS_HELD = { visible: 30, hidden: 150 }; // a hidden tab may get to run only once a minute
-const TAB = `${Date.now()} ${Math.random()}`;
 const REFUSED = [413, 422];
 const FORBIDDEN = 403;
 
@@ -20,6 +19,7 @@ export class Work {
   progress = {};
   news = "";
   #isRestored = false;
+  #tab = `${Date.now()} ${crypto.getRandomValues(new Uint32Array(4)).join("")}`;
 
   constructor(labeller, outbox, desk) {
     Object.assign(this, { labeller, outbox, key: `tiller work ${desk} ${labeller}` });
@@ -31,7 +31,7 @@ export class Work {
   }
 
   get #sender() {
-    return { labeller: this.labeller, tab: TAB, seconds: SECONDS_HELD[document.visibilityState], markdown: true };
+    return { labeller: this.labeller, tab: this.#tab, seconds: SECONDS_HELD[document.visibilityState], markdown: true };
   }
 
   answer(answer, words) {
@@ -61,13 +61,16 @@ export class Work {
   async catchUp(wanted) {
     if (!this.#isRestored) await this.#restore();
     await this.#deliver();
-    this.queue = this.queue.filter((question, at) => at < Math.max(wanted, 1) || hasWork(question));
+    this.queue = this.queue.filter((question, at) => at < Math.max(wanted, 1) || hasWork(question) || question.draft?.undone);
     const held = wanted ? this.queue.filter((question) => !question.isLost).map((question) => question.ticket) : [];
     const reply = await ask("questions", { ...this.#sender, held, count: Math.max(wanted - this.queue.length, 0) });
-    for (const question of this.queue) question.isLost ||= reply.lost.includes(question.ticket);
+    for (const question of this.queue) {
+      question.isLost ||= reply.lost.includes(question.ticket);
+      if (reply.in_another_tab.includes(question.ticket)) question.draft = {}; // that tab has a copy, and only one can be saved
+    }
     if (this.queue[0]?.isLost) {
       const outcome = hasWork(this.queue[0]) ? "You can still save what you have." : "Here is the next.";
-      this.news = `That question has gone to another labeller or tab. ${outcome}`;
+      this.news ||= `That question has gone to another labeller or tab. ${outcome}`;
     }
     this.queue = [...this.queue.filter((question) => !question.isLost || hasWork(question)), ...reply.questions];
     this.progress = reply.progress;
@@ -83,7 +86,8 @@ export class Work {
   }
 
   leave() {
-    if (this.outbox.entries.length === 0) request("release", this.#sender, { keepalive: true, signal: null }).catch(() => {});
+    const body = new Blob([JSON.stringify(this.#sender)], { type: "application/json" });
+    if (this.outbox.entries.length === 0) navigator.sendBeacon("closed", body);
   }
 
   async #restore() {
@@ -108,7 +112,7 @@ export class Work {
   }
 
   #takeBack(entry, error) {
-    this.news = `An answer was not taken: ${error.message}.`;
+    this.news = `The ${entry.path} was not taken: ${error.message}.`;
     const at = this.answered.findIndex((question) => question.ticket === entry.body.ticket);
     if (at >= 0) this.queue.unshift(...this.answered.splice(at, 1));
     this.outbox.remove(entry);

@@ -16,13 +16,12 @@ export class ServerError extends Error {
   }
 }
 
-export async function request(path, body, options = {}) {
+export async function request(path, body) {
   const response = await fetch(`api/${path}`, {
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
     headers: { "Content-Type": "application/json", Authorization: `Bearer ${token}` },
     signal: AbortSignal.timeout(1000 * SECONDS_TO_WAIT),
-    ...options,
   });
   if (response.ok) return response;
   throw new ServerError((await response.json()).error, response.status);
