@@ -10,23 +10,27 @@ from workloads import CHAT
 import tiller
 
 
-def problems(seed):
+WORDINGS = "Calculate {}. Reply with the number only.", "What is {}?", "Work out {}.", "{} ="
+
+
+def problems(seed, wordings):
     """Two-digit sums and differences. Each pair of numbers is used once, so no test is a training sum reversed."""
     rng, rows = random.Random(seed), []
     for large, small in product(range(10, 100), repeat=2):
         if large > small:
             sign, answer = rng.choice([("+", large + small), ("-", large - small)])
-            rows.append({"prompt": f"Calculate {large} {sign} {small}. Reply with the number only.", "answer": answer})
+            rows.append((f"{large} {sign} {small}", answer))
     rng.shuffle(rows)
-    return rows
+    return [{"prompt": rng.choice(WORDINGS[:wordings]).format(sum_), "answer": answer} for sum_, answer in rows]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=95)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--wordings", type=int, default=1, choices=range(1, len(WORDINGS) + 1))
     options = parser.parse_args()
-    rows, began = problems(options.seed), time.perf_counter()
+    rows, began = problems(options.seed, vars(options).pop("wordings")), time.perf_counter()
     run = tiller.align(
         model=CHAT, prompts=rows[400:], chat=True, reward="numeric", algo="grpo", max_new_tokens=16, **vars(options)
     ).run

@@ -42,11 +42,10 @@ def test_the_loss_and_its_gradient_equal_trls(models, swapped):
     config = trl.KTOConfig(
         "trl", per_device_train_batch_size=6, desirable_weight=1.5, undesirable_weight=0.75, **options
     )
-    theirs = trl.KTOTrainer(
-        *map(hf.AutoModelForCausalLM.from_pretrained, names), args=config, train_dataset=Dataset.from_list(rows)
-    )
-    batch = theirs.data_collator(list(theirs.train_dataset))  # not shuffled, since the order picks the neighbours
-    expected = theirs.compute_loss(theirs.model, batch)
+    numbered = Dataset.from_list([row | {"place": at} for at, row in enumerate(rows)])
+    theirs = trl.KTOTrainer(*map(hf.AutoModelForCausalLM.from_pretrained, names), args=config, train_dataset=numbered)
+    rows = [rows[at] for at in theirs.train_dataset["place"]]  # it shuffles them, and the order picks the neighbours
+    expected = theirs.compute_loss(theirs.model, next(iter(theirs.get_train_dataloader())))
     expected.backward()
 
     for budget in 8, 512:

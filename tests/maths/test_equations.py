@@ -55,6 +55,13 @@ def test_group_advantages_by_hand():
     assert_close(advantages.group_advantage(rewards), tensor([[-1.0, 0, 1]]) / 1.0001)
 
 
+def test_a_level_groups_kl_penalty_stays_as_small_as_it_is():
+    rewards = tensor([[0.0, 2.0, 4.0], [0.99, 1.0, 1.01]])
+    for level, expected in ([False, True], 0.005), ([True, True], 0.01):
+        found = advantages.group_advantage(rewards, level=torch.tensor(level), epsilon=0)[1]
+        assert_close(found, tensor([-expected, 0, expected]))
+
+
 @pytest.mark.parametrize("compare", [advantages.leave_one_out, advantages.group_advantage])
 class TestGroups:
     def test_equal_rewards_give_exactly_zero(self, compare):

@@ -55,15 +55,22 @@ def leave_one_out(rewards: Tensor, kept: Tensor | None = None) -> Tensor:
     return centred * count / (count - 1).clamp(min=1)
 
 
-def group_advantage(rewards: Tensor, kept: Tensor | None = None, epsilon: float = 1e-4) -> Tensor:
+def group_advantage(
+    rewards: Tensor, kept: Tensor | None = None, level: Tensor | None = None, epsilon: float = 1e-4
+) -> Tensor:
     """A_i = (r_i − group mean) / (group std + ε) (Shao et al., 2024).
 
     Dividing by the standard deviation gives each prompt the same say, at the price of bias.
 
-    rewards, kept: as for `leave_one_out`.
+    In a `level` group only the KL penalty differs. Dividing by its own tiny standard deviation would make that
+    penalty as loud as a right answer, whatever β is, so such a group takes the mean of the others'.
+
+    rewards, kept: as for `leave_one_out`. level: [groups].
     """
     centred, count = _centre(rewards, kept)
     std = (centred.square().sum(1, keepdim=True) / (count - 1).clamp(min=1)).sqrt()
+    if level is not None:
+        std[level] = 1.0 if level.all() else std[~level].mean()
     return centred / (std + epsilon)
 
 

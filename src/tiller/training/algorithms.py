@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import torch
@@ -57,7 +58,11 @@ def rloo() -> Algorithm:
 
 def grpo(clip: float = 0.2) -> Algorithm:
     """Unlike the paper, the KL penalty is part of the reward, and the mean runs over all tokens, as in DAPO."""
-    return Algorithm(_within_groups(advantages.group_advantage), _clipped(clip), _per_step)
+
+    def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
+        return _within_groups(partial(advantages.group_advantage, level=rollout.level))(rollout)
+
+    return Algorithm(advantage, _clipped(clip), _per_step)
 
 
 def ppo(gamma: float = 1.0, lam: float = 0.95, clip: float = 0.2) -> Algorithm:

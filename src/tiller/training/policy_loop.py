@@ -39,7 +39,7 @@ class PolicyLoop:
         rollout = self.actor.collect(step)
         _require_finite_rewards(rollout)
         began = time.perf_counter()
-        group_metrics = _level_groups(rollout)
+        rollout, group_metrics = _mark_level_groups(rollout)
         rollout, kl_metrics = self._charge_for_kl(rollout)
         if rollout.skipped is not None:
             rollout = replace(rollout, mask=rollout.mask & ~rollout.skipped[:, None])
@@ -115,11 +115,13 @@ def _split(rollout: Rollout, count: int, generator: torch.Generator) -> list[Ten
     return [steps[rows][rollout.mask[rows]] for rows in order.tensor_split(min(count, len(order)))]
 
 
-def _level_groups(rollout: Rollout) -> dict[str, float]:
+def _mark_level_groups(rollout: Rollout) -> tuple[Rollout, dict[str, float]]:
     if rollout.group_size == 1:
-        return {}
+        return rollout, {}
     totals = rollout.rewards.sum(1).view(-1, rollout.group_size)
-    return {"level_groups": float((totals == totals[:, :1]).all(1).double().mean())}
+    skipped = torch.zeros_like(totals, dtype=torch.bool) if rollout.skipped is None else rollout.skipped.view_as(totals)
+    level = totals.masked_fill(skipped, -torch.inf).amax(1) <= totals.masked_fill(skipped, torch.inf).amin(1)
+    return replace(rollout, level=level), {"level_groups": float(level.double().mean())}
 
 
 def _require_finite_rewards(rollout: Rollout) -> None:

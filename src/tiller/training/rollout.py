@@ -25,6 +25,8 @@ class Rollout:
     """Whether a minibatch must hold all of a row or none of it."""
     skipped: Tensor | None = None
     """The rows that no reward applies to. They teach nothing, and are no part of a baseline."""
+    level: Tensor | None = None
+    """The groups in which every row got the same reward, before any KL penalty."""
     inputs: Any = None
     """Whatever `Actor.evaluate` needs to see the steps again."""
     metrics: Mapping[str, float] = field(default_factory=dict)
