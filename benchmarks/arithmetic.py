@@ -9,7 +9,6 @@ from workloads import CHAT
 
 import tiller
 
-
 WORDINGS = "Calculate {}. Reply with the number only.", "What is {}?", "Work out {}.", "{} ="
 
 

@@ -159,6 +159,13 @@ def test_a_server_that_is_down_is_named(monkeypatch):
         label(server)
 
 
+def test_a_few_answers_that_are_all_useless_are_an_error_and_a_rerun_says_where_they_are_kept():
+    with endpoint(lambda request: "Hmm.") as server:
+        for words in "could be used", "delete .*judge-answers":
+            with pytest.raises(tiller.TillerError, match=words):
+                label(server, 2)
+
+
 def test_after_a_kill_only_what_was_in_flight_is_asked_again():
     calls, killed = itertools.count(1), threading.Event()
 

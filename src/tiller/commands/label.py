@@ -41,6 +41,12 @@ def main(settings: Label) -> Result:
     if bool(compared) + (settings.data is not None) + (settings.model is not None) > 1:
         raise TillerError("give one of --compare, --data and --model")
     _require_a_known_teacher(settings)
+    if (
+        settings.describe
+        and (compared or settings.data is not None)
+        and not {"rating", "critique"} & set(settings.kind)
+    ):
+        notice("--describe names objectives to rate, so without --kind rating it changes no question.")
     page = page_for(settings, settings.licence)
     topic, supply, questions = "", None, []
     if compared:

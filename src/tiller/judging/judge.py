@@ -13,8 +13,9 @@ from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import OVERALL, UNSURE, Judgement, Reply, content_key, preference
 from tiller.judging import instructions
 from tiller.judging.backend import Backend
-from tiller.judging.cache import open_cache
+from tiller.judging.cache import FILE, open_cache
 from tiller.judging.instructions import Request
+from tiller.runs.files import cache_folder
 
 KINDS = "preference", "rating", "label", "critique"
 MOST_FAILURES_AT_FIRST = 20
@@ -81,6 +82,16 @@ class Judge:
             figures["first_side_picked"] = counts["A"] / sides if sides else None
         return figures
 
+    def require_some_use(self) -> None:
+        if (failed := self._counts["failed"]) and not self._counts["understood"]:
+            recalled = f". To ask it afresh, delete {self.cache or cache_folder() / FILE}" * bool(
+                self._counts["recalled"]
+            )
+            raise RewardError(
+                f"none of the first {failed} answers of {self.name} could be used: "
+                f"{self._first_failure}; try another model, or other --guidelines{recalled}"
+            )
+
     def _requests(self, question: Question) -> list[Request]:
         replies = [each.item for each in question.shown if isinstance(each.item, Reply)]
         if len(replies) < len(question.shown):
@@ -140,11 +151,8 @@ class Judge:
         self._counts["failed" if answer is None else "understood"] += 1
         if answer is None:
             self._first_failure = self._first_failure or refusal or f"it said {brief(text, 200)}"
-            if self._counts["failed"] >= MOST_FAILURES_AT_FIRST and not self._counts["understood"]:
-                raise RewardError(
-                    f"none of the first {MOST_FAILURES_AT_FIRST} answers of {self.name} could be used: "
-                    f"{self._first_failure}; try another model, or other --guidelines"
-                )
+            if self._counts["failed"] >= MOST_FAILURES_AT_FIRST:
+                self.require_some_use()
             notice_once(f"An answer of {self.name} could not be used, and such are counted: {self._first_failure}.")
         return answer
 

@@ -68,7 +68,13 @@ def _read(run: Run, name: str) -> dict[str, Any]:
 
 def _section(run: Run, result: Mapping[str, Any] | None = None) -> dict[str, Any]:
     result, evaluation = result or _read(run, "result"), _read(run, "eval")
-    samples = [sample for sample in run.read_log("samples") if {"prompt", "reply"} <= sample.keys()]
+    logged = run.read_log("samples")
+    unseen = [
+        {"update": str(each["step"]), "prompt": each["eval_prompt"], "reply": each["reply"]}
+        for each in logged
+        if "eval_prompt" in each
+    ][-SAMPLES_SHOWN:]
+    samples = [sample for sample in logged if {"prompt", "reply"} <= sample.keys()]
     samples = [sample for sample in samples if sample.get("reward") is not None]
     rival = (
         f"of {other} (before) and of this run (after)"
@@ -86,7 +92,7 @@ def _section(run: Run, result: Mapping[str, Any] | None = None) -> dict[str, Any
             for file in sorted(run.figures.glob("[!.]*"), reverse=True)
             if file.suffix in (".png", ".gif")
         ],
-        "texts": [(f"Replies {rival}", evaluation.get("examples"))],
+        "texts": [(f"Replies {rival}", evaluation.get("examples")), ("Replies to unseen prompts", unseen)],
         "early_and_late": list(zip(samples[: len(samples) // 2][:SAMPLES_SHOWN], samples[::-1], strict=False)),
         "settings": [(name, show(value)) for name, value in run.settings.items() if value not in (None, [], ())],
     }

@@ -31,7 +31,7 @@ def kept_rows(
     keys = list(rows)
     if best_only:
         if all(len(group) == 1 for group in groups.values()):
-            notice("No prompt has several replies, so --keep best leaves none out.")
+            notice("No prompt has several replies with a score, so --keep best keeps each one that has.")
         keys = [max(group, key=scores.__getitem__) for group in groups.values()]
     if not (kept := [rows[key] for key in keys if least is None or scores[key] >= least]):
         raise TillerError(f"no reply scores {least} or more; the highest score is {max(scores.values()):.4g}")

@@ -70,9 +70,12 @@ def is_env_reward(folder: str | Path) -> bool:
 
 
 def can_reopen(recorded: Any) -> bool:
-    """A judging model may cost money, and is sent the user's key, so it is asked only where the user names it."""
+    """A judging model may cost money, and is sent the user's key, so it is asked only where the user names it.
+
+    So is a server, which may be gone, or serve another reward by now.
+    """
     parts = as_list(recorded)
-    return bool(parts) and not any(is_python_object(part) or is_judging_model(part) for part in parts)
+    return bool(parts) and not any(is_python_object(part) or is_judging_model(part) or is_url(part) for part in parts)
 
 
 def is_url(name: object) -> bool:

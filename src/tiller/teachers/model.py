@@ -74,6 +74,8 @@ class ModelLabelling:
                 except RewardError as error:
                     kept = f". The {len(self._given):,} answers so far are stored, and the same command goes on"
                     raise RewardError(f"{error}{kept if self._given else ''}") from error
+        if not self._given:
+            self._judge.require_some_use()
         return len(self._given) - before
 
     def unsure(self) -> list[str]:

@@ -83,7 +83,9 @@ def _in_rows(rows: list[Row], options: ReadOptions, files: FileOptions, summary:
     notice(f"Read {summary}")
     rated_columns = [column for column, role in mapped.mapping.used.items() if role.startswith("rating")]
     if doubtful := [*rated_columns, *signs_of_verdicts(mapped.mapping)]:
-        notice(f"sft imitates these replies whatever {brief(doubtful)} may say of them; --where picks rows.")
+        notice(
+            f"sft imitates every one of these replies, whatever its {brief(', '.join(doubtful))}; --where picks rows."
+        )
     return found
 
 

@@ -104,7 +104,7 @@ def _measures(settings: Eval, run: Run | None, rival: Run | None) -> Measures:
         aggregation = Aggregation.asked(recorded)
         measures["reward"] = open_terms(recorded["reward"], recorded["reward_weight"], settings, aggregation)
     elif recorded.get("reward"):
-        notice("This run's reward was a Python object or a judging model. To measure it, give it again as the reward.")
+        notice("This run's reward was a Python object, a server or a judging model. To measure it, give it again.")
     if settings.judge is not None:
         measures["judge"] = open_terms(settings.judge, (), settings, Aggregation(), answers)
     return measures

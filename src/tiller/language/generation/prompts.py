@@ -11,7 +11,7 @@ from tiller.feedback.messages import Prompt, as_messages, request_of
 from tiller.feedback.parsing.text import read_prompt
 from tiller.feedback.records import Reply
 from tiller.language.generation.sampler import Samples
-from tiller.language.models.chat import Tokens, latest
+from tiller.language.models.chat import Encoder, Tokens, latest
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
 
@@ -23,9 +23,12 @@ class EncodedPrompt:
     columns: Mapping[str, Any]
 
 
-def hint_at_chat(prompts: Iterable[Prompt], is_chat_model: bool) -> None:
-    if is_chat_model and any(isinstance(prompt, str) and prompt for prompt in prompts):
-        notice("This is a chat model, but string prompts are continued as they are. --chat makes each a user's turn.")
+def hint_at_chat(prompts: Iterable[Prompt], encoder: Encoder) -> None:
+    if encoder.is_chat_model and any(isinstance(prompt, str) and prompt for prompt in prompts):
+        name = encoder.tokenizer.name_or_path
+        notice(
+            f"{name} is a chat model, but string prompts are continued as they are. --chat makes each a user's turn."
+        )
 
 
 def in_form(reply: Reply, chat: bool) -> Reply:
@@ -58,7 +61,7 @@ def prepare(
         notice(f"Cut the start of {len(cut)} prompts to fit {limit} tokens; the first is {cut[0]}.")
     if begun := sum(bool(request_of(task.prompt).get("continue_final_message")) for task in tasks):
         notice(f"{begun} prompts end in the assistant's own words, and their replies go on from there.")
-    hint_at_chat((task.prompt for task in tasks), decoder.encoder.is_chat_model)
+    hint_at_chat((task.prompt for task in tasks), decoder.encoder)
     return tasks
 
 

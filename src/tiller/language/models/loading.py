@@ -184,7 +184,9 @@ def save(folder: Path, model: Any, tokenizer: Any) -> None:
     if not ranks.leads():
         return
     with quiet():
-        model.save_pretrained(folder, state_dict=weights)
+        # Tiller's adapters add no tokens, so peft need not ask the hub whether they did.
+        options = {"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {}
+        model.save_pretrained(folder, state_dict=weights, **options)
         tokenizer.save_pretrained(folder)
 
 

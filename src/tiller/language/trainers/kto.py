@@ -28,7 +28,7 @@ def train_kto(settings: Kto, run: Run) -> dict[str, Any]:
     given, test = (_labels(read_feedback(run, option, settings, Reply)) for option in ("data", "eval_data"))
     policy, settings = open_policy(settings, run, [each.items[0].prompt for each in given], RATE)
     encoder, chat = policy.decoder.encoder, bool(settings.chat)
-    hint_at_chat((in_form(each.items[0], chat).prompt for each in given), encoder.is_chat_model)
+    hint_at_chat((in_form(each.items[0], chat).prompt for each in given), encoder)
     training, test = split(given, test, settings.held_out, settings.seed)
     counts = Counter(each.value["label"] for each in training)
     if len(counts) == 1:

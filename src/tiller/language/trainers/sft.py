@@ -28,7 +28,7 @@ def train_sft(settings: Sft, run: Run) -> dict[str, Any]:
     policy, settings = open_policy(settings, run, [reply.prompt for reply in replies], RATE)
     encoder = policy.decoder.encoder
     replies = [in_form(reply, bool(settings.chat)) for reply in replies]
-    hint_at_chat((reply.prompt for reply in replies), encoder.is_chat_model)
+    hint_at_chat((reply.prompt for reply in replies), encoder)
 
     limit = min(settings.max_seq_len, context_length(policy.decoder.model))
     examples: list[Continuation] = []
