@@ -41,9 +41,7 @@ class Connection:
 
     async def send(self, path: str, body: dict | None = None, token: str = "") -> dict:
         content = json.dumps(body).encode() if body else b""
-        head = (
-            f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
-        )
+        head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
         head += f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
         while True:
             began = time.perf_counter()
@@ -84,7 +82,8 @@ async def label(name: str, connection: Connection, pace: float, confirmed: Count
             continue
         question, skips = held.pop(0), rng.random() < SKIPS
         await connection.send(
-            "/api/answer", own | {"ticket": question["ticket"], "answer": {"skip": True} if skips else {"winner": "left"}}
+            "/api/answer",
+            own | {"ticket": question["ticket"], "answer": {"skip": True} if skips else {"winner": "left"}},
         )
         if rng.random() < UNDOS:
             events["undone"] += 1

@@ -47,6 +47,12 @@ def main(settings: Label) -> Result:
     if bool(compared) + (settings.data is not None) + (settings.model is not None) > 1:
         raise TillerError("give one of --compare, --data and --model")
     _require_a_known_teacher(settings)
+    if (
+        settings.describe
+        and not {"rating", "critique"} & set(settings.kind)
+        and (compared or settings.data is not None)
+    ):
+        notice("--describe names objectives to rate, so without --kind rating it changes no question.")
     page, known = page_for(settings, settings.licence), _known_answers(settings)
     task, supply, questions = Task(key=_task_key(settings), answers_each=settings.answers_each), None, []
     if compared:
