@@ -66,8 +66,9 @@ def work_in_own_folder(tmp_path, monkeypatch):
 def draw_only_where_it_is_tested(request, monkeypatch):
     """A run's figures take longer than most of these runs do."""
     if "draws" not in request.keywords:
-        for name in "monitoring.report._curves", "agents.training._picture", "agents.reward.job._picture":
-            monkeypatch.setattr(f"tiller.{name}", lambda *_: [])
+        for name in "monitoring.reporting.report._curves", "agents.training.picture", "agents.reward.job._picture":
+            monkeypatch.setattr(f"tiller.{name}", lambda *_: {})
+        monkeypatch.setattr("tiller.monitoring.plots.intervals", lambda *_: "")
 
 
 @pytest.fixture

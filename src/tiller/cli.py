@@ -1,8 +1,10 @@
 """The `tiller` command: flags from the settings classes, results on standard output, mistakes without a traceback."""
 
 import argparse
+import io
 import json
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -24,6 +26,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no γ
+        sys.stdout.reconfigure(errors="backslashreplace")
     top = _Parser(prog="tiller", description="Reinforcement learning from human feedback.")
     top.add_argument("--version", action="version", version=f"tiller {__version__}")
     verbs = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -41,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from tiller.console import notice, printable
 
     keep_freed_memory()
+    on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it stops a command as Ctrl-C does
     try:
         with redirect_stdout(sys.stderr):  # a user's function or a library may print
             result = execute(resolve(kind, {name: value for name, value in given.items() if value not in (None, [])}))
@@ -50,9 +55,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interruption:
         notice(str(interruption) or "Stopped.")
         return INTERRUPTED
-    text, encoding = json.dumps(result) if as_json else printable(str(result)), sys.stdout.encoding or "utf-8"
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
     if ranks.speaks():
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+        print(json.dumps(result) if as_json else printable(str(result)))
     return 0
 
 

@@ -8,6 +8,9 @@ import tiny
 from probes import GRID
 
 import tiller
+from tiller.feedback.records import OVERALL, Reply, rating
+from tiller.monitoring.diagnosis import of_accuracy
+from tiller.reward.evaluation.assessment import assess
 
 
 def codes(result):
@@ -32,6 +35,29 @@ def test_a_sound_model_passes_and_its_disputes_are_the_wrong_labels(cli, models)
     assert "d.jsonl, line 8" in " ".join(each["where"] for each in result["disputed"])
     page = Path(result["report"]).read_text(encoding="utf-8")
     assert "bad &lt;b&gt;" in page and "Reliability" in page
+
+
+def test_reversed_labels_and_a_constant_reward_are_called_what_they_are(reward_run):
+    swapped = [row | {"chosen": row["rejected"], "rejected": row["chosen"]} for row in unseen_pairs(60)]
+    assert codes(tiller.audit(reward_run, data=swapped, out="a.html")) & {"reversed_labels", "chance_accuracy"} == {
+        "reversed_labels"
+    }
+    rated = [rating(Reply("p", f"r{at}"), {OVERALL: at % 5}) for at in range(40)]
+    figures = assess(rated, {OVERALL: {each.items[0].key: 1.0 for each in rated}})
+    assert [each["code"] for each in of_accuracy(figures)] == ["poor_ratings"]
+
+
+@pytest.mark.parametrize(("given", "other"), [("a", ""), ("", ""), ("tie", "tie")])
+def test_a_blank_winner_is_no_vote_and_a_check_that_could_not_run_says_so(reward_run, given, other):
+    rows = [
+        {"prompt": row["prompt"], "response_a": row[first], "response_b": row[second], "winner": winner}
+        for row in unseen_pairs(40)
+        for first, second, winner in [("chosen", "rejected", given), ("rejected", "chosen", other)]
+    ]
+    result = tiller.audit(reward_run, data=rows, out="a.html")
+    assert result.get("without_a_verdict", 0) == 40 * [given, other].count("")
+    assert ("not_checked" in codes(result)) == (given != "a")
+    assert len(result.disputed) == min(8, round(40 * (1 - result.get("accuracy", 1))))
 
 
 def test_coin_flips_and_longer_wins_are_each_flagged_for_what_they_are(models):

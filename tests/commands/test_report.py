@@ -64,6 +64,20 @@ def test_each_fault_gets_its_own_finding_and_mend(code, curves):
     assert result.findings[0]["message"][:20].replace("'", "&#39;") in Path(result.report).read_text(encoding="utf-8")
 
 
+def test_a_gradient_that_grows_from_nothing_has_not_exploded_but_ties_taught_nothing():
+    run = Path(made_up(grad_norm=np.where(STEPS < 20, 1e-11, 0.19)))
+    assert codes(run) == []
+    (run / "result.json").write_text(json.dumps({"format": 1, "labels": 200, "ties": 199}))
+    assert codes(run) == ["questions_taught_nothing"]
+
+
+@pytest.mark.parametrize(("regret", "expected"), [(0, []), (0.9, ["flat_curve"])])
+def test_a_curve_may_be_flat_at_the_optimum(regret, expected):
+    run = Path(made_up(reward=0, entropy=1))
+    (run / "result.json").write_text(json.dumps({"format": 1, "regret": regret}))
+    assert codes(run) == expected
+
+
 def test_seeds_that_end_far_apart_disagree():
     assert "seeds_disagree" in codes(made_up("a"), made_up("b", 1, reward=RISE / 4))
     assert codes(made_up("c"), made_up("d", 1)) == []
@@ -85,7 +99,8 @@ def test_designs_are_compared_over_their_seeds(first, second, verdict):
     result = tiller.report(runs)
     found = result.designs["b0"]
     assert found["verdict"] == verdict and found["difference"] == pytest.approx(np.mean(second) - np.mean(first))
-    assert found["difference_interval"][0] < found["difference"] < found["difference_interval"][1]
+    low, high = found["difference_interval"] or (-1, 1)  # two seeds have none
+    assert (low * high > 0) == verdict.startswith(("better", "worse"))
     assert ("too_few_seeds" in codes(*runs)) == verdict.startswith("too few")
 
 

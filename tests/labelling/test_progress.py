@@ -219,6 +219,14 @@ def test_a_store_is_about_one_environment(sitting):
     assert Path("f.db").read_bytes() == before
 
 
+def test_a_review_counts_a_pair_once_and_starts_afresh_under_other_conditions(sitting, models):
+    agents = [tiller.train(env=GRID, algo="q-learning", steps=steps).run for steps in (200, 3000)]
+    assert sitting(99, compare=agents)[1].pairs == 1
+    options = {"compare": [models["gpt2"]] * 2, "prompts": tiny.prompts(4), "max_new_tokens": 4, "labels": 2}
+    changes = {}, {}, {"temperature": 0.5}, {"prompts": tiny.prompts(4, seed=5)}
+    assert [sitting(99, **options | each)[1].answered for each in changes] == [2, 0, 2, 2]
+
+
 def test_single_and_identical_replies_are_asked_about_or_counted(sitting, capsys):
     data = [{"prompt": at, "responses": list(each)} for at, each in zip("pqqr", ["x", "xy", "yx", "xx"], strict=True)]
     assert len(sitting(99, data=data, kind="label")[0]) == 4

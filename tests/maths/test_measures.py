@@ -8,7 +8,7 @@ from scipy.stats import ttest_ind
 
 from tiller.agents.envs.planning import FiniteModel
 from tiller.maths.distances import epic, starc
-from tiller.maths.statistics import best_of, bootstrap_interval, calibration, means_differ
+from tiller.maths.statistics import best_of, calibration, difference_interval
 
 STATES, ACTIONS, GAMMA = 6, 3, 0.9
 EVERY_STEP = tuple(np.indices((STATES, ACTIONS, STATES)).reshape(3, -1))
@@ -48,6 +48,5 @@ def test_calibration_error_weighs_each_bin_by_its_share():
 def test_two_samples_are_compared_as_the_textbook_does(seed):
     random = np.random.default_rng(seed)
     first, second = random.normal(1, 1, 4).tolist(), random.normal(0, 0.3, 7).tolist()
-    assert means_differ(first, second) == (ttest_ind(first, second, equal_var=False).pvalue < 0.05)
-    low, high = bootstrap_interval(many := random.normal(0, 1, 100).tolist())
-    assert high - low == pytest.approx(2 * 1.96 * np.std(many) / 10, rel=0.06)
+    expected = ttest_ind(first, second, equal_var=False).confidence_interval()
+    assert difference_interval(first, second) == pytest.approx(list(expected))

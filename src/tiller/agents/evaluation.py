@@ -13,6 +13,7 @@ from tiller.agents.envs.spec import one_thread, open_env
 from tiller.agents.networks.predictors import open_policy
 from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import open_judge, open_reward_function
+from tiller.console import notice
 from tiller.maths.statistics import mean_interval
 from tiller.runs.folder import Run, is_python_object
 from tiller.settings.options import as_list
@@ -32,6 +33,9 @@ def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
         name = next(iter(as_list(settings.reward)), None)
         chosen |= {"reward": name, "objective": None, "reward_clip": (), "env_weight": 0}
     spec = open_env(chosen)
+    began_in = run.config.get("environment", {}).get("name") if run and settings.env is None else None
+    if began_in not in (None, spec.identity):
+        notice(f"The environment has changed since the run trained in it: it was {began_in}, and is {spec.identity}.")
     policy = open_policy(settings.run, spec, settings.network)
     reward, greedy = open_reward_function(chosen, spec), settings.greedy is not False
     gif = Path(settings.gif).expanduser().resolve() if settings.gif else None
@@ -44,12 +48,12 @@ def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
 
     judge = open_judge(settings.judge, spec)
     task = {name: chosen.get(name) for name in ("env_option", "max_episode_steps", "random_starts")}
-    judged_by = getattr(settings.judge, "__name__", str(settings.judge))
+    judged_by = settings.judge and getattr(settings.judge, "__name__", str(settings.judge))
     objectives = reward.model.objective_weights if reward else None
     return {
         **measure(reward),
         **({"judge": measure(judge)["learned_return"]} if judge else {}),
-        "conditions": {"env": spec.name, **task, "greedy": greedy, "judge": judged_by},
+        "conditions": {"env": spec.name, **task, "greedy": greedy, "judge": judged_by, "identity": spec.identity},
         "episodes": settings.episodes,
         **spec.hooks.evaluate_exactly(policy.acting(), objectives, chosen.get("gamma")),
         "gif": gif and str(gif),

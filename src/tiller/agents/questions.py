@@ -1,12 +1,13 @@
 """An agent as a source of questions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tiller.agents.algorithms.evaluator import EPISODES_TESTED
 from tiller.agents.envs.filming import Place, can_film, film_clip, film_episode
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec, open_env
@@ -20,7 +21,7 @@ from tiller.agents.networks.predictors import open_policy
 from tiller.agents.networks.q_table import QTable
 from tiller.errors import TillerError
 from tiller.feedback.questions import Behaviour, Groups
-from tiller.feedback.records import Clip
+from tiller.feedback.records import Clip, Judgement
 from tiller.runs.folder import Run
 from tiller.settings.people import Label
 from tiller.training.seeds import derive_seed, random_numbers
@@ -77,7 +78,26 @@ class AgentSource:
 
     def attempts(self, count: int, seed: int) -> list[Behaviour]:
         act = self._policy.acting(None if self._greedy else random_numbers(seed, "acting"))
+        if not self._filmed:
+            played = VecEnv.of(self.spec, seed, "attempts", count).play_episodes(act)
+            return [
+                self._as_stored(Behaviour(clip, None, played.task_rewards[rows].tolist()))
+                for clip, rows in played.clips()
+            ]
         return [self._as_stored(film_episode(self.spec, act, derive_seed(seed, "episode", at))) for at in range(count)]
+
+    def reference(self) -> "AgentSource":
+        untrained = ActorCritic(self.spec.observations, self.spec.actions)
+        return AgentSource(self.spec, untrained, self._length, self._filmed, greedy=False)
+
+    def movement(self, judgements: Sequence[Judgement[Clip]]) -> dict[str, float]:
+        """Of the observation that varies most within an episode, as a share of its variation in the judged clips."""
+        if not judgements or self.spec.observations.has_images:
+            return {}
+        usual = np.concatenate([item.as_vectors().observations for each in judgements for item in each.items]).std(0)
+        played = VecEnv.of(self.spec, 0, "movement", EPISODES_TESTED).play_episodes(self._policy.acting())
+        own = np.mean([clip.observations.std(0) for clip, _ in played.clips()], 0)
+        return {"movement": float((own[usual > 0] / usual[usual > 0]).max())} if usual.any() else {}
 
     def _as_stored(self, behaviour: Behaviour) -> Behaviour:
         """An image keeps its shape."""

@@ -21,13 +21,13 @@ from tiller.agents.networks.policy import Acting, PolicyNetwork
 from tiller.agents.networks.predictors import open_policy
 from tiller.agents.networks.q_table import QTable
 from tiller.agents.networks.storage import Policy, save_policy
+from tiller.agents.pictures import picture
 from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import open_judge, open_reward_function
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.records import Clip
 from tiller.maths.statistics import mean_interval
-from tiller.monitoring.plots import save_picture
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.settings.agents import Train
@@ -35,8 +35,6 @@ from tiller.training.jobs import complete
 from tiller.training.learner import Learner
 from tiller.training.runner import train
 from tiller.training.seeds import random_numbers
-
-STAGES_PICTURED = 6
 
 
 def train_agent(settings: Train, run: Run) -> dict[str, Any]:
@@ -93,7 +91,7 @@ class AgentTraining:
             figures["offset"] = self.reward.model.offset_chosen
         if settings.target_return is not None:
             figures["target_reached"] = last.get("greedy_return", figures["return"]) >= settings.target_return
-        _picture(run, spec, policy, int(last["episodes"]))
+        picture(run, spec, policy, int(last["episodes"]))
         objectives = self.reward.model.objective_weights if self.reward else None
         return {
             **figures,
@@ -167,12 +165,3 @@ def _several(settings: Train, run: Run) -> dict[str, Any]:
         **({"success_rate": fmean(each["success_rate"] for each in results)} if "success_rate" in results[0] else {}),
         "seconds": sum(result["seconds"] for result in results),
     }
-
-
-def _picture(run: Run, spec: EnvSpec, policy: Policy, episodes: int) -> None:
-    if not (actions := spec.hooks.snapshot(policy.acting())):
-        return
-    logged = [*run.read_log("samples"), {"episodes": episodes, "policy": actions}]
-    shown = (logged[at] for at in np.linspace(0, len(logged) - 1, STAGES_PICTURED).round().astype(int))
-    if figure := spec.hooks.draw_policies({f"episode {stage['episodes']:,}": stage["policy"] for stage in shown}):
-        save_picture(figure, run.figures / "the-greedy-policy-and-its-path.png")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tiller.commands import domains
-from tiller.monitoring.page import page_at
+from tiller.monitoring.reporting.page import page_at
 from tiller.result import Result
 from tiller.reward.evaluation.audit import audit_reward
 from tiller.reward.evaluation.audit_page import write_audit

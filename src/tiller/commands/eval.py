@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tiller.commands import domains
 from tiller.errors import TillerError, brief
-from tiller.monitoring.report import write_report
+from tiller.monitoring.reporting.report import write_report
 from tiller.result import Result
 from tiller.runs.earlier import EarlierRun, open_run
 from tiller.runs.folder import Run, is_run

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,15 @@ from tiller.commands import domains
 from tiller.commands.demonstrating import demonstrate
 from tiller.commands.page import page_for
 from tiller.console import notice
-from tiller.domain import Domain
+from tiller.domain import Domain, QuestionSource
 from tiller.errors import TillerError
 from tiller.feedback.agreement import agreement, judge_agreement
 from tiller.feedback.files.sources import source_name
+from tiller.feedback.messages import plain
+from tiller.feedback.parsing.text import read_prompt
 from tiller.feedback.questions import Question
 from tiller.feedback.reading.inputs import sources, stream
+from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.reading.summary import ReadSummary
 from tiller.feedback.records import content_key
 from tiller.feedback.store.connection import Store
@@ -28,11 +32,14 @@ from tiller.labelling.review import review_questions, review_topic, win_rate
 from tiller.labelling.service import PageState
 from tiller.labelling.session import Supply, collect_answers, forget_goal, goal_after, stock
 from tiller.labelling.tasks import Task
+from tiller.monitoring.reporting.report import write_report
 from tiller.online.from_files import questions_in
 from tiller.online.questions import compose, kinds_of, objectives_of
 from tiller.result import Result
-from tiller.runs.folder import Run
-from tiller.runs.models import can_reopen, locate_model
+from tiller.runs.files import is_writable
+from tiller.runs.fingerprints import fingerprints_of
+from tiller.runs.folder import Run, is_run
+from tiller.runs.models import can_reopen, locate_model, split_mark
 from tiller.settings.common import is_judging_model
 from tiller.settings.options import as_list
 from tiller.settings.people import Label
@@ -53,6 +60,8 @@ def main(settings: Label) -> Result:
         and (compared or settings.data is not None)
     ):
         notice("--describe names objectives to rate, so without --kind rating it changes no question.")
+    if isinstance(settings.prompts, Iterator):  # they are read more than once
+        settings = replace(settings, prompts=list(settings.prompts))
     page, known = page_for(settings, settings.licence), _known_answers(settings)
     task, supply, questions = Task(key=_task_key(settings), answers_each=settings.answers_each), None, []
     if compared:
@@ -93,9 +102,22 @@ def main(settings: Label) -> Result:
             first, second, *_ = (
                 each if isinstance(each, str) else type(each).__name__ for each in (*compared, "its reference")
             )
-            review = {"first": first, "second": second, **win_rate(judgements, task.topic)}
+            review = {"first": first, "second": second, **(won := win_rate(judgements, task.topic))}
+            _add_to_its_report(compared, won)
         figures |= {"agreement": agreement(judgements), **judge_agreement(judgements), "in_store": store.count()}
         return Result({**review, **figures, "store": str(path)})
+
+
+def _add_to_its_report(compared: list[Any], won: Mapping[str, Any]) -> None:
+    """A review of a finished run against its reference is the best evidence that its diagnosis can have."""
+    name = compared[0]
+    if len(compared) == 1 and won["pairs"] and isinstance(name, str) and not split_mark(name)[1]:
+        run = locate_model(name, "policy")[1]
+        if run and is_writable(run.path):
+            run.write("review", won)
+            for each in {run.path, Path(name)}:
+                if is_run(each):
+                    write_report([Run.open(each)], each / "report.html")
 
 
 def _task_key(settings: Label) -> str:
@@ -222,5 +244,17 @@ def _review(names: list[Any], settings: Label) -> tuple[str, Supply]:
     rewards = as_list(recorded.get("reward"))
     can_be_opened = can_reopen(rewards) or (settings.reward is not None and rewards)
     reward = domain.trained_reward(recorded, sides[0], settings) if can_be_opened else None
-    topic = review_topic(names)
+    topic = review_topic(names, _conditions(settings, sides[0], domain))
     return topic, partial(review_questions, sides, reward, topic, settings.seed)
+
+
+def _conditions(settings: Label, source: QuestionSource, domain: Domain) -> dict[str, Any]:
+    """What was set that changes a review's pairs, or the claims about them. A file counts by what it holds."""
+    names = "temperature", "max_new_tokens", "chat", "template_option", "env_option", "max_episode_steps"
+    conditions = {name: repr(value) for name in names if (value := getattr(settings, name)) is not None}
+    if settings.prompts is not None:
+        rows = read_prompt_rows(None, [settings.prompts], vars(settings))
+        conditions["prompts"] = content_key([plain(read_prompt(row)) for row in rows])
+    if environment := domain.environment_of(source):
+        conditions["env"] = environment
+    return conditions | fingerprints_of({"reward": settings.reward})

@@ -29,6 +29,10 @@ def main(settings: Loop, run: Run) -> dict[str, Any]:
     if run.is_new:
         settings.require_applicable("domain", domain.name, "--model" if settings.env is None else "--env")
     settings = run.decide(settings, **loop_defaults(domain, settings))
+    if settings.env is not None:
+        from tiller.agents.envs.spec import open_env
+
+        open_env(vars(settings), run)
     if settings.prompts is not None:
         if isinstance(settings.prompts, Iterator):  # they are read again
             settings = replace(settings, prompts=list(settings.prompts))

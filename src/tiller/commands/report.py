@@ -1,7 +1,7 @@
 """`tiller report`."""
 
-from tiller.monitoring.page import page_at
-from tiller.monitoring.report import write_report
+from tiller.monitoring.reporting.page import page_at
+from tiller.monitoring.reporting.report import write_report
 from tiller.result import Result
 from tiller.runs.earlier import open_run
 from tiller.settings.options import as_list

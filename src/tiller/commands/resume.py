@@ -1,12 +1,17 @@
-"""`tiller resume`."""
+"""`tiller resume`. Everything is checked before anything is written."""
 
 import math
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from tiller import ranks
 from tiller.commands.dispatch import do_job
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.result import Result
+from tiller.runs.fingerprints import REWARDS, fingerprints_of
 from tiller.runs.folder import PYTHON_OBJECT, Run, is_python_object
 from tiller.settings.catalogue import COMMANDS
 from tiller.settings.common import Job
@@ -19,7 +24,11 @@ def main(settings: Resume) -> Result:
     run = Run.open(settings.run)
     changes = {name: value for name, value in vars(settings).items() if value is not None and name != "run"}
     if unknown := changes.keys() - run.settings.keys():
-        raise TillerError(f"{run.path} was made by {run.command}, which has no --{min(unknown).replace('_', '-')}")
+        raise TillerError(f"{run.path} was made by {run.command}, which has no {_flag(min(unknown))}")
+    if "env_option" in changes:
+        changes["env_option"] = {**(run.settings["env_option"] or {}), **changes["env_option"]}
+    if changes.keys() & {"env", "env_option"}:
+        _require_the_same_environment(run, changes)
     if settings.labels is not None:
         changes = _extending(run, settings.labels) | changes
     if (result := run.read("result")) and not changes.keys() & LENGTHS:
@@ -32,11 +41,51 @@ def main(settings: Resume) -> Result:
                 f"{run.path} got its {name} as the Python object {objects[0][PYTHON_OBJECT]}; "
                 f"give it again: tiller.resume(run, {name}=...)"
             )
+    _require_the_same_models(run, changes)
     run.settings.update(changes)
     job = resolve(COMMANDS[run.command], run.settings)
     assert isinstance(job, Job)
     with ranks.joined():
         return work(job, run, do_job)
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def _require_the_same_environment(run: Run, changes: Mapping[str, Any]) -> None:
+    from tiller.agents.envs.spec import open_env
+
+    old, new = (each.get("env_option") or {} for each in (run.settings, run.settings | dict(changes)))
+    if others := [name for name in new if new[name] != old.get(name) and not _is_a_path(old.get(name))]:
+        raise TillerError(f"--env-option can give a file's path anew, but not change {others[0]}; start a new run")
+    spec = open_env(run.settings | dict(changes))
+    if "environment" not in run.config:  # an older run, which recorded only a name
+        with suppress(TillerError):
+            open_env(run.settings, run)
+    spec.pin_to(run)
+
+
+def _is_a_path(value: object) -> bool:
+    return isinstance(value, str) and bool(Path(value).suffix)
+
+
+def _require_the_same_models(run: Run, changes: Mapping[str, Any]) -> None:
+    """A reward that is named again may differ, since mending it is how a failed run goes on."""
+    before = run.config.get("fingerprints") or fingerprints_of(run.settings)
+    run.config["fingerprints"] = now = fingerprints_of(run.settings | dict(changes))
+    for option in before.keys() & now.keys():
+        if now[option] == before[option] or None in before[option]:
+            continue
+        named = ", ".join(map(str, as_list(changes.get(option, run.settings[option]))))
+        if option in changes and option in REWARDS:
+            notice(f"This {option} is not the one that {run.path} began with, so its curve will have a break in it.")
+        else:
+            consent = ", or give it again to go on with it as it is" * (option in REWARDS)
+            raise TillerError(
+                f"{named} has changed or moved since {run.path} began. Put it back, or give its new place as "
+                f"{_flag(option)}{consent}"
+            )
 
 
 def _extending(run: Run, labels: int) -> dict[str, int]:

@@ -218,7 +218,9 @@ def winners_and_losers(judgement: Judgement[T]) -> list[tuple[T, T]]:
     if judgement.kind == "preference":
         wins = judgement.value["first_wins"]
         return [] if wins in (0.5, None) else [(items[0], items[1]) if wins > 0.5 else (items[1], items[0])]
-    return list(combinations(items, 2)) if judgement.kind == "ranking" else [(items[0], other) for other in items[1:]]
+    if judgement.kind == "ranking":
+        return list(combinations(items, 2))
+    return [(items[0], other) for other in items[1:] if judgement.kind in ("correction", "demonstration")]
 
 
 def from_where_they_part(judgement: Judgement[Reply]) -> Judgement[Reply]:

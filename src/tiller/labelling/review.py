@@ -2,37 +2,48 @@
 
 import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from tiller.domain import QuestionSource
-from tiller.feedback.questions import Question, RewardOf
-from tiller.feedback.records import UNSURE, Judgement, content_key
+from tiller.feedback.questions import Behaviour, Question, RewardOf
+from tiller.feedback.records import UNSURE, Clip, Judgement, content_key
 from tiller.maths.prediction_powered import Stratum, prediction_powered_share
 from tiller.maths.statistics import share_interval
 from tiller.runs.models import locate_model
 from tiller.training.seeds import derive_seed
 
 
-def review_topic(names: Sequence[object]) -> str:
-    """A run that has trained on since is another policy, so its review starts afresh."""
+def review_topic(names: Sequence[object], conditions: Mapping[str, Any]) -> str:
+    """A review starts afresh if a run has trained on since, or under other `conditions`, such as other prompts."""
     if not all(isinstance(name, str) for name in names):  # nothing tells whether an object has trained on
         return secrets.token_hex(16)
     folders = [Path(locate_model(str(name), "policy")[0]) for name in names]
-    return content_key([(str(each), each.stat().st_mtime if each.exists() else 0) for each in folders])
+    policies = [(str(each), each.stat().st_mtime if each.exists() else 0) for each in folders]
+    return content_key([policies, conditions] if conditions else policies)
 
 
 def review_questions(
     sides: Sequence[QuestionSource], reward: RewardOf | None, topic: str, seed: int, count: int, before: int
 ) -> list[Question]:
-    """Both policies get the same prompts or starts. Each question records what `reward` claims of its two sides."""
+    """Both policies get the same prompts or starts. Each question records what `reward` claims of its two sides.
+
+    A pair that comes again, as from a fixed start, is the same question, and so is asked and counted once.
+    """
     attempts = [side.attempts(count, derive_seed(seed, "review", before)) for side in sides]
     questions = []
-    for number, pair in enumerate(zip(*attempts, strict=True), before):
+    for drawn in zip(*attempts, strict=True):
+        pair = tuple(map(_without_its_episodes_name, drawn))
+        number = int(content_key([each.item.key for each in pair])[:12], 16)
         claimed = [float(sum(steps)) for steps in reward(pair)] if reward else None
         questions.append(Question("preference", pair, {"review": {"topic": topic, "pair": number}, "claimed": claimed}))
     return questions
+
+
+def _without_its_episodes_name(shown: Behaviour) -> Behaviour:
+    return replace(shown, item=replace(shown.item, episode="")) if isinstance(shown.item, Clip) else shown
 
 
 def win_rate(judgements: Iterable[Judgement[Any]], topic: str) -> dict[str, Any]:

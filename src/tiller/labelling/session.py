@@ -86,8 +86,8 @@ def stock(queue: QuestionQueue, supply: Supply, count: int) -> None:
 def _draw(queue: QuestionQueue, supply: Supply, count: int) -> bool:
     """Whether the supply had anything new."""
     before = queue.posted()
-    for _ in range(MOST_EMPTY_DRAWS):
-        queue.post(supply(count, before))
+    for attempt in range(MOST_EMPTY_DRAWS):
+        queue.post(supply(count, before + attempt * count))
         if queue.posted() > before:
             return True
     notice(f"The policy does the same things again, so there are only {before:,} questions.")

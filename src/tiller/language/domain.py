@@ -97,7 +97,10 @@ class TextDomain:
         training = Alignment(policy, run)
         actor, model = training.actor, training.actor.rewards[0].model
         assert model
-        return training, TextSource(actor.policy, actor.tasks, actor.max_new_tokens, actor.temperature), model
+        source = TextSource(
+            actor.policy, actor.tasks, actor.max_new_tokens, actor.temperature, untrained=actor.reference
+        )
+        return training, source, model
 
 
 def _open_backbone(settings: Loop) -> tuple[Backbone, str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiller.errors import TillerError
@@ -29,6 +29,10 @@ class TextSource:
     max_new_tokens: int
     temperature: float
     context: Mapping[str, Any] = field(default_factory=dict)
+    untrained: Decoder | None = None
+
+    def reference(self) -> "TextSource":
+        return replace(self, decoder=self.untrained or self.decoder)
 
     def draw(self, items: int, spare: bool, seed: int) -> Groups:
         prompts = math.ceil(items / (2 if spare else REPLIES_A_PROMPT))

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 Z = statistics.NormalDist().inv_cdf(0.975)
-RESAMPLES = 10_000
 
 
 def mean_interval(values: Sequence[float]) -> list[float] | None:
@@ -67,27 +66,17 @@ def krippendorff_alpha(units: Sequence[Sequence[Any]], interval: bool = False) -
     return 1 - within / expected if expected else None
 
 
-def bootstrap_interval(values: Sequence[float], less: Sequence[float] = (0, 0)) -> list[float] | None:
-    """The middle 95% of mean(values) − mean(less), with each side drawn again with replacement (Efron, 1979)."""
-    from scipy.stats import bootstrap  # a second to import
+def difference_interval(first: Sequence[float], second: Sequence[float]) -> list[float] | None:
+    """mean(first) − mean(second) ± t·√(s₁²/n₁ + s₂²/n₂), with Welch's degrees of freedom."""
+    from scipy.special import stdtrit
 
-    def difference(first: Any, second: Any, axis: int) -> Any:
-        return first.mean(axis) - second.mean(axis)
-
-    if min(len(values), len(less)) < 2:
+    if min(len(first), len(second)) < 2:
         return None
-    found = bootstrap((values, less), difference, n_resamples=RESAMPLES, method="percentile", rng=0)
-    return [float(end) for end in found.confidence_interval]
-
-
-def means_differ(first: Sequence[float], second: Sequence[float]) -> bool:
-    """Welch's t-test at 5%."""
-    from scipy.stats import ttest_ind_from_stats
-
-    one, other = ((statistics.fmean(side), statistics.stdev(side), len(side)) for side in (first, second))
-    if one[1] == other[1] == 0:  # the test is undefined
-        return one[0] != other[0]
-    return bool(ttest_ind_from_stats(*one, *other, equal_var=False).pvalue < 0.05)
+    parts = [(statistics.variance(side) / len(side), len(side) - 1) for side in (first, second)]
+    variance, difference = sum(each for each, _ in parts), statistics.fmean(first) - statistics.fmean(second)
+    freedom = variance**2 / sum(each**2 / count for each, count in parts) if variance else 1
+    half = float(stdtrit(freedom, 0.975)) * variance**0.5
+    return [difference - half, difference + half]
 
 
 def calibration(chances: ArrayLike, outcomes: ArrayLike, bins: int = 5) -> tuple[float, list[list[float]]]:

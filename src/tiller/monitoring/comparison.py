@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from tiller.errors import TillerError
-from tiller.maths.statistics import bootstrap_interval, means_differ
+from tiller.maths.statistics import difference_interval, mean_interval
 from tiller.monitoring.diagnosis import of_seeds
 from tiller.monitoring.findings import Finding, about, finding
 from tiller.monitoring.symptoms import History
@@ -15,6 +15,7 @@ from tiller.runs.folder import Run
 
 FEWEST_SEEDS, AMPLE_SEEDS = 3, 10
 NO_PART_OF_A_DESIGN = {"seed", "seeds", "out", "log_dir", "save_every", "keep_every", "port"}
+UNDECIDED = "too few seeds to tell"
 Designs = Mapping[str, Sequence[Run]]
 
 
@@ -25,7 +26,9 @@ def as_designs(runs: Sequence[Run], names: Sequence[str]) -> Designs:
         settings = {key: value for key, value in run.settings.items() if key not in NO_PART_OF_A_DESIGN}
         # Rows from Python are copied into each run's own folder, so their fingerprints must tell them apart.
         data = sorted(each["sha256"] for each in run.config.get("data", {}).values())
-        design = json.dumps([settings, data], sort_keys=True).replace(json.dumps(str(run.path))[1:-1], "")
+        design = json.dumps([settings, data, run.config.get("fingerprints")], sort_keys=True).replace(
+            json.dumps(str(run.path))[1:-1], ""
+        )
         _, seeds = alike.setdefault(design, (name, {}))
         for each in run.seeds() or run.parts()[-1:] or [run]:
             seeds.setdefault(each.settings.get("seed", 0), each)
@@ -33,29 +36,32 @@ def as_designs(runs: Sequence[Run], names: Sequence[str]) -> Designs:
 
 
 def compare(designs: Designs) -> dict[str, Any]:
-    """Each design against the first, as the mean over its seeds with a bootstrap interval."""
+    """Each design against the first, as the mean over its seeds with Student's interval."""
     findings: list[Finding] = [each for name, runs in designs.items() for each in about(name, of_seeds(runs))]
     measured = {name: [dict(_measures(run)) for run in runs] for name, runs in designs.items()}
     every = [measures for runs in measured.values() for measures in runs]
     common = next((key for key in every[0] if all(key in measures for measures in every)), None)
     if common is None:
-        return {"findings": [*findings, finding("no_common_measure", "No true measure was taken of all these runs")]}
+        return {
+            "findings": [
+                *findings,
+                finding("no_common_measure", "No true measure was taken of all these runs on one task"),
+            ]
+        }
     values = {name: [measures[common] for measures in runs] for name, runs in measured.items()}
     rows: dict[str, dict[str, Any]] = {
-        name: {"seeds": len(own), "mean": fmean(own), "interval": bootstrap_interval(own)}
-        for name, own in values.items()
+        name: {"seeds": len(own), "mean": fmean(own), "interval": mean_interval(own)} for name, own in values.items()
     }
     (first, base), *others = values.items()
     for name, own in others:
         fewest, difference = min(len(own), len(base)), fmean(own) - fmean(base)
-        interval = bootstrap_interval(own, base)
-        # With few seeds a bootstrap is too sure of itself, so Welch's test must agree.
-        if fewest >= FEWEST_SEEDS and interval and interval[0] * interval[1] > 0 and means_differ(own, base):
+        interval = difference_interval(own, base) if fewest >= FEWEST_SEEDS else None
+        if interval and interval[0] * interval[1] > 0:
             verdict = f"{'better' if difference > 0 else 'worse'} than {first}"
         elif fewest >= AMPLE_SEEDS or (fewest >= FEWEST_SEEDS and len({*own, *base}) == 1):
             verdict = f"no different from {first}"
         else:
-            verdict = "too few seeds to tell"
+            verdict = UNDECIDED
             evidence = f"With {len(own)} and {len(base)} seeds, chance could explain a difference of {difference:.3g}"
             findings += about(f"{name} against {first}", [finding("too_few_seeds", evidence)])
         rows[name] |= {"difference": difference, "difference_interval": interval, "verdict": verdict}
@@ -66,7 +72,16 @@ def _measures(run: Run) -> Iterator[tuple[tuple[str, str], float]]:
     """The truest first, each under its name and the conditions in which it was taken."""
 
     def under(*names: str) -> str:
-        return json.dumps([run.settings.get(name) for name in names], sort_keys=True)
+        """A file counts by what it held when it was read, and not by its name."""
+        pinned = sorted((key.partition("-")[0], each["sha256"]) for key, each in run.config.get("data", {}).items())
+        given = {name: run.settings.get(name) for name in names}
+        given |= {
+            name: digests
+            for name, digests in run.config.get("fingerprints", {}).items()
+            if name in names and all(digests)
+        }
+        given |= {name: [digest for key, digest in pinned if key == name] for name, _ in pinned if name in names}
+        return json.dumps(given, sort_keys=True)
 
     with suppress(TillerError):  # the diagnosis names a damaged file
         evaluated, result = run.read("eval") or {}, run.read("result") or {}

@@ -9,6 +9,7 @@ from typing import Any
 from tiller.errors import TillerError
 from tiller.monitoring.alarms import WINDOW, strongest_first
 from tiller.monitoring.findings import Finding, about, finding
+from tiller.monitoring.outcome import of_the_answers, of_the_behaviour, of_the_review
 from tiller.monitoring.symptoms import EXPLAIN_A_FLAT_CURVE, SYMPTOMS, History
 from tiller.runs.folder import Run
 
@@ -16,7 +17,7 @@ FEWEST_COMPARISONS = 30
 HARDLY_CHANCE = 0.55
 WEAK_CORRELATION = 0.3
 SEEDS_APART = 0.5
-CLEAR_LOSS = 0.1
+CLEAR_LOSS, SOLVED_REGRET = 0.1, 0.02
 
 
 def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]:
@@ -26,7 +27,9 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
     try:
         result = result or run.read("result")
         run.read("eval")
+        review = run.read("review")
     except TillerError as error:
+        review = None
         found.append(finding("damaged", str(error)))
     else:
         found += [finding("unfinished", "The run has not finished")] if result is None else []
@@ -34,7 +37,12 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
         found += [finding("unreadable_text", result["unreadable"])] if "unreadable" in result else of_accuracy(result)
     if run.command == "train" and result and _wants_the_task_reward(history):
         found += _of_the_test(result)
+    if result and result.get("regret", 1) < SOLVED_REGRET:  # a curve is flat, too, when there is nothing left to learn
+        found = [each for each in found if each["code"] not in ("flat_curve", "sparse_reward", "entropy_collapse")]
     found += _of_the_best(run) if result else []
+    if result and not run.parts():  # a loop's result repeats its policy's
+        found += [*of_the_answers(result, history.log), *of_the_behaviour(result), *of_the_review(review or {})]
+    found += [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
     for inner in [*run.parts(), *run.seeds()]:
         found += about(inner.path.name, [each for each in diagnose(inner) if each["code"] != "unfinished"])
     return found + of_seeds(run.seeds())
@@ -46,18 +54,13 @@ def of_accuracy(figures: Mapping[str, Any], strict: bool = False) -> list[Findin
     A model that takes length out is judged with it put back, since the verdicts include people's liking for length.
     """
     figures = {**figures, **figures.get("with_length", {})}
-    found = [
-        finding("poor_ratings", f"Its correlation with held-out ratings of {name} is only {each['correlation']:.2f}")
-        for ratings in [figures.get("kinds", {}).get("rating", {})]
-        for name, own in ratings.items()
-        if ratings["held_out"] >= FEWEST_COMPARISONS and isinstance(own, Mapping)
-        for each in [own.get("with_length", own)]
-        if (each["correlation"] or 1) < WEAK_CORRELATION
-    ]
+    found = _of_ratings(figures.get("kinds", {}).get("rating", {}))
     if "accuracy_interval" not in figures:
         return found
     (low, high), accuracy, baseline = figures["accuracy_interval"], figures["accuracy"], figures["length_baseline"]
     evidence = f"Its accuracy is {accuracy:.1%} ({low:.1%} to {high:.1%})"
+    if high < 0.5:
+        return [*found, finding("reversed_labels", f"{evidence}, which is clearly worse than a coin's")]
     if low < HARDLY_CHANCE and high - low > 2 / FEWEST_COMPARISONS**0.5 - 0.03:
         return found + ([finding("too_little_data", f"{evidence}, too wide to tell")] if strict else [])
     if low < (HARDLY_CHANCE if strict else 0.5):
@@ -65,6 +68,19 @@ def of_accuracy(figures: Mapping[str, Any], strict: bool = False) -> list[Findin
     if accuracy <= baseline + 0.02 and baseline > HARDLY_CHANCE:
         rule = figures["length_baseline_rule"]
         return [*found, finding("no_better_than_length", f'{evidence}, and the rule "{rule}" gets {baseline:.1%}')]
+    return found
+
+
+def _of_ratings(ratings: Mapping[str, Any]) -> list[Finding]:
+    found = []
+    for name, own in ratings.items():
+        if ratings["held_out"] >= FEWEST_COMPARISONS and isinstance(own, Mapping):
+            correlation = own.get("with_length", own)["correlation"]
+            if correlation is None:
+                found.append(finding("poor_ratings", f"Either its scores or the ratings of {name} are all the same"))
+            elif correlation < WEAK_CORRELATION:
+                code = "reversed_labels" if correlation < -WEAK_CORRELATION else "poor_ratings"
+                found.append(finding(code, f"Its correlation with held-out ratings of {name} is {correlation:.2f}"))
     return found
 
 

@@ -100,6 +100,18 @@ def lines(x: str, y: str, points: Mapping[str, tuple[ArrayLike, ArrayLike]], dou
     return _finish(figure, axes, legend=True)
 
 
+def intervals(x: str, rows: Mapping[str, tuple[float, Sequence[float] | None]]) -> str:
+    """A dot for each name, on its interval if it has one."""
+    figure, axes = _canvas(x)
+    for at, (value, interval) in enumerate(rows.values()):
+        axes.plot(interval or [], [at] * len(interval or []), color=f"C{at}")
+        axes.plot(value, at, "o", color=f"C{at}")
+    axes.set_yticks(range(len(rows)), [name[-24:] for name in rows], parse_math=False)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    figure.tight_layout()
+    return _finish(figure, axes, legend=False) or ""
+
+
 def scatter(x: str, y: str, xs: ArrayLike, ys: ArrayLike) -> str | None:
     figure, axes = _canvas(x)
     axes.set_ylabel(y)

@@ -13,6 +13,8 @@ from tiller.runs.folder import Log
 FEWEST_POINTS = 8
 STANDARD_ERRORS = 2.5
 GRADIENT_GROWTH, ENTROPY_GROWTH = 200, 3.0
+NO_GRADIENT = 1e-6
+"""Rounding error, from updates in which every reward was the same."""
 ENTROPY_LEFT_IN_TEXT, ENTROPY_LEFT_IN_AN_AGENT = 0.3, 0.1
 DEEP_FALL, FALLS = 0.5, 3
 MOST_SKIPPED = 0.25
@@ -88,13 +90,15 @@ def exploding_gradients(history: History) -> str | None:
     if progress and not progress.rises and len(entropy) and entropy[:FEWEST_POINTS].max() > entropy[0] + ENTROPY_GROWTH:
         return f"The first updates threw the policy's entropy from {entropy[0]:.3g} to {entropy.max():.3g}"
     norms = history["grad_norm"].values
-    norms = norms[norms > 0]
+    norms = norms[norms > NO_GRADIENT]
     if len(norms) < 2:
         return None
     # One update from a bad step size is enough, so the first norm may be the only sound one.
     usual, largest = min(float(np.median(norms[:5])), 3 * norms[0]), np.sort(norms)[-2]
     return (
-        f"The gradient's norm grew from {usual:.3g} to {norms.max():.3g}" if largest > GRADIENT_GROWTH * usual else None
+        f"The gradient's norm grew from {usual:.3g} to {norms.max():.3g}"
+        if largest > max(GRADIENT_GROWTH * usual, 1)
+        else None
     )
 
 
@@ -158,11 +162,14 @@ def reward_hacking(history: History) -> str | None:
     """Without a judge, the task's own reward stands in for one."""
     name = "judge" if len(history["judge"].values) or history["labels"] else "true_reward"
     reward, judge = history["reward"], history[name]
-    if not (reward and judge and reward.rises) or np.array_equal(reward.values, judge.values):
+    if not (reward and judge and (reward.rises or history["labels"])) or np.array_equal(reward.values, judge.values):
         return None
     best, last = judge.smooth(1 / 6).max(), judge.tail.mean()
     fall, climb = best - last, best - judge.head.mean()
     late_reward = reward.tail.mean() >= reward.smooth(1 / 6).max() - max(reward.doubt, 0.1 * reward.gain)
+    if history["labels"]:  # each refit moves the reward's scale, so it need only be up since the judge's peak
+        peak = int(judge.smooth(1 / 6).argmax() * len(reward.values) / len(judge.values))
+        late_reward = reward.tail.mean() > reward.values[peak : peak + len(reward.head)].mean()
     from_a_peak = fall > max(0.25 * climb, (STANDARD_ERRORS + 1) * judge.noise * (2 / len(judge.tail)) ** 0.5)
     if late_reward and (from_a_peak or Curve(-judge.values).rises):
         who = "the judge" if name == "judge" else "the task's own reward"

@@ -7,13 +7,13 @@ from typing import Any
 
 from tiller.console import notice
 from tiller.domain import OnlineDomain
-from tiller.errors import Interrupted, RewardError
 from tiller.feedback.cleaning import RateCritiques
 from tiller.feedback.records import Judgement
 from tiller.feedback.store.connection import Store
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.tasks import claim_for
 from tiller.online.learner import OnlineLearner
+from tiller.online.review import Moves, endings, review
 from tiller.online.reward import OnlineReward
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
@@ -21,6 +21,7 @@ from tiller.settings.common import Job
 from tiller.settings.options import resolve
 from tiller.settings.people import Loop
 from tiller.settings.rewards import Fit
+from tiller.teachers.simulated import SimulatedTeacher
 from tiller.teachers.teacher import Teacher
 from tiller.training.jobs import complete, conclude, stage
 
@@ -67,15 +68,18 @@ def learn_online(
             training, source, model = domain.start_training(settings, policy_settings, policy_run, earlier)
             claim_for(store, domain.environment_of(source))
             reward = OnlineReward(model, fit_settings, reward_run, rate_critiques, earlier)
-            return training.train(
+            figures = training.train(
                 OnlineLearner(training, source, reward, teacher, queue, policy_run, settings, labels_at_first)
             )
+            if isinstance(teacher, SimulatedTeacher):  # a person's or a paid model's answers stop at --labels
+                policy_run.write("review", review(source, teacher, settings.seed))
+            given = queue.judgements()
+            ties = sum(each.value.get("first_wins") == 0.5 for each in given)
+            moved = source.movement(given) if isinstance(source, Moves) else {}
+            return figures | {"labels": queue.tally().answered, "ties": ties, **endings(given), **moved}
 
         with teacher.attending(queue):
-            try:
-                trained = complete(policy_settings, train_policy)
-            except (Interrupted, RewardError) as stop:  # it is the whole loop that should be resumed
-                raise type(stop)(str(stop).replace(str(policy_path), str(run.path))) from stop
+            trained = complete(policy_settings, train_policy)
             if (asked := queue.tally().answered) < settings.labels:
                 notice(
                     f"Training ended after {asked} of the {settings.labels} labels. More --steps leave room for more."

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tiller.errors import NothingToLearn
 from tiller.feedback.cleaning import RateCritiques, teachable
-from tiller.feedback.records import OVERALL, Item, Judgement
+from tiller.feedback.records import OVERALL, Item, Judgement, winners_and_losers
 from tiller.feedback.splits import record_seen
 from tiller.reward.dataset import distinct_items
 from tiller.reward.evaluation.assessment import assess
@@ -40,7 +40,10 @@ class OnlineReward:
         items = distinct_items(compared)
         rewards = dict(zip((item.key for item in items), self.totals(items).mean(0).tolist(), strict=True))
         figures = assess(compared, {OVERALL: rewards})
-        return {name: figures[name] for name in ("accuracy", "length_baseline") if name in figures}
+        if "accuracy" not in figures:
+            return {}
+        decided = sum(bool(winners_and_losers(each)) for each in compared)
+        return {"accuracy": figures["accuracy"], "length_baseline": figures["length_baseline"], "compared": decided}
 
     def refit(self, given: Sequence[Judgement[Any]]) -> None:
         try:

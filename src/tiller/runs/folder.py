@@ -17,12 +17,14 @@ from filelock import FileLock, Timeout
 from tiller import ranks
 from tiller.errors import TillerError
 from tiller.runs.files import atomic, read_versioned, write_json
+from tiller.runs.paths import moved
 from tiller.runs.tensorboard import EventLog
 from tiller.settings.common import Job
 
 FORMAT = 1
 OWN_NAMES = "config.json", "metrics.jsonl", "samples.jsonl", "model", "checkpoints", "result.json", "report.html"
-OWN_PARTS = "reward", "policy", "feedback.db", "seed-*"
+PARTS = "reward", "policy"
+OWN_PARTS = *PARTS, "feedback.db", "seed-*"
 PACKAGES = "tiller-rl", "torch", "transformers", "peft", "gymnasium", "numpy"
 PYTHON_OBJECT = "python_object"
 BEST_CARD = "tiller_best.json"
@@ -35,6 +37,7 @@ class Run:
 
     def __init__(self, path: Path, config: dict[str, Any], is_new: bool) -> None:
         self.path, self.config, self.is_new = path, config, is_new
+        self._made_at = Path(config["settings"]["out"])
         self._copies: dict[Path, Iterable[Mapping[str, Any]]] = {}
         self._lock: ExitStack | None = None
         self._events: EventLog | None = None
@@ -89,12 +92,29 @@ class Run:
 
     def seeds(self) -> list["Run"]:
         """The runs that `--seeds` made under this one."""
-        folders = (self.path / f"seed-{self.settings['seed'] + at}" for at in range(self.settings.get("seeds", 1)))
-        return [Run.open(folder) for folder in folders if is_run(folder)]
+        return self._inner(self._seed_folders())
 
     def parts(self) -> list["Run"]:
         """The runs that a demo or a loop made under this one."""
-        return [Run.open(self.path / name) for name in ("reward", "policy") if is_run(self.path / name)]
+        return self._inner(self.path / name for name in PARTS)
+
+    def damaged_parts(self) -> list[Path]:
+        """Of those that `seeds` and `parts` leave out, the ones that have begun."""
+        whole = {each.path for each in (*self.seeds(), *self.parts())}
+        folders = (*self._seed_folders(), *(self.path / name for name in PARTS))
+        return [folder for folder in folders if (folder / "metrics.jsonl").exists() and folder not in whole]
+
+    def _seed_folders(self) -> list[Path]:
+        first = self.settings.get("seed", 0)
+        return [self.path / f"seed-{first + at}" for at in range(self.settings.get("seeds", 1))]
+
+    @staticmethod
+    def _inner(folders: Iterable[Path]) -> list["Run"]:
+        runs = []
+        for folder in filter(is_run, folders):
+            with suppress(TillerError):
+                runs.append(Run.open(folder))
+        return runs
 
     def kept_model(self, step: int) -> Path:
         return self.checkpoints / f"model-{step}"
@@ -134,17 +154,15 @@ class Run:
         self._copies[path] = rows
         return str(path)
 
+    def followed(self, value: Any) -> Any:
+        """A path that the run recorded, as it is now that the run may have moved."""
+        places = [self._made_at, *map(Path, self.config.get("earlier_places", ()))]
+        return next((found for old in places if (found := moved(value, old, self.path)) != value), value)
+
     def _follow_move(self) -> None:
-        """Point the settings that name files inside this folder at where it is now."""
-        old = Path(self.settings["out"])
-
-        def moved(value: Any) -> Any:
-            if isinstance(value, list):
-                return [moved(part) for part in value]
-            inside = isinstance(value, str) and Path(value).is_relative_to(old)
-            return str(self.path / Path(value).relative_to(old)) if inside else value
-
-        self.settings.update({name: moved(value) for name, value in self.settings.items()})
+        if self._made_at != self.path:
+            self.settings.update(moved(self.settings, self._made_at, self.path))
+            self.config["earlier_places"] = [str(self._made_at), *self.config.get("earlier_places", ())]
 
     def begin(self) -> None:
         """Claim the folder and write its config."""
@@ -164,13 +182,18 @@ class Run:
             if self.is_new:
                 self._require_unused()
             else:
-                for outdated in "result.json", "eval.json":
+                for outdated in "result.json", "eval.json", "review.json":
                     (self.path / outdated).unlink(missing_ok=True)
         while self._copies:
             path, rows = self._copies.popitem()
             with atomic(path) as draft:
                 draft.write_text("".join(map(_json_line, rows)), encoding="utf-8")
         write_json(self.path / "config.json", json.loads(json.dumps(self.config, default=_describe_object)))
+
+    @property
+    def has_begun(self) -> bool:
+        """In this process."""
+        return self._lock is not None
 
     @contextmanager
     def held(self) -> Iterator[Self]:

@@ -132,6 +132,8 @@ class Aggregating(Settings):
 @dataclass(frozen=True, kw_only=True)
 class InAnEnvironment(Settings):
     group = AGENTS
-    env_option: Annotated[Mapping[str, Any] | None, Takes.PAIRS, "NAME=VALUE, passed to the environment."] = None
+    env_option: Annotated[
+        Mapping[str, Any] | None, Takes.PAIRS, Takes.PATHS, "NAME=VALUE, passed to the environment."
+    ] = None
     max_episode_steps: Annotated[Count | None, "An episode's limit (default: the environment's, or 1,000)."] = None
     frame_stack: Annotated[Count | None, "Observe the last N observations together, so that motion shows."] = None

@@ -9,6 +9,7 @@ import difflib
 import inspect
 import json
 import math
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -20,6 +21,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from tiller.errors import TillerError, brief
 
+AFTER_A_PATH = re.compile(r"@(\d+|trusted|best)$|(?<=..):[\w./-]+$")
+"""A run's step, a file's function, or a module's environment."""
 OTHER_NAMES = {"sft_model": "model", "reward_model": "reward", "learning_rate": "lr"}
 
 
@@ -32,6 +35,8 @@ class Takes(Enum):
     """A NAME in which only a file counts as a path, because a run folder may well be called CartPole-v1."""
     PAIRS = auto()
     """NAME=VALUE words on the command line, and a dictionary from Python."""
+    PATHS = auto()
+    """PAIRS in which a value may name a file."""
     WORDS = auto()
     """PAIRS whose names and values stay text."""
     LISTS = auto()
@@ -146,6 +151,9 @@ def _check(option: Option, value: Any) -> Any:
 
     if option.takes(Takes.FILE):
         return value if isinstance(value, str) and Path(value).is_dir() else _pin(value)
+    if option.takes(Takes.PATHS) and value is not None:
+        pairs = value if isinstance(value, Mapping) else dict(_pair(option, word) for word in as_list(value))
+        value = {name: _pin(each) if _names_a_file(each) else each for name, each in pairs.items()}
     if (option.takes(Takes.WORDS) or option.takes(Takes.LISTS)) and value is not None:
         return _words(option, value)
     if option.takes(Takes.PAIRS) and isinstance(value, str | list | tuple):
@@ -193,15 +201,28 @@ def _pair(option: Option, word: object) -> tuple[str, Any]:
     return name, text
 
 
+def _names_a_file(value: object) -> bool:
+    return isinstance(value, Path) or (isinstance(value, str) and bool(Path(value).suffix) and os.path.isfile(value))  # noqa: PTH113 (it may be no possible path)
+
+
+def is_module(path: Path) -> bool:
+    """Whether the last part of `path` is a module, or one within a package, in the folder before it."""
+    first, *inner = path.name.split(".")
+    module = path.parent.joinpath(first, *inner)
+    return module.with_name(f"{module.name}.py").is_file() or (module / "__init__.py").is_file()
+
+
 def _pin(name: Any) -> Any:
-    """Make a local path absolute, `RUN@STEP` and `file.py:function` too, so that a run resumes from any folder."""
+    """Make a local path absolute, also in `RUN@STEP`, `file.py:function` and `module:id`, to serve from any folder."""
     if isinstance(name, Path):
         return str(name.expanduser().absolute())
     if isinstance(name, str) and name:
-        stem = re.sub(r"@(\d+|trusted|best)$|(?<=\.py):\w+$", "", name)
-        with suppress(OSError, RuntimeError):  # free text may be no possible path
-            if (path := Path(stem).expanduser()).exists():
-                return str(path.resolve()) + name[len(stem) :]
+        with suppress(OSError, RuntimeError, ValueError):  # free text may be no possible path
+            stem = name if Path(name).exists() else AFTER_A_PATH.sub("", name)
+            path, rest = Path(stem).expanduser(), name[len(stem) :]
+            is_code = (path.suffix == ".py" and path.exists()) or is_module(path)
+            if is_code if rest.startswith(":") else path.exists():
+                return str(path.resolve()) + rest
     return name
 
 

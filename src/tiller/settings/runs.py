@@ -1,6 +1,6 @@
 """Options of the commands that work on whole runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal
 
@@ -108,11 +108,19 @@ class Resume(Settings):
     _: KW_ONLY
     steps: Annotated[Count | None, "A new total, to train a policy for longer."] = None
     labels: Annotated[Count | None, "A new total, for a loop to ask on. --steps grows in proportion."] = None
-    reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward again, if the run got a Python object."] = None
-    env: Annotated[Env | None, Takes.FILE, "The environment again, if the run got a Python function."] = None
+    reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward again, if it has moved or changed."] = None
+    env: Annotated[Env | None, Takes.FILE, "The environment again, if it has moved or was a function."] = None
     teacher: Annotated[Reward | None, Takes.FILE, "The teacher again, if the run got a Python function."] = None
     truth: Annotated[Reward | None, Takes.NAME, "What the teacher judges by, if the run got a Python function."] = None
     judge: Annotated[Reward | None, Takes.NAME, "The judge again, if the run got a Python object."] = None
+    env_option: Annotated[Mapping[str, Any] | None, Takes.PAIRS, Takes.PATHS, "NAME=PATH, if that file has moved."] = (
+        None
+    )
+    model: Annotated[Name | None, Takes.NAME, "The model that the run began with, if it has moved."] = None
+    ref_model: Annotated[Name | None, Takes.NAME, "The reference model, if it has moved."] = None
+    reward_backbone: Annotated[Name | None, Takes.NAME, "A loop's reward backbone, if it has moved."] = None
+    data: Annotated[Data | None, Takes.NAME, Takes.MANY, "The data, if it has moved."] = None
+    prompts: Annotated[Data | None, Takes.NAME, "The prompts, if they have moved."] = None
     network: OwnNetworkOption = None
     init: Annotated[Any | None, Takes.NAME, "The agent to start from again, if the run got a Python object."] = None
     guard: Annotated[GuardMode | None, "warn or off goes on with a run that the guard stopped."] = None

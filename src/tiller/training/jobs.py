@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tiller import ranks
-from tiller.errors import TillerError, first_line
-from tiller.monitoring.report import write_report
+from tiller.errors import Interrupted, RewardError, TillerError, first_line
+from tiller.monitoring.reporting.report import write_report
 from tiller.result import Result
+from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run, is_run
 from tiller.settings.common import Job, Scaling
 from tiller.training import checkpoints
@@ -26,7 +27,9 @@ def work(settings: J, run: Run, main: Main[J]) -> Result:
     """Do a job in a new run folder, or carry it on in an old one."""
     if ranks.count > 1 and (not isinstance(settings, Scaling) or vars(settings).get("env")):
         raise TillerError("torchrun serves sft, dpo, align and fit --model; run this as one process")
-    with run.held(), _with_advice(settings, run):
+    if run.is_new:
+        run.config["fingerprints"] = fingerprints_of(vars(settings))
+    with run.held(), _with_advice(settings, run), _reported_if_stopped(run):
         result = conclude(run, main(settings, run))
     return Result(ranks.gather(result)[0])
 
@@ -43,7 +46,10 @@ def complete(settings: J, main: Main[J]) -> Result:
     if (result := run.read("result")) and lengths.items() <= run.settings.items():
         return Result(result)
     run.settings.update({name: value for name, value in vars(settings).items() if value is not None and name != "out"})
-    return work(settings, run, main)
+    try:
+        return work(settings, run, main)
+    except (Interrupted, RewardError) as stop:  # it is the whole job that should be resumed
+        raise type(stop)(str(stop).replace(str(run.path), str(run.path.parent))) from stop
 
 
 def conclude(run: Run, figures: Mapping[str, Any]) -> Result:
@@ -56,6 +62,17 @@ def conclude(run: Run, figures: Mapping[str, Any]) -> Result:
     # Only a run that `resume --steps` can lengthen has any more use for a checkpoint.
     checkpoints.prune(run.checkpoints, keep=int("steps" in run.settings))
     return result
+
+
+@contextmanager
+def _reported_if_stopped(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, TillerError):
+        if run.has_begun:
+            with suppress(OSError):
+                write_report([run], run.path / "report.html")
+        raise
 
 
 @contextmanager

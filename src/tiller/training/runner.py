@@ -1,10 +1,7 @@
 """What every long job shares: logging, progress, checkpoints, Ctrl-C and going on where it stopped."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +14,7 @@ from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.training import checkpoints
 from tiller.training.learner import Learner
+from tiller.training.stopping import Stop
 
 SECONDS_BETWEEN_CHECKPOINTS = 120
 SHOWN_METRICS = "reward", "judge", "true_reward", "kl", "loss"
@@ -47,14 +45,20 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
         return at.done >= total or at.stopped or bool(guard and guard.stops)
 
     def save() -> None:
+        stop.update_is_over()
         checkpoints.save(run.checkpoints, at.step, {"position": vars(at), "learner": learner.state_dict()})
         ranks.wait()  # torchrun ends every rank as soon as one exits
 
-    with progress(run.command, total) as show, _deferred_interrupt() as interrupted:
+    stop = Stop()
+    with progress(run.command, total) as show, stop.listening():
         while not is_over():
             began = time.perf_counter()
             try:
                 update = learner.update(at.step)
+            except KeyboardInterrupt:  # the weights may be half updated
+                raise Interrupted(
+                    f"Stopped within an update. Go on from the last checkpoint with: tiller resume {run.path}"
+                ) from None
             except RewardError as error:
                 save()
                 raise _failed(run, at, str(error)) from error
@@ -63,7 +67,7 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 raise
             if update is None:
                 show(at.done, "waiting for answers")
-                if interrupted.is_set():
+                if stop.is_asked:
                     save()
                     raise _stopped(run, at)
                 continue
@@ -81,7 +85,7 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                     save_model(draft)
             overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
             due = at.step % save_every == 0 if save_every else ranks.anyone(overdue)
-            stop_asked = ranks.anyone(interrupted.is_set())
+            stop_asked = ranks.anyone(stop.is_asked)
             if due or stop_asked or update.failure or is_over():
                 save()
                 saved_at = time.monotonic()
@@ -110,24 +114,3 @@ def _restore(run: Run, learner: Learner) -> Position:
     run.drop_logs_after(at.step)
     ranks.wait()
     return at
-
-
-@contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C lets the update finish, so that a consistent state can be saved. The second stops at once."""
-    asked = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield asked
-        return
-
-    def handle(*_: object) -> None:
-        if asked.is_set():
-            raise KeyboardInterrupt
-        asked.set()
-        notice("Saving after this update. Press Ctrl-C again to stop now.")
-
-    previous = signal.signal(signal.SIGINT, handle)
-    try:
-        yield asked
-    finally:
-        signal.signal(signal.SIGINT, previous)

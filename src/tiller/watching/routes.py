@@ -9,8 +9,8 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, Field
 
 from tiller.errors import TillerError
-from tiller.monitoring.page import sections_as_html, style
-from tiller.monitoring.report import contents_of
+from tiller.monitoring.reporting.page import as_html, style
+from tiller.monitoring.reporting.report import contents_of
 from tiller.runs.folder import Run
 from tiller.watching.runs import runs_under, summary
 from tiller.web.app import add_page, new_app
@@ -34,8 +34,8 @@ def make_app(folder: Path) -> FastAPI:
         if missing := set(sent.runs) - paths.keys():
             raise TillerError(f"there is no run {min(missing)} under {folder}")
         with drawing:  # Matplotlib is not thread-safe
-            _, found, sections = contents_of([Run.open(paths[name]) for name in dict.fromkeys(sent.runs)])
-        return JSONResponse({"html": sections_as_html(found["findings"], sections)})
+            contents, _ = contents_of([Run.open(paths[name]) for name in dict.fromkeys(sent.runs)])
+        return JSONResponse({"html": as_html(contents, "sections")})
 
     @app.get("/report.css")
     def report_style() -> Response:

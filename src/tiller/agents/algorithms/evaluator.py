@@ -31,17 +31,19 @@ class Evaluator:
         """`return` is the task's own, with no shaping. With no `random` the policy is greedy."""
         returns: list[float] = []
         successes: list[float] = []
-        learned, steps = 0.0, 0
+        learned, steps, terminated = 0.0, 0, 0
         while left := self._episodes - len(returns):
             played = self._envs.play_episodes(policy.acting(random), left)
             returns += np.bincount(played.copy, played.task_rewards).tolist()
             learned += float(reward_function(played.transitions, played.env_rewards).sum()) if reward_function else 0.0
             successes += played.success[played.ended].tolist()
+            terminated += int(played.transitions.terminated.sum())
             steps += len(played.env_rewards)
         return {
             "return": fmean(returns),
             "return_interval": mean_interval(returns),
             **({"learned_return": learned / len(returns)} if reward_function else {}),
             "length": steps / len(returns),
+            "terminated": terminated / len(returns),
             **({} if np.isnan(successes).all() else {"success_rate": float(np.nansum(successes)) / len(returns)}),
         }

@@ -28,6 +28,7 @@ from tiller.agents.envs.spaces import FlatSpace
 from tiller.errors import TillerError, brief, first_line
 from tiller.feedback.records import content_key
 from tiller.runs.folder import Run, is_python_object
+from tiller.settings.options import AFTER_A_PATH, is_module
 
 Env = gym.Env[Any, Any]
 STEPS_IN_AN_ENDLESS_EPISODE = 1000
@@ -84,14 +85,16 @@ class EnvSpec:
                 raise TillerError(f"the environment's function returned {brief(env)}, which is no gymnasium.Env")
             return env
         options = {**options, "render_mode": "rgb_array"} if render else options
-        if (module := Path(str(source).partition(":")[0])).suffix == ".py":
+        module = Path(AFTER_A_PATH.sub("", str(source)))
+        if module.suffix == ".py":
             raise TillerError(f"--env takes a module's name and an id that it registers, as in {module.stem}:MyTask-v0")
         if Path(source).is_file():
             source, options = "tiller/GridWorld-v0", {**options, "map": Path(source)}
+        elif module != Path(source):
+            _make_importable(module)
+            source = module.name + str(source).removeprefix(str(module))
         elif Path(source).suffix.lower() in (".txt", ".map") or Path(source).is_absolute():
             raise TillerError(f"there is no map file {source}")
-        elif ":" in str(source) and str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))  # as `python -m` would have it, so that a user's module is found
         try:
             return gym.make(str(source), disable_env_checker=True, **options)
         except gym.error.DependencyNotInstalled as error:
@@ -110,6 +113,16 @@ class EnvSpec:
         inner, fingerprint = self.example.unwrapped, self.hooks.fingerprint()
         name = inner.spec.id if inner.spec else type(inner).__name__
         return f"{name} (layout {content_key(fingerprint)[:6]})" if fingerprint else name
+
+    def pin_to(self, run: Run) -> None:
+        """Record what this is, or on a resumed run, hold it to that."""
+        if fingerprint := self.hooks.fingerprint():
+            run.pin_data("env", self.name, [fingerprint])
+        spaces = self.example.observation_space, self.example.action_space
+        own = {"name": self.identity, "spaces": content_key(list(map(describe, spaces)))}
+        if (pinned := run.config.setdefault("environment", own)) != own:
+            other = own["name"] if own["name"] != pinned["name"] else "one with other observations or actions"
+            raise TillerError(f"{run.path} was begun in {pinned['name']}, and cannot go on in {other}; start a new run")
 
     @property
     def can_draw(self) -> bool:
@@ -175,9 +188,17 @@ def open_env(settings: Mapping[str, Any], run: Run | None = None) -> EnvSpec:
     spec = EnvSpec(source, options, step_limit, settings.get("frame_stack") or 1)
     if further := spec.hooks.options_for(settings):
         spec = EnvSpec(source, further, step_limit)
-    if run and (fingerprint := spec.hooks.fingerprint()):
-        run.pin_data("env", spec.name, [fingerprint])
+    if run:
+        spec.pin_to(run)
     return spec
+
+
+def _make_importable(module: Path) -> None:
+    """A module of the user's own has its folder before its name. Any other may be in the current folder too."""
+    if module.is_absolute() and not is_module(module):
+        raise TillerError(f"there is no module {module}.py; give the environment's new place with --env")
+    if (folder := str(module.absolute().parent)) not in sys.path:
+        sys.path.insert(0 if module.is_absolute() else len(sys.path), folder)
 
 
 def _draw_without_a_screen() -> None:

@@ -19,6 +19,7 @@ from transformers.utils.hub import cached_file
 from tiller import ranks
 from tiller.errors import TillerError, first_line
 from tiller.language.models import adapters
+from tiller.runs.folder import Run, is_run
 from tiller.training.shards import is_sharded
 
 BASE_FOLDER = "base"
@@ -75,7 +76,10 @@ def adapter_base(name: str) -> str | None:
         return None
     beside = Path(name).parent / BASE_FOLDER
     stated = str(json.loads(Path(path).read_bytes())["base_model_name_or_path"])
-    return str(beside) if Path(stated).name == BASE_FOLDER and beside.is_dir() else stated
+    if Path(stated).name == BASE_FOLDER and beside.is_dir():
+        return str(beside)
+    maker = next(filter(is_run, Path(name).resolve().parents[:2]), None)  # it may have moved, with its project
+    return str(Run.open(maker).followed(stated)) if maker else stated
 
 
 def was_made_by_reward_trainer(name: str) -> bool:

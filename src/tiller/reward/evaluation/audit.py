@@ -14,6 +14,7 @@ from scipy.special import expit, log_expit
 from tiller.console import notice
 from tiller.errors import TillerError, brief
 from tiller.feedback.agreement import agreement, first_side_picks, judge_agreement
+from tiller.feedback.mapping.names import UNJUDGED
 from tiller.feedback.reading.selection import OWN_FIELDS, field_of
 from tiller.feedback.records import OVERALL, Item, Judgement, winners_and_losers
 from tiller.feedback.scales import on_one_scale
@@ -70,7 +71,10 @@ def audit_reward(auditor: Auditor, given: Judgements, run: Run | None, by: str |
         fields = dict.fromkeys([*OWN_FIELDS, *(name for each in given for name in each.metadata)])
         raise TillerError(f"--by {by}: the data has no such field, only {brief(list(fields), 300)}")
     items, reward = distinct_items(given), {}
-    if judgements := on_one_scale([each for each in given if each.kind != "demonstration"]):
+    if blank := sum(each.kind == UNJUDGED for each in given):
+        report.figures["without_a_verdict"] = blank
+        notice(f"{blank:,} of the {len(given):,} rows have no verdict, and are left out of the accuracy.")
+    if judgements := on_one_scale([each for each in given if each.kind not in ("demonstration", UNJUDGED)]):
         model.check(given)
         scores = model.scores(items, "scoring")
         reward = dict(zip((item.key for item in items), model.aggregation.of(scores.total).tolist(), strict=True))
@@ -81,6 +85,10 @@ def audit_reward(auditor: Auditor, given: Judgements, run: Run | None, by: str |
         check_labellers(report, judgements)
         if by:
             report.figures["by"] = {by: _broken_down(held_out, predicted, by)}
+    rated = report.figures.get("kinds", {}).get("rating")
+    if any(each.kind != "demonstration" for each in given) and not ("accuracy" in report.figures or rated):
+        cause = "no judgement says that one thing is better than another" if judgements else "no row has a verdict"
+        report.note("not_checked", f"Its accuracy could not be measured, since {cause}")
     _recall_its_own_test(report, run)
     auditor.examine(report, given, reward)
     report.disputes = disputes(judgements, reward)

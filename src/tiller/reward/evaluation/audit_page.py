@@ -6,22 +6,25 @@ from typing import Any
 from tiller.errors import brief
 from tiller.feedback.messages import plain
 from tiller.feedback.records import Item, Reply
-from tiller.monitoring.page import write_page
-from tiller.monitoring.summary import as_rows
+from tiller.monitoring.reporting.figures import figures_of
+from tiller.monitoring.reporting.page import Contents, write_page
+from tiller.monitoring.reporting.verdict import against_length, main_figures, verdict_of
 from tiller.reward.evaluation.audit import AuditReport
 
 
 def write_audit(report: AuditReport, page: Path, title: str) -> dict[str, Any]:
     """Returns the audit's result."""
     disputed = [{"where": each.where, "gap": gap, **_sides(won, lost)} for gap, each, won, lost in report.disputes]
-    section = {
-        "heading": "tiller audit",
-        "tables": [("Figures", as_rows(report.figures))],
+    section: dict[str, Any] = {
+        "heading": "What was measured",
+        "figures": [("Figures", figures_of(report.figures, []))],
         "curves": [(name, image) for name, image in report.plots.items() if image],
         "pictures": report.pictures.items(),
         "texts": [("The judgements that the model disputes most", [_for_the_page(each) for each in disputed])],
     }
-    write_page(page, title, report.findings, [section])
+    verdict = verdict_of("audit", "", report.findings, main_figures(report.figures))
+    pictures = against_length(report.figures) or [*section["curves"], *section["pictures"]][:1]
+    write_page(page, Contents(title, verdict._replace(pictures=pictures), report.findings, [section]))
     return {**report.figures, "disputed": disputed, "findings": report.findings, "report": str(page)}
 
 

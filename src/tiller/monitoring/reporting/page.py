@@ -2,27 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from jinja2 import Environment, PackageLoader
 
 from tiller.errors import TillerError
 from tiller.monitoring.findings import Finding
+from tiller.monitoring.reporting.verdict import HEADLINES, Verdict
 from tiller.runs.files import atomic
 
 _TEMPLATES = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
-Sections = Sequence[Mapping[str, Any]]
 
 
-def write_page(page: Path, title: str, findings: Sequence[Finding], sections: Sections) -> None:
-    html = _TEMPLATES.get_template("page.html.jinja").render(title=title, findings=findings, sections=sections)
+class Contents(NamedTuple):
+    title: str
+    verdict: Verdict
+    findings: Sequence[Finding]
+    sections: Sequence[Mapping[str, Any]]
+
+
+def write_page(page: Path, contents: Contents) -> None:
     with atomic(page) as draft:
-        draft.write_text(html, encoding="utf-8", errors="replace")
+        draft.write_text(as_html(contents, "page"), encoding="utf-8")
 
 
-def sections_as_html(findings: Sequence[Finding], sections: Sections) -> str:
-    """For another page to hold, with `style`, in an element of the class "report"."""
-    html = _TEMPLATES.get_template("sections.html.jinja").render(findings=findings, sections=sections)
+def as_html(contents: Contents, template: Literal["page", "sections"]) -> str:
+    """The sections alone are for another page to hold, with `style`, in an element of the class "report"."""
+    html = _TEMPLATES.get_template(f"{template}.html.jinja").render(contents._asdict(), headlines=HEADLINES)
     return html.encode(errors="replace").decode()
 
 

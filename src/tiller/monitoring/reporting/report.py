@@ -7,11 +7,13 @@ from typing import Any
 
 from tiller.errors import TillerError
 from tiller.monitoring import plots
-from tiller.monitoring.comparison import Designs, as_designs, compare
+from tiller.monitoring.comparison import UNDECIDED, Designs, as_designs, compare
 from tiller.monitoring.diagnosis import diagnose
 from tiller.monitoring.findings import about
-from tiller.monitoring.page import Sections, write_page
-from tiller.monitoring.summary import as_rows, show
+from tiller.monitoring.reporting.figures import Groups, figures_of, in_words
+from tiller.monitoring.reporting.page import Contents, write_page
+from tiller.monitoring.reporting.verdict import Verdict, against_length, main_figures, verdict_of
+from tiller.monitoring.summary import show
 from tiller.runs.folder import Log, Run
 
 CURVES = {
@@ -40,28 +42,61 @@ CURVES = {
     "td_error": "Size of the TD error",
     "grad_norm": "Gradient norm",
 }
+HEADINGS = {"fit": "The reward model", "loop": "The loop", "demo": "The demo"}
 SAMPLES_SHOWN = 8
 
 
 def write_report(runs: Sequence[Run], page: Path, result: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Returns the findings, and any comparison. `result` is that of a single run which is about to finish."""
-    title, found, sections = contents_of(runs, result)
-    write_page(page, title, found["findings"], sections)
+    contents, found = contents_of(runs, result)
+    write_page(page, contents)
     return found
 
 
-def contents_of(runs: Sequence[Run], result: Mapping[str, Any] | None = None) -> tuple[str, dict[str, Any], Sections]:
-    """A report's title, its findings with any comparison, and its sections."""
+def contents_of(runs: Sequence[Run], result: Mapping[str, Any] | None = None) -> tuple[Contents, dict[str, Any]]:
+    """With the findings, and any comparison."""
     if len(runs) == 1:
-        (run,) = runs
-        return run.name, {"findings": diagnose(run, result)}, [_section(run, result), *map(_section, run.parts())]
+        contents = _of_a_run(runs[0], result)
+        return contents, {"findings": contents.findings}
     names = [run.name for run in runs]
     names = names if len(set(names)) == len(names) else [str(run.path.with_name(run.name)) for run in runs]
     designs = as_designs(runs, names)
     compared = compare(designs)
     own = [each for run, name in zip(runs, names, strict=True) for each in about(name, diagnose(run))]
-    compared["findings"] = list({each["message"]: each for each in compared["findings"] + own}.values())
-    return "Comparison", compared, [_comparison(runs, names, designs, compared)]
+    findings = list({each["message"]: each for each in compared["findings"] + own}.values())
+    contents = Contents("Comparison", _of_designs(compared), findings, [_comparison(runs, names, designs, compared)])
+    return contents, compared | {"findings": findings}
+
+
+def _of_a_run(run: Run, result: Mapping[str, Any] | None) -> Contents:
+    """A loop's or a demo's own result repeats those of its parts, which then show only their pictures."""
+    findings, result = diagnose(run, result), result or _read(run, "result")
+    sections = [
+        _section(run, result),
+        *(_section(each, {} if result else _read(each, "result")) for each in run.parts()),
+    ]
+    evaluation = _read(run, "eval")
+    figures = main_figures({**result, **{key: evaluation[key] for key in evaluation if key.startswith("win_rate")}})
+    curves = {name: curve for section in sections for name, curve in section["by_metric"].items()}
+    verdict = verdict_of(run.command, str(run.path.with_name(run.name)), findings, figures)
+    return Contents(run.name, verdict.shown_by(curves, against_length(result)), findings, sections)
+
+
+def _of_designs(compared: Mapping[str, Any]) -> Verdict:
+    designs = compared.get("designs", {})
+    verdict = verdict_of("report", "", compared["findings"], [])
+    if not designs:
+        return verdict
+    means = {name: (each["mean"], each["interval"]) for name, each in designs.items()}
+    listed = ", ".join(f"{name} gets {in_words(mean, '', interval)}" for name, (mean, interval) in means.items())
+    decided = [
+        f"{name} is {each['verdict']}" for name, each in designs.items() if each.get("verdict", UNDECIDED) != UNDECIDED
+    ]
+    return verdict._replace(
+        headline="; ".join(decided) or verdict.headline,
+        evidence=[f"By {compared['measure']}, {listed}.", *verdict.evidence],
+        pictures=[("The mean of the seeds, with a 95% interval", plots.intervals(compared["measure"], means))],
+    )
 
 
 def _read(run: Run, name: str) -> dict[str, Any]:
@@ -70,8 +105,8 @@ def _read(run: Run, name: str) -> dict[str, Any]:
     return {}
 
 
-def _section(run: Run, result: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    result, evaluation = result or _read(run, "result"), _read(run, "eval")
+def _section(run: Run, result: Mapping[str, Any]) -> dict[str, Any]:
+    evaluation = _read(run, "eval")
     logged = run.read_log("samples")
     unseen = [
         {"update": str(each["step"]), "prompt": each["eval_prompt"], "reply": each["reply"]}
@@ -87,9 +122,15 @@ def _section(run: Run, result: Mapping[str, Any] | None = None) -> dict[str, Any
     )
     curves = _curves({run.name: _logs(run)}, run.settings.get("algo") == "q-learning")
     return {
-        "heading": f"tiller {run.command}",
-        "tables": [("Result", _figures(result)), ("Evaluation", _figures(evaluation))],
-        "curves": _learning_curve(result) + curves,
+        "heading": HEADINGS.get(run.command, "The policy"),
+        "tables": [("Seeds", _seeds(run))],
+        "figures": [
+            ("Result", _figures(run, result)),
+            ("Evaluation", _figures(run, evaluation, "eval")),
+            ("Blind review against the untrained policy", _figures(run, _read(run, "review"), "review")),
+        ],
+        "by_metric": curves,
+        "curves": [*_learning_curve(result), *curves.values()],
         "note": _note(bool(run.seeds())) if curves else "",
         "pictures": [
             (file.stem.replace("-", " ").capitalize(), plots.data_address(file.read_bytes(), file.suffix[1:]))
@@ -118,8 +159,13 @@ def _note(has_bands: bool) -> str:
 
 
 def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compared: Mapping[str, Any]) -> dict[str, Any]:
-    results = [dict(_figures(_read(run, "result")) + _figures(_read(run, "eval"), "eval: ")) for run in runs]
-    verdicts = [dict(_figures(figures)) for figures in compared.get("designs", {}).values()]
+    results = [_by_name(run) for run in runs]
+    verdicts = [
+        {"Seeds": str(each["seeds"]), "Mean": in_words(each["mean"], "", each["interval"])}
+        | {"Difference": in_words(each.get("difference"), "", each.get("difference_interval"))}
+        | {"Verdict": show(each.get("verdict"))}
+        for each in compared.get("designs", {}).values()
+    ]
     settings = [{name: show(value) for name, value in run.settings.items() if name != "out"} for run in runs]
 
     def across(columns: Sequence[Mapping[str, str]]) -> list[list[str]]:
@@ -133,25 +179,44 @@ def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compare
         "tables": [
             (
                 f"By {compared.get('measure')}, with 95% intervals",
-                [["", *designs], *across(verdicts)] if verdicts else [],
+                [["Design", *designs], *across(verdicts)] if verdicts else [],
             ),
-            ("Results", [["", *names], *across(results)]),
-            ("Settings that differ", differing and [["", *names], *differing]),
+            ("Results", [["Run", *names], *across(results)]),
+            ("Settings that differ", differing and [["Run", *names], *differing]),
         ],
-        "curves": _curves({name: [run.read_metrics() for run in own] for name, own in designs.items()}),
+        "curves": _curves({name: [run.read_metrics() for run in own] for name, own in designs.items()}).values(),
         "note": _note(any(len(own) > 1 for own in designs.values())),
     }
 
 
-def _figures(result: Mapping[str, Any] | None, prefix: str = "") -> list[tuple[str, str]]:
-    return as_rows({key: value for key, value in (result or {}).items() if key not in ("run", "report")}, prefix)
+def _figures(run: Run, result: Mapping[str, Any], *about: str) -> Groups:
+    is_agent = run.settings.get("env") or "return" in result
+    kinds = [*(["seeds"] * ("returns" in result)), *about, *(["loop"] * ("labels" in result))]
+    return figures_of(result, [*kinds, "agents" if is_agent else "text"], seeds=run.settings.get("seeds", 1))
+
+
+def _by_name(run: Run) -> dict[str, str]:
+    """Without intervals, which for a single run would be taken for that of its design."""
+    found: dict[str, str] = {}
+    for prefix, name in ("", "result"), ("In eval: ", "eval"):
+        result = {key: value for key, value in _read(run, name).items() if not key.endswith("_interval")}
+        for heading, figures in _figures(run, result, name).items():
+            found |= {f"{prefix}{heading}{': ' * bool(heading)}{each.name}": each.value for each in figures}
+    return found
+
+
+def _seeds(run: Run) -> list[list[str]]:
+    results = {seed.name: _read(seed, "result") for seed in run.seeds()}
+    rows = [[name, show(each.get("return", "not finished"))] for name, each in results.items()]
+    return rows and [["Seed", "True return"], *rows]
 
 
 def _logs(run: Run) -> list[Log]:
     return [each.read_metrics() for each in run.seeds() or [run]]
 
 
-def _curves(groups: Mapping[str, Sequence[Log]], by_episode: bool = False) -> list[tuple[str, str]]:
+def _curves(groups: Mapping[str, Sequence[Log]], by_episode: bool = False) -> dict[str, tuple[str, str]]:
+    """A title and an image for each metric."""
     # A head that was solved at one go logs only a step 0, which makes no curve.
     logged = {name for logs in groups.values() for log in logs for line in log if line["step"] for name in line}
     x = "step" if "env_steps" not in logged else "episodes" if by_episode else "env_steps"
@@ -161,8 +226,8 @@ def _curves(groups: Mapping[str, Sequence[Log]], by_episode: bool = False) -> li
     titles = CURVES | {
         name: name.replace("reward/", "Reward: ") for name in sorted(logged) if name.startswith("reward/")
     }
-    images = [(title, plots.curve(groups, x, name)) for name, title in titles.items() if name in logged]
+    images = {name: (title, plots.curve(groups, x, name)) for name, title in titles.items() if name in logged}
     if "kl" in logged:
         title = "Reward and judge (dashed) against KL" if "judge" in logged else "Reward against KL"
-        images.insert(2, (title, plots.reward_against_kl(groups)))
-    return [(title, image) for title, image in images if image]
+        images["reward against kl"] = title, plots.reward_against_kl(groups)
+    return {name: (title, image) for name, (title, image) in images.items() if image}

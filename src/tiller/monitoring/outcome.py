@@ -1,0 +1,56 @@
+"""What the end of a run shows with no true reward: the teacher's answers, a blind review, and how the agent moves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tiller.monitoring.findings import Finding, finding
+from tiller.runs.folder import Log
+
+MOST_TIES, FEWEST_DECIDED = 0.9, 10
+FEWEST_NEW_ANSWERS, HARDLY_FORESEEN = 12, 0.6
+FEWEST_PAIRS, HARDLY_PREFERRED = 10, 0.65
+FEWEST_ENDINGS, CLEAR_MAJORITY = 2, 3
+HARDLY_MOVES = 0.2
+
+
+def of_the_answers(result: Mapping[str, Any], log: Log) -> list[Finding]:
+    """Of a loop's policy."""
+    labels, ties = result.get("labels", 0), result.get("ties", 0)
+    if ties and ties >= MOST_TIES * labels and labels - ties < FEWEST_DECIDED:
+        return [finding("questions_taught_nothing", f"{ties} of the {labels} answers were ties")]
+    rounds = [line for line in log if "compared" in line]
+    newest = rounds[len(rounds) // 3 :]
+    count = round(sum(line["compared"] for line in newest))
+    right = sum(line["compared"] * line["accuracy"] for line in newest)
+    if count >= FEWEST_NEW_ANSWERS and right / count < HARDLY_FORESEEN:
+        evidence = f"Before it had seen them, the reward foresaw only {right:.0f} of the newest {count} answers"
+        return [finding("wrong_on_new_answers", evidence)]
+    return []
+
+
+def of_the_review(review: Mapping[str, Any]) -> list[Finding]:
+    if review.get("pairs", 0) < FEWEST_PAIRS or review["win_rate"] > HARDLY_PREFERRED:
+        return []
+    evidence = f"In a blind review it beat the untrained policy in {review['win_rate']:.0%} of {review['pairs']} pairs"
+    return [finding("no_better_than_its_start", evidence)]
+
+
+def of_the_behaviour(result: Mapping[str, Any]) -> list[Finding]:
+    """How an agent's episodes end, beside what the teacher thought of endings."""
+    if "terminated" not in result:
+        return []
+    ended, preferred, rejected = (result.get(key, 0) for key in ("terminated", "endings_preferred", "endings_rejected"))
+    judged = f"of {preferred + rejected} such comparisons"
+    if ended < 0.5 and preferred >= max(FEWEST_ENDINGS, CLEAR_MAJORITY * rejected):
+        evidence = f"It finishes {ended:.0%} of its episodes, though a clip that finished won {preferred} {judged}"
+        return [finding("never_finishes", evidence)]
+    if ended > 0.5 and rejected >= max(FEWEST_ENDINGS, CLEAR_MAJORITY * preferred):
+        evidence = f"{ended:.0%} of its episodes end early, though a clip that ended lost {rejected} {judged}"
+        return [finding("keeps_failing", evidence)]
+    cause = ", and no clip that was judged better showed an ending" * ("labels" in result and not preferred)
+    if not ended and result.get("reach_the_goal") == 0:
+        return [finding("never_finishes", f"It reaches the goal from no start{cause}")]
+    if not (ended or rejected) and result.get("movement", 1) < HARDLY_MOVES:
+        evidence = f"It moves {result['movement']:.0%} as much as in the clips that were judged{cause}"
+        return [finding("stands_still", evidence)]
+    return []
