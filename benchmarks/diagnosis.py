@@ -146,7 +146,7 @@ def main() -> None:
             part = TASKS[name].part
             counts.update({(part, kind): 1, (part, kind, "right"): is_right, (part, kind, "any"): bool(found)})
             cells = name, way, seed, f"{came:.0%}", ", ".join(sorted(found)), "" if is_right else "missed"
-            print("", *cells, "", sep=" | ", flush=True)
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
     for part in "tuning", "test":
         print(
             f"{part}: {counts[part, 'bad', 'right']} of {counts[part, 'bad']} bad runs got the right cause, and "

@@ -56,24 +56,40 @@ def commands(models):
     tiny.write_rows("many.jsonl", tiny.pairs(8000))
     teacher = tiller.train(env="CartPole-v1", steps=2000).run
     text = f"--model {models['gpt2']} --prompts pairs.jsonl --max-new-tokens 5 --steps 10"
+    tiny.write_rows(
+        "thumbs.jsonl",
+        [
+            {"prompt": row["prompt"], "completion": row[side], "label": side == "chosen"}
+            for row in tiny.pairs(100)
+            for side in ("chosen", "rejected")
+        ],
+    )
+    tiny.write_rows("few.jsonl", tiny.pairs(20, seed=1))
     return [
         "import many.jsonl",
+        f"label --data few.jsonl --teacher llm:{models['llama']} --guidelines good",
+        f"kto --model {models['gpt2']} --data thumbs.jsonl --epochs 2 --save-every 2 --eval-prompts few.jsonl --max-new-tokens 4",
+        "train --env CartPole-v1 --steps 8000 --save-every 1",
+        f"loop --env {GRID} --algo q-learning --teacher oracle --labels 20 --rounds 2 --steps 4000 --save-every 1",
         f"sft --model {models['gpt2']} --data pairs.jsonl --epochs 2 --save-every 2",
         f"dpo --model {models['gpt2']} --data pairs.jsonl --lora-rank 2 --save-every 2",
         f"fit --model {models['bert']} --data pairs.jsonl --backbone tuned --epochs 2 --save-every 2",
         f"align {text} --reward {models['classifier']} --algo ppo --save-every 1",
         f"loop {text} --teacher {models['classifier']} --reward-backbone {models['bert']} --labels 30 --save-every 1",
         f"fit --env {GRID} --simulate 300",
-        "train --env Pendulum-v1 --steps 20000 --save-every 1",
+        "train --env Pendulum-v1 --algo sac --network 16 --steps 2000 --save-every 1",
         f"train --env {GRID} --algo q-learning --steps 10000 --seeds 2 --save-every 2",
         f"clone --env CartPole-v1 --data {teacher} --epochs 200 --save-every 20",
-        "loop --env Pendulum-v1 --teacher oracle --labels 20 --rounds 2 --steps 8000 --save-every 1",
+        "loop --env Pendulum-v1 --teacher oracle --labels 20 --rounds 2 --network 16 --steps 2000 --save-every 1",
     ]
 
 
 def contents(folder):
     """Every finished model's bytes, and what each store holds."""
-    found = {file.relative_to(folder): file.read_bytes() for file in folder.glob("**/model/*.safetensors")}
+    found = {
+        file.relative_to(folder): file.read_bytes()
+        for file in (*folder.glob("**/model/*.safetensors"), *folder.glob("**/best/*.safetensors"))
+    }
     for file in folder.glob("**/*.db"):
         with closing(sqlite3.connect(file)) as store:
             assert store.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
@@ -85,7 +101,9 @@ def kill_at_random(line, kills, rng):
     """How many kills there were, and how many of the runs ended as an unbroken one does."""
 
     def attempt(folder):
-        start = [*line.split(), *(["--store", f"{folder}/f.db"] if line.startswith("import") else ["--out", folder])]
+        verb, *words = line.split()
+        where = {"import": ["--store", f"{folder}/f.db"], "label": [f"{folder}/f.db"]}.get(verb, ["--out", folder])
+        start = [verb, *where, *words]
         return lambda: command_line(list(map(str, ["resume", folder] if is_run(folder) else start)))
 
     whole, began = Path(tempfile.mkdtemp(dir=".")), time.monotonic()
@@ -144,7 +162,7 @@ def under_a_cap(words):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=10, help="for each command")
+    parser.add_argument("--kills", type=int, default=20, help="for each command")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -4,10 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 from probes import GRID
 
 import tiller
 from tiller.monitoring.findings import ADVICE
+from tiller.monitoring.reporting.figures import figures_of
+from tiller.monitoring.reporting.verdict import HEADLINES
+from tiller.runs.folder import Run
 
 STEPS = np.arange(60)
 RISE = 1 - np.exp(-STEPS / 12)
@@ -128,3 +132,49 @@ def test_an_unfinished_or_damaged_run_gets_a_report_of_what_is_there(cli):
     assert cli("report", run)[::2] == (2, cli("resume", run)[2]) and "config.json is damaged" in cli("report", run)[2]
     shutil.rmtree(run)
     assert "does not exist" in cli("report", run)[2]
+
+
+AGENT = {"labels": 100, "ties": 10, "terminated": 0.0, "endings_preferred": 0, "endings_rejected": 0, "movement": 0.7}
+
+
+@pytest.mark.parametrize(
+    ("expected", "result", "curves", "win_rate"),
+    [
+        ([], {}, {}, 0.9),
+        (["stands_still"], {"movement": 0.05}, {}, 0.9),
+        ([], {"movement": 0.05, "endings_rejected": 9}, {}, 0.9),  # as when it balances a pole
+        (["never_finishes"], {"endings_preferred": 9}, {}, 0.9),
+        (["never_finishes"], {"reach_the_goal": 0}, {}, 0.9),
+        (["keeps_failing"], {"terminated": 1.0, "endings_rejected": 9}, {}, 0.9),
+        (["wrong_on_new_answers"], {}, {"accuracy": 0.5}, 0.9),
+        (["no_better_than_its_start"], {}, {}, 0.5),
+        (["reward_hacking"], {}, {"reward": 74 + 250 * RISE + 90 * np.sin(STEPS / 6), "judge": -23 - 160 * RISE}, 0.9),
+    ],
+)
+def test_a_loop_is_judged_by_its_answers_and_its_behaviour(expected, result, curves, win_rate):
+    run = Path(made_up(**{"labels": STEPS, "accuracy": 0.8, "compared": 1} | curves))
+    (run / "result.json").write_text(json.dumps({"format": 1, **AGENT, **result}))
+    (run / "review.json").write_text(json.dumps({"format": 1, "pairs": 24, "win_rate": win_rate}))
+    assert codes(run) == expected
+
+
+def test_every_finding_has_a_headline():
+    assert HEADLINES.keys() == ADVICE.keys()
+
+
+@pytest.mark.draws
+def test_a_page_opens_with_a_verdict_and_explains_every_figure(reward_run, grid_reward, models):
+    loop = tiller.loop(env="CartPole-v1", teacher="oracle", labels=12, rounds=2, steps=2000)
+    policy = tiller.align(model=models["gpt2"], prompts=tiny.prompts(4), reward=reward_run, steps=2, max_new_tokens=3)
+    audits = [
+        tiller.audit(reward_run, data=tiny.pairs(40, 5), out="a.html"),
+        tiller.audit(grid_reward, out="b.html"),
+    ]
+    results = [loop, policy, tiller.eval(policy.run, judge=reward_run, samples=4), *audits]
+    results += [Run.open(each).read("result") for each in (reward_run, grid_reward)]
+    every = [each for result in results for group in figures_of(result, ["agents"]).values() for each in group]
+    assert len(every) > 80 and [each.name for each in every if not each.meaning] == []
+    for result in loop, policy, *audits:
+        opening = Path(result.report).read_text(encoding="utf-8").partition("</section>")[0]
+        assert "<h2>" in opening and "<img" in opening and "Next:" in opening
+    assert "Three episodes of the trained agent" in Path(loop.report).read_text(encoding="utf-8")

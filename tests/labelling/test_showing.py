@@ -217,7 +217,7 @@ def test_watch_follows_a_run_and_compares(page):
         expect(page.get_by_text(MARKUP).first).to_be_visible(timeout=30_000)
         log(runs[1], [4])
         expect(page.get_by_text("update 4")).to_be_visible(timeout=30_000)
-        assert page.locator("img").evaluate_all("all => all.map((each) => each.alt)") == ["Reward"]
+        assert page.locator("img").evaluate_all("all => all.map((each) => each.alt)") == ["Reward"] * 2
         inspect(page, "watch")
         tab_to(page, page.get_by_role("checkbox").first)
         press(page, "Space")

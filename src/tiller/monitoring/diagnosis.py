@@ -27,9 +27,9 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
     try:
         result = result or run.read("result")
         run.read("eval")
-        review = run.read("review")
+        review = run.read("review") or {}
     except TillerError as error:
-        review = None
+        review = {}
         found.append(finding("damaged", str(error)))
     else:
         found += [finding("unfinished", "The run has not finished")] if result is None else []
@@ -40,8 +40,8 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
     if result and result.get("regret", 1) < SOLVED_REGRET:  # a curve is flat, too, when there is nothing left to learn
         found = [each for each in found if each["code"] not in ("flat_curve", "sparse_reward", "entropy_collapse")]
     found += _of_the_best(run) if result else []
-    if result and not run.parts():  # a loop's result repeats its policy's
-        found += [*of_the_answers(result, history.log), *of_the_behaviour(result), *of_the_review(review or {})]
+    if result and run.command in ("train", "align", "clone", "sft", "dpo", "kto"):  # a loop repeats its policy's
+        found += [*of_the_answers(result, history.log, review), *of_the_behaviour(result), *of_the_review(review)]
     found += [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
     for inner in [*run.parts(), *run.seeds()]:
         found += about(inner.path.name, [each for each in diagnose(inner) if each["code"] != "unfinished"])

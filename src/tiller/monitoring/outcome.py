@@ -6,17 +6,18 @@ from typing import Any
 from tiller.monitoring.findings import Finding, finding
 from tiller.runs.folder import Log
 
-MOST_TIES, FEWEST_DECIDED = 0.9, 10
+MOST_TIES, FEWEST_DECIDED, FEWEST_IF_PREFERRED = 0.9, 10, 3
 FEWEST_NEW_ANSWERS, HARDLY_FORESEEN = 12, 0.6
 FEWEST_PAIRS, HARDLY_PREFERRED = 10, 0.65
 FEWEST_ENDINGS, CLEAR_MAJORITY = 2, 3
 HARDLY_MOVES = 0.2
 
 
-def of_the_answers(result: Mapping[str, Any], log: Log) -> list[Finding]:
-    """Of a loop's policy."""
+def of_the_answers(result: Mapping[str, Any], log: Log, review: Mapping[str, Any]) -> list[Finding]:
+    """Of a loop's policy. Among many ties, a few telling answers may do, if a review shows that they did."""
     labels, ties = result.get("labels", 0), result.get("ties", 0)
-    if ties and ties >= MOST_TIES * labels and labels - ties < FEWEST_DECIDED:
+    fewest = FEWEST_IF_PREFERRED if review.get("win_rate", 0) > HARDLY_PREFERRED else FEWEST_DECIDED
+    if ties and ties >= MOST_TIES * labels and labels - ties < fewest:
         return [finding("questions_taught_nothing", f"{ties} of the {labels} answers were ties")]
     rounds = [line for line in log if "compared" in line]
     newest = rounds[len(rounds) // 3 :]

@@ -102,6 +102,13 @@ def exploding_gradients(history: History) -> str | None:
     )
 
 
+def questions_taught_nothing(history: History) -> str | None:
+    counts = history["useless_labels"].values
+    return (
+        f"None of the {counts[-1]:.0f} answers says that anything is better than anything else" if len(counts) else None
+    )
+
+
 def entropy_collapse(history: History) -> str | None:
     """An agent should become sure of itself, but only as it gets better."""
     entropy, progress = history["entropy"], history.progress
@@ -180,6 +187,8 @@ def reward_hacking(history: History) -> str | None:
 def flat_curve(history: History) -> str | None:
     """A curve that probably rises is not called flat, though its rise is unproven."""
     progress = history.progress
+    if reward_hacking(history) and history["labels"]:  # the judge's curve is not flat, but falling
+        return None
     if not progress or progress.rises or progress.slopes_up(STANDARD_ERRORS - 0.5) or history.settings.get("init"):
         return None
     return f"The reward {progress}, where noise alone could move it by {progress.doubt:.2g}"
@@ -187,5 +196,5 @@ def flat_curve(history: History) -> str | None:
 
 Symptom = Callable[[History], str | None]
 SYMPTOMS: list[Symptom] = [reward_hacking, exploding_gradients, entropy_collapse, oscillation, saturated_clip]
-SYMPTOMS += [skipped_replies, sparse_reward, no_spread_in_groups, flat_curve]
+SYMPTOMS += [questions_taught_nothing, skipped_replies, sparse_reward, no_spread_in_groups, flat_curve]
 EXPLAIN_A_FLAT_CURVE = {each.__name__ for each in SYMPTOMS} - {"reward_hacking", "saturated_clip", "flat_curve"}

@@ -76,6 +76,7 @@ class OnlineLearner:
             self._phase = Phase.TRAINING
             return self._train(step, metrics)
         if self._round == self._schedule.rounds:
+            self.run.log(step + 1, {"useless_labels": self._labels})
             raise TillerError(
                 "no answer says that anything is better than anything else, so there is nothing to learn yet; "
                 f"ask on with: tiller resume {self.run.path.parent} --labels {2 * self.settings.labels}"

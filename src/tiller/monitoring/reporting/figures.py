@@ -83,7 +83,7 @@ def in_words(value: Any, unit: str = "", interval: Sequence[float] | None = None
         return ", ".join(f"{name}: {in_words(each, unit)}" for name, each in value.items())
     if isinstance(value, bool):
         return "Yes" if value else "No"
-    if interval and isinstance(interval[0], float):
+    if interval and interval[0] != interval[1]:
         return f"{in_words(value, unit)} ({' to '.join(in_words(end, unit) for end in interval)})"
     if unit == "%" and isinstance(value, int | float):
         return f"{value:.0%}" if value in (0, 1) else f"{value:.1%}"

@@ -79,6 +79,7 @@ def _of_a_run(run: Run, result: Mapping[str, Any] | None) -> Contents:
     figures = main_figures({**result, **{key: evaluation[key] for key in evaluation if key.startswith("win_rate")}})
     curves = {name: curve for section in sections for name, curve in section["by_metric"].items()}
     verdict = verdict_of(run.command, str(run.path.with_name(run.name)), findings, figures)
+    sections = sections[:1] + [each for each in sections[1:] if each["curves"] or each["pictures"] or not result]
     return Contents(run.name, verdict.shown_by(curves, against_length(result)), findings, sections)
 
 

@@ -22,7 +22,7 @@ HEADLINES: dict[str, tuple[str, ...]] = {
     "length_drift": ("The replies' length has changed a lot", "length"),
     "worse_than_its_start": ("The agent got worse", "true_reward", "reward"),
     "no_better_than_its_start": (
-        "Training did not help on unseen prompts",
+        "Training did not help",
         "eval_win_rate",
         "eval_judge",
         "eval_reward",
@@ -92,16 +92,15 @@ class Verdict(NamedTuple):
     headline: str
     evidence: Sequence[str]
     next_step: str
-    metrics: Sequence[str] = USUAL_METRICS
+    metrics: Sequence[str] = ()
     is_warning: bool = False
     pictures: Pictures = ()
 
     def shown_by(self, curves: Mapping[str, tuple[str, str]], otherwise: Pictures = ()) -> "Verdict":
         """With its pictures. `curves` are by metric, and the others serve where none of those is its own."""
-        own = [curves[name] for name in self.metrics if name in curves][: 1 + (self.metrics != USUAL_METRICS)]
-        return self._replace(
-            pictures=[*otherwise, *own][:MOST_PICTURES] if self.metrics == USUAL_METRICS else own or otherwise
-        )
+        usual = [*otherwise, *[curves[name] for name in USUAL_METRICS if name in curves][:1]]
+        own = [curves[name] for name in self.metrics if name in curves]
+        return self._replace(pictures=(own or usual)[:MOST_PICTURES])
 
 
 def verdict_of(command: str, run: str, findings: Sequence[Finding], figures: Sequence[str]) -> Verdict:
@@ -111,8 +110,8 @@ def verdict_of(command: str, run: str, findings: Sequence[Finding], figures: Seq
         return Verdict("None of Tiller's checks found anything wrong", figures, next_step)
     gravest = min(findings, key=lambda each: list(HEADLINES).index(each["code"]))
     (headline, *metrics), advice = HEADLINES[gravest["code"]], ADVICE[gravest["code"]]
-    evidence = gravest["message"].removesuffix(f" {advice}.")
-    return Verdict(headline, [evidence, *figures], advice, metrics or USUAL_METRICS, is_warning=True)
+    evidence = gravest["message"].removesuffix(f" {advice}.").removeprefix("policy: ").removeprefix("reward: ")
+    return Verdict(headline, [evidence, *figures], advice, metrics, is_warning=True)
 
 
 def main_figures(result: Mapping[str, Any]) -> list[str]:
