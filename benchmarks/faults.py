@@ -68,7 +68,7 @@ def commands(models):
     return [
         "import many.jsonl",
         f"label --data few.jsonl --teacher llm:{models['llama']} --guidelines good",
-        f"kto --model {models['gpt2']} --data thumbs.jsonl --epochs 2 --save-every 2 --eval-prompts few.jsonl --max-new-tokens 4",
+        f"kto --model {models['gpt2']} --data thumbs.jsonl --save-every 2 --eval-prompts few.jsonl --max-new-tokens 4",
         "train --env CartPole-v1 --steps 8000 --save-every 1",
         f"loop --env {GRID} --algo q-learning --teacher oracle --labels 20 --rounds 2 --steps 4000 --save-every 1",
         f"sft --model {models['gpt2']} --data pairs.jsonl --epochs 2 --save-every 2",

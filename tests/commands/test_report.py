@@ -152,7 +152,7 @@ AGENT = {"labels": 100, "ties": 10, "terminated": 0.0, "endings_preferred": 0, "
     ],
 )
 def test_a_loop_is_judged_by_its_answers_and_its_behaviour(expected, result, curves, win_rate):
-    run = Path(made_up(**{"labels": STEPS, "accuracy": 0.8, "compared": 1} | curves))
+    run = Path(made_up(**{"labels": STEPS, "accuracy": 0.8, "compared": 1, "entropy": 1} | curves))
     (run / "result.json").write_text(json.dumps({"format": 1, **AGENT, **result}))
     (run / "review.json").write_text(json.dumps({"format": 1, "pairs": 24, "win_rate": win_rate}))
     assert codes(run) == expected
