@@ -67,7 +67,7 @@ def test_a_report_of_a_step_knows_nothing_later(run):
     tiller.eval(f"{run.run}@4", judge=tiny.kindness, samples=4)
     page = Path(tiller.report(f"{run.run}@4").report)
     text = page.read_text(encoding="utf-8")
-    assert page.name == "report-4.html" and "run@4" in text and "judge gain" in text
+    assert page.name == "report-4.html" and "run@4" in text and "Gain by the judge" in text
     assert "update 4," in text and "update 5," not in text
     with pytest.raises(tiller.TillerError, match="no update 99"):
         tiller.report(f"{run.run}@99")

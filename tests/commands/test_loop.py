@@ -49,9 +49,10 @@ def test_the_true_reward_reaches_only_the_teacher_and_the_evaluation():
 
 def test_preferences_teach_the_grid_and_coin_flips_do_not():
     options = {"env_option": {"fixed_length": True, "max_steps": 20}, "random_starts": True, "algo": "q-learning"}
-    options |= {"env": GRID, "teacher": "oracle", "labels": 150, "rounds": 2, "steps": 20_000}
-    sound, control = (tiller.loop(**options, mistakes=mistakes)["return"] for mistakes in (0, 0.5))
-    assert sound > 100 > 30 > control
+    options |= {"env": GRID, "teacher": "oracle", "labels": 150, "rounds": 4, "steps": 20_000}
+    sound, control = (tiller.loop(**options, mistakes=mistakes) for mistakes in (0, 0.5))
+    assert sound["return"] > 100 > 30 > control["return"]
+    assert not sound.findings and any("Its regret is" in each["message"] for each in control.findings)
 
 
 @pytest.mark.parametrize("limit", [1, 6, None])

@@ -14,9 +14,8 @@ import tiny
 from probes import GRID
 
 import tiller
-from tiller import TillerError
+from tiller import TillerError, stopping
 from tiller.agents.algorithms.learner import AgentLearner
-from tiller.training import stopping
 
 MAP, OTHER_MAP = "S..\n...\n..G\n", "G..\n...\n..S\n"
 TABLE = {"algo": "q-learning", "steps": 3000}

@@ -15,6 +15,7 @@ from reading import saved
 
 import tiller
 from tiller import TillerError
+from tiller.feedback.store.connection import Store
 
 HEADER = "prompt,response_a,response_b,winner,labeller,lang\n"
 WEEK = "q1,long one,b,A,ann,en\nq2,a,long one,B,ann,fr\n"
@@ -107,9 +108,11 @@ def test_images_keep_their_shape_and_type_and_take_little_room():
     np.savez_compressed("a.npz", obs=frames, acts=np.arange(40), indices=[])
     tiller.export(tiller.import_feedback("a.npz", store="s.db").store, out="out.jsonl")
     tiller.import_feedback("out.jsonl", store="again.db")
+    with Store(Path("empty.db"), create=True):
+        pass
     for name in "s.db", "again.db":
-        seen = stored(name)[0].items[0].observations
-        assert seen.dtype == np.uint8 and np.array_equal(seen, frames) and Path(name).stat().st_size < frames.nbytes / 4
+        seen, size = stored(name)[0].items[0].observations, Path(name).stat().st_size - Path("empty.db").stat().st_size
+        assert seen.dtype == np.uint8 and np.array_equal(seen, frames) and size < frames.nbytes / 20
 
 
 @pytest.fixture

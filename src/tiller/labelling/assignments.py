@@ -36,11 +36,14 @@ class Holder(NamedTuple):
 class Assignments:
     def __init__(self, queue: QuestionQueue, repeat: float) -> None:
         self._queue, self._db, self._repeat = queue, queue.store.db, repeat
+        self._closed: dict[tuple[str, str], float] = {}
         # Nobody could renew a hold while the server was down.
         self._db.execute("UPDATE holds SET until = max(until, ?)", [time.time() + SECONDS_AFTER_A_RESTART])
 
     def assign(self, holder: Holder, held: Sequence[str], count: int, goal: int | None) -> tuple[list[str], list[str]]:
         """Renews what is `held`. Returns up to `count` new tickets, and those held that are no longer theirs."""
+        if self._closed.get(holder[:2], 0) > time.time():  # the request was on its way when its tab closed
+            return [], []
         with self._transaction():
             tally = self._queue.tally()
             lost = [ticket for ticket in held if not self._renew(holder, ticket, tally, goal)]
@@ -59,9 +62,10 @@ class Assignments:
         self._db.execute("REPLACE INTO holds VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def release(self, holder: Holder) -> None:
-        """The tab's name is changed, so that a request which was still on its way cannot renew the holds."""
-        query = "UPDATE holds SET until = ?, tab = tab || ' closed' WHERE labeller = ? AND tab = ?"
-        self._db.execute(query, [time.time() + SECONDS_FOR_A_RELOAD, *holder[:2]])
+        now, query = time.time(), "UPDATE holds SET until = ? WHERE labeller = ? AND tab = ?"
+        self._db.execute(query, [now + SECONDS_FOR_A_RELOAD, *holder[:2]])
+        self._closed = {tab: until for tab, until in self._closed.items() if until > now}
+        self._closed[holder[:2]] = now + SECONDS_FOR_A_RELOAD
 
     def _renew(self, holder: Holder, ticket: str, tally: Tally, goal: int | None) -> bool:
         """A reloaded page takes its tickets over from the older one. A lapsed hold is made again if it is free."""

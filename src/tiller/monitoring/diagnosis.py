@@ -17,7 +17,7 @@ FEWEST_COMPARISONS = 30
 HARDLY_CHANCE = 0.55
 WEAK_CORRELATION = 0.3
 SEEDS_APART = 0.5
-CLEAR_LOSS, SOLVED_REGRET = 0.1, 0.02
+CLEAR_LOSS, SOLVED_REGRET, FAILED_REGRET = 0.1, 0.02, 0.75
 
 
 def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]:
@@ -120,6 +120,9 @@ def _of_the_test(result: Mapping[str, Any]) -> list[Finding]:
     if result.get("sampled_return_interval", [-math.inf])[0] > high and result["sampled_return"] > bar:
         evidence = f"Its likeliest actions earn {final:.3g}, and drawn ones {result['sampled_return']:.3g}"
         found.append(finding("greedy_is_worse", evidence))
+    if (result.get("regret") or 0) > FAILED_REGRET:
+        evidence = f"Its regret is {result['regret']:.2f}, where the best policy has 0 and random play 1"
+        found.append(finding("no_better_than_its_start", evidence))
     if result.get("starting_return", -math.inf) > bar:
         found.append(
             finding("worse_than_its_start", f"Its return fell from {result['starting_return']:.3g} to {final:.3g}")

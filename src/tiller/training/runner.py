@@ -12,9 +12,9 @@ from tiller.errors import Diverged, Interrupted, RewardError
 from tiller.monitoring.guard import Guard
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
+from tiller.stopping import Stop
 from tiller.training import checkpoints
 from tiller.training.learner import Learner
-from tiller.training.stopping import Stop
 
 SECONDS_BETWEEN_CHECKPOINTS = 120
 SHOWN_METRICS = "reward", "judge", "true_reward", "kl", "loss"

@@ -25,6 +25,7 @@ from tiller.agents.envs.descriptions import describe
 from tiller.agents.envs.hooks import EnvHooks, HasHooks
 from tiller.agents.envs.planning import FiniteModel
 from tiller.agents.envs.spaces import FlatSpace
+from tiller.console import notice
 from tiller.errors import TillerError, brief, first_line
 from tiller.feedback.records import content_key
 from tiller.runs.folder import Run, is_python_object
@@ -120,7 +121,11 @@ class EnvSpec:
             run.pin_data("env", self.name, [fingerprint])
         spaces = self.example.observation_space, self.example.action_space
         own = {"name": self.identity, "spaces": content_key(list(map(describe, spaces)))}
-        if (pinned := run.config.setdefault("environment", own)) != own:
+        pinned = run.config.setdefault("environment", own)
+        if pinned["spaces"] == own["spaces"] and pinned != own and not self.example.unwrapped.spec:
+            notice(f"{run.path} was begun in {pinned['name']}, and goes on in {own['name']}.")  # a class may be renamed
+            run.config["environment"] = own
+        elif pinned != own:
             other = own["name"] if own["name"] != pinned["name"] else "one with other observations or actions"
             raise TillerError(f"{run.path} was begun in {pinned['name']}, and cannot go on in {other}; start a new run")
 
