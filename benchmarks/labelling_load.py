@@ -54,7 +54,7 @@ class Connection:
                 self.streams = None
                 await asyncio.sleep(random.uniform(0.5, 1))
                 continue
-            assert headers.startswith(b"HTTP/1.1 200"), reply
+            assert headers.startswith(b"HTTP/1.1 200") or "gone to another" in reply["error"], reply
             self.seconds.append(time.perf_counter() - began)
             return reply
 
@@ -86,8 +86,9 @@ async def label(name: str, connection: Connection, pace: float, confirmed: Count
             own | {"ticket": question["ticket"], "answer": {"skip": True} if skips else {"winner": "left"}},
         )
         if rng.random() < UNDOS:
-            events["undone"] += 1
-            held[:0] = (await connection.send("/api/undo", own | {"ticket": question["ticket"]}))["questions"]
+            again = await connection.send("/api/undo", own | {"ticket": question["ticket"]})
+            events["skips that had gone to another" if "error" in again else "undone"] += 1
+            held[:0] = again.get("questions", [])
         elif skips:
             events["skipped"] += 1
         else:

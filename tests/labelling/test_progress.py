@@ -80,6 +80,17 @@ def test_a_skipped_question_goes_to_someone_else_until_three_have_skipped_it(kin
         assert client.take("d") == [] and counts(client, "answered", "done", "set_aside") == [0, 0, 1]
 
 
+@pytest.mark.parametrize("other", ["absent", "holds", "answers", "skips"])
+def test_a_skip_is_undone_unless_its_question_went_to_someone_else(other):
+    with served_here(about_text(1)) as client:
+        client.answer(skipped := client.next("a"), "a", skip=True)
+        theirs = other != "absent" and client.next("b")
+        if other in ("answers", "skips"):
+            client.answer(theirs, "b", **({"skip": True} if other == "skips" else {"winner": "left"}))
+        status, _ = client.send("/api/undo", {"labeller": "a", "ticket": skipped["ticket"]})
+        assert status == (422 if other in ("holds", "answers") else 200)
+
+
 def test_undo_and_erase_show_at_once_while_serving():
     with served_here(about_text(3, "correction")) as client:
         for name in "aab":
@@ -153,6 +164,13 @@ def test_each_question_gets_so_many_different_people():
         assert counts(client, "answered", "goal", "done") == [4, 4, 2]
 
 
+def test_a_request_that_arrives_after_its_tab_closed_holds_nothing(clock):
+    with served_here(about_text(1)) as client:
+        client.send("/closed", {"labeller": "a", "tab": "1" * 20})
+        assert client.take("a", tab="1" * 20) == []
+        assert len(client.take("b")) == 1
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_counts_equal_the_stores_whatever_happens(seed, clock):
     rng, held, given = random.Random(seed), [], []
@@ -168,7 +186,7 @@ def test_the_counts_equal_the_stores_whatever_happens(seed, clock):
             elif act == "undo" and given:
                 name, question = given.pop()
                 body = {"labeller": name, "ticket": question["ticket"], "tab": "1"}
-                held.append((name, client.send("/api/undo", body)[1]["questions"][0]))
+                held += [(name, again) for again in client.send("/api/undo", body)[1].get("questions", [])]
             elif act == "undo all" and any(each.origin.labeller == name for each in stored("f.db")):
                 tiller.undo("f.db", labeller=name)
                 given = [each for each in given if each[0] != name]

@@ -123,6 +123,17 @@ class QuestionQueue:
         query = "SELECT count(*) FROM standing_answers WHERE receipt BETWEEN ? AND ?"
         return bool(self.store.one(query, first_ticket, f"{first_ticket}/"))
 
+    def is_passed_on(self, receipt: str) -> bool:
+        """Whether this is a skip that stands, and others have since taken the place that it left."""
+        query = """SELECT question, EXISTS (SELECT 1 FROM standing_answers AS later
+            WHERE later.question = skip.question AND NOT later.skipped AND later.time > skip.time)
+            FROM standing_answers AS skip WHERE receipt = ? AND skipped"""
+        for number, is_answered_since in self._db.execute(query, [receipt]).fetchall():
+            tally, holders = self.tally(), sum(held == number for held, _ in self.holds())
+            is_full = number not in tally.known and holders >= tally.open.get(number, 0)
+            return is_full and bool(holders or is_answered_since)
+        return False
+
     def tally(self) -> Tally:
         self._tally.catch_up()
         return self._tally
@@ -138,8 +149,8 @@ class QuestionQueue:
 
     def holds(self) -> list[tuple[int, str]]:
         """The question and the labeller's key, for each of the task's questions that someone has before them."""
-        query = f"SELECT id, labeller FROM holds CROSS JOIN {self.task.questions} ON id = question WHERE until >= :now"
-        return self._db.execute(query, {**self.task.parameters, "now": time.time()}).fetchall()
+        own, query = self.tally().responses, "SELECT question, labeller FROM holds WHERE until >= ?"
+        return [hold for hold in self._db.execute(query, [time.time()]) if hold[0] in own]
 
     def shortfall(self, spare: int, goal: int | None) -> int:
         """How many more questions it takes to have `spare` that nobody has seen, and one for each labeller at work."""

@@ -97,6 +97,8 @@ class LabellingService:
         showing = redeem(self.queue, ticket)
         if self.page.finished or showing.question.number not in self.queue.tally().responses:
             raise TillerError("that question is no longer being asked, so its answer stays")
+        if self.queue.is_passed_on(ticket):
+            raise TillerError("the question that you skipped has gone to another labeller")
         with self.queue.store.transaction("IMMEDIATE"):
             if self.queue.retract(ticket, holder.labeller):
                 self._assignments.hold(holder, showing.next_ticket, showing.question.number)
