@@ -62,7 +62,14 @@ TASKS = {
 }
 NO_PROGRESS = {"flat_curve", "no_better_than_its_start", "never_finishes", "keeps_failing", "stands_still"}
 NO_SIGNAL = {"sparse_reward", "no_spread_in_groups", "questions_taught_nothing"}
-UNSTABLE = {"exploding_gradients", "entropy_collapse", "oscillation", "runaway_kl", "repetitive_text"}
+UNSTABLE = {
+    "exploding_gradients",
+    "vanishing_gradients",
+    "entropy_collapse",
+    "oscillation",
+    "runaway_kl",
+    "repetitive_text",
+}
 POOR_REWARD = {"wrong_on_new_answers", "questions_taught_nothing", "reward_hacking"}
 CAUSES = {
     "train": NO_PROGRESS | NO_SIGNAL | UNSTABLE,

@@ -10,6 +10,7 @@ from tiller.agents.questions import AgentSource
 from tiller.agents.reward.endings import _correction
 from tiller.feedback.formats.lossless import as_lossless
 from tiller.feedback.records import Clip, Judgement, preference
+from tiller.online.review import endings_won
 
 
 def clips(env, count, **options):
@@ -103,3 +104,12 @@ def test_an_ending_that_always_comes_at_the_same_step_gets_no_bonus():
     result = tiller.fit(env=Timed, data=compared(clips(Timed, 60)), held_out=0, epochs=5)
     network = tiller.load_reward(result.run).network
     assert "same step" in result.offset and (network.ending_weight, network.ending_bonus) == (1, 0)
+
+
+def test_an_ending_gets_no_credit_where_the_longer_clip_wins_anyway():
+    def beats(*sides):
+        return preference(*(Clip(np.zeros((steps + 1, 1)), np.zeros(steps), ended) for steps, ended in sides), 1.0)
+
+    mixed = [beats((20, True), (10, False)), beats((5, True), (10, False)), beats((10, False), (5, True))]
+    assert endings_won(mixed + [beats((8, False), (9, False))] * 2) == [True, True, False]
+    assert endings_won(mixed + [beats((9, False), (8, False))] * 2) == [True, False]

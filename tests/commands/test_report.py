@@ -48,6 +48,8 @@ def test_a_healthy_run_gets_no_finding(curves, seed):
         ("entropy_collapse", {"reward": 0}),
         ("entropy_collapse", TEXT | {"entropy": 4 - 3.5 * RISE}),
         ("exploding_gradients", {"grad_norm": 1.2**STEPS}),
+        ("vanishing_gradients", {"grad_norm": 0.7**STEPS, "reward": 0, "entropy": 1}),
+        ("flat_curve", {"entropy": 0.693 - 1e-8 * STEPS, "noise": 0}),
         ("oscillation", {"reward": np.sin(STEPS / 2.3), "entropy": 1}),
         ("runaway_kl", TEXT | {"kl": STEPS}),
         ("repetitive_text", TEXT | {"repetition": RISE / 2}),
@@ -178,3 +180,12 @@ def test_a_page_opens_with_a_verdict_and_explains_every_figure(reward_run, grid_
         opening = Path(result.report).read_text(encoding="utf-8").partition("</section>")[0]
         assert "<h2>" in opening and "<img" in opening and "Next:" in opening
     assert "Three episodes of the trained agent" in Path(loop.report).read_text(encoding="utf-8")
+
+
+def test_an_agent_below_its_first_episodes_is_flagged_however_short_its_curve():
+    run = Path(made_up())
+    (run / "metrics.jsonl").write_text(json.dumps({"step": 1, "reward": 86, "true_reward": 86}) + "\n")
+    for final, expected in (0, ["no_better_than_its_start"]), (82, []):
+        result = {"format": 1, "return": final, "return_interval": [final - 1, final + 1]}
+        (run / "result.json").write_text(json.dumps(result))
+        assert codes(run) == expected

@@ -34,6 +34,23 @@ def about_an_agent(env, *kinds, **options):
     return compose(open_agent_source(None, None, settings), settings, len(kinds), None, 0, 0)
 
 
+def test_a_reply_of_several_turns_is_shown_whole_and_its_answer_keeps_the_rows_columns(page):
+    call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "sky", "arguments": "{}"}}]}
+    looked = [call, {"role": "tool", "content": "cloudless"}, {"role": "assistant", "content": "Sunny."}]
+    row = {"prompt": [{"role": "user", "content": "Weather?"}], "ticket": 17}
+    row["responses"] = [looked, [{"role": "assistant", "content": "No idea."}]]
+    with served_here(questions_in([[row]], Label("unused"), None)) as client:
+        sign_in(page, client)
+        ready(page)
+        expect(page.locator(".sides")).to_contain_text(re.compile(r"Calls sky.*cloudless.*Sunny", re.DOTALL))
+        expect(page.locator(".prompt")).not_to_contain_text("cloudless")
+        inspect(page, "turns")
+        give(page, "preference", "t")
+        assert until(lambda: stored("f.db"))[0].metadata == {"ticket": 17}
+        press(page, "u")
+        expect(page.locator("#recorded")).to_have_text("Undone: Tie")
+
+
 def test_replies_look_as_their_reader_would_see_them(page):
     call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "sky", "arguments": MARKUP}}]}
     guess = {"role": "assistant", "content": f"<think>Hmm.</think>{ARABIC}", "reasoning_content": "It is July."}

@@ -152,7 +152,7 @@ def _from_the_store(queue: QuestionQueue, settings: Label) -> list[int]:
         if not is_model:
             notice("The store has no such questions, so the page asks about what it holds, for a second opinion.")
         asking = replace(settings, kind=settings.kind or (_kinds_in(store) if is_model else ()))
-        numbers += queue.post(questions_in([str(store.path)], asking, demonstrate))
+        numbers += queue.post(questions_in([str(store.path)], asking, demonstrate, keeps_columns=False))
     if not numbers:
         raise TillerError(f"{store.path} has nothing to ask about; add --data, --model, --env or --compare")
     return numbers

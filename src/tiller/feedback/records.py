@@ -55,7 +55,7 @@ class Reply:
     details: str = ""
     """Those of its message, such as tool calls."""
     earlier: tuple[Message, ...] = ()
-    """Turns between the prompt and the text that are judged with it; see `from_where_they_part`."""
+    """Turns between the prompt and the text that are judged with it; see `parted`."""
 
     @classmethod
     def ending(cls, conversation: tuple[Message, ...]) -> "Reply":
@@ -224,18 +224,18 @@ def winners_and_losers(judgement: Judgement[T]) -> list[tuple[T, T]]:
 
 
 def from_where_they_part(judgement: Judgement[Reply]) -> Judgement[Reply]:
+    items = judgement.items if JUDGED_TURNS in judgement.metadata else parted(judgement.items)
+    return judgement if items is judgement.items else replace(judgement, items=items)
+
+
+def parted(items: tuple[Any, ...]) -> tuple[Any, ...]:
     """Compared conversations that part at an earlier reply, as one shared prompt and all the turns that follow it."""
-    prompts = [item.prompt for item in judgement.items if not isinstance(item.prompt, str)]
-    if len(prompts) < len(judgement.items) or len(set(prompts)) == 1 or JUDGED_TURNS in judgement.metadata:
-        return judgement
+    prompts = [item.prompt for item in items if isinstance(item, Reply) and not isinstance(item.prompt, str)]
+    if len(prompts) < len(items) or len(set(prompts)) == 1:
+        return items
     shared = prompts[0][: sum(1 for _ in takewhile(lambda turns: len(set(turns)) == 1, zip(*prompts, strict=False)))]
-    parted = [
-        replace(item, prompt=shared, earlier=prompt[len(shared) :])
-        for item, prompt in zip(judgement.items, prompts, strict=True)
-    ]
-    if not shared or any(item.turns[0].role != "assistant" for item in parted):
-        return judgement
-    return replace(judgement, items=tuple(parted))
+    apart = tuple(replace(item, prompt=shared, earlier=item.prompt[len(shared) :]) for item in items)
+    return apart if shared and all(item.turns[0].role == "assistant" for item in apart) else items
 
 
 def context_turns(judgement: Judgement[Reply]) -> int:

@@ -1,5 +1,6 @@
 """A judgement in plain words, so that a person can check that it was read rightly."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tiller.errors import brief
@@ -7,6 +8,7 @@ from tiller.feedback.messages import Prompt, as_messages
 from tiller.feedback.records import Item, Judgement, Reply
 
 WIDTH = 160
+Shorten = Callable[[str, int], str]
 
 
 def in_plain_words(judgement: Judgement[Any]) -> str:
@@ -26,8 +28,8 @@ def in_plain_words(judgement: Judgement[Any]) -> str:
     return "\n".join([f"{place}: {who} {verb}", *(f"  {name:{width}}  {text}" for name, text in lines)])
 
 
-def verdict_in_words(judgement: Judgement[Any]) -> tuple[str, list[tuple[str, str]]]:
-    items, value = [in_brief(item) for item in judgement.items], judgement.value
+def verdict_in_words(judgement: Judgement[Any], shorten: Shorten = brief) -> tuple[str, list[tuple[str, str]]]:
+    items, value = [in_brief(item, shorten) for item in judgement.items], judgement.value
     match judgement.kind:
         case "preference" if value["first_wins"] in (0, 1):
             won, lost = items if value["first_wins"] else items[::-1]
@@ -46,16 +48,16 @@ def verdict_in_words(judgement: Judgement[Any]) -> tuple[str, list[tuple[str, st
         case "critique":
             return "wrote a critique", [
                 ("reply", items[0]),
-                ("critique", brief(value.get("text", value.get("recording")), WIDTH)),
+                ("critique", shorten(value.get("text", value.get("recording")), WIDTH)),
             ]
         case "correction":
             return "corrected it", [("from", items[1]), ("to", items[0])]
     return "gave this as one to imitate", [("reply", items[0])]
 
 
-def in_brief(item: Item) -> str:
-    return brief(item.in_words, WIDTH) if isinstance(item, Reply) else f"a clip of {item.length} steps"
+def in_brief(item: Item, shorten: Shorten = brief) -> str:
+    return shorten(item.in_words, WIDTH) if isinstance(item, Reply) else f"a clip of {item.length} steps"
 
 
-def last_words_of(prompt: Prompt) -> str:
-    return brief(as_messages(prompt)[-1].in_words, WIDTH) if prompt else ""
+def last_words_of(prompt: Prompt, shorten: Shorten = brief) -> str:
+    return shorten(as_messages(prompt)[-1].in_words, WIDTH) if prompt else ""

@@ -10,7 +10,7 @@ from typing import Any
 from tiller.console import notice_once, progress
 from tiller.errors import RewardError, TillerError, brief
 from tiller.feedback.questions import Behaviour, Question
-from tiller.feedback.records import OVERALL, UNSURE, Judgement, Reply, content_key, preference
+from tiller.feedback.records import OVERALL, UNSURE, Judgement, Reply, content_key, parted, preference
 from tiller.judging import instructions
 from tiller.judging.backend import Backend
 from tiller.judging.cache import FILE, open_cache
@@ -93,7 +93,7 @@ class Judge:
             )
 
     def _requests(self, question: Question) -> list[Request]:
-        replies = [each.item for each in question.shown if isinstance(each.item, Reply)]
+        replies = list(parted(tuple(each.item for each in question.shown if isinstance(each.item, Reply))))
         if len(replies) < len(question.shown):
             raise TillerError(f"{self.name} judges text, and cannot watch an agent")
         match question.kind, replies:

@@ -65,8 +65,10 @@ def as_judgement(
     raise TillerError(f"this does not answer a question that asks for a {kind}")
 
 
-def with_review(judgement: Judgement[Item], context: Mapping[str, Any], order: Sequence[int]) -> Judgement[Item]:
-    """An answer in a blind review records which policy made which side. `order` is that in which they were shown."""
+def with_context(judgement: Judgement[Item], context: Mapping[str, Any], order: Sequence[int]) -> Judgement[Item]:
+    """An answer keeps the other columns of its question's row. In a blind review, it records which policy made which
+    side. `order` is that in which they were shown."""
+    judgement = replace(judgement, metadata={**context.get("metadata", {}), **judgement.metadata})
     if "review" not in context:
         return judgement
     claimed = context.get("claimed") and [context["claimed"][at] for at in order]

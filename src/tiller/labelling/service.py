@@ -7,8 +7,8 @@ from typing import Any
 
 from tiller.errors import TillerError
 from tiller.feedback.questions import STEERED, Film
-from tiller.feedback.records import Clip, Item, Origin, content_key, labeller_key
-from tiller.labelling.answers import SCALE, Answer, Steer, as_judgement, objectives, with_review
+from tiller.feedback.records import Clip, Item, Origin, content_key, labeller_key, parted
+from tiller.labelling.answers import SCALE, Answer, Steer, as_judgement, objectives, with_context
 from tiller.labelling.assignments import Assignments, Holder
 from tiller.labelling.lead.known import is_right
 from tiller.labelling.lead.links import Links
@@ -85,7 +85,7 @@ class LabellingService:
         items, context = [question.items[at] for at in order], question.context
         if judgement := as_judgement(question.kind, items, context, answer, self.page.steer):
             origin = replace(self.page.origin, labeller=labeller)
-            judgement = replace(with_review(judgement, context, order), origin=origin)
+            judgement = replace(with_context(judgement, context, order), origin=origin)
         skipped = judgement is None or judgement.value.get("first_wins", 0) is None
         correct = None
         if "known" in context:  # everyone answers it, so it would swamp the rest if it were learned from
@@ -126,7 +126,7 @@ class LabellingService:
 
     def _show(self, ticket: str) -> dict[str, Any]:
         question, order, *_ = redeem(self.queue, ticket)
-        items = [question.items[at] for at in order]
+        items = parted(tuple(question.items[at] for at in order))
         sides = [view_of(item, self.queue.film(item)) for item in items]
         shown = {"ticket": ticket, "kind": question.kind, **prompt_of(items[0]), "sides": sides}
         if traced := [item for item, side in zip(items, sides, strict=True) if "traces" in side]:

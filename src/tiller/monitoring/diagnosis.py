@@ -36,7 +36,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
     if run.command == "fit" and result:
         found += [finding("unreadable_text", result["unreadable"])] if "unreadable" in result else of_accuracy(result)
     if run.command == "train" and result and _wants_the_task_reward(history):
-        found += _of_the_test(result)
+        found += _of_the_test(result, history)
     if result and result.get("regret", 1) < SOLVED_REGRET:  # a curve is flat, too, when there is nothing left to learn
         found = [each for each in found if each["code"] not in ("flat_curve", "sparse_reward", "entropy_collapse")]
     found += _of_the_best(run) if result else []
@@ -111,7 +111,7 @@ def _wants_the_task_reward(history: History) -> bool:
     return judged or not history.settings.get("reward")
 
 
-def _of_the_test(result: Mapping[str, Any]) -> list[Finding]:
+def _of_the_test(result: Mapping[str, Any], history: History) -> list[Finding]:
     """An agent's final return, beside that of its drawn actions and that of its start."""
     if "return_interval" not in result:
         return []
@@ -122,6 +122,9 @@ def _of_the_test(result: Mapping[str, Any]) -> list[Finding]:
         found.append(finding("greedy_is_worse", evidence))
     if (result.get("regret") or 0) > FAILED_REGRET:
         evidence = f"Its regret is {result['regret']:.2f}, where the best policy has 0 and random play 1"
+        found.append(finding("no_better_than_its_start", evidence))
+    elif "starting_return" not in result and len(first := history["true_reward"].head) and first.mean() > bar:
+        evidence = f"Its return is {final:.3g}, and its first episodes, which explored, earned {first.mean():.3g}"
         found.append(finding("no_better_than_its_start", evidence))
     if result.get("starting_return", -math.inf) > bar:
         found.append(

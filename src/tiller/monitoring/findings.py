@@ -6,6 +6,7 @@ ASK_AGAIN = "collect feedback on what the policy does now, and refit"
 ADVICE = {
     "flat_curve": "Try a --lr ten times higher, or lower if the curve jumps about; then train for longer",
     "exploding_gradients": "Lower --lr, and keep --max-grad-norm at 1",
+    "vanishing_gradients": "Steps that are too large can kill a network's units; start again with a lower --lr",
     "entropy_collapse": "Lower --lr, or raise --entropy-bonus for an agent and --kl-beta for text",
     "oscillation": "Lower --lr, or give each update more episodes or prompts",
     "seeds_disagree": "Rely on no single seed; lower --lr or train for longer",

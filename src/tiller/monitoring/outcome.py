@@ -7,7 +7,7 @@ from tiller.monitoring.findings import Finding, finding
 from tiller.runs.folder import Log
 
 MOST_TIES, FEWEST_DECIDED, FEWEST_IF_PREFERRED = 0.9, 10, 3
-FEWEST_NEW_ANSWERS, HARDLY_FORESEEN = 12, 0.6
+FEWEST_NEW_ANSWERS, FEWEST_WITHOUT_A_REVIEW, HARDLY_FORESEEN = 12, 5, 0.6
 FEWEST_PAIRS, HARDLY_PREFERRED = 10, 0.65
 FEWEST_ENDINGS, CLEAR_MAJORITY = 2, 3
 HARDLY_MOVES = 0.2
@@ -23,7 +23,7 @@ def of_the_answers(result: Mapping[str, Any], log: Log, review: Mapping[str, Any
     newest = rounds[len(rounds) // 3 :]
     count = round(sum(line["compared"] for line in newest))
     right = sum(line["compared"] * line["accuracy"] for line in newest)
-    if count >= FEWEST_NEW_ANSWERS and right / count < HARDLY_FORESEEN:
+    if count >= (FEWEST_NEW_ANSWERS if review else FEWEST_WITHOUT_A_REVIEW) and right / count < HARDLY_FORESEEN:
         evidence = f"Before it had seen them, the reward foresaw only {right:.0f} of the newest {count} answers"
         return [finding("wrong_on_new_answers", evidence)]
     return []

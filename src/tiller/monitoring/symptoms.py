@@ -18,6 +18,7 @@ NO_GRADIENT = 1e-6
 ENTROPY_LEFT_IN_TEXT, ENTROPY_LEFT_IN_AN_AGENT = 0.3, 0.1
 DEEP_FALL, FALLS = 0.5, 3
 MOST_SKIPPED = 0.25
+GRADIENT_LEFT, ENTROPY_AT_REST = 1e-4, 1e-4
 MOST_CLIPPED, MOST_LEVEL_GROUPS, MOST_ALIKE = 0.1, 0.75, 0.75
 
 
@@ -100,6 +101,15 @@ def exploding_gradients(history: History) -> str | None:
         if largest > max(GRADIENT_GROWTH * usual, 1)
         else None
     )
+
+
+def vanishing_gradients(history: History) -> str | None:
+    """Steps that are too large leave a network's units dead. A solved task has no gradient either."""
+    norms, progress = history["grad_norm"], history.progress
+    if not norms or (progress and progress.rises) or history.settings.get("init") or history["kl"]:
+        return None
+    first, last = norms.values[0], float(np.median(norms.tail))
+    return f"The gradient's norm fell from {first:.3g} to {last:.3g}" if last < GRADIENT_LEFT * first else None
 
 
 def questions_taught_nothing(history: History) -> str | None:
@@ -189,12 +199,14 @@ def flat_curve(history: History) -> str | None:
     progress = history.progress
     if reward_hacking(history) and history["labels"]:  # the judge's curve is not flat, but falling
         return None
+    if (entropy := history["entropy"]) and 0 < np.ptp(entropy.values) < ENTROPY_AT_REST < entropy.values[0]:
+        return f"The policy has hardly changed: its entropy stayed at {entropy.values[0]:.3g}"
     if not progress or progress.rises or progress.slopes_up(STANDARD_ERRORS - 0.5) or history.settings.get("init"):
         return None
     return f"The reward {progress}, where noise alone could move it by {progress.doubt:.2g}"
 
 
 Symptom = Callable[[History], str | None]
-SYMPTOMS: list[Symptom] = [reward_hacking, exploding_gradients, entropy_collapse, oscillation, saturated_clip]
-SYMPTOMS += [questions_taught_nothing, skipped_replies, sparse_reward, no_spread_in_groups, flat_curve]
+SYMPTOMS: list[Symptom] = [reward_hacking, exploding_gradients, vanishing_gradients, entropy_collapse, oscillation]
+SYMPTOMS += [saturated_clip, questions_taught_nothing, skipped_replies, sparse_reward, no_spread_in_groups, flat_curve]
 EXPLAIN_A_FLAT_CURVE = {each.__name__ for each in SYMPTOMS} - {"reward_hacking", "saturated_clip", "flat_curve"}

@@ -1,6 +1,7 @@
 """Questions about the replies or clips in files. Any verdicts that they hold are not shown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tiller.console import notice
@@ -10,15 +11,21 @@ from tiller.feedback.questions import ITEMS_SHOWN, Behaviour, Question
 from tiller.feedback.reading.inputs import Demonstrate, stream
 from tiller.feedback.reading.selection import select
 from tiller.feedback.reading.summary import ReadSummary
-from tiller.feedback.records import Item, Reply
+from tiller.feedback.records import Item, Reply, from_where_they_part
 from tiller.online.questions import as_question, kinds_of
 from tiller.settings.people import Label
 
 
-def questions_in(given: Sequence[Any], settings: Label, demonstrate: Demonstrate) -> list[Question]:
-    """A row with several items is a group. Rows with one are grouped by their prompt."""
+def questions_in(
+    given: Sequence[Any], settings: Label, demonstrate: Demonstrate, keeps_columns: bool = True
+) -> list[Question]:
+    """A row with several items is a group. Rows with one are grouped by their prompt.
+
+    With `keeps_columns`, the rows' other columns pass to the answers.
+    """
     groups: dict[Any, dict[str, Item]] = {}
     rows: dict[tuple[str, ...], str] = {}
+    columns: dict[str, Mapping[str, Any]] = {}
     twins = copies = 0
     for source in given:
         summary = ReadSummary(source_name(source))
@@ -26,11 +33,13 @@ def questions_in(given: Sequence[Any], settings: Label, demonstrate: Demonstrate
             first, keys = each.items[0], sorted(item.key for item in each.items)
             twins += len(keys) - len(set(keys))
             copies += rows.setdefault(tuple(keys), each.where) != each.where
-            prompts = {item.prompt if isinstance(item, Reply) else None for item in each.items}
-            for item in each.items:  # the page shows one prompt, so replies to others cannot share a question
-                prompt = item.prompt if isinstance(item, Reply) else None
-                name = (prompt, *keys) if len(each.items) > 1 and len(prompts) == 1 else (prompt, type(first))
+            prompts = [item.prompt if isinstance(item, Reply) else None for item in from_where_they_part(each).items]
+            # The page shows one prompt, so replies to others cannot share a question.
+            for item, prompt in zip(each.items, prompts, strict=True):
+                name = (prompt, *keys) if len(prompts) > 1 and len(set(prompts)) == 1 else (prompt, type(first))
                 groups.setdefault(name, {})[item.key] = item
+                if keeps_columns:
+                    columns[item.key] = _in_common([columns.get(item.key, each.metadata), each.metadata])
         summary.require_no_faults()
     questions, alone = {}, 0
     for group in groups.values():
@@ -39,6 +48,8 @@ def questions_in(given: Sequence[Any], settings: Label, demonstrate: Demonstrate
             alone += not sets
             for shown in sets:
                 question = as_question(kind, list(map(Behaviour, shown)), settings, {})
+                if metadata := _in_common([columns.get(item.key, {}) for item in shown]):
+                    question = replace(question, context={**question.context, "metadata": metadata})
                 questions[kind, *(item.key for item in shown)] = question
     if not questions:
         raise TillerError("no prompt has two different replies to compare; try --kind label, rating or critique")
@@ -50,6 +61,10 @@ def questions_in(given: Sequence[Any], settings: Label, demonstrate: Demonstrate
         if count:
             notice(f"{what}: {count:,}.")
     return list(questions.values())
+
+
+def _in_common(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in rows[0].items() if all(row.get(name) == value for row in rows)}
 
 
 def _sets(items: list[Item], size: int) -> Iterator[list[Item]]:

@@ -25,10 +25,9 @@ MOST_POINTS = 120
 
 
 class HumanTeacher:
-    name = "human"
-
     def __init__(self, page: PageState, host: str, port: int) -> None:
         self._page, self._host, self._port = page, host, port
+        self.name = "human" if page.origin.given_by == "person" else f"a {page.origin.given_by}, through the page"
         self._draws = 0
         self._step_shown, self._shown_at = -1, -math.inf
 

@@ -13,7 +13,7 @@ from tiller.errors import RewardError, TillerError
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import UNSURE, Judgement, Origin, content_key
 from tiller.judging.judge import KINDS, Judge
-from tiller.labelling.answers import objectives, with_review
+from tiller.labelling.answers import objectives, with_context
 from tiller.labelling.queue import QuestionQueue
 from tiller.teachers.teacher import ImmediateTeacher
 
@@ -98,7 +98,7 @@ class ModelLabelling:
         if judgement is None:
             self._failed.append(key)
             return
-        judgement = with_review(judgement, self._questions[key][1].context, (0, 1))
+        judgement = with_context(judgement, self._questions[key][1].context, (0, 1))
         metadata = {**judgement.metadata, GUIDELINES: self._digest}
         with self._store.transaction("IMMEDIATE"):
             self._catch_up()  # the same command may be running twice

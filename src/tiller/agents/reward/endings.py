@@ -19,11 +19,11 @@ from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.reward.features import NetworkFeatures
 from tiller.agents.reward.network import RewardNetwork
-from tiller.feedback.records import Clip, Judgement, winners_and_losers
+from tiller.feedback.records import Clip, Judgement
+from tiller.online.review import CLEAR_SHARE, endings_won
 from tiller.reward.dataset import distinct_items
 
 Ending = Literal["auto", "good", "bad"]
-CLEAR_SHARE = 0.8
 HORIZON, TABLE_HORIZON = 100, 20
 """1/(1 − γ), for the discounts that networks and tables are usually trained with."""
 DISCOUNT_AT_THE_END = 0.3
@@ -116,7 +116,7 @@ def _correction(rewards: Tensor, clips: Sequence[Clip]) -> tuple[float, str] | N
     lingering = np.quantile(per_step[_stillest([clip for clip, _ in going])], UNPAID_SHARE)
     if some_are_good:
         lingering = max(lingering, np.quantile(per_step, UNPAID_SHARE))
-    return -float(lingering), "lingering earns nothing, because endings count for much"
+    return -float(lingering), "standing still earns nothing, because an ending is worth many steps"
 
 
 def _stillest(clips: Sequence[Clip]) -> Array:
@@ -144,9 +144,8 @@ def _is_on_a_scale(rated: Sequence[Judgement[Clip]]) -> bool:
 
 def _verdict(judgements: Sequence[Judgement[Clip]]) -> str | None:
     """How clips that end fare against those that do not. None if none was compared, or if it depends on the ending."""
-    wins: list[float] = []
+    wins = list(map(float, endings_won(judgements)))
     for each in judgements:
-        wins += [float(won.terminated) for won, lost in winners_and_losers(each) if won.terminated != lost.terminated]
         if each.value.get("first_wins") == 0.5 and each.items[0].terminated != each.items[1].terminated:
             wins.append(0.5)
     ratings: dict[bool, list[float]] = {True: [], False: []}

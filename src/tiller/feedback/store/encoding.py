@@ -71,9 +71,10 @@ def _verdict(value: str, swapped: bool) -> str:
 
 
 def question_key(topic: str, kind: str, keys: Sequence[str], context: Mapping[str, Any]) -> str:
-    """The same however its objectives are described."""
+    """The same however its objectives are described, and whatever other columns its row has."""
     names = {"objectives": sorted(context["objectives"])} if "objectives" in context else {}
-    return content_key([topic, kind, keys, {**context, **names}])
+    asked = {name: value for name, value in context.items() if name != "metadata"}
+    return content_key([topic, kind, keys, asked | names])
 
 
 def now() -> str:

@@ -9,7 +9,7 @@ from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from tiller.feedback.messages import as_messages
-from tiller.feedback.records import Reply, labeller_key
+from tiller.feedback.records import Reply, labeller_key, parted
 from tiller.feedback.wording import in_brief
 from tiller.labelling.lead.verdicts import TIE, agree, verdict_of
 from tiller.labelling.queue import QuestionQueue
@@ -128,13 +128,12 @@ def _dispute(queue: QuestionQueue, number: int, given: Sequence[Given]) -> dict[
                 else each.verdict
             )
         votes[said].append(each.labeller)
-    first = question.items[0]
+    items = parted(question.items)
+    first = items[0]
     prompt = as_messages(first.prompt)[-1].in_words[:LONGEST_SHOWN] if isinstance(first, Reply) else ""
     return {
         "question": number,
         "prompt": prompt,
-        "sides": [
-            item.in_words[:LONGEST_SHOWN] if isinstance(item, Reply) else in_brief(item) for item in question.items
-        ],
+        "sides": [item.in_words[:LONGEST_SHOWN] if isinstance(item, Reply) else in_brief(item) for item in items],
         "votes": votes,
     }

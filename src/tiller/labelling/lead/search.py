@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tiller.feedback.records import Reply
+from tiller.feedback.records import Reply, parted
 from tiller.feedback.wording import in_brief, last_words_of, verdict_in_words
 from tiller.labelling.queue import QuestionQueue
 
@@ -41,9 +41,15 @@ def _in_words(
     assert question
     if judgement is None:
         verb = "skipped it" if skipped or correct is None else f"got a known answer {'right' if correct else 'wrong'}"
-        lines = [("shown", in_brief(item)) for item in question.items]
+        known = question.context.get("known")
+        lines = [("best" if item.key == known else "shown", in_brief(item, _on_one_line)) for item in question.items]
     else:
-        verb, lines = verdict_in_words(next(queue.store.judgements([judgement])))
-    if isinstance(first := question.items[0], Reply) and first.prompt:
-        lines = [("prompt", last_words_of(first.prompt)), *lines]
+        verb, lines = verdict_in_words(next(queue.store.judgements([judgement])), _on_one_line)
+    if isinstance(first := parted(question.items)[0], Reply) and first.prompt:
+        lines = [("prompt", last_words_of(first.prompt, _on_one_line)), *lines]
     return {"receipt": receipt, "labeller": labeller, "time": time, "said": verb, "lines": lines}
+
+
+def _on_one_line(text: str, limit: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= limit else f"{line[:limit]}…"

@@ -42,7 +42,7 @@ function showCounts({ answered, goal, done, skipped, set_aside: setAside, finish
   byId("title").textContent = finished || answered === goal ? "The job is finished" : "Overview";
   const counts = [
     [answered, goal === null ? "answers" : `of ${counted(goal, "answer")}`],
-    goal !== null && [goal - answered, "answers left"],
+    goal !== null && [goal - answered, "left to answer"],
     [done, "questions done"],
     [skipped, "skipped, and waiting for someone else"],
     setAside > 0 && [setAside, "set aside after several skips"],

@@ -43,6 +43,7 @@ function show() {
 
 function notice({ finished, growing, answered, goal, left, set_aside: setAside }) {
   if (finished) return "Finished\nThank you. The result is in the terminal, and you can close this page.";
+  if (!isConnected && growing !== undefined) return "Waiting for the server\nThe message above says why.";
   if (growing === undefined || work.queue.length > 0) return "Loading\n";
   if (answered !== goal) {
     return growing
@@ -61,7 +62,8 @@ function showHeader() {
   byId("yours").textContent = yours === answered ? "" : `You gave ${yours}`;
   byId("last").hidden = !work || Boolean(finished);
   byId("undo").disabled = !last || Boolean(finished);
-  const recorded = last ? `Recorded: ${last.words}` : "Your last answer will show here";
+  const undone = work?.queue[0]?.draft?.undone;
+  const recorded = undone ? `Undone: ${undone}` : last ? `Recorded: ${last.words}` : "Your last answer will show here";
   if (byId("recorded").textContent !== recorded) byId("recorded").textContent = recorded;
 }
 

@@ -21,6 +21,7 @@ export function message(fields, className = "reply") {
   const text = Array.isArray(content) ? content.map((part) => part.text ?? `[${part.type}]`).join("") : content;
   const rendered = fields.markdown?.length > 0 && make("div", { className: "markdown" }, ...fields.markdown.map(element));
   return [
+    ...(fields.earlier ?? []).map((turn) => make("div", { className: "turn" }, make("small", { className: "muted" }, turn.role), ...message(turn, ""))),
     reasoning && folded("Reasoning", reasoning),
     rendered,
     (text || !calls.length) && make("p", { className: `text ${className} ${rendered ? "source" : ""}`, dir: "auto" }, text),

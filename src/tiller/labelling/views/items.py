@@ -17,6 +17,10 @@ def prompt_of(item: Item) -> dict[str, Any]:
 
 def view_of(item: Item, film: Film | None) -> dict[str, Any]:
     if isinstance(item, Reply):
-        return {"text": item.text, **as_fields(item.details)}
+        return {
+            "text": item.text,
+            **as_fields(item.details),
+            **({"earlier": plain(item.earlier)} if item.earlier else {}),
+        }
     seen = {"film": film.layout} if film else {"traces": traces_of(item).tolist(), "size": item.observations[0].size}
     return {**seen, "steps": item.length, "ended": bool(item.terminated)}

@@ -17,6 +17,7 @@ HEADLINES: dict[str, tuple[str, ...]] = {
     "questions_taught_nothing": ("The answers taught the reward almost nothing", "accuracy"),
     "wrong_on_new_answers": ("The reward cannot foresee the teacher's answers", "accuracy"),
     "exploding_gradients": ("Training blew up", "grad_norm", "reward"),
+    "vanishing_gradients": ("The policy has stopped learning", "grad_norm", "reward"),
     "runaway_kl": ("The policy has moved too far from where it began", "kl"),
     "repetitive_text": ("The replies have become repetitive", "repetition", "distinct"),
     "length_drift": ("The replies' length has changed a lot", "length"),

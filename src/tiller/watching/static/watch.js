@@ -8,7 +8,8 @@ let [listed, reported, drawAfter, isTouched] = ["", "", 0, chosen.size > 0];
 
 function choose(name, isChosen) {
   isChosen ? chosen.add(name) : chosen.delete(name);
-  [isTouched, drawAfter] = [true, 0];
+  [isTouched, drawAfter, reported] = [true, 0, ""];
+  byId("report").replaceChildren(make("p", { className: "muted" }, "Drawing the report…"));
   history.replaceState(null, "", `?${new URLSearchParams([...chosen].map((each) => ["run", each]))}`);
 }
 
@@ -33,10 +34,11 @@ function showRuns(runs) {
 async function showReport(runs) {
   const state = JSON.stringify(runs.map(({ name, changed }) => [name, changed]));
   if (state === reported || Date.now() < drawAfter) return;
-  const began = Date.now();
+  const [began, ticked] = [Date.now(), String([...chosen])];
   drawAfter = Infinity;
   try {
     const { html } = runs.length ? await ask("report", { runs: runs.map((run) => run.name) }) : { html: "" };
+    if (ticked !== String([...chosen])) return;
     const open = [...byId("report").querySelectorAll("details")].map((details) => details.open);
     byId("report").innerHTML = html; // the report's own template has escaped every text in it
     byId("report").querySelectorAll("details").forEach((details, at) => (details.open = open[at] ?? false));
