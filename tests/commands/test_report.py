@@ -189,3 +189,11 @@ def test_an_agent_below_its_first_episodes_is_flagged_however_short_its_curve():
         result = {"format": 1, "return": final, "return_interval": [final - 1, final + 1]}
         (run / "result.json").write_text(json.dumps(result))
         assert codes(run) == expected
+
+
+@pytest.mark.parametrize(("earned", "expected"), [(90, ["never_finishes"]), (-100, [])])
+def test_an_agent_is_told_if_episodes_that_ended_earned_more(earned, expected):
+    run = Path(made_up(true_reward=np.where(STEPS == 30, earned, RISE - 40), length=999 - 500 * (STEPS == 30)))
+    result = {"format": 1, "return": 0, "return_interval": [-1, 1], "terminated": 0.0, "length": 999}
+    (run / "result.json").write_text(json.dumps(result))
+    assert codes(run) == expected

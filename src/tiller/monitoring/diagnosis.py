@@ -126,6 +126,12 @@ def _of_the_test(result: Mapping[str, Any], history: History) -> list[Finding]:
     elif "starting_return" not in result and len(first := history["true_reward"].head) and first.mean() > bar:
         evidence = f"Its return is {final:.3g}, and its first episodes, which explored, earned {first.mean():.3g}"
         found.append(finding("no_better_than_its_start", evidence))
+    ended = [
+        line.get("true_reward", bar) for line in history.log if line.get("length", math.inf) < result.get("length", 0)
+    ]
+    if result.get("terminated") == 0 and max(ended, default=bar) > bar:
+        evidence = f"It finishes no episode and earns {final:.3g}, though some that finished earned {max(ended):.3g}"
+        found.append(finding("never_finishes", evidence))
     if result.get("starting_return", -math.inf) > bar:
         found.append(
             finding("worse_than_its_start", f"Its return fell from {result['starting_return']:.3g} to {final:.3g}")
