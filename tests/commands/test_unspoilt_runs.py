@@ -125,7 +125,31 @@ def test_runs_on_a_map_that_was_edited_in_between_are_not_compared():
     for name, text in ("a", MAP), ("b", MAP.replace("S..\n...", "...\n.S.")):
         Path("g.txt").write_text(text)
         tiller.train(env="g.txt", seeds=3, out=name, **TABLE)
-    assert "no_common_measure" in [each["code"] for each in tiller.report(["a", "b"]).findings]
+    for name in "a", "b":
+        tiller.eval(name, env="g.txt", episodes=2)
+    assert any("g.txt was edited between" in each["message"] for each in tiller.report(["a", "b"]).findings)
+
+
+def test_a_map_that_is_edited_during_a_run_stops_it_until_it_is_put_back(at_update):
+    Path("g.txt").write_text(MAP)
+    at_update(2, lambda: Path("g.txt").write_text(OTHER_MAP))
+    with pytest.raises(TillerError, match="edited while in use"):
+        tiller.train(env="g.txt", out="run", **TABLE)
+    Path("g.txt").write_text(MAP)
+    assert tiller.resume("run").terminated == 1
+
+
+def test_an_agents_reward_is_given_anew_on_the_command_line(grid_reward, cli):
+    shutil.copytree(grid_reward, "reward")
+    tiller.train(env=GRID, reward="reward", out="run", **TABLE)
+    Path("reward").rename("moved")
+    assert cli("resume", "run", "--reward", "moved", "--steps", 4000)[0] == 0
+
+
+def test_a_reward_that_is_fitted_to_ties_alone_is_flagged(grid_reward):
+    run = Path(shutil.copytree(grid_reward, "ties"))
+    (run / "result.json").write_text('{"format": 1, "kinds": {"preference": {"held_out": 45}}, "held_out": 45}')
+    assert [each["code"] for each in tiller.report(run).findings] == ["questions_taught_nothing"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -15,6 +15,7 @@ from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import open_judge, open_reward_function
 from tiller.console import notice
 from tiller.maths.statistics import mean_interval
+from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run, is_python_object
 from tiller.settings.options import as_list
 from tiller.settings.runs import Eval
@@ -33,9 +34,12 @@ def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
         name = next(iter(as_list(settings.reward)), None)
         chosen |= {"reward": name, "objective": None, "reward_clip": (), "env_weight": 0}
     spec = open_env(chosen)
-    began_in = run.config.get("environment", {}).get("name") if run and settings.env is None else None
+    began_in = run.config.get("environment", {}).get("name") if run and chosen["env"] == run.settings["env"] else None
     if began_in not in (None, spec.identity):
         notice(f"The environment has changed since the run trained in it: it was {began_in}, and is {spec.identity}.")
+    trained_on = run.config.get("fingerprints", {}).get("reward") if run and settings.reward is None else None
+    if trained_on and all(trained_on) and trained_on != fingerprints_of(chosen).get("reward"):
+        notice(f"{chosen['reward']} has changed since the run trained on it, and learned_return is by the new one.")
     policy = open_policy(settings.run, spec, settings.network)
     reward, greedy = open_reward_function(chosen, spec), settings.greedy is not False
     gif = Path(settings.gif).expanduser().resolve() if settings.gif else None

@@ -153,6 +153,7 @@ def _several(settings: Train, run: Run) -> dict[str, Any]:
     assert settings.algo
     settings, results = settings.only_for("algo", settings.algo), []  # format 1 recorded PPO's options for every run
     for seed in range(settings.seed, settings.seed + settings.seeds):
+        open_env(vars(settings), run)  # every seed must get the same map
         results.append(complete(replace(settings, seeds=1, seed=seed, out=str(run.path / f"seed-{seed}")), train_agent))
         notice(f"Seed {seed}: return {results[-1]['return']:.4g}")
     returns = [result["return"] for result in results]

@@ -25,6 +25,8 @@ def main(settings: Resume) -> Result:
     changes = {name: value for name, value in vars(settings).items() if value is not None and name != "run"}
     if unknown := changes.keys() - run.settings.keys():
         raise TillerError(f"{run.path} was made by {run.command}, which has no {_flag(min(unknown))}")
+    if len(rewards := as_list(changes.get("reward"))) == 1 and not isinstance(run.settings["reward"], list):
+        changes["reward"] = rewards[0]  # an agent has one, and only align has several
     if "env_option" in changes:
         changes["env_option"] = {**(run.settings["env_option"] or {}), **changes["env_option"]}
     if changes.keys() & {"env", "env_option"}:
@@ -80,6 +82,7 @@ def _require_the_same_models(run: Run, changes: Mapping[str, Any]) -> None:
         named = ", ".join(map(str, as_list(changes.get(option, run.settings[option]))))
         if option in changes and option in REWARDS:
             notice(f"This {option} is not the one that {run.path} began with, so its curve will have a break in it.")
+            run.config["updates_before_a_change"] = len(run.read_metrics())
         else:
             consent = ", or give it again to go on with it as it is" * (option in REWARDS)
             raise TillerError(

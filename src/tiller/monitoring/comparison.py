@@ -41,13 +41,10 @@ def compare(designs: Designs) -> dict[str, Any]:
     measured = {name: [dict(_measures(run)) for run in runs] for name, runs in designs.items()}
     every = [measures for runs in measured.values() for measures in runs]
     common = next((key for key in every[0] if all(key in measures for measures in every)), None)
-    if common is None:
-        return {
-            "findings": [
-                *findings,
-                finding("no_common_measure", "No true measure was taken of all these runs on one task"),
-            ]
-        }
+    edited = _edited_map([run for runs in designs.values() for run in runs])
+    if common is None or edited:
+        evidence = edited or "No true measure was taken of all these runs on one task"
+        return {"findings": [*findings, finding("no_common_measure", evidence)]}
     values = {name: [measures[common] for measures in runs] for name, runs in measured.items()}
     rows: dict[str, dict[str, Any]] = {
         name: {"seeds": len(own), "mean": fmean(own), "interval": mean_interval(own)} for name, own in values.items()
@@ -66,6 +63,17 @@ def compare(designs: Designs) -> dict[str, Any]:
             findings += about(f"{name} against {first}", [finding("too_few_seeds", evidence)])
         rows[name] |= {"difference": difference, "difference_interval": interval, "verdict": verdict}
     return {"measure": common[0], "designs": rows, "findings": findings}
+
+
+def _edited_map(runs: Sequence[Run]) -> str | None:
+    """No setting shows the edit, so its effect would be put down to one that does differ."""
+    layouts: dict[str, str] = {}
+    for run in runs:
+        if pinned := run.config.get("data", {}).get("env"):
+            named = json.dumps([run.settings["env"], run.settings.get("env_option")], sort_keys=True)
+            if layouts.setdefault(named, pinned["sha256"]) != pinned["sha256"]:
+                return f"The map of {run.settings['env']} was edited between these runs, so their tasks differ"
+    return None
 
 
 def _measures(run: Run) -> Iterator[tuple[tuple[str, str], float]]:

@@ -9,7 +9,7 @@ from typing import Any
 from tiller.errors import TillerError
 from tiller.monitoring.alarms import WINDOW, strongest_first
 from tiller.monitoring.findings import Finding, about, finding
-from tiller.monitoring.outcome import of_the_answers, of_the_behaviour, of_the_review
+from tiller.monitoring.outcome import FEWEST_DECIDED, of_the_answers, of_the_behaviour, of_the_review
 from tiller.monitoring.symptoms import EXPLAIN_A_FLAT_CURVE, SYMPTOMS, History
 from tiller.runs.folder import Run
 
@@ -22,7 +22,8 @@ CLEAR_LOSS, SOLVED_REGRET, FAILED_REGRET = 0.1, 0.02, 0.75
 
 def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]:
     """`result` is that of a run which is about to finish."""
-    history = History(run.read_metrics(), run.settings)
+    # A curve whose reward was replaced midway says nothing across the break.
+    history = History(run.read_metrics()[run.config.get("updates_before_a_change", 0) :], run.settings)
     found = _of_the_log(history)
     try:
         result = result or run.read("result")
@@ -35,6 +36,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
         found += [finding("unfinished", "The run has not finished")] if result is None else []
     if run.command == "fit" and result:
         found += [finding("unreadable_text", result["unreadable"])] if "unreadable" in result else of_accuracy(result)
+        found += _of_ties(result)
     if run.command == "train" and result and _wants_the_task_reward(history):
         found += _of_the_test(result, history)
     if result and result.get("regret", 1) < SOLVED_REGRET:  # a curve is flat, too, when there is nothing left to learn
@@ -69,6 +71,12 @@ def of_accuracy(figures: Mapping[str, Any], strict: bool = False) -> list[Findin
         rule = figures["length_baseline_rule"]
         return [*found, finding("no_better_than_length", f'{evidence}, and the rule "{rule}" gets {baseline:.1%}')]
     return found
+
+
+def _of_ties(result: Mapping[str, Any]) -> list[Finding]:
+    if list(result.get("kinds", ())) != ["preference"] or "accuracy" in result or result["held_out"] < FEWEST_DECIDED:
+        return []
+    return [finding("questions_taught_nothing", f"All {result['held_out']} held-out answers are ties")]
 
 
 def _of_ratings(ratings: Mapping[str, Any]) -> list[Finding]:

@@ -143,6 +143,10 @@ class Run:
             digest.update(_json_line(row).encode())
         pinned = self.config.setdefault("data", {}).setdefault(key, {"source": source, "sha256": digest.hexdigest()})
         if pinned["sha256"] != digest.hexdigest():
+            if Path(source).name != Path(pinned["source"]).name:
+                raise TillerError(
+                    f"{source} is not the {pinned['source']} that {self.path} began with; start a new run"
+                )
             raise TillerError(f"{source} has changed since {self.path} began; put it back, or start a new run")
 
     def note_licences(self, stated: Iterable[str]) -> None:

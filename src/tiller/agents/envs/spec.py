@@ -48,6 +48,7 @@ class EnvSpec:
     ) -> None:
         self._source, self._options, self.asked_limit, self._frames = source, dict(options or {}), step_limit, frames
         self.name = str(source) if isinstance(source, str | Path) else "the environment"
+        self._fingerprints: set[str] = set()
         self.example = self.make()
         self.observations, self.actions = (
             FlatSpace(self.example.observation_space),
@@ -69,6 +70,12 @@ class EnvSpec:
         if render:
             _draw_without_a_screen()
         env = self._make_plain(render)
+        if isinstance(inner := env.unwrapped, HasHooks):  # each copy reads its map again
+            self._fingerprints.add(content_key(inner.tiller_hooks().fingerprint()))
+            if len(self._fingerprints) > 1:
+                raise TillerError(
+                    f"the map of {self.name} was edited while in use; put it back, and go on with tiller resume"
+                )
         if render:
             _follow_the_body(env, self._options)
         for each in _wrappers(env):

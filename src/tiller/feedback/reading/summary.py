@@ -29,7 +29,9 @@ class ReadSummary:
     faults: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        counts = ", ".join(f"{count:,} {kind}{'s' * (count != 1)}" for kind, count in self.kinds.items())
+        counts = ", ".join(
+            f"{count:,} {kind}{'s' * (count != 1 and kind != 'unjudged')}" for kind, count in self.kinds.items()
+        )
         parts = [f"{self.source}: {' and '.join(self.formats) or 'nothing understood'}", counts]
         parts.append(f"objectives {', '.join(self.objectives)}" if self.objectives else "")
         parts.append(f"{count} labeller{'s' * (count > 1)}" if (count := len(self.labellers - {""})) else "")

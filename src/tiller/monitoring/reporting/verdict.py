@@ -84,7 +84,7 @@ SENTENCES = (
     "The reward went from {reward_at_start} to {reward}.",
     "The held-out loss went from {held_out_loss_before} to {held_out_loss}.",
     "It ranks an unseen good reply over a bad one {auc} of the time.",
-    "It foresaw {accuracy} of the judgements that it had not seen, where length alone gets {length_baseline}.",
+    "The reward foresaw {accuracy} of the judgements that it had not seen, where length alone gets {length_baseline}.",
 )
 """A page opens with those whose figures the result has."""
 
