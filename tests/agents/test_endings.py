@@ -113,3 +113,8 @@ def test_an_ending_gets_no_credit_where_the_longer_clip_wins_anyway():
     mixed = [beats((20, True), (10, False)), beats((5, True), (10, False)), beats((10, False), (5, True))]
     assert endings_won(mixed + [beats((8, False), (9, False))] * 2) == [True, True, False]
     assert endings_won(mixed + [beats((9, False), (8, False))] * 2) == [True, False]
+
+
+def test_a_pole_is_kept_up_from_a_few_answers_that_the_longer_clip_wins():
+    result = tiller.loop(env="CartPole-v1", teacher="oracle", labels=20, steps=12_000)
+    assert result["return"] > 100 and "longer clip always won" in result["offset"]

@@ -44,6 +44,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
     found += _of_the_best(run) if result else []
     if result and run.command in ("train", "align", "clone", "sft", "dpo", "kto"):  # a loop repeats its policy's
         found += [*of_the_answers(result, history.log, review), *of_the_behaviour(result), *of_the_review(review)]
+    found = [each for at, each in enumerate(found) if each["code"] not in [earlier["code"] for earlier in found[:at]]]
     found += [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
     for inner in [*run.parts(), *run.seeds()]:
         found += about(inner.path.name, [each for each in diagnose(inner) if each["code"] != "unfinished"])

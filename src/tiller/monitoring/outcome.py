@@ -7,7 +7,7 @@ from tiller.monitoring.findings import Finding, finding
 from tiller.runs.folder import Log
 
 MOST_TIES, FEWEST_DECIDED, FEWEST_IF_PREFERRED = 0.9, 10, 3
-FEWEST_NEW_ANSWERS, FEWEST_WITHOUT_A_REVIEW, HARDLY_FORESEEN = 12, 5, 0.6
+FEWEST_NEW_ANSWERS, FEWEST_NEW_IF_PREFERRED, HARDLY_FORESEEN = 5, 12, 0.6
 FEWEST_PAIRS, HARDLY_PREFERRED = 10, 0.65
 FEWEST_ENDINGS, CLEAR_MAJORITY = 2, 3
 HARDLY_MOVES = 0.2
@@ -16,14 +16,15 @@ HARDLY_MOVES = 0.2
 def of_the_answers(result: Mapping[str, Any], log: Log, review: Mapping[str, Any]) -> list[Finding]:
     """Of a loop's policy. Among many ties, a few telling answers may do, if a review shows that they did."""
     labels, ties = result.get("labels", 0), result.get("ties", 0)
-    fewest = FEWEST_IF_PREFERRED if review.get("win_rate", 0) > HARDLY_PREFERRED else FEWEST_DECIDED
+    is_preferred = review.get("win_rate", 0) > HARDLY_PREFERRED
+    fewest = FEWEST_IF_PREFERRED if is_preferred else FEWEST_DECIDED
     if ties and ties >= MOST_TIES * labels and labels - ties < fewest:
         return [finding("questions_taught_nothing", f"{ties} of the {labels} answers were ties")]
     rounds = [line for line in log if "compared" in line]
     newest = rounds[len(rounds) // 3 :]
     count = round(sum(line["compared"] for line in newest))
     right = sum(line["compared"] * line["accuracy"] for line in newest)
-    if count >= (FEWEST_NEW_ANSWERS if review else FEWEST_WITHOUT_A_REVIEW) and right / count < HARDLY_FORESEEN:
+    if count >= (FEWEST_NEW_IF_PREFERRED if is_preferred else FEWEST_NEW_ANSWERS) and right / count < HARDLY_FORESEEN:
         evidence = f"Before it had seen them, the reward foresaw only {right:.0f} of the newest {count} answers"
         return [finding("wrong_on_new_answers", evidence)]
     return []

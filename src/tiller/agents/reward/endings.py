@@ -19,7 +19,7 @@ from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.reward.features import NetworkFeatures
 from tiller.agents.reward.network import RewardNetwork
-from tiller.feedback.records import Clip, Judgement
+from tiller.feedback.records import Clip, Judgement, winners_and_losers
 from tiller.online.review import CLEAR_SHARE, endings_won
 from tiller.reward.dataset import distinct_items
 
@@ -32,6 +32,7 @@ ENDING_WEIGHT = 3.0
 """Comparisons weigh an ending against the rest of a clip, but an agent weighs it against a horizon, which is longer.
 Without this, a slight error in the reward of each step would add up to more than a crash or a landing."""
 OUTLIERS = 0.01
+FEWEST_OF_UNEQUAL_LENGTH = 6
 STEPS_IN_A_LARGE_ENDING = 10
 STILLEST_SHARE, UNPAID_SHARE = 0.1, 0.7
 """The clips that count as lingering, and how many of those must earn nothing."""
@@ -58,6 +59,11 @@ def settle_ending(
     is_shown = ending == "auto" and any(len({item.length for item in each.items}) > 1 for each in judgements)
     verdict = _verdict(judgements) if ending == "auto" else ending
     is_network = isinstance(network.features, NetworkFeatures)
+    if is_shown and not rated and not ended.all() and _only_lasting_counts(judgements):
+        # A few labels fit as well with a large reward at the end of the longer clips, which an agent would rush to.
+        network.offset -= totals[:, ~ended].min(1, keepdim=True).values.clamp(max=0)
+        network.ending_weight = 0.0
+        return "steps are positive and an ending earns nothing, because the longer clip always won"
     if is_shown and verdict != "good":
         network.ending_weight = ENDING_WEIGHT if is_network and not rated else 1.0
         if is_network and (correction := _correction(totals.mean(0), clips)):
@@ -93,6 +99,12 @@ def settle_ending(
     return (
         "as the feedback sets it; ending is good" if is_shown else "ordinary steps are negative, because ending is good"
     )
+
+
+def _only_lasting_counts(judgements: Sequence[Judgement[Clip]]) -> bool:
+    pairs = [pair for each in judgements for pair in winners_and_losers(each)]
+    longer_won = [won.length > lost.length for won, lost in pairs if won.length != lost.length]
+    return len(longer_won) >= FEWEST_OF_UNEQUAL_LENGTH and all(longer_won)
 
 
 def _correction(rewards: Tensor, clips: Sequence[Clip]) -> tuple[float, str] | None:
