@@ -7,6 +7,7 @@ Those between are counted, and are neither. Thresholds are set on the "tuning" t
 import argparse
 import json
 import os
+import shutil
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
@@ -110,8 +111,9 @@ def measured(name, way, seed, folder, prompts):
     """How far it came. A run that is there already is not made again, so thresholds can be tried quickly."""
     task, out = TASKS[name], folder / f"{name}, {way}, {seed}"
     if not (mark := out / "truth.json").exists():
+        shutil.rmtree(out, ignore_errors=True)
         with suppress(tiller.TillerError):  # it diverged, or had nothing to learn from
-            tiller.resume(out) if out.exists() else make_run(task, way, seed, out, prompts)
+            make_run(task, way, seed, out, prompts)
         score = task.untrained
         if not (out / "result.json").exists():
             pass
