@@ -16,6 +16,7 @@ from tiller.runs.folder import Run
 STEPS = np.arange(60)
 RISE = 1 - np.exp(-STEPS / 12)
 TEXT = {"kl": 8 * RISE, "length": 20, "repetition": 0.02, "distinct": 1, "entropy": 4 - RISE, "level_groups": 0}
+LEVEL_AT_FIRST = {"level_groups": STEPS == 0, "grad_norm": np.where(STEPS == 0, 1e-4, 30)}
 
 
 def made_up(name="run", seed=0, result=None, settings=(), noise=0.04, **curves):
@@ -36,7 +37,9 @@ def codes(*runs):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("curves", [{}, TEXT, {"judge": RISE, "true_reward": -RISE}, {"reward": STEPS / 400}])
+@pytest.mark.parametrize(
+    "curves", [{}, TEXT, TEXT | LEVEL_AT_FIRST, {"judge": RISE, "true_reward": -RISE}, {"reward": STEPS / 400}]
+)
 def test_a_healthy_run_gets_no_finding(curves, seed):
     assert codes(made_up(seed=seed, **curves)) == []
 

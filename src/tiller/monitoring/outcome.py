@@ -33,8 +33,10 @@ def of_the_answers(result: Mapping[str, Any], log: Log, review: Mapping[str, Any
 def of_the_review(review: Mapping[str, Any]) -> list[Finding]:
     if review.get("pairs", 0) < FEWEST_PAIRS or review["win_rate"] > HARDLY_PREFERRED:
         return []
+    if review.get("win_rate_interval", [0])[0] > 0.5:  # where luck plays a part, even the best policy wins narrowly
+        return []
     evidence = f"In a blind review it beat the untrained policy in {review['win_rate']:.0%} of {review['pairs']} pairs"
-    return [finding("no_better_than_its_start", evidence)]
+    return [finding("no_better_than_its_start", f"{evidence}, which chance could explain")]
 
 
 def of_the_behaviour(result: Mapping[str, Any]) -> list[Finding]:

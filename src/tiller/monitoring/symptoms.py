@@ -90,7 +90,9 @@ def exploding_gradients(history: History) -> str | None:
     entropy, progress = history["entropy"].values, history.progress
     if progress and not progress.rises and len(entropy) and entropy[:FEWEST_POINTS].max() > entropy[0] + ENTROPY_GROWTH:
         return f"The first updates threw the policy's entropy from {entropy[0]:.3g} to {entropy.max():.3g}"
-    norms = history["grad_norm"].values
+    norms = np.array(
+        [line["grad_norm"] for line in history.log if "grad_norm" in line and line.get("level_groups") != 1]
+    )
     norms = norms[norms > NO_GRADIENT]
     if len(norms) < 2:
         return None
