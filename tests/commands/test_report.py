@@ -52,7 +52,7 @@ def test_a_healthy_run_gets_no_finding(curves, seed):
         ("entropy_collapse", TEXT | {"entropy": 4 - 3.5 * RISE}),
         ("exploding_gradients", {"grad_norm": 1.2**STEPS}),
         ("vanishing_gradients", {"grad_norm": 0.7**STEPS, "reward": 0, "entropy": 1}),
-        ("flat_curve", {"entropy": 0.693 - 1e-8 * STEPS, "noise": 0}),
+        ("flat_curve", {"entropy": 0.693, "clipped": 0}),
         ("oscillation", {"reward": np.sin(STEPS / 2.3), "entropy": 1}),
         ("runaway_kl", TEXT | {"kl": STEPS}),
         ("repetitive_text", TEXT | {"repetition": RISE / 2}),

@@ -201,7 +201,13 @@ def flat_curve(history: History) -> str | None:
     progress = history.progress
     if reward_hacking(history) and history["labels"]:  # the judge's curve is not flat, but falling
         return None
-    if (entropy := history["entropy"]) and 0 < np.ptp(entropy.values) < ENTROPY_AT_REST < entropy.values[0]:
+    entropy, clipped = history["entropy"], history["clipped"]
+    if (
+        entropy
+        and clipped
+        and not clipped.values.any()
+        and np.ptp(entropy.values) < ENTROPY_AT_REST < entropy.values[0]
+    ):
         return f"The policy has hardly changed: its entropy stayed at {entropy.values[0]:.3g}"
     if not progress or progress.rises or progress.slopes_up(STANDARD_ERRORS - 0.5) or history.settings.get("init"):
         return None
