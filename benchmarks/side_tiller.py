@@ -53,11 +53,11 @@ def sampling(steps, precision):
 
     from tiller.language.generation.sampler import sample
     from tiller.language.models.compute import Compute
-    from tiller.language.models.trainable import freeze, load_decoder
+    from tiller.language.models.trainable import load_decoder
     from tiller.settings.common import Hardware
 
     work, seconds = w.ROLLOUTS["long"], []
-    decoder = freeze(load_decoder(work.model, Compute.choose(Hardware(precision=precision))))
+    decoder = load_decoder(work.model, Compute.choose(Hardware(precision=precision)), frozen=True)
     prompts = [decoder.encoder.prompt(row["prompt"]) for row in work.prompts(w.PROMPTS_A_STEP)]
     for _ in range(steps):
         began = time.perf_counter()

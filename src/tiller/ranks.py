@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 T = TypeVar("T")
-LOST_TOUCH = re.compile(r"Connection (closed|reset)|Broken pipe|Timed out|NCCL", re.IGNORECASE)
+LOST_TOUCH = re.compile(r"Connection (closed|reset)|Broken pipe|Timed out|remote process exited", re.IGNORECASE)
 count, own = 1, 0
 
 
@@ -47,7 +47,8 @@ def joined() -> Iterator[None]:
     if not distributed.is_initialized():
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()  # Windows has none
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
     count, own = distributed.get_world_size(), distributed.get_rank()
     try:
         yield

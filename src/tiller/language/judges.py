@@ -18,7 +18,7 @@ from tiller.language.generation.sampler import sample
 from tiller.language.models.chat import Continuation, Tokens
 from tiller.language.models.compute import Compute
 from tiller.language.models.loading import context_length
-from tiller.language.models.trainable import freeze, load_decoder
+from tiller.language.models.trainable import load_decoder
 from tiller.runs.models import locate_model
 from tiller.settings.common import JUDGING_MODEL, Hardware, Judging
 
@@ -61,7 +61,7 @@ class LocalModel:
 
     def __init__(self, name: str, compute: Compute) -> None:
         folder = locate_model(name, "policy")[0]
-        self._decoder = freeze(load_decoder(folder, compute))
+        self._decoder = load_decoder(folder, compute, frozen=True)
         self._decoder.encoder.template.options = {"enable_thinking": False}
         self.identity = [folder, [path.stat().st_mtime for path in sorted(Path(folder).glob("*.safetensors"))]]
 

@@ -22,20 +22,26 @@ def cycle(count: int, batch_size: int, seed: int, step: int) -> list[int]:
     return [shuffled(count, seed, position // count)[position % count] for position in positions]
 
 
-def micro_batches(examples: Iterable[T], parts: Callable[[T], Mapping[Hashable, int]], budget: float) -> list[list[T]]:
+def micro_batches(
+    examples: Iterable[T], parts: Callable[[T], Mapping[Hashable, int]], budget: float, padded: bool = False
+) -> list[list[T]]:
     """Cut `examples`, in order, into runs that cost at most `budget`; an example that costs more runs alone.
 
     `parts` gives an example's pieces with their costs. A piece that neighbours share, such as a prompt, counts once.
+    If they will be `padded`, every piece costs as much as the run's largest, so the examples are sorted by size.
     """
+    sized = [(example, parts(example)) for example in examples]
+    if padded:
+        sized.sort(key=lambda each: -max(each[1].values()))
     batches: list[list[T]] = []
     counted: set[Hashable] = set()
-    spent = 0
-    for example in examples:
-        pieces = parts(example)
-        cost = sum(size for piece, size in pieces.items() if piece not in counted)
+    spent = least = 0
+    for example, pieces in sized:
+        cost = sum(max(size, least) for piece, size in pieces.items() if piece not in counted)
         if not batches or (cost and spent + cost > budget):
             batches.append([])
-            counted, spent, cost = set(), 0, sum(pieces.values())
+            least = max(pieces.values()) if padded else 0
+            counted, spent, cost = set(), 0, sum(max(size, least) for size in pieces.values())
         batches[-1].append(example)
         counted.update(pieces)
         spent += cost

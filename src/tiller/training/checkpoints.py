@@ -10,28 +10,30 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 
 from tiller import ranks
 from tiller.console import notice
 from tiller.runs.files import atomic, remove
+from tiller.training.shards import write_whole
 
 CHECKPOINTS_KEPT = 2
 
 
 def save(folder: Path, step: int, state: Mapping[str, Any]) -> None:
-    if not ranks.leads():
-        return
+    """Tensors are saved whole, so that any number of ranks can go on from them."""
     tensors: dict[str, torch.Tensor] = {}
 
     def set_aside(tensor: torch.Tensor) -> dict[str, str]:
         name = str(len(tensors))
-        tensors[name] = tensor.detach().cpu().contiguous()
+        tensors[name] = tensor
         return {"$tensor": name}
 
-    nest = json.dumps(state, default=set_aside)
-    with atomic(folder / f"step-{step}.safetensors") as draft:
-        save_file(tensors, draft, metadata={"state": nest})
+    nest, path = json.dumps(state, default=set_aside), folder / f"step-{step}.safetensors"
+    if not ranks.leads():
+        write_whole(path, tensors)  # it lends its shards, and writes nothing
+        return
+    with atomic(path) as draft:
+        write_whole(draft, tensors, {"state": nest})
     prune(folder, CHECKPOINTS_KEPT)
 
 
@@ -54,9 +56,14 @@ def load_latest(folder: Path) -> dict[str, Any] | None:
 
 def _load(path: Path) -> dict[str, Any]:
     with safe_open(path, "pt") as file:
+
+        def read(name: str) -> torch.Tensor:
+            mapped: torch.Tensor = file.get_tensor(name)
+            return mapped if ranks.count > 1 else mapped.clone()  # a rank may need only its own rows
+
         state: dict[str, Any] = json.loads(
             file.metadata()["state"],
-            object_hook=lambda node: file.get_tensor(node["$tensor"]).clone() if "$tensor" in node else node,
+            object_hook=lambda node: read(node["$tensor"]) if "$tensor" in node else node,
         )
     return state
 

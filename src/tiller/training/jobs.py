@@ -91,6 +91,7 @@ def _with_advice(settings: Job, run: Run) -> Iterator[None]:
             raise
         advice = f"Free some, and {again()}"
         if isinstance(settings, Scaling):
-            smaller = f"--token-budget {(run.settings['token_budget'] or 512) // 2 or 1} --gradient-checkpointing"
+            budget = run.settings["token_budget"] or run.config.get("hardware", {}).get("token_budget")
+            smaller = f"--token-budget {(budget or 512) // 2 or 1} --gradient-checkpointing"
             advice = f"--lora-rank, or --shard under torchrun, would need less; or {again()} {smaller}"
         raise TillerError(f"out of memory ({first_line(error)[:120]}). {advice}") from None

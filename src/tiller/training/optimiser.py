@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tiller import ranks
 from tiller.errors import Diverged
-from tiller.training.shards import is_sharded, local, own_rows, whole
+from tiller.training.shards import is_sharded, local, own_rows
 
 MOMENTS = "exp_avg", "exp_avg_sq"
 
@@ -63,10 +63,8 @@ class Optimiser:
                 local(weight).copy_(value)
 
     def state_dict(self) -> dict[str, Any]:
-        """Whole tensors, so that any number of ranks can go on from it."""
-        states = [self._adamw.state.get(weight, {}) for weight in self.weights]
-        moments = [{name: whole(value) for name, value in state.items()} for state in states]
-        return {"weights": list(map(whole, self.weights)), "moments": moments}
+        moments = [dict(self._adamw.state.get(weight, {})) for weight in self.weights]
+        return {"weights": list(self.weights), "moments": moments}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.set_weights(map(own_rows, self.weights, state["weights"]))

@@ -54,7 +54,7 @@ class PolicyLoop:
             totals.update(self.accumulate_gradient(rollout, steps, advantages, targets, on_policy=index == 0))
             totals.update({"grad_norm": self.optimiser.step(self.rate_scale)})
 
-        means = {name: total / len(batches) for name, total in totals.items()}
+        means = {name: total / (1 if name == "sampler_gap" else len(batches)) for name, total in totals.items()}
         metrics = {
             **rollout.metrics,
             **group_metrics,
@@ -75,6 +75,8 @@ class PolicyLoop:
             old = seen.log_probs.detach() if on_policy else rollout.log_probs.take(seen.steps).to(seen.log_probs)
             surrogate, clipped = self.algorithm.surrogate(seen.log_probs, old, advantages.take(seen.steps).to(old))
             terms = {"loss": surrogate.sum(), "entropy": seen.entropy.sum(), "clipped": clipped.sum()}
+            if on_policy and rollout.reference_log_probs is not None:  # rounding, which is charged as KL
+                terms["sampler_gap"] = (old - rollout.log_probs.take(seen.steps).to(old)).abs().sum()
             loss = (terms["loss"] - self.entropy_bonus * terms["entropy"]) / divisor
             if targets is not None and seen.values is not None:
                 terms["value_loss"] = losses.value_loss(seen.values, targets.take(seen.steps).to(old)).sum()

@@ -1,8 +1,15 @@
 """Weights that FSDP2 has split between ranks. Each function leaves an ordinary tensor as it is."""
 
+import json
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import deserialize
+from safetensors.torch import save
 from torch import Tensor
 
 from tiller import ranks
@@ -18,20 +25,57 @@ def local(tensor: Any) -> Tensor:
     return rows
 
 
-def own_rows(weight: Tensor, whole_value: Tensor) -> Tensor:
-    if not is_sharded(weight):
-        return whole_value
-    most = -(-len(weight) // ranks.count)
-    return whole_value[ranks.own * most : (ranks.own + 1) * most]
+def rows_of_this_rank(whole: Tensor) -> Tensor:
+    most = -(-len(whole) // ranks.count)
+    return whole[ranks.own * most : (ranks.own + 1) * most]
 
 
-def whole(weight: Any, rows: Tensor | None = None) -> Tensor:
-    """`weight`, or a tensor split like it of which these are `rows`. Every rank must ask; only the first keeps it."""
-    rows = local(weight) if rows is None else rows
+def own_rows(weight: Tensor, whole: Tensor) -> Tensor:
+    return rows_of_this_rank(whole) if is_sharded(weight) else whole
+
+
+def split_like(weight: Any, rows: Tensor) -> Tensor:
+    """The tensor of which these are this rank's `rows`."""
     if not is_sharded(weight):
         return rows
-    split = type(weight).from_local(
+    split: Tensor = type(weight).from_local(
         rows.to(weight.device), weight.device_mesh, weight.placements, shape=weight.shape, stride=weight.stride()
     )
-    joined: Tensor = split.full_tensor()
-    return joined.cpu() if ranks.leads() else torch.empty(0)
+    return split
+
+
+def gathered(weight: Any) -> Tensor:
+    """All of it, for which every rank must ask. Like FSDP2, it hands back the mean of the ranks' gradients."""
+    if not is_sharded(weight):
+        whole: Tensor = weight
+        return whole
+    from torch.distributed.tensor import Partial
+
+    whole = weight.full_tensor(grad_placements=[Partial()])
+    if whole.requires_grad:
+        whole.register_hook(lambda gradient: gradient / ranks.count)  # type: ignore[no-untyped-call]
+    return whole
+
+
+@torch.no_grad()
+def write_whole(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> None:
+    """As safetensors, by the first rank. Its library wants every tensor at once; this gathers one at a time."""
+    header: dict[str, Any] = {"__metadata__": metadata or {}}
+    order, end = sorted(tensors, key=lambda name: -tensors[name].element_size()), 0  # which keeps each one aligned
+    for name in order:
+        tensor = tensors[name]
+        start, end = end, end + tensor.numel() * tensor.element_size()
+        header[name] = {"dtype": _type_name(tensor.dtype), "shape": list(tensor.shape), "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with open(path if ranks.leads() else os.devnull, "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in order:
+            whole = gathered(tensors[name]).detach()
+            if ranks.leads() and whole.numel():
+                file.write(whole.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+
+
+@cache
+def _type_name(dtype: torch.dtype) -> str:
+    return str(deserialize(save({"any": torch.zeros(1, dtype=dtype)}))[0][1]["dtype"])

@@ -12,7 +12,7 @@ from tiller import ranks
 from tiller.training.batching import shuffled
 from tiller.training.learner import Update
 from tiller.training.optimiser import Optimiser
-from tiller.training.shards import own_rows, whole
+from tiller.training.shards import own_rows, split_like
 
 WARM_UP_SHARE = 0.05
 
@@ -119,7 +119,7 @@ class SupervisedLoop:
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"optimiser": self._optimiser.state_dict()}
         if stopping := self._stopping:
-            best = stopping.best_weights and list(map(whole, self._optimiser.weights, stopping.best_weights))
+            best = stopping.best_weights and list(map(split_like, self._optimiser.weights, stopping.best_weights))
             state["stopping"] = [stopping.best_loss, stopping.failures, best]
         return state
 

@@ -15,6 +15,7 @@ from tiller.errors import TillerError
 from tiller.language.kernels.cuda_graph import as_cuda_graph
 from tiller.language.kernels.decoding import Decoding
 from tiller.language.kernels.matmul import prepared, prepared_layers
+from tiller.language.models.attention_backend import padded, steady_length, stock_attention
 from tiller.language.models.chat import Continuation, Tokens
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import quiet
@@ -72,19 +73,21 @@ def sample(
     noise = torch.rand(len(prompts), replies, max_new_tokens, generator=generator).to(device)
     tokens, log_probs = torch.zeros_like(noise, dtype=torch.long), torch.zeros_like(noise)
     stops = torch.tensor(decoder.encoder.stop_tokens, device=device)
-    budget = CACHED_TOKENS_PER_BUDGET * decoder.compute.token_budget if decoder.packed else 0
+    is_steady = max(map(len, prompts)) + max_new_tokens <= steady_length(decoder.model)
+    packed = decoder.packed and is_steady
+    together = packed or (decoder.ignores_left_padding and is_steady)
+    budget = CACHED_TOKENS_PER_BUDGET * decoder.compute.token_budget if together else 0
 
-    def cost(at: int) -> dict[Any, int]:
-        return {at: 4 * len(prompts[at]) + replies * max_new_tokens}  # reading a prompt needs room beyond its cache
+    def cost(at: int) -> dict[Any, int]:  # reading a prompt needs room beyond its cache
+        return {at: 4 * len(prompts[at]) * (1 if packed else replies) + replies * max_new_tokens}
 
+    batches = ranks.dealt(range(len(prompts)), lambda own: micro_batches(own, cost, budget, padded=True))
     with decoder.running():
-        for batch, counts in track(
-            ranks.dealt(range(len(prompts)), lambda own: micro_batches(own, cost, budget)), label
-        ):
-            part = slice(batch[0], batch[-1] + 1)
-            views = (tensor[part].flatten(0, 1) for tensor in (noise, tokens, log_probs))
-            drawn = _Drawn(*(view if counts else view.clone() for view in views))
-            (_packed if decoder.packed else _plain)(decoder, prompts[part], replies, drawn, stops, temperature)
+        for batch, counts in track(batches, label):
+            drawn = _Drawn(*(tensor[batch].flatten(0, 1) for tensor in (noise, tokens, log_probs)))
+            (_packed if packed else _plain)(decoder, [prompts[at] for at in batch], replies, drawn, stops, temperature)
+            if counts:
+                tokens[batch], log_probs[batch] = (each.unflatten(0, (-1, replies)) for each in (drawn.tokens, drawn.log_probs))
 
     tokens, log_probs = (ranks.add_up(each.flatten(0, 1).cpu()) for each in (tokens, log_probs))
     is_stop = torch.isin(tokens, stops.cpu())
@@ -104,14 +107,15 @@ def _packed(
     decoder: Decoder, prompts: Sequence[Tokens], replies: int, drawn: _Drawn, stops: Tensor, temperature: float
 ) -> None:
     (rows, steps), trunk, compute = drawn.noise.shape, decoder.model.base_model, decoder.compute
-    head, fixed = prepared(*decoder.head(temperature or 1.0), rows), compute.fixed_shapes
+    head, fixed = decoder.head().at(temperature or 1.0), compute.fixed_shapes
+    matmul = prepared(head.weight, head.bias, rows)
     decoding = Decoding(trunk, prompts, replies, steps, compute.device, fixed)
     advance = as_cuda_graph(decoding.advance) if fixed and not compute.shard else decoding.advance
     finished = torch.zeros(rows, dtype=torch.bool, device=compute.device)
     with nullcontext() if compute.shard else prepared_layers(trunk, rows, compute.dtype):
         hidden = decoding.start()
         for step in range(steps):
-            tokens = drawn.draw(head(hidden.float() / (temperature or 1.0)), decoding.rows, step, temperature == 0)
+            tokens = drawn.draw(head.logits(hidden, matmul), decoding.rows, step, temperature == 0)
             finished = finished | (tokens[:, None] == stops).any(1)
             looks = not fixed or (step + 1) % STEPS_BETWEEN_LOOKS == 0
             if step == steps - 1 or (looks and _all_have(finished, compute.shard)):
@@ -130,19 +134,17 @@ def _all_have(finished: Tensor, sharded: bool) -> bool:
 def _plain(
     decoder: Decoder, prompts: Sequence[Tokens], replies: int, drawn: _Drawn, stops: Tensor, temperature: float
 ) -> None:
-    """One prompt at a time, so that there is no padding. transformers keeps the cache; the draw is still ours."""
-    (prompt,) = prompts
-    rows = torch.arange(replies, device=stops.device)
+    """transformers keeps the cache; the draw is still ours."""
+    inputs = padded([prompt for prompt in prompts for _ in range(replies)], stops.device, side="left")
+    rows, read = torch.arange(len(drawn.noise), device=stops.device), inputs["input_ids"].shape[1]
 
     def force_our_draw(so_far: Tensor, logits: Tensor) -> Tensor:
-        tokens = drawn.draw(logits / (temperature or 1.0), rows, so_far.shape[1] - len(prompt), greedy=temperature == 0)
+        tokens = drawn.draw(logits / (temperature or 1.0), rows, so_far.shape[1] - read, greedy=temperature == 0)
         return torch.full_like(logits, -torch.inf).scatter_(1, tokens[:, None], 0.0)
 
-    ids = torch.tensor([prompt] * replies, device=stops.device)
-    with quiet():
+    with quiet(), stock_attention(decoder.model):
         decoder.model.generate(
-            input_ids=ids,
-            attention_mask=torch.ones_like(ids),
+            **inputs,
             max_new_tokens=drawn.noise.shape[1],
             synced_gpus=decoder.compute.shard,
             logits_processor=LogitsProcessorList([force_our_draw]),

@@ -1,29 +1,26 @@
 """One pass over many sequences, with each shared prefix computed once.
 
-The model sees a single row of tokens with no padding: every distinct prefix, then every tail. Only attention needs to
-know which token follows which, so that is the one part of the model that is replaced.
+The model sees a single row of tokens with no padding: every distinct prefix, then every tail. Attention gathers them
+into runs. A run is a prefix, a prefix with its only tail, or some tails that read one copy of their prefix's keys.
+Runs of like size make a padded block. So padding and copies take a bounded share of memory, whatever the lengths.
 """
 
-from collections.abc import Callable, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
 
+from tiller.language.kernels.attention import Attend, Scoring, causal_attention, masked_attention, run_trunk
 from tiller.language.models.chat import Tokens
 
-ATTENTION = "tiller"
-MOST_KEYS_SPELT_OUT = 512
-"""On a CPU in bfloat16, plain products beat the fused kernel threefold, but their memory grows with the square."""
-Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, float | None], Tensor]
-"""From a layer's queries, keys and values, each `[tokens, heads, size]`, and its scale to its output."""
-
-
-class CannotPack(Exception):
-    """The model has something that packed attention cannot serve. The message says what."""
+MOST_PADDING = 1.3
+SCORES_TOO_FEW_TO_SPLIT = 2**14
+"""Below this many for each head, another block costs more time than the padding does."""
+ALIGNMENT = 8
+"""CUDA would copy a mask in every layer if its rows were not a multiple of this long."""
 
 
 class Branch(NamedTuple):
@@ -31,52 +28,15 @@ class Branch(NamedTuple):
     tail: Tokens
 
 
-def run_packed(trunk: nn.Module, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
-    """The last hidden state of each token, `[tokens, hidden]`."""
-    hidden: Tensor = _run(trunk, tokens, positions, attend).last_hidden_state[0]
-    return hidden
+class Run(NamedTuple):
+    """Places among the pack's tokens. The keys are `before`, and then the queries themselves."""
 
+    before: Sequence[int]
+    queries: Sequence[int]
 
-def _run(trunk: nn.Module, tokens: Tensor, positions: Tensor, attend: Attend, **options: Any) -> Any:
-    return trunk(input_ids=tokens[None], position_ids=positions[None], use_cache=False, tiller_attend=attend, **options)
-
-
-def _attention(
-    layer: nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Any,
-    scaling: float | None = None,
-    **options: Any,
-) -> tuple[Tensor, None]:
-    if "tiller_attend" not in options:
-        raise CannotPack("layers that do not pass their options on to attention")
-    if attention_mask is not None:
-        raise CannotPack("a mask of its own")
-    # Under autocast, rotary embeddings turn queries and keys back into float32.
-    query, key, value = (states[0].transpose(0, 1).to(value.dtype) for states in (query, key, value))
-    return options["tiller_attend"](layer, query, key, value, scaling)[None], None
-
-
-AttentionInterface.register(ATTENTION, _attention)
-
-
-class Spans:
-    """Runs of neighbouring tokens, and how to view them as a right-padded `[runs, longest]` block."""
-
-    def __init__(self, lengths: Sequence[int], first: int, device: torch.device) -> None:
-        sizes = torch.tensor(lengths)
-        offsets = torch.arange(max(lengths))
-        mask = offsets < sizes[:, None]
-        self.count = sum(lengths)
-        self.mask = mask.to(device)
-        self.index = ((first + sizes.cumsum(0) - sizes)[:, None] + offsets).where(mask, 0).to(device)
-        self._real = mask.flatten().nonzero()[:, 0].to(device)
-
-    def unpad(self, block: Tensor) -> Tensor:
-        """From `[runs, heads, longest, size]` back to `[tokens, heads, size]`."""
-        return block.transpose(1, 2).flatten(0, 1).index_select(0, self._real)
+    @property
+    def keys(self) -> int:
+        return len(self.before) + len(self.queries)
 
 
 def gather(states: Tensor, index: Tensor) -> Tensor:
@@ -84,61 +44,112 @@ def gather(states: Tensor, index: Tensor) -> Tensor:
     return states.index_select(0, index.flatten()).view(*index.shape, *states.shape[1:]).transpose(1, 2)
 
 
+def padded_places(rows: Sequence[Sequence[int]], device: torch.device, multiple: int = 1) -> tuple[Tensor, Tensor]:
+    """`[rows, longest]`, with each row's last place repeated as padding, and which entries are not padding."""
+    width = -(-max(map(len, rows)) // multiple) * multiple
+    places = torch.tensor([[*row, *[row[-1]] * (width - len(row))] for row in rows])
+    return places.to(device), (torch.arange(width) < torch.tensor(list(map(len, rows)))[:, None]).to(device)
+
+
 class Pack:
     def __init__(self, branches: Sequence[Branch], device: torch.device) -> None:
         owners = {prefix: at for at, prefix in enumerate(dict.fromkeys(branch.prefix for branch in branches))}
-        tails = [branch.tail for branch in branches]
-        self.tokens = torch.tensor(list(chain(*owners, *tails)), device=device)
-        spans = [range(len(prefix)) for prefix in owners] + [range(len(p), len(p) + len(t)) for p, t in branches]
-        self.positions = torch.tensor(list(chain(*spans)), device=device)
-        self.prefixes = Spans([len(prefix) for prefix in owners], 0, device)
-        self.tails = Spans([len(tail) for tail in tails], self.prefixes.count, device)
-        self.owner = torch.tensor([owners[branch.prefix] for branch in branches], device=device)
+        pieces = [*owners, *(branch.tail for branch in branches)]
+        spans = [range(*ends) for ends in pairwise(accumulate(map(len, pieces), initial=0))]
+        self._prefixes = [spans[owners[branch.prefix]] for branch in branches]
+        self.tails = spans[len(owners) :]
+        self.tokens = torch.tensor(list(chain(*pieces)), device=device)
+        positions = [range(len(prefix)) for prefix in owners] + [range(len(p), len(p) + len(t)) for p, t in branches]
+        self.positions = torch.tensor(list(chain(*positions)), device=device)
 
-        # A tail token sees its own prefix, and its own tail up to itself.
-        longest = self.tails.index.shape[1]
-        earlier = torch.ones(longest, longest, dtype=torch.bool, device=device).tril().expand(len(tails), -1, -1)
-        self._visible = torch.cat([self.prefixes.mask[self.owner, None].expand(-1, longest, -1), earlier], 2)[:, None]
-        self._context = torch.cat([self.prefixes.index[self.owner], self.tails.index], 1)
+        # A token's tail, by number. Those of a prefix have 0, and every tail of their run may see them.
+        numbers = [0] * self.tails[0].start + [at for at, tail in enumerate(self.tails, 1) for _ in tail]
+        tail_numbers = torch.tensor(numbers, device=device)
+        groups = _of_like_size(list(_runs(self._prefixes, self.tails)))
+        self._blocks = [_Block(runs, self.positions, tail_numbers) for runs in groups]
+        outputs, first = [0] * len(numbers), 0
+        for runs, block in zip(groups, self._blocks, strict=True):
+            for run in runs:
+                for output, place in enumerate(run.queries, first):
+                    outputs[place] = output
+                first += block.width
+        self._outputs = torch.tensor(outputs, device=device)
 
     def tail_states(self, trunk: nn.Module, attend: Attend | None = None) -> Tensor:
-        return run_packed(trunk, self.tokens, self.positions, attend or self.attend)[self.prefixes.count :]
+        """The last hidden state of each tail token, `[tokens, hidden]`."""
+        hidden: Tensor = run_trunk(trunk, self.tokens, self.positions, attend or self.attend).last_hidden_state
+        return hidden[0, self.tails[0].start :]
 
     def layer_states(self, trunk: nn.Module) -> Sequence[Tensor]:
         """The embeddings and then each layer's output, each `[1, tokens, hidden]`."""
-        return tuple(_run(trunk, self.tokens, self.positions, self.attend, output_hidden_states=True).hidden_states)
+        output = run_trunk(trunk, self.tokens, self.positions, self.attend, output_hidden_states=True)
+        return tuple(output.hidden_states)
 
     def places(self) -> list[Tensor]:
         """For each branch, where its prefix and then its tail lie among the tokens."""
-        real = torch.cat([self.prefixes.mask[self.owner], self.tails.mask], 1)
-        return list(self._context[real].split(real.sum(1).tolist()))
+        both = zip(self._prefixes, self.tails, strict=True)
+        return [torch.tensor([*prefix, *tail], device=self.tokens.device) for prefix, tail in both]
 
-    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        outputs = []
-        if self.prefixes.count:
-            queries, keys, values = (gather(states, self.prefixes.index) for states in (query, key, value))
-            outputs.append(self.prefixes.unpad(_attend(queries, keys, values, None, scale)))
-        keys, values = gather(key, self._context), gather(value, self._context)
-        outputs.append(self.tails.unpad(_attend(gather(query, self.tails.index), keys, values, self._visible, scale)))
-        return torch.cat(outputs)
+    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        outputs = [block.attend(query, key, value, scoring).transpose(1, 2).flatten(0, 1) for block in self._blocks]
+        return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).index_select(0, self._outputs)
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, scale: float | None) -> Tensor:
-    sharing = query.shape[1] // key.shape[1]
-    if query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= MOST_KEYS_SPELT_OUT:
-        return _spelt_out(query, key, value, visible, scale)
-    if sharing > 1 and query.device.type != "cpu":  # CUDA's masked kernel takes no grouped heads
-        key, value, sharing = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1), 1
-    return scaled_dot_product_attention(
-        query, key, value, visible, is_causal=visible is None, scale=scale, enable_gqa=sharing > 1
-    )
+class _Block:
+    def __init__(self, runs: Sequence[Run], positions: Tensor, tail_numbers: Tensor) -> None:
+        self._is_causal, self._positions, self._tail_numbers = not runs[0].before, positions, tail_numbers
+        keys = [[*run.before, *run.queries] for run in runs]
+        self._keys, self._is_key = padded_places(keys, positions.device, ALIGNMENT)
+        self._queries = padded_places([run.queries for run in runs], positions.device)[0]
+        self._masks: dict[tuple[int | None, int], Tensor] = {}
+        self.width = self._queries.shape[1]
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        window = scoring.window if scoring.window and scoring.window < self._keys.shape[1] else None
+        if self._is_causal and window is None and scoring.cap is None:
+            return causal_attention(*(gather(each, self._queries) for each in (query, key, value)), scoring.scale)
+        sharing = query.shape[1] // key.shape[1]
+        if (window, sharing) not in self._masks:
+            self._masks[window, sharing] = self._visible(window).to(query.dtype).log().repeat(1, sharing, 1)[:, None]
+        keys, values = gather(key, self._keys), gather(value, self._keys)
+        return masked_attention(gather(query, self._queries), keys, values, self._masks[window, sharing], scoring)
+
+    def _visible(self, window: int | None) -> Tensor:
+        """`[runs, queries, keys]`. A token sees its prefix, and its own tail up to itself."""
+        queries, keys = self._queries[:, :, None], self._keys[:, None]
+        position, earlier, tail = self._positions[queries], self._positions[keys], self._tail_numbers[keys]
+        visible = self._is_key[:, None] & (earlier <= position) & ((tail == 0) | (tail == self._tail_numbers[queries]))
+        return visible if window is None else visible & (earlier > position - window)
 
 
-def _spelt_out(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, scale: float | None) -> Tensor:
-    """softmax(q·kᵀ·scale)·v. The queries that share a key head are the rows of one product."""
-    (runs, _, time, size), heads = query.shape, key.shape[1]
-    visible = torch.ones(1, 1, time, time, dtype=torch.bool).tril() if visible is None else visible
-    barred = torch.zeros(visible.shape, dtype=query.dtype).masked_fill_(~visible, -torch.inf)
-    scores = (query * (size**-0.5 if scale is None else scale)).reshape(runs, heads, -1, size) @ key.mT
-    weights = (scores.view(runs, -1, time, key.shape[2]) + barred).softmax(-1)
-    return (weights.view_as(scores) @ value).view(runs, -1, time, value.shape[3])
+def _runs(prefixes: Sequence[range], tails: Sequence[range]) -> Iterator[Run]:
+    """Tails join a run until they are half as long as their prefix. Beyond that, masked scores cost more than a copy."""
+    families = defaultdict(list)
+    for prefix, tail in zip(prefixes, tails, strict=True):
+        families[prefix].append(tail)
+    for prefix, own in families.items():
+        if len(own) == 1 or not prefix:
+            yield from (Run((), [*prefix, *tail]) for tail in own)
+            continue
+        yield Run((), prefix)
+        joined: list[int] = []
+        for tail in sorted(own, key=len):
+            if joined and len(joined) + len(tail) > len(prefix) / 2:
+                yield Run(prefix, joined)
+                joined = []
+            joined += tail
+        yield Run(prefix, joined)
+
+
+def _of_like_size(runs: Sequence[Run]) -> list[list[Run]]:
+    blocks: list[list[Run]] = []
+    queries = keys = scores = 0
+    for run in sorted(runs, key=lambda run: (bool(run.before), run.keys, len(run.queries))):
+        own = len(run.queries) * run.keys
+        queries, keys, scores = max(queries, len(run.queries)), max(keys, run.keys), scores + own
+        is_alike = blocks and bool(run.before) == bool(blocks[-1][0].before)
+        if not is_alike or (len(blocks[-1]) + 1) * queries * keys > MOST_PADDING * scores + SCORES_TOO_FEW_TO_SPLIT:
+            blocks.append([])
+            queries, keys, scores = len(run.queries), run.keys, own
+        blocks[-1].append(run)
+    return blocks

@@ -1,90 +1,150 @@
-"""Choosing between the packed path and the plain one. The packed path is taken only where it is shown to be exact."""
+"""Which short cuts a model allows. Each is taken only where a trial shows that it gives what the stock model gives."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from tiller.console import notice
+from tiller.language.kernels.attention import ATTENTION, CannotPack, Scoring
 from tiller.language.kernels.decoding import Decoding
-from tiller.language.kernels.packing import ATTENTION, Branch, CannotPack, Pack
+from tiller.language.kernels.packing import Branch, Pack
+from tiller.language.kernels.vocabulary import Head
 from tiller.language.models.loading import context_length, quiet
 
 TRIAL = [Branch((5, 3, 7), (4, 6)), Branch((5, 3, 7), (8, 5, 9)), Branch((6,), (7,))]
+TRIAL_ROWS = [(*prefix, *tail) for prefix, tail in TRIAL]
 TOLERANCE = 1e-3
 """Relative to the largest output. In a trained model with outlying activations, float32 rounding alone reaches 1e-4."""
 
 
-def enable_packing(model: Any, head: nn.Linear | None) -> bool:
-    """Switch a decoder to packed attention if that gives what the stock model gives.
-
-    With a `head`, the logits are compared too, which catches models that rescale them.
-    """
-    obstacle = _stated_obstacle(model) or _trial_obstacle(model, head)
+def enable_packing(model: Any, longest: int = 0) -> bool:
+    """Switch a decoder to packed attention if that is exact, for sequences of up to `longest` tokens."""
+    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+        _set_attention(model, "eager")  # the stock fused attention leaves the cap out
+    obstacle = _stated_obstacle(model, longest) or _trial_obstacle(model)
     if obstacle:
         notice(f"{model.config.model_type} has {obstacle}, so it takes the plain path, which is slower.")
     return not obstacle
 
 
-def padded(sequences: Sequence[Sequence[int]], device: torch.device, pad: int = 0) -> dict[str, Tensor]:
-    """Stock inputs. Padding goes on the right, where it shifts no position."""
+@contextmanager
+def stock_attention(model: Any) -> Iterator[None]:
+    before = _attention_of(model)
+    _set_attention(model, vars(model).get("tiller_stock_attention", before))
+    try:
+        yield
+    finally:
+        _set_attention(model, before)
+
+
+def steady_length(model: Any) -> int:
+    """Past this length, LongRoPE changes the angles of every position in the batch, the earlier ones too."""
+    rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+    return int(rope["original_max_position_embeddings"]) if rope.get("rope_type") == "longrope" else 2**31
+
+
+def head_of(model: Any, weight: Tensor, bias: Tensor | None) -> Head:
+    """The output layer with these weights, and with the scale and the cap that the model's settings state."""
+    config = model.config.get_text_config()
+    scale = (getattr(config, "logit_scale", None) or 1.0) / (getattr(config, "logits_scaling", None) or 1.0)
+    return Head(weight, bias, scale, getattr(config, "final_logit_softcapping", None))
+
+
+@torch.no_grad()
+def has_known_head(model: Any) -> bool:
+    """Whether `head_of` gives the logits from the trunk's output, so that they can be made a chunk at a time."""
+    layer, inputs = model.get_output_embeddings(), padded(TRIAL_ROWS[:1], model.device)
+    if not isinstance(layer, nn.Linear) or model.base_model is model:
+        return False
+    hidden = model.base_model(**inputs, use_cache=False)[0]
+    if hidden.shape[2] != layer.in_features:
+        return False
+    return _agree(head_of(model, layer.weight, layer.bias).logits(hidden), model(**inputs, use_cache=False).logits)
+
+
+@torch.no_grad()
+def ignores_left_padding(model: Any) -> bool:
+    """Some recurrent models read it, so they can only sample from prompts of one length together."""
+    with quiet():
+        inputs = padded(TRIAL_ROWS, model.device, pad=9, side="left")
+        together = model.generate(**inputs, max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
+    alone = model(**padded(TRIAL_ROWS[-1:], model.device), use_cache=False).logits[0, -1]
+    return _agree(together.logits[0][-1], alone)
+
+
+def padded(
+    sequences: Sequence[Sequence[int]], device: torch.device, pad: int = 0, side: Literal["left", "right"] = "right"
+) -> dict[str, Tensor]:
+    """Stock inputs. On the right, padding shifts no position."""
     rows = [torch.tensor(sequence) for sequence in sequences]
-    mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
-    return {"input_ids": pad_sequence(rows, True, pad).to(device), "attention_mask": mask.to(device)}
+    mask = pad_sequence([torch.ones_like(row) for row in rows], True, 0, side)
+    return {"input_ids": pad_sequence(rows, True, pad, side).to(device), "attention_mask": mask.to(device)}
 
 
 def tails_of(output: Tensor, branches: Sequence[Branch]) -> Tensor:
     """The tail positions of a padded `[rows, time, size]` output, end to end."""
-    return torch.cat(
-        [row[len(prefix) : len(prefix) + len(tail)] for row, (prefix, tail) in zip(output, branches, strict=True)]
-    )
+    starts = (row * output.shape[1] + len(prefix) for row, (prefix, _) in enumerate(branches))
+    places = [place for at, (_, tail) in zip(starts, branches, strict=True) for place in range(at, at + len(tail))]
+    return output.flatten(0, 1).index_select(0, torch.tensor(places, device=output.device))
 
 
-def _stated_obstacle(model: Any) -> str | None:
+def _stated_obstacle(model: Any, longest: int) -> str | None:
     """What the model says of itself, which a short trial might not show."""
-    config = model.config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or [])
-    window = getattr(config, "sliding_window", None) or getattr(config, "window_size", None)
-    if kinds - {"full_attention"} or (not kinds and window and window < context_length(model)):
-        return "sliding-window or recurrent layers"
-    if getattr(config, "attn_logit_softcapping", None) or getattr(config, "final_logit_softcapping", None):
-        return "soft caps"
-    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
-        return "positions that depend on the sequence's length"
-    return None
+    kinds = getattr(model.config.get_text_config(), "layer_types", None) or []
+    if set(kinds) - {"full_attention", "sliding_attention"}:
+        return "recurrent or chunked layers"
+    return "positions that depend on the sequence's length" if longest > steady_length(model) else None
+
+
+def _stated_windows(model: Any, layers: int) -> list[int]:
+    config, context = model.config.get_text_config(), context_length(model)
+    window = getattr(config, "sliding_window", None) or getattr(config, "window_size", None) or context
+    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * layers
+    return [min(window, context) if kind == "sliding_attention" else context for kind in kinds]
 
 
 @torch.no_grad()
-def _trial_obstacle(model: Any, head: nn.Linear | None) -> str | None:
-    stock_attention, device = _attention_of(model), model.device
-    inputs = padded([(*prefix, *tail) for prefix, tail in TRIAL], device)
-    stock = (
-        model(**inputs, use_cache=False).logits if head else model.base_model(**inputs, use_cache=False)[0]
-    ).float()
-    finish = head or nn.Identity()
+def _trial_obstacle(model: Any) -> str | None:
+    stock_attention, device, trunk = _attention_of(model), model.device, model.base_model
+    stock = trunk(**padded(TRIAL_ROWS, device), use_cache=False)[0]
+    pack, context, windows = Pack(TRIAL, device), context_length(model), []
+
+    def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        windows.append(min(scoring.window or context, context))
+        return pack.attend(layer, query, key, value, scoring)
+
     try:
-        with quiet():
-            model.set_attn_implementation(ATTENTION)
+        _set_attention(model, ATTENTION)
         if _attention_of(model) != ATTENTION:
             raise CannotPack("attention that cannot be replaced")
-        states = Pack(TRIAL, device).tail_states(model.base_model)
-        if head and head.in_features != states.shape[1]:
-            raise CannotPack("more layers before its output layer")
-        packed = finish(states)
-        decoding = Decoding(model.base_model, [TRIAL[0].prefix], replies=1, steps=1, device=device)
+        packed = pack.tail_states(trunk, attend)
+        if windows != _stated_windows(model, len(windows)):
+            raise CannotPack("a window that its attention is not told of")
+        decoding = Decoding(trunk, [TRIAL[0].prefix], replies=1, steps=1, device=device)
         decoding.start()
-        stepped = finish(decoding.advance(torch.tensor(TRIAL[0].tail[:1], device=device)))
+        stepped = decoding.advance(torch.tensor(TRIAL[0].tail[:1], device=device))
         expected = torch.cat([tails_of(stock, TRIAL), stock[0, len(TRIAL[0].prefix)][None]])
-        if (torch.cat([packed, stepped]) - expected).abs().max() <= TOLERANCE * expected.abs().max():
+        if _agree(torch.cat([packed, stepped]), expected):
+            vars(model)["tiller_stock_attention"] = stock_attention
             return None
         obstacle = "layers that cannot share a prompt"
     except CannotPack as error:
         obstacle = str(error)
-    with quiet():
-        model.set_attn_implementation(stock_attention)
+    _set_attention(model, stock_attention)
     return obstacle
+
+
+def _agree(found: Tensor, stock: Tensor) -> bool:
+    return found.shape == stock.shape and bool((found - stock).abs().max() <= TOLERANCE * stock.abs().max())
+
+
+def _set_attention(model: Any, name: str) -> None:
+    with quiet():
+        model.set_attn_implementation(name)
 
 
 def _attention_of(model: Any) -> str:

@@ -18,13 +18,14 @@ class Compute:
     trust_remote_code: bool = False
     shard: bool = False
     recompute: bool = False
+    budget_is_given: bool = True
 
     @classmethod
     def choose(cls, settings: Hardware) -> "Compute":
         device = choose_device(settings.device)
         bfloat16 = _has_bfloat16(device) if settings.precision == "auto" else settings.precision == "bfloat16"
         budget = settings.token_budget or (8192 if device.type == "cuda" else 512)
-        return cls(device, bfloat16, budget, settings.trust_remote_code)
+        return cls(device, bfloat16, budget, settings.trust_remote_code, budget_is_given=bool(settings.token_budget))
 
     @classmethod
     def for_training(cls, settings: Scaling) -> "Compute":

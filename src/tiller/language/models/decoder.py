@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from tiller.language.kernels.packing import Branch, Pack
-from tiller.language.kernels.vocabulary import CHUNK, token_scores
-from tiller.language.models.attention_backend import padded, tails_of
+from tiller.language.kernels.vocabulary import CHUNK, Head
+from tiller.language.models.attention_backend import head_of, padded, steady_length, tails_of
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
 from tiller.maths.losses import entropy
 from tiller.training.batching import micro_batches
+from tiller.training.shards import gathered
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Decoder:
     encoder: Encoder
     compute: Compute
     packed: bool
+    has_known_head: bool = True
+    """Without one, the logits are the model's own, for every token at once."""
+    ignores_left_padding: bool = False
     mode: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Entered for every pass. A LoRA run's reference is the policy itself, with its adapter switched off here."""
 
@@ -45,8 +49,7 @@ class Decoder:
         tokens = self._counted(continuations, list(chain.from_iterable(each.reply for each in continuations)))
         hidden, logits = self._forward(continuations)
         if logits is None:
-            weight, bias = self.head(temperature)
-            return TokenScores(*token_scores((hidden / temperature).to(weight.dtype), weight, bias, tokens), hidden)
+            return TokenScores(*self.head().at(temperature).token_scores(hidden, tokens), hidden)
         logits = logits.float() / temperature
         return TokenScores(logits.log_softmax(-1).gather(1, tokens[:, None])[:, 0], entropy(logits.detach()), hidden)
 
@@ -63,43 +66,48 @@ class Decoder:
         hidden, logits = self._forward(continuations)
         if logits is not None:
             return iter(torch.split(logits.float() / temperature, CHUNK))
-        weight, bias = self.head(temperature)
-        return (
-            nn.functional.linear((chunk / temperature).to(weight.dtype), weight, bias).float()
-            for chunk in hidden.split(CHUNK)
-        )
+        return map(self.head().at(temperature).logits, hidden.split(CHUNK))
 
-    def head(self, temperature: float) -> tuple[Tensor, Tensor | None]:
-        """The output layer at the working precision, for hidden states that are divided by the temperature."""
-        layer: nn.Linear = self.model.get_output_embeddings()
-        dtype = self.compute.dtype
-        return layer.weight.to(dtype), None if layer.bias is None else (layer.bias / temperature).to(dtype)
+    def head(self) -> Head:
+        """The output layer at the working precision."""
+        layer, dtype = self.model.get_output_embeddings(), self.compute.dtype
+        return head_of(self.model, gathered(layer.weight).to(dtype), None if layer.bias is None else layer.bias.to(dtype))
 
-    def cost(self, continuation: Continuation) -> dict[Any, int]:
-        """The tokens that a continuation adds to a micro-batch, in pieces that others may share."""
-        if not self.packed:
-            return {id(continuation): len(continuation.prompt) + len(continuation.reply)}
-        return {
-            continuation.prompt: self.compute.prompt_cost(len(continuation.prompt)),
-            id(continuation): len(continuation.reply),
-        }
+    def micro_batches(self, continuations: Sequence[Continuation], rows: Sequence[int] | None = None) -> list[list[int]]:
+        return self.cut(range(len(continuations)) if rows is None else rows, lambda row: [continuations[row]])
 
-    def micro_batches(
-        self, continuations: Sequence[Continuation], rows: Sequence[int] | None = None
-    ) -> list[list[int]]:
-        rows = range(len(continuations)) if rows is None else rows
-        return micro_batches(rows, lambda row: self.cost(continuations[row]), self.compute.token_budget)
+    def cut(self, examples: Sequence[int], parts: Callable[[int], Sequence[Continuation]]) -> list[list[int]]:
+        """Into micro-batches. `parts` gives the continuations of an example."""
+        budget, steady = self.compute.token_budget, steady_length(self.model)
+
+        def cost(example: int) -> dict[Any, int]:
+            pieces: dict[Any, int] = {}
+            for each in parts(example):
+                length = len(each.prompt) + len(each.reply)
+                if length - 1 > steady:  # it would change the others' positions, so it runs alone
+                    pieces[id(each)] = budget
+                elif self.packed:
+                    pieces |= {each.prompt: self.compute.prompt_cost(len(each.prompt)), id(each): len(each.reply)}
+                else:
+                    pieces[id(each)] = length
+            return pieces
+
+        return micro_batches(examples, cost, budget, padded=not self.packed)
 
     def _forward(self, continuations: Sequence[Continuation]) -> tuple[Tensor, Tensor | None]:
-        """The states that predict the reply tokens, and on the plain path the model's own logits."""
+        """The states that predict the reply tokens, and the model's own logits if its head is not known."""
         branches = [Branch(each.prompt[:-1], (each.prompt[-1], *each.reply[:-1])) for each in continuations]
+        device, trunk, logits = self.compute.device, self.model.base_model, None
         with self.running():
             if self.packed:
-                hidden, logits = Pack(branches, self.compute.device).tail_states(self.model.base_model), None
+                hidden = Pack(branches, device).tail_states(trunk)
             else:
-                inputs = padded([(*prefix, *tail) for prefix, tail in branches], self.compute.device)
-                output = self.model(**inputs, use_cache=False, output_hidden_states=True)
-                hidden, logits = tails_of(output.hidden_states[-1], branches), tails_of(output.logits, branches)
+                inputs = padded([(*prefix, *tail) for prefix, tail in branches], device) | {"use_cache": False}
+                if self.has_known_head:
+                    hidden = tails_of(trunk(**inputs)[0], branches)
+                else:
+                    output = self.model(**inputs, output_hidden_states=True)
+                    hidden, logits = tails_of(output.hidden_states[-1], branches), tails_of(output.logits, branches)
         if all(each.counted is None for each in continuations):
             return hidden.float(), logits
         kept = self._counted(continuations, range(len(hidden)))

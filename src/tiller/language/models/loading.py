@@ -12,15 +12,16 @@ import torch
 import transformers
 from huggingface_hub.errors import HFValidationError, StrictDataclassError
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
 from transformers import AutoConfig, AutoTokenizer
 from transformers.activations import NewGELUActivation
 from transformers.utils.hub import cached_file
 
 from tiller import ranks
 from tiller.errors import TillerError, first_line
-from tiller.language.models import adapters
+from tiller.language.models import adapters, weights
 from tiller.runs.folder import Run, is_run
-from tiller.training.shards import is_sharded
+from tiller.training.shards import is_sharded, write_whole
 
 BASE_FOLDER = "base"
 """Beside an adapter, the weights that it adapts, when they exist nowhere else."""
@@ -104,14 +105,19 @@ def load_tokenizer(name: str, trust_remote_code: bool) -> Any:
     return tokenizer
 
 
-def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: Any) -> tuple[Any, list[str]]:
-    """The model in float32 with dropout off and any adapter folded in, and the weights that its files lacked."""
+def load_model(
+    auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool = False, **config: Any
+) -> tuple[Any, list[str]]:
+    """The model with dropout off and any adapter folded in, and the weights that its files lacked.
+
+    It is in float32, but for the matrices of one that is asked for `as_stored`.
+    """
     base = adapter_base(name)
     stored = _adapter_rows(name) if base else {}
     # An adapter does not record how many labels its head has; its weights show it.
     if heads := [rows for key, rows in stored.items() if key.endswith(HEADS)]:
         config["num_labels"] = heads[0]
-    model, report = _whole_model(auto_class, base or name, trust_remote_code, config)
+    model, report = _whole_model(auto_class, base or name, trust_remote_code, as_stored and not base, config)
     missing = sorted({*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])})
     if base:
         with _opening(name):
@@ -120,20 +126,23 @@ def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: An
     return model.eval().requires_grad_(True), missing
 
 
-def _whole_model(auto_class: Any, name: str, trust_remote_code: bool, config: Mapping[str, Any]) -> Any:
+def _whole_model(auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool, config: Mapping[str, Any]) -> Any:
     """A quantised checkpoint serves if transformers can turn it back into plain weights."""
     quantised = getattr(load_config(name, trust_remote_code), "quantization_config", None)
     try:
         with _opening(name), _without_conversion_service():
+            dtype = weights.stored_type(name) if as_stored and not quantised else torch.float32
             model, report = auto_class.from_pretrained(
                 name,
-                dtype=torch.float32,
+                dtype=dtype,
                 use_safetensors=True,
                 use_kernels=False,  # by default transformers fetches compiled code from the hub, and runs it
                 trust_remote_code=trust_remote_code,
                 output_loading_info=True,
                 **config,
             )
+            if dtype != torch.float32:
+                weights.widen_all_but_matrices(model)
         if not (quantised and getattr(model, "is_quantized", False)):
             return model, report
     except (ImportError, RuntimeError, TillerError) as error:
@@ -180,18 +189,22 @@ def fuse_activations(model: Any) -> None:
 
 def save(folder: Path, model: Any, tokenizer: Any) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    weights = None
-    if any(map(is_sharded, model.parameters())):
-        from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
-
-        weights = get_model_state_dict(model, options=StateDictOptions(full_state_dict=True, cpu_offload=True))
+    state, joined = None, folder / "joined.safetensors"
+    if any(map(is_sharded, model.parameters())):  # they pass through a file, so that no process holds them all
+        is_adapter = hasattr(model, "active_peft_config")
+        every = model.state_dict(keep_vars=True)
+        names = {id(each): name for name, each in every.items() if each.requires_grad or not is_adapter}
+        write_whole(joined, {name: every[name] for name in names.values()})
+        mapped = load_file(joined) if ranks.leads() else {}
+        state = {name: mapped.get(names[id(each)]) for name, each in every.items() if id(each) in names}
     if not ranks.leads():
         return
     with quiet():
         # Tiller's adapters add no tokens, so peft need not ask the hub whether they did.
         options = {"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {}
-        model.save_pretrained(folder, state_dict=weights, **options)
+        model.save_pretrained(folder, state_dict=state, **options)
         tokenizer.save_pretrained(folder)
+    joined.unlink(missing_ok=True)
 
 
 def context_length(model: Any) -> int:

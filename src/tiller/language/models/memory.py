@@ -1,7 +1,9 @@
 """Three ways to fit a model into less memory: recompute, shard, and size the micro-batch to what is free."""
 
+import math
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,21 +19,25 @@ from tiller.errors import TillerError
 from tiller.language.models.compute import Compute
 from tiller.training.shards import local
 
-PROBE_LENGTH = 256
+PROBE_LENGTH = LEAST_BUDGET = 256
+KEPT_WHEN_RECOMPUTING = 0.25
 USABLE_SHARE = 0.5
 """Of the free memory. The rest is for temporaries, the sampler's cache, and sequences longer than the probe's."""
 
 
-def place(model: nn.Module, compute: Compute) -> None:
-    """Put the model on its device, as `compute` asks. Embeddings and the output layer are never sharded."""
+def place(model: nn.Module, compute: Compute, convert: Callable[[nn.Module], None] = lambda module: None) -> None:
+    """Put the model on its device, as `compute` asks. `convert` gives a module's weights their working types."""
     blocks = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
     if not blocks and (compute.shard or compute.recompute):
         raise TillerError("this model marks no blocks, which --shard and --gradient-checkpointing need")
-    for block in blocks:
-        if compute.recompute:
-            vars(block)["forward"] = partial(_recomputed, block)
-        if compute.shard:
-            _shard(block, compute.device)
+    for block in blocks if compute.recompute else ():
+        vars(block)["forward"] = partial(_recomputed, block)
+    if compute.shard:
+        from tiller.language.models.sharding import shard  # FSDP2 is slow to import
+
+        shard(model, blocks, compute, convert)
+    else:
+        convert(model)
     model.to(compute.device)
 
 
@@ -50,11 +56,26 @@ def _recomputed(block: nn.Module, *args: Any, **kwargs: Any) -> Any:
     return checkpoint(forward, *args, use_reentrant=False, **kwargs)
 
 
-def _shard(block: nn.Module, device: torch.device) -> None:
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
+def fitted(model: Any, compute: Compute, trains: bool) -> Compute:
+    """On CUDA, a budget that was not given is lowered to what the model's shapes and the free memory allow."""
+    if compute.budget_is_given or compute.device.type != "cuda":
+        return compute
+    room = free_memory(compute.device) - (_still_to_come(model) if trains else 0)
+    fits = max(USABLE_SHARE * room / bytes_a_token(model, compute), LEAST_BUDGET)
+    power_of_two = 2 ** int(math.log2(fits))  # so that a little more or less free memory changes nothing
+    return replace(compute, token_budget=min(ranks.gather(min(power_of_two, compute.token_budget))))
 
-    fully_shard(block, mesh=init_device_mesh(device.type, (ranks.count,)), reshard_after_forward=True)
+
+def bytes_a_token(model: Any, compute: Compute) -> float:
+    """In training. What goes into a product and what comes out is kept about twice over."""
+    experts = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 1
+    sides = sum(sum(each.shape[-2:]) * (experts if each.dim() > 2 else 1) for each in model.parameters() if each.dim() > 1)
+    return float(2 * sides * compute.dtype.itemsize * (KEPT_WHEN_RECOMPUTING if compute.recompute else 1))
+
+
+def _still_to_come(model: nn.Module) -> int:
+    """A gradient and Adam's two moments for what is trained, and a reference beside it."""
+    return sum(4 * local(weight).nbytes for weight in model.parameters() if weight.requires_grad)
 
 
 def largest_budget(model: nn.Module, compute: Compute, context: int, run: Callable[[int, int], Tensor]) -> int:
@@ -64,8 +85,7 @@ def largest_budget(model: nn.Module, compute: Compute, context: int, run: Callab
     """
     length = min(PROBE_LENGTH, context)
     small, large = (bytes_kept(partial(run, sequences, length)) for sequences in (1, 2))
-    # Still to come: a gradient and Adam's two moments for what is trained, and a reference beside it.
-    reserved = sum(4 * local(weight).nbytes for weight in model.parameters() if weight.requires_grad) + small
+    reserved = _still_to_come(model) + small
     fits = USABLE_SHARE * (free_memory(compute.device) - reserved) * length / max(large - small, 1)
     budget = min(ranks.gather(max(int(fits), 1)))
     notice(f"A token takes {(large - small) / length / 1e6:.2g} MB in training, so {budget} fit in a micro-batch.")
@@ -74,7 +94,8 @@ def largest_budget(model: nn.Module, compute: Compute, context: int, run: Callab
 
 def free_memory(device: torch.device) -> float:
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + unused
     return float(psutil.virtual_memory().available) / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 

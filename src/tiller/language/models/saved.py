@@ -6,7 +6,7 @@ from typing import Any
 from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
-from tiller.language.models.trainable import freeze, load_decoder
+from tiller.language.models.trainable import load_decoder
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model
 
@@ -24,7 +24,7 @@ def reopen(
         key: next((layer[key] for layer in layers if layer.get(key) is not None), default)
         for key, default in DEFAULTS.items()
     }
-    decoder = freeze(load_decoder(folder, compute))
+    decoder = load_decoder(folder, compute, frozen=True)
     decoder.encoder.template.set_options(asked.get("template_option"))  # a rival's need not fit this template
     decoder.encoder.template.options = choices["template_option"] or {}
     if not any(layer.get("max_new_tokens") for layer in layers):

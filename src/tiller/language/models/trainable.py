@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,20 +12,29 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 from transformers.pytorch_utils import Conv1D
 
 from tiller import ranks
+from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.models import adapters, loading
-from tiller.language.models.attention_backend import enable_packing
+from tiller.language.models.attention_backend import enable_packing, has_known_head, ignores_left_padding
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
-from tiller.language.models.memory import largest_budget, place
+from tiller.language.models.memory import fitted, largest_budget, place
+from tiller.language.models.weights import in_float32
 from tiller.runs.files import atomic
 from tiller.settings.options import as_list
+from tiller.training.shards import is_sharded
 
 
-def load_decoder(name: str, compute: Compute) -> Decoder:
-    """One that is to be sharded stays on the host until `place`."""
-    model, missing = loading.load_model(AutoModelForCausalLM, name, compute.trust_remote_code)
+def load_decoder(name: str, compute: Compute, frozen: bool = False) -> Decoder:
+    decoder = _opened(name, compute)
+    decoder.model.requires_grad_(not frozen)
+    return _placed(decoder)
+
+
+def _opened(name: str, compute: Compute) -> Decoder:
+    """With its matrices as they are stored. One that is to be sharded stays in its files."""
+    model, missing = loading.load_model(AutoModelForCausalLM, name, compute.trust_remote_code, as_stored=True)
     saved_as = " ".join(model.config.architectures or [])
     if missing or "ForSequenceClassification" in saved_as or "ForMaskedLM" in saved_as:
         raise TillerError(f"{name} is not a causal language model, so it cannot write replies")
@@ -38,29 +48,40 @@ def load_decoder(name: str, compute: Compute) -> Decoder:
         bos_token_id=tokenizer.bos_token_id, eos_token_id=encoder.stop_tokens, pad_token_id=padding
     )
     model.to("cpu" if compute.shard else compute.device)
-    packed = enable_packing(model, model.get_output_embeddings())
+    with in_float32(model):
+        known_head = has_known_head(model)
+        if not known_head:
+            notice(f"{model.config.model_type} has an output layer of its own kind, so it takes the slower plain path.")
+        packed = known_head and enable_packing(model)
+        pads = not packed and ignores_left_padding(model)
     loading.fuse_activations(model)
-    return Decoder(model, encoder, compute, packed)
+    return Decoder(model, encoder, compute, packed, known_head, pads)
 
 
-def freeze(decoder: Decoder) -> Decoder:
-    """Weights that never change can stay at the working precision, which saves a cast in every pass."""
-    decoder.model.requires_grad_(False)
-    for module in decoder.model.base_model.modules():
-        if isinstance(module, nn.Linear | Conv1D) and not decoder.compute.shard:  # FSDP2 wants one type a block
-            module.to(decoder.compute.dtype)
-    return decoder
+def _placed(decoder: Decoder) -> Decoder:
+    model, compute = decoder.model, decoder.compute
+    place(model, compute, partial(_convert, decoder))
+    return replace(decoder, compute=fitted(model, compute, any(each.requires_grad for each in model.parameters())))
+
+
+def _convert(decoder: Decoder, part: nn.Module) -> None:
+    """To float32. Layers that never change can be at the working precision, which saves a cast in every pass."""
+    head = decoder.model.get_output_embeddings()
+    for module in part.modules():
+        for weight in module.parameters(recurse=False):
+            is_fixed = isinstance(module, nn.Linear | Conv1D) and module is not head and not weight.requires_grad
+            if not is_sharded(weight):
+                weight.data = weight.data.to(decoder.compute.dtype if is_fixed else torch.float32)
 
 
 class TrainableModel:
     def __init__(self, name: str, compute: Compute, lora_rank: int, seed: int) -> None:
-        self._name = name
-        self.decoder = load_decoder(name, compute)
-        self._lora = None
+        self._name, self._lora = name, None
+        decoder = _opened(name, compute)
         if lora_rank:
             torch.manual_seed(seed)
-            self._lora = adapters.add_lora(freeze(self.decoder).model, lora_rank, "CAUSAL_LM")
-        place(self.decoder.model, compute)
+            self._lora = adapters.add_lora(decoder.model, lora_rank, "CAUSAL_LM")
+        self.decoder = _placed(decoder)
 
     def parameters(self) -> Iterator[nn.Parameter]:
         yield from self.decoder.model.parameters()
@@ -78,7 +99,9 @@ class TrainableModel:
             return replace(self.decoder, mode=self._lora.disable_adapter)
         if self.decoder.compute.shard:
             return self._frozen(self._name)
-        return freeze(replace(self.decoder, model=deepcopy(self.decoder.model)))
+        copy = replace(self.decoder, model=deepcopy(self.decoder.model).requires_grad_(False))
+        _convert(copy, copy.model)
+        return copy
 
     def fill_memory(self) -> int:
         """Take the largest token budget that fits."""
@@ -92,9 +115,7 @@ class TrainableModel:
         return budget
 
     def _frozen(self, name: str) -> Decoder:
-        decoder = freeze(load_decoder(name, self.decoder.compute))
-        place(decoder.model, decoder.compute)
-        return decoder
+        return load_decoder(name, replace(self.decoder.compute, budget_is_given=True), frozen=True)
 
     def save(self, run_folder: Path, folder: Path) -> None:
         if self._lora and loading.adapter_base(self._name):

@@ -49,10 +49,7 @@ class DirectPreference:
         return len(batch)
 
     def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:
-        def cost(at: int) -> dict[object, int]:
-            return self._policy.cost(self._pairs[at].first) | self._policy.cost(self._pairs[at].second)
-
-        return micro_batches(batch, cost, self._policy.compute.token_budget)
+        return self._policy.cut(batch, lambda at: (self._pairs[at].first, self._pairs[at].second))
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
         first, second = self._log_ratios(part)
@@ -109,9 +106,7 @@ class KahnemanTversky:
         return len(batch)
 
     def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:
-        return micro_batches(
-            batch, lambda at: self._policy.cost(self._examples[at].reply), self._policy.compute.token_budget
-        )
+        return self._policy.cut(batch, lambda at: [self._examples[at].reply])
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
         examples = [self._examples[at] for at in part]

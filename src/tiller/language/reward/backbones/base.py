@@ -22,7 +22,7 @@ from tiller.language.models import loading
 from tiller.language.models.attention_backend import enable_packing
 from tiller.language.models.chat import Tokens, require_embeddings
 from tiller.language.models.compute import Compute
-from tiller.language.models.memory import largest_budget, place
+from tiller.language.models.memory import fitted, largest_budget, place
 from tiller.language.models.templates import ChatTemplate
 from tiller.language.models.timing import announce
 from tiller.training.batching import micro_batches
@@ -64,7 +64,7 @@ class Backbone(ABC):
         self.limit = min(loading.context_length(self.model), max_seq_len or self.tokenizer.model_max_length)
         self.is_decoder = isinstance(getattr(self.model, "score", None), nn.Linear)
         self._reshape()
-        self._packed = self.is_decoder and enable_packing(self.model, None)
+        self._packed = self.is_decoder and enable_packing(self.model, self.limit)
         loading.fuse_activations(self.model)
 
     @property
@@ -98,6 +98,7 @@ class Backbone(ABC):
 
     def place(self) -> None:
         place(self.model, self.compute)
+        self.compute = fitted(self.model, self.compute, trains=any(each.requires_grad for each in self.weights))
 
     @property
     def weights(self) -> list[nn.Parameter]:
