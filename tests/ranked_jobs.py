@@ -23,7 +23,7 @@ def jobs(models):
     return {
         "grpo": (tiller.align, align | {"algo": "grpo", "gradient_checkpointing": True}),
         "ppo": (tiller.align, align | {"algo": "ppo", "lora_rank": 2, "minibatches": 2, "keep_every": 2}),
-        "plain-path": (tiller.align, align | {"model": models["windowed"], "max_new_tokens": 4, "batch_size": 1}),
+        "plain-path": (tiller.align, align | {"model": models["recurrent"], "max_new_tokens": 4, "batch_size": 1}),
         "sft": (tiller.sft, pairs | {"data": texts}),
         "dpo": (tiller.dpo, pairs),
         "fit": (tiller.fit, pairs | {"data": tiny.pairs(120), "backbone": "tuned", "epochs": 0.4, "save_every": 3}),

@@ -46,7 +46,7 @@ def build_all(root):
         "gpt2": (hf.GPT2LMHeadModel, hf.GPT2Config(**size), base),
         "llama": (hf.LlamaForCausalLM, hf.LlamaConfig(**rotary), chat),
         "windowed": (hf.MistralForCausalLM, hf.MistralConfig(**rotary, sliding_window=4), base),
-        "rescaled": (hf.GraniteForCausalLM, hf.GraniteConfig(**rotary, logits_scaling=3.0), base),
+        "recurrent": (hf.Lfm2ForCausalLM, hf.Lfm2Config(**rotary, layer_types=["conv", "full_attention"]), base),
         "bert": (hf.BertModel, hf.BertConfig(**encoder), masked),
         "classifier": (hf.BertForSequenceClassification, hf.BertConfig(**encoder, **labels), masked),
     }

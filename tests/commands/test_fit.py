@@ -22,7 +22,7 @@ def stock_logits(folder, texts, **options):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("bert", {}), ("gpt2", {}), ("llama", {"lora_rank": 4}), ("windowed", {"backbone": "tuned", "epochs": 6})],
+    [("bert", {}), ("gpt2", {}), ("llama", {"lora_rank": 4}), ("recurrent", {"backbone": "tuned", "epochs": 6})],
 )
 def test_it_learns_and_the_model_opens_with_transformers(models, name, options):
     data = {"data": tiny.pairs(300), "eval_data": tiny.pairs(100, seed=1)}

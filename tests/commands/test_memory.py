@@ -14,7 +14,7 @@ from tiller.language.models.trainable import TrainableModel
 TEXTS = [{"text": row["chosen"]} for row in tiny.pairs(40)]
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama", "windowed"])
+@pytest.mark.parametrize("name", ["gpt2", "llama", "recurrent"])
 def test_checkpointing_keeps_less_and_gives_the_same_gradient(models, name):
     replies, found = [Continuation((9, 8, 7), tuple(range(at, at + 40))) for at in range(4)], []
     for recompute in False, True:

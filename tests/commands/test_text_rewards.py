@@ -34,7 +34,7 @@ def longer(two, rng):
     return sorted(two, key=len, reverse=True)
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "windowed"])
+@pytest.mark.parametrize("name", ["llama", "windowed", "recurrent"])
 def test_features_are_the_stock_models_states_of_the_reply_alone(models, name):
     backbone = PooledBackbone(models[name], tiny.CPU, "text", None)
     replies = [Reply("the film", " was very good"), Reply("the film", " was dull"), Reply("a story", "")]
@@ -51,7 +51,7 @@ def test_features_are_the_stock_models_states_of_the_reply_alone(models, name):
             measures = torch.tensor(surface.measure(reply.prompt, reply.text))
             expected = torch.cat([states.mean(0), states.amax(0), states[-1], measures])
             torch.testing.assert_close(row, expected, atol=1e-4, rtol=0)
-    assert bool(encoded[0].prefix) == (name != "windowed") and encoded[0].prefix == encoded[1].prefix
+    assert bool(encoded[0].prefix) == (name != "recurrent") and encoded[0].prefix == encoded[1].prefix
 
 
 def test_surface_measures_by_hand():
@@ -172,8 +172,8 @@ def test_text_that_a_model_cannot_read_is_reported(models, reward_run, capsys):
 
 
 def test_a_slow_stage_is_announced_before_it_starts(models, monkeypatch, capsys):
-    monkeypatch.setattr("tiller.language.models.timing.TOO_LITTLE_TO_TIME", 0)
-    monkeypatch.setattr("tiller.language.models.timing._operations_a_second", lambda *_: 1e4)
+    monkeypatch.setattr("tiller.language.reward.backbones.timing.TOO_LITTLE_TO_TIME", 0)
+    monkeypatch.setattr("tiller.language.reward.backbones.timing._operations_a_second", lambda *_: 1e4)
     tiller.fit(model=models["llama"], data=rambling(10, longer), held_out=0, **QUICK)
     assert "Reading 20 texts should take about" in capsys.readouterr().err
 

@@ -23,7 +23,7 @@ UNEQUAL = [
     Continuation(ONE, (18, 19)),
     Continuation(LONG, (21, 22)),
 ]
-each_model = pytest.mark.parametrize("name", ["gpt2", "llama", "windowed", "rescaled"])
+each_model = pytest.mark.parametrize("name", ["gpt2", "llama", "windowed", "recurrent"])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -34,7 +34,7 @@ def stock_logits(model, each):
 @each_model
 def test_a_model_that_cannot_be_served_exactly_takes_the_plain_path(models, name, capsys):
     packed = load_decoder(models[name], CPU).packed
-    assert packed == (name in ("gpt2", "llama")) == ("plain path" not in capsys.readouterr().err)
+    assert packed == (name != "recurrent") == ("plain path" not in capsys.readouterr().err)
 
 
 @each_model
@@ -77,7 +77,7 @@ def test_the_fused_projection_has_the_right_gradient_and_survives_huge_logits():
     tokens = torch.arange(5)
     for scale in 1, 1e4:
         hidden, weight, bias = inputs[0] * scale, *inputs[1:]
-        ours, std = vocabulary.token_scores(hidden, weight, bias, tokens)
+        ours, std = vocabulary.Head(weight, bias).token_scores(hidden, tokens)
         plain = (hidden @ weight.T + bias).log_softmax(-1)[range(5), tokens]
         assert std.isfinite().all()
         assert_close(*(torch.autograd.grad(each.sum(), inputs, retain_graph=True) for each in (ours, plain)))
@@ -107,7 +107,7 @@ def test_sample_frequencies_match_the_scored_probabilities(models):
     assert ((frequencies - chances).abs() < 4.5 * (chances / count).sqrt() + 1 / count).all()
 
 
-@pytest.mark.parametrize("name", ["gpt2", "windowed"])
+@pytest.mark.parametrize("name", ["gpt2", "recurrent"])
 def test_saved_generation_settings_change_nothing_but_the_stop_tokens(models, name, tmp_path):
     plain = load_decoder(models[name], CPU)
     model = AutoModelForCausalLM.from_pretrained(models[name])

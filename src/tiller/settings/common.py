@@ -40,7 +40,8 @@ class Hardware(Settings):
         Literal["auto", "float32", "bfloat16"], "Of matrix products; auto takes bfloat16 where the hardware has it."
     ] = "auto"
     token_budget: Annotated[
-        Count | None, "Tokens in a micro-batch, which sets the memory used (default: 512; on CUDA, what fits, up to 8192)."
+        Count | None,
+        "Tokens in a micro-batch, which sets the memory used (default: 512; on CUDA, what fits, up to 8192).",
     ] = None
     trust_remote_code: Annotated[bool, "Let a model run the code that ships with it."] = False
 

@@ -46,14 +46,13 @@ def split_like(weight: Any, rows: Tensor) -> Tensor:
 
 def gathered(weight: Any) -> Tensor:
     """All of it, for which every rank must ask. Like FSDP2, it hands back the mean of the ranks' gradients."""
-    if not is_sharded(weight):
-        whole: Tensor = weight
-        return whole
-    from torch.distributed.tensor import Partial
+    whole: Tensor = weight
+    if is_sharded(weight):
+        from torch.distributed.tensor import Partial
 
-    whole = weight.full_tensor(grad_placements=[Partial()])
-    if whole.requires_grad:
-        whole.register_hook(lambda gradient: gradient / ranks.count)  # type: ignore[no-untyped-call]
+        whole = weight.full_tensor(grad_placements=[Partial()])
+        if whole.requires_grad:
+            whole.register_hook(lambda gradient: gradient / ranks.count)
     return whole
 
 
@@ -68,7 +67,7 @@ def write_whole(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str
         header[name] = {"dtype": _type_name(tensor.dtype), "shape": list(tensor.shape), "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with open(path if ranks.leads() else os.devnull, "wb") as file:
+    with (path if ranks.leads() else Path(os.devnull)).open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for name in order:
             whole = gathered(tensors[name]).detach()

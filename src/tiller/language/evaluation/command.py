@@ -158,7 +158,9 @@ def _figures(before: Replies | None, after: Replies, measures: Measures, setting
 
 def _can_read(other: Decoder, policy: Decoder, samples: Samples) -> bool:
     """KL has a meaning only between models with one vocabulary."""
-    ours, theirs = ((each.encoder.tokenizer.get_vocab(), len(each.model.get_output_embeddings().weight)) for each in (policy, other))
+    ours, theirs = (
+        (each.encoder.tokenizer.get_vocab(), len(each.model.get_output_embeddings().weight)) for each in (policy, other)
+    )
     longest = max(len(each.prompt) + len(each.reply) for each in samples.continuations)
     return ours == theirs and longest <= context_length(other.model)
 

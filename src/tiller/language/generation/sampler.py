@@ -87,7 +87,9 @@ def sample(
             drawn = _Drawn(*(tensor[batch].flatten(0, 1) for tensor in (noise, tokens, log_probs)))
             (_packed if packed else _plain)(decoder, [prompts[at] for at in batch], replies, drawn, stops, temperature)
             if counts:
-                tokens[batch], log_probs[batch] = (each.unflatten(0, (-1, replies)) for each in (drawn.tokens, drawn.log_probs))
+                tokens[batch], log_probs[batch] = (
+                    each.unflatten(0, (-1, replies)) for each in (drawn.tokens, drawn.log_probs)
+                )
 
     tokens, log_probs = (ranks.add_up(each.flatten(0, 1).cpu()) for each in (tokens, log_probs))
     is_stop = torch.isin(tokens, stops.cpu())

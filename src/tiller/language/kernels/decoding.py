@@ -78,7 +78,9 @@ class Decoding:
         if window not in self._masks:
             prompts, device = self.rows // self._replies, self.rows.device
             since_written = (self._cursor - torch.arange(self._visible, device=device)).expand(len(prompts), -1)
-            since_read = self._cursor + self._lengths[prompts, None] - torch.arange(self._places.shape[1], device=device)
+            since_read = (
+                self._cursor + self._lengths[prompts, None] - torch.arange(self._places.shape[1], device=device)
+            )
             seen = torch.cat([self._in_prompt[prompts], since_written >= 0], 1)
             if window:
                 seen &= torch.cat([since_read, since_written], 1) < window

@@ -107,7 +107,8 @@ class _Block:
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         window = scoring.window if scoring.window and scoring.window < self._keys.shape[1] else None
         if self._is_causal and window is None and scoring.cap is None:
-            return causal_attention(*(gather(each, self._queries) for each in (query, key, value)), scoring.scale)
+            query, key, value = (gather(each, self._queries) for each in (query, key, value))
+            return causal_attention(query, key, value, scoring.scale)
         sharing = query.shape[1] // key.shape[1]
         if (window, sharing) not in self._masks:
             self._masks[window, sharing] = self._visible(window).to(query.dtype).log().repeat(1, sharing, 1)[:, None]
@@ -123,7 +124,7 @@ class _Block:
 
 
 def _runs(prefixes: Sequence[range], tails: Sequence[range]) -> Iterator[Run]:
-    """Tails join a run until they are half as long as their prefix. Beyond that, masked scores cost more than a copy."""
+    """Tails join a run until they are half as long as their prefix. Past that, masked scores cost more than a copy."""
     families = defaultdict(list)
     for prefix, tail in zip(prefixes, tails, strict=True):
         families[prefix].append(tail)

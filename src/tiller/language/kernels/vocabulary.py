@@ -44,7 +44,14 @@ class _TokenScores(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, scale: float, cap: float | None, tokens: Tensor, learns: bool
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        scale: float,
+        cap: float | None,
+        tokens: Tensor,
+        learns: bool,
     ) -> tuple[Tensor, Tensor]:
         log_probs, entropies, slopes = [], [], []
         chunk = len(hidden) if learns else CHUNK

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tiller.language.kernels.packing import Branch, Pack
 from tiller.language.kernels.vocabulary import CHUNK, Head
@@ -71,9 +71,13 @@ class Decoder:
     def head(self) -> Head:
         """The output layer at the working precision."""
         layer, dtype = self.model.get_output_embeddings(), self.compute.dtype
-        return head_of(self.model, gathered(layer.weight).to(dtype), None if layer.bias is None else layer.bias.to(dtype))
+        return head_of(
+            self.model, gathered(layer.weight).to(dtype), None if layer.bias is None else layer.bias.to(dtype)
+        )
 
-    def micro_batches(self, continuations: Sequence[Continuation], rows: Sequence[int] | None = None) -> list[list[int]]:
+    def micro_batches(
+        self, continuations: Sequence[Continuation], rows: Sequence[int] | None = None
+    ) -> list[list[int]]:
         return self.cut(range(len(continuations)) if rows is None else rows, lambda row: [continuations[row]])
 
     def cut(self, examples: Sequence[int], parts: Callable[[int], Sequence[Continuation]]) -> list[list[int]]:

@@ -126,7 +126,9 @@ def load_model(
     return model.eval().requires_grad_(True), missing
 
 
-def _whole_model(auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool, config: Mapping[str, Any]) -> Any:
+def _whole_model(
+    auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool, config: Mapping[str, Any]
+) -> Any:
     """A quantised checkpoint serves if transformers can turn it back into plain weights."""
     quantised = getattr(load_config(name, trust_remote_code), "quantization_config", None)
     try:

@@ -69,7 +69,9 @@ def fitted(model: Any, compute: Compute, trains: bool) -> Compute:
 def bytes_a_token(model: Any, compute: Compute) -> float:
     """In training. What goes into a product and what comes out is kept about twice over."""
     experts = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 1
-    sides = sum(sum(each.shape[-2:]) * (experts if each.dim() > 2 else 1) for each in model.parameters() if each.dim() > 1)
+    sides = sum(
+        sum(each.shape[-2:]) * (experts if each.dim() > 2 else 1) for each in model.parameters() if each.dim() > 1
+    )
     return float(2 * sides * compute.dtype.itemsize * (KEPT_WHEN_RECOMPUTING if compute.recompute else 1))
 
 

@@ -12,7 +12,6 @@ from tiller.console import track
 from tiller.language.models.chat import Continuation
 from tiller.language.models.decoder import Decoder
 from tiller.maths.losses import dpo_loss, kto_loss
-from tiller.training.batching import micro_batches
 
 
 @dataclass(frozen=True)

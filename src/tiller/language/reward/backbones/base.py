@@ -24,7 +24,7 @@ from tiller.language.models.chat import Tokens, require_embeddings
 from tiller.language.models.compute import Compute
 from tiller.language.models.memory import fitted, largest_budget, place
 from tiller.language.models.templates import ChatTemplate
-from tiller.language.models.timing import announce
+from tiller.language.reward.backbones.timing import announce
 from tiller.training.batching import micro_batches
 
 Join = Literal["text", "chat", "as given", "reply alone"]

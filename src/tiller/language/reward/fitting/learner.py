@@ -9,9 +9,9 @@ import torch
 
 from tiller.console import notice, track
 from tiller.feedback.records import Judgement, Reply
-from tiller.language.models.timing import announce
 from tiller.language.reward.backbones.base import Backbone, token_count
 from tiller.language.reward.backbones.choice import keep_the_ranking, usual_speed
+from tiller.language.reward.backbones.timing import announce
 from tiller.language.reward.fitting.fixed_features import FixedFeatures
 from tiller.language.reward.fitting.head import HeadFit
 from tiller.language.reward.fitting.tuning import Tuning, operations_to_tune

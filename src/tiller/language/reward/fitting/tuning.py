@@ -8,8 +8,8 @@ import torch
 
 from tiller.console import track
 from tiller.language.models.adapters import add_lora
-from tiller.language.models.timing import announce
 from tiller.language.reward.backbones.base import Backbone, token_count
+from tiller.language.reward.backbones.timing import announce
 from tiller.language.reward.features import FeatureReader
 from tiller.language.reward.fitting.fixed_features import FixedFeatures
 from tiller.language.reward.fitting.head import HeadFit

@@ -1,0 +1,101 @@
+"""The families of models that people train, at a tiny size, against the stock model on one sequence at a time."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import tiny
+import torch
+import transformers as hf
+from tiny import CPU
+from torch.testing import assert_close
+
+from tiller.language.generation.sampler import sample
+from tiller.language.models.chat import Continuation
+from tiller.language.models.trainable import load_decoder
+from tiller.training.seeds import seeded
+
+SIZE = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "max_position_embeddings": 128}
+SIZE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
+SIZE |= {"eos_token_id": 1, "bos_token_id": 2, "pad_token_id": 3}
+WINDOWS = {"sliding_window": 5, "head_dim": 8, "layer_types": ["sliding_attention", "full_attention"]}
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
+LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2}
+FAST = {
+    "gemma2": WINDOWS | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0, "query_pre_attn_scalar": 4},
+    "gemma3_text": WINDOWS,
+    "phi3": {"sliding_window": 6, "rope_parameters": LONG_ROPE, "original_max_position_embeddings": 24},
+    "mistral": {"sliding_window": 5},
+    "granite": {"logits_scaling": 3.0, "attention_multiplier": 0.1, "embedding_multiplier": 2.0},
+    "cohere": {"logit_scale": 0.5},
+    "qwen3": {"head_dim": 16},
+}
+PLAIN = {"qwen3_5_text": LINEAR | {"head_dim": 8, "layer_types": ["linear_attention", "full_attention"]}}
+each_family = pytest.mark.parametrize("family", FAST | PLAIN)
+
+
+def saved(family, dtype=torch.float32, change=lambda model: None):
+    words = tiny.tokenizer(eos_token="<eos>")
+    torch.manual_seed(0)
+    config = hf.AutoConfig.for_model(family, vocab_size=len(words), **SIZE | (FAST | PLAIN)[family])
+    model = hf.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    with torch.no_grad():
+        change(model)
+    model.to(dtype).save_pretrained("model")
+    words.save_pretrained("model")
+    return hf.AutoModelForCausalLM.from_pretrained("model", attn_implementation="eager", dtype=torch.float32)
+
+
+def random_batch(rng):
+    def tokens(most):
+        return tuple(rng.choices(range(6, 100), k=rng.randint(1, most)))
+
+    prompts = [tokens(20) for _ in range(3)]
+    return [Continuation(rng.choice(prompts), tokens(rng.choice([2, 14]))) for _ in range(10)]
+
+
+def stock_log_probs(stock, each, temperature=1.0):
+    logits = stock(torch.tensor([each.prompt + each.reply[:-1]])).logits[0, len(each.prompt) - 1 :]
+    return (logits / temperature).log_softmax(-1)[range(len(each.reply)), list(each.reply)]
+
+
+@each_family
+@pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16], ids=str)
+def test_scores_and_gradients_equal_the_stock_models(family, stored):
+    stock, batch = saved(family, stored), random_batch(random.Random(family))
+    decoder = load_decoder("model", replace(CPU, token_budget=60))
+    assert decoder.has_known_head and decoder.packed == (family in FAST)
+    for rows in decoder.micro_batches(batch):
+        ours = decoder.score([batch[row] for row in rows], 0.7).log_probs
+        theirs = torch.cat([stock_log_probs(stock, batch[row], 0.7) for row in rows])
+        assert_close(ours, theirs, atol=1e-4, rtol=0)
+        (ours.sum() + theirs.sum()).backward()
+    for ours, theirs in zip(decoder.model.parameters(), stock.parameters(), strict=True):
+        assert_close(ours.grad, theirs.grad, atol=1e-3, rtol=1e-3)
+
+
+@each_family
+def test_prompts_of_unequal_length_are_sampled_together_and_from_the_stock_model(family):
+    stock, passes = saved(family), []
+    decoder = load_decoder("model", CPU)
+    decoder.model.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
+    samples = sample(decoder, [(7, 8, 9, 10, 11, 12, 13), (20,), (30, 31)], 2, 9, 0.7, seeded(0, "test"))
+    assert len(passes) == 9
+    expected = torch.cat([stock_log_probs(stock, each, 0.7) for each in samples.continuations])
+    assert_close(samples.log_probs[samples.mask], expected, atol=1e-4, rtol=0)
+
+
+def test_large_keys_cost_no_more_accuracy_in_bfloat16_than_with_the_fused_kernel():
+    def enlarge(model):
+        for layer in model.model.layers:  # as in Qwen, a few channels dwarf the others
+            layer.self_attn.k_norm.weight[[7, 15]] = 60
+
+    stock = saved("qwen3", torch.bfloat16, enlarge)
+    decoder = load_decoder("model", replace(CPU, bfloat16=True))
+    samples = sample(decoder, [tuple(range(10, 40))], 8, 16, 1.0, seeded(0, "test"))
+    exact = torch.cat([stock_log_probs(stock, each) for each in samples.continuations])
+    stock.set_attn_implementation("sdpa")
+    with torch.autocast("cpu", torch.bfloat16):
+        fused = torch.cat([stock_log_probs(stock, each) for each in samples.continuations])
+    for ours in samples.log_probs[samples.mask], decoder.score(samples.continuations).log_probs:
+        assert (ours - exact).abs().mean() < 1.25 * (fused - exact).abs().mean()
