@@ -28,6 +28,7 @@ FAST = {
     "mistral": {"sliding_window": 5},
     "granite": {"logits_scaling": 3.0, "attention_multiplier": 0.1, "embedding_multiplier": 2.0},
     "cohere": {"logit_scale": 0.5},
+    "qwen2": {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}},
     "qwen3": {"head_dim": 16},
 }
 PLAIN = {"qwen3_5_text": LINEAR | {"head_dim": 8, "layer_types": ["linear_attention", "full_attention"]}}
@@ -87,10 +88,11 @@ def test_prompts_of_unequal_length_are_sampled_together_and_from_the_stock_model
 
 def test_large_keys_cost_no_more_accuracy_in_bfloat16_than_with_the_fused_kernel():
     def enlarge(model):
-        for layer in model.model.layers:  # as in Qwen, a few channels dwarf the others
-            layer.self_attn.k_norm.weight[[7, 15]] = 60
+        for layer in model.model.layers:  # as in Qwen, a bias in the slowest channel dwarfs the others
+            for projection in layer.self_attn.q_proj, layer.self_attn.k_proj:
+                projection.weight[3::4], projection.bias[3::8] = 0, 32
 
-    stock = saved("qwen3", torch.bfloat16, enlarge)
+    stock = saved("qwen2", torch.bfloat16, enlarge)
     decoder = load_decoder("model", replace(CPU, bfloat16=True))
     samples = sample(decoder, [tuple(range(10, 40))], 8, 16, 1.0, seeded(0, "test"))
     exact = torch.cat([stock_log_probs(stock, each) for each in samples.continuations])

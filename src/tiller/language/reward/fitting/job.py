@@ -95,6 +95,7 @@ def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> d
     if settings.find_token_budget and not settings.token_budget:
         run.decide(settings, token_budget=backbone.fill_memory())
     run.config["hardware"] = {"device": str(compute.device), "precision": backbone.compute.precision}
+    run.config["hardware"]["token_budget"] = backbone.compute.token_budget
 
     run.begin()
     began = time.perf_counter()

@@ -1,0 +1,105 @@
+"""Memory at the shapes of real models, counted on tensors that hold no data."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers as hf
+from tiny import CPU
+from torch import distributed
+
+from tiller import TillerError, ranks
+from tiller.devices import choose_device
+from tiller.language.generation import sampler
+from tiller.language.kernels.attention import Scoring
+from tiller.language.kernels.packing import Branch, Pack
+from tiller.language.models import memory
+from tiller.language.models.trainable import load_decoder
+from tiller.training.batching import micro_batches
+from tiller.training.seeds import seeded
+
+LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "vocab_size": 128256}
+LLAMA_8B |= {"num_attention_heads": 32, "num_key_value_heads": 8}
+
+
+def kept_by_attention(branches):
+    """In bytes a token, for each further layer, with Llama 3's sharing of keys. All layers share one mask."""
+    pack = Pack(branches, CPU.device)
+    states = [torch.zeros(len(pack.tokens), heads, 128, requires_grad=True) for heads in (4, 1, 1)]
+    one, two = (
+        memory.bytes_kept(lambda layers=layers: [pack.attend(None, *states, Scoring(1.0)) for _ in range(layers)])
+        for layers in (1, 2)
+    )
+    return (two - one) / len(pack.tokens)
+
+
+def test_one_long_reply_or_prompt_does_not_make_the_others_cost_more():
+    even = kept_by_attention([Branch((), (1,) * 60)] * 99)
+    assert kept_by_attention([Branch((2,) * 20, (1,) * length) for length in [60] * 98 + [1000]]) < 1.6 * even
+    assert kept_by_attention([Branch((2,) * 2000, (1,) * 10)] * 64) < 3 * even
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_padding_counts_towards_the_budget(seed):
+    rng = random.Random(seed)
+    lengths = [rng.choice([5, 60, 60, 400]) for _ in range(50)]
+    batches = micro_batches(range(50), lambda at: {at: lengths[at]}, 1000, padded=True)
+    assert sorted(at for batch in batches for at in batch) == list(range(50))
+    assert all(len(batch) * max(lengths[at] for at in batch) <= 1000 for batch in batches)
+
+
+def test_one_long_prompt_does_not_widen_the_samplers_cache_for_the_others(models, monkeypatch):
+    seen = []
+    monkeypatch.setattr(sampler, "_packed", lambda decoder, prompts, *_: seen.append(list(map(len, prompts))))
+    decoder = load_decoder(models["llama"], replace(CPU, token_budget=32))
+    sampler.sample(decoder, [(7,) * 3] * 9 + [(7,) * 110] + [(7,) * 3] * 9, 2, 4, 1.0, seeded(0, "test"))
+    assert seen == [[110], [3] * 18]
+
+
+def test_the_default_budget_on_cuda_follows_the_model_and_the_free_memory(monkeypatch):
+    with torch.device("meta"):
+        model = hf.LlamaForCausalLM(hf.LlamaConfig(**LLAMA_8B)).requires_grad_(False)
+    cuda, budgets = replace(CPU, device=torch.device("cuda"), bfloat16=True, token_budget=8192), []
+    for free in 20e9, 60e9, 600e9:
+        monkeypatch.setattr(memory, "free_memory", lambda device, free=free: free)
+        budgets.append(memory.fitted(model, replace(cuda, budget_is_given=False), trains=False).token_budget)
+    assert budgets == [512, 2048, 8192]
+    assert memory.fitted(model, cuda, trains=False) == cuda
+
+
+def test_the_estimate_of_a_tokens_memory_is_near_what_a_pass_keeps():
+    narrow = {"hidden_size": 128, "intermediate_size": 448, "num_hidden_layers": 4, "vocab_size": 500}
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(**narrow, num_attention_heads=4, num_key_value_heads=1))
+    small, large = (memory.bytes_kept(lambda n=n: model(torch.ones(n, 64, dtype=torch.long))) for n in (1, 2))
+    assert 1 <= memory.bytes_a_token(model, CPU) / ((large - small) / 64) < 2
+
+
+@pytest.mark.parametrize(("cuda", "nccl", "expected"), [(1, 1, "cpu:gloo,cuda:nccl"), (1, 0, "gloo"), (0, 1, "gloo")])
+def test_nccl_is_taken_only_where_it_exists(monkeypatch, cuda, nccl, expected):
+    def init_process_group(backend):
+        raise LookupError(backend)
+
+    for name, value in {"WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0"}.items():
+        monkeypatch.setenv(name, value)
+    for name, value in {"is_available": cuda, "device_count": 1, "set_device": None}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    monkeypatch.setattr(distributed, "is_nccl_available", lambda: nccl)
+    monkeypatch.setattr(distributed, "init_process_group", init_process_group)
+    with pytest.raises(LookupError, match=f"^{expected}$"), ranks.joined():
+        pass
+
+
+def test_ranks_keep_off_mps(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert choose_device("auto").type == "mps"
+    monkeypatch.setattr(ranks, "count", 2)
+    assert choose_device("auto").type == "cpu"
+    with pytest.raises(TillerError, match="cannot share work on MPS"):
+        choose_device("mps")
+
+
+def test_only_a_lost_connection_is_blamed_on_another_process():
+    assert ranks.LOST_TOUCH.search("NCCL error: remote process exited or there was a network error")
+    assert not ranks.LOST_TOUCH.search("NCCL error: invalid usage. Duplicate GPU detected")
