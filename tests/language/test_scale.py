@@ -4,8 +4,10 @@ import random
 from dataclasses import replace
 
 import pytest
+import tiny
 import torch
 import transformers as hf
+from one_rank import one_of, peak_of
 from tiny import CPU
 from torch import distributed
 
@@ -15,6 +17,7 @@ from tiller.language.generation import sampler
 from tiller.language.kernels.attention import Scoring
 from tiller.language.kernels.packing import Branch, Pack
 from tiller.language.models import memory
+from tiller.language.models.chat import Continuation
 from tiller.language.models.trainable import load_decoder
 from tiller.training.batching import micro_batches
 from tiller.training.seeds import seeded
@@ -73,6 +76,21 @@ def test_the_estimate_of_a_tokens_memory_is_near_what_a_pass_keeps():
     model = hf.LlamaForCausalLM(hf.LlamaConfig(**narrow, num_attention_heads=4, num_key_value_heads=1))
     small, large = (memory.bytes_kept(lambda n=n: model(torch.ones(n, 64, dtype=torch.long))) for n in (1, 2))
     assert 1 <= memory.bytes_a_token(model, CPU) / ((large - small) / 64) < 2
+
+
+def test_a_rank_never_holds_much_more_than_its_shards():
+    sizes = {"hidden_size": 64, "intermediate_size": 224, "num_hidden_layers": 16, "vocab_size": 1000}
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=1))
+    model.to(torch.bfloat16).save_pretrained("model")
+    tiny.tokenizer(eos_token="<eos>").save_pretrained("model")
+
+    def load_and_train():
+        decoder = load_decoder("model", replace(CPU, bfloat16=True, shard=True))
+        decoder.score([Continuation((7,), (8,))]).log_probs.sum().backward()
+
+    with one_of(8):
+        shards = (4 + 4) / 8  # of the weights and their gradients
+        assert shards < peak_of(load_and_train) / model.num_parameters() < shards + 1
 
 
 @pytest.mark.parametrize(("cuda", "nccl", "expected"), [(1, 1, "cpu:gloo,cuda:nccl"), (1, 0, "gloo"), (0, 1, "gloo")])

@@ -1,0 +1,29 @@
+"""One rank of a job whose other ranks are a fake process group, which allocates as a real one does and sends nothing."""
+
+from contextlib import contextmanager
+from itertools import accumulate
+from unittest.mock import patch
+
+import torch
+from torch import distributed
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from tiller import ranks
+
+
+@contextmanager
+def one_of(count):
+    distributed.init_process_group("fake", rank=0, world_size=count, store=FakeStore())
+    try:
+        with patch.object(ranks, "count", count), patch.object(ranks, "gather", lambda value: [value]):
+            yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def peak_of(work):
+    """The most bytes that tensors made by `work` held at once."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
