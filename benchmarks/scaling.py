@@ -53,7 +53,7 @@ def bytes_a_parameter(model, count, lora):
     with tempfile.TemporaryDirectory() as folder, one_of(count):
         model.to(torch.float16).save_pretrained(folder)  # so that no weight stays mapped from its file, and uncounted
         tiny.tokenizer(eos_token="<eos>").save_pretrained(folder)
-        return peak_of(work) / model.num_parameters()
+        return peak_of(work, folder) / model.num_parameters()
 
 
 def main():

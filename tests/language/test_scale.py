@@ -79,7 +79,8 @@ def test_the_estimate_of_a_tokens_memory_is_near_what_a_pass_keeps():
 
 
 def test_a_rank_never_holds_much_more_than_its_shards():
-    sizes = {"hidden_size": 64, "intermediate_size": 224, "num_hidden_layers": 16, "vocab_size": 1000}
+    """The blocks and the vocabulary have the shares that they have in Llama-3-8B."""
+    sizes = {"hidden_size": 64, "intermediate_size": 224, "num_hidden_layers": 32, "vocab_size": 2000}
     model = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=1))
     model.to(torch.bfloat16).save_pretrained("model")
     tiny.tokenizer(eos_token="<eos>").save_pretrained("model")
@@ -90,7 +91,7 @@ def test_a_rank_never_holds_much_more_than_its_shards():
 
     with one_of(8):
         shards = (4 + 4) / 8  # of the weights and their gradients
-        assert shards < peak_of(load_and_train) / model.num_parameters() < shards + 1
+        assert shards < peak_of(load_and_train, "model") / model.num_parameters() < shards + 1
 
 
 @pytest.mark.parametrize(("cuda", "nccl", "expected"), [(1, 1, "cpu:gloo,cuda:nccl"), (1, 0, "gloo"), (0, 1, "gloo")])
