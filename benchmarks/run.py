@@ -14,7 +14,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PEERS = {
     "trl": (["trl==1.20.0"], ["torch", "transformers", "datasets", "peft"]),
-    "sb3": (["stable-baselines3==2.9.2", "gymnasium[box2d]"], ["torch", "gymnasium"]),
+    "sb3": (["stable-baselines3==2.9.2", "gymnasium[box2d,mujoco]"], ["torch", "gymnasium"]),
     "imitation": (["imitation==1.0.1"], ["torch"]),
 }
 """What each needs, and the libraries that it must have in the same version as Tiller."""
@@ -41,12 +41,17 @@ def works(options, precision):
             for shape in ("long", "short")
         },
         "chat": ("trl", "grpo", {"shape": "chat", **timed}),
+        "gemma": ("trl", "grpo", {"shape": "gemma", **timed}),
+        "large-lora": ("trl", "grpo", {"shape": "large", "lora": True, **timed}),
         "sampling": ("trl", "sampling", timed),
         **{name: ("trl", "supervised", {**data, **own}) for name, own in supervised.items() if options.pairs},
         **({"kto": ("trl", "kto", labels)} if options.labels else {}),
-        "cartpole": ("sb3", "ppo", {"env": "CartPole-v1", "seeds": options.seeds}),
-        "pendulum": ("sb3", "ppo", {"env": "Pendulum-v1", "seeds": options.seeds}),
-        "lander": ("sb3", "ppo", {"env": "LunarLander-v3", "seeds": options.slow_seeds}),
+        "cartpole": ("sb3", "to_target", {"env": "CartPole-v1", "seeds": options.seeds}),
+        "pendulum": ("sb3", "to_target", {"env": "Pendulum-v1", "seeds": options.seeds, "algo": "ppo"}),
+        "lander": ("sb3", "to_target", {"env": "LunarLander-v3", "seeds": options.slow_seeds}),
+        "acrobot": ("sb3", "to_target", {"env": "Acrobot-v1", "seeds": options.slow_seeds}),
+        "hopper": ("sb3", "to_target", {"env": "Hopper-v5", "seeds": options.slow_seeds}),
+        "sac": ("sb3", "sac", {}),
         "preferences": ("imitation", "preferences", {"seeds": options.slow_seeds}),
     }
 
@@ -66,7 +71,7 @@ def python_of(side):
 @cache
 def measure(side, work, **arguments):
     command = [python_of(side), HERE / f"side_{side}.py", work, json.dumps(arguments)]
-    threads = {"OMP_NUM_THREADS": "1"} if work in ("ppo", "preferences") else {}
+    threads = {"OMP_NUM_THREADS": "1"} if work in ("to_target", "sac", "preferences") else {}
     with tempfile.TemporaryDirectory() as folder:
         variables = os.environ | ALLOCATOR | threads | {"TILLER_CACHE": folder}
         output = subprocess.run(command, cwd=folder, env=variables, stdout=subprocess.PIPE, text=True, check=True)
@@ -85,7 +90,7 @@ def main() -> None:
     parser.add_argument("--labels", type=Path, help="a CSV file of completion and label (good or bad), for kto")
     parser.add_argument("--steps", type=int, default=4, help="GRPO steps a side; the first is not counted")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--slow-seeds", type=int, default=3, help="for lander and preferences")
+    parser.add_argument("--slow-seeds", type=int, default=3, help="for lander, acrobot, hopper and preferences")
     parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 in GRPO, else 1)")
     options = parser.parse_args()
 
@@ -101,7 +106,7 @@ def main() -> None:
     for name in options.works or every:
         peer, work, arguments = every[name]
         tuned = {"micro_batch": options.micro_batch} if options.micro_batch and work in ("grpo", "supervised") else {}
-        shared = {key: value for key, value in arguments.items() if key != "backbone"}
+        shared = {key: value for key, value in arguments.items() if key not in ("backbone", "algo")}
         ours, theirs = measure("tiller", work, **arguments), measure(peer, work, **shared, **tuned)
         share = ""
         if "operations" in ours:

@@ -15,7 +15,7 @@ import tiller
 def grpo(shape, steps, precision, lora=False):
     work = w.ROLLOUTS[shape]
     run = tiller.align(
-        model=work.model,
+        model=w.model_of(work),
         prompts=work.prompts(steps * w.PROMPTS_A_STEP),
         reward=w.count_vowels,
         algo="grpo",
@@ -83,8 +83,18 @@ def kto(labels, precision):
     return {"seconds": result["seconds"], "quality": f"AUC {result['auc']:.3f}"}
 
 
-def ppo(env, seeds):
-    results = [tiller.train(env=env, algo="ppo", target_return=w.TARGETS[env], seed=seed) for seed in range(seeds)]
+def sac():
+    """Seconds for so many updates of the critic. Only learning is timed."""
+    options = {"network": w.SAC_WIDTHS, "batch_size": w.SAC_BATCH, "steps_per_update": 1, "steps": 10 * 512}
+    lines = Path(tiller.train(env=w.SAC_ENV, algo="sac", **options).run, "metrics.jsonl").read_text().splitlines()
+    pairs = [pair for pair in pairwise(map(json.loads, lines)) if "seconds_update" in pair[1]]
+    updates = sum(later["env_steps"] - earlier["env_steps"] for earlier, later in pairs)
+    return {"seconds": sum(later["seconds_update"] for _, later in pairs) * w.SAC_UPDATES / updates}
+
+
+def to_target(env, seeds, algo=None):
+    options = {"algo": algo} if algo else {}
+    results = [tiller.train(env=env, **options, target_return=w.TARGETS[env], seed=seed) for seed in range(seeds)]
     reached = sum(each["target_reached"] for each in results)
     return {"seconds": statistics.median(each.seconds for each in results), "quality": f"{reached}/{seeds} reach it"}
 
@@ -110,4 +120,4 @@ def product_rate(precision):
 
 
 if __name__ == "__main__":
-    w.serve(grpo, sampling, supervised, kto, ppo, preferences, product_rate)
+    w.serve(grpo, sampling, supervised, kto, sac, to_target, preferences, product_rate)

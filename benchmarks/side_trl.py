@@ -49,7 +49,7 @@ def grpo(shape, steps, precision, lora=False, micro_batch=8):
         disable_dropout=True,
     )
     trainer = trl.GRPOTrainer(
-        model=work.model,
+        model=w.model_of(work),
         reward_funcs=w.count_vowels,
         args=config,
         train_dataset=Dataset.from_list(work.prompts(steps * w.PROMPTS_A_STEP)),

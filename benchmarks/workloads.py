@@ -14,12 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SMALL, CHAT = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 PROMPTS_A_STEP, REPLIES_A_PROMPT = 4, 8
 KL_BETA, GRPO_RATE, LORA_RANK = 0.05, 1e-6, 16
 WARM_UP_STEPS = 1
 BATCH, MOST_TOKENS = 16, 512
 RATES = {"fit": 3e-5, "dpo": 1.6e-5, "sft": 7.8e-5, "kto": 5e-5}
-TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200, "LunarLander-v3": 200}
+TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200, "Acrobot-v1": -100, "LunarLander-v3": 200, "Hopper-v5": 2000}
+SAC_ENV, SAC_WIDTHS, SAC_BATCH, SAC_UPDATES = "Pendulum-v1", [64, 64], 256, 4000
 WORDS = (
     "the river city music old light garden story small winter road open paper green market "
     "letter morning stone quiet table window long friend field water night early house"
@@ -50,6 +52,24 @@ class Rollouts:
 
 
 ROLLOUTS = {"long": Rollouts(CHAT, 128, 32), "short": Rollouts(SMALL, 8, 24), "chat": Rollouts(CHAT, None, 96)}
+ROLLOUTS |= {"large": Rollouts(LARGE, 128, 32), "gemma": Rollouts("gemma3_text", 128, 32)}
+
+
+def model_of(work: Rollouts) -> str:
+    """The Gemma 3 is made here, with random weights. It has SmolLM2-135M's sizes and tokens, and a window of 64."""
+    if work.model != "gemma3_text":
+        return work.model
+    import transformers as hf
+
+    llama = hf.AutoConfig.from_pretrained(CHAT).to_dict()
+    names = "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "head_dim"
+    names += "num_key_value_heads", "bos_token_id", "eos_token_id", "pad_token_id"
+    hf.set_seed(0)
+    hf.Gemma3ForCausalLM(
+        hf.Gemma3TextConfig(**{name: llama[name] for name in names}, sliding_window=64)
+    ).save_pretrained(work.model)
+    hf.AutoTokenizer.from_pretrained(CHAT).save_pretrained(work.model)
+    return work.model
 
 
 def count_vowels(prompts: list[object], completions: list[object], **columns: object) -> list[float]:
