@@ -65,6 +65,7 @@ def commands(models):
         ],
     )
     tiny.write_rows("few.jsonl", tiny.pairs(20, seed=1))
+    tiny.hf.AutoConfig.from_pretrained(models["llama"], max_position_embeddings=1024).save_pretrained(models["llama"])
     return [
         "import many.jsonl",
         f"label --data few.jsonl --teacher llm:{models['llama']} --guidelines good",
