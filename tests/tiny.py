@@ -41,12 +41,14 @@ def build_all(root):
     wide = size | {"intermediate_size": 64}
     rotary = wide | {"num_key_value_heads": 2}
     encoder = wide | {"pad_token_id": 3, "hidden_size": 64, "initializer_range": 0.1}
+    hybrid = {"head_dim": 8, "layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}
+    hybrid |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_value_heads": 2}
     labels = {"id2label": {0: "NEGATIVE", 1: "POSITIVE"}}
     recipes = {
         "gpt2": (hf.GPT2LMHeadModel, hf.GPT2Config(**size), base),
         "llama": (hf.LlamaForCausalLM, hf.LlamaConfig(**rotary), chat),
         "windowed": (hf.MistralForCausalLM, hf.MistralConfig(**rotary, sliding_window=4), base),
-        "recurrent": (hf.Lfm2ForCausalLM, hf.Lfm2Config(**rotary, layer_types=["conv", "full_attention"]), base),
+        "recurrent": (hf.Qwen3_5ForCausalLM, hf.Qwen3_5TextConfig(**rotary, **hybrid), base),
         "bert": (hf.BertModel, hf.BertConfig(**encoder), masked),
         "classifier": (hf.BertForSequenceClassification, hf.BertConfig(**encoder, **labels), masked),
     }
