@@ -139,8 +139,8 @@ async def run(options: argparse.Namespace, folder: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--labellers", type=int, default=200)
-    parser.add_argument("--questions", type=int, default=10_000)
-    parser.add_argument("--pace", type=float, default=2, help="mean seconds between one labeller's answers")
+    parser.add_argument("--questions", type=int, default=6000)
+    parser.add_argument("--pace", type=float, default=5, help="mean seconds between one labeller's answers")
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(run(parser.parse_args(), folder))
 

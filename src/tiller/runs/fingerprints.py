@@ -36,7 +36,7 @@ def _of_a_name(name: object, part: str) -> str | None:
     else:
         files, words = [], name.partition("#")[0]  # a hub name, a check or a server, but never its token
         with suppress(TillerError, OSError):
-            if (folder := Path(locate_model(name, part)[0])).is_absolute() and folder.is_dir():
+            if (folder := Path(locate_model(name, part)[0])).is_dir():
                 files, words = sorted(folder.glob("*.safetensors")), ""
     digest.update(words.encode())
     for path in filter(Path.is_file, files):
