@@ -44,7 +44,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
     found += _of_the_best(run) if result else []
     if result and run.command in ("train", "align", "clone", "sft", "dpo", "kto"):  # a loop repeats its policy's
         found += [*of_the_answers(result, history.log, review), *of_the_behaviour(result), *of_the_review(review)]
-    found = [each for at, each in enumerate(found) if each["code"] not in [earlier["code"] for earlier in found[:at]]]
+    found = _first_of_each_code(found)
     found += [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
     for inner in [*run.parts(), *run.seeds()]:
         found += about(inner.path.name, [each for each in diagnose(inner) if each["code"] != "unfinished"])
@@ -72,6 +72,13 @@ def of_accuracy(figures: Mapping[str, Any], strict: bool = False) -> list[Findin
         rule = figures["length_baseline_rule"]
         return [*found, finding("no_better_than_length", f'{evidence}, and the rule "{rule}" gets {baseline:.1%}')]
     return found
+
+
+def _first_of_each_code(findings: Sequence[Finding]) -> list[Finding]:
+    by_code: dict[str, Finding] = {}
+    for each in findings:
+        by_code.setdefault(each["code"], each)
+    return list(by_code.values())
 
 
 def _of_ties(result: Mapping[str, Any]) -> list[Finding]:
