@@ -125,6 +125,7 @@ def test_runs_on_a_map_that_was_edited_in_between_are_not_compared():
     for name, text in ("a", MAP), ("b", MAP.replace("S..\n...", "...\n.S.")):
         Path("g.txt").write_text(text)
         tiller.train(env="g.txt", seeds=3, out=name, **TABLE)
+    assert "no_common_measure" in [each["code"] for each in tiller.report(["a", "b"]).findings]
     for name in "a", "b":
         tiller.eval(name, env="g.txt", episodes=2)
     assert any("g.txt was edited between" in each["message"] for each in tiller.report(["a", "b"]).findings)
