@@ -8,7 +8,7 @@ from pathlib import Path
 import workloads as w
 
 ENCODER, GRID = "sentence-transformers/all-MiniLM-L6-v2", "tiller/GridWorld-v0"
-VOWELS = f"{Path(w.__file__).resolve()}:count_vowels"
+VOWELS = f"{Path(w.__file__).resolve()}:count_characters"
 
 
 def rows(count, **words):

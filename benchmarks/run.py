@@ -24,6 +24,7 @@ ALLOCATOR = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 """Both sides keep freed memory, in huge pages. Without this, page faults take a large part of TRL's time."""
+FOR_A_GPU = "1b", "1b-lora", "gemma-1b", "8b-lora"
 
 
 def works(options, precision):
@@ -43,6 +44,10 @@ def works(options, precision):
         "chat": ("trl", "grpo", {"shape": "chat", **timed}),
         "gemma": ("trl", "grpo", {"shape": "gemma", **timed}),
         "large-lora": ("trl", "grpo", {"shape": "large", "lora": True, **timed}),
+        **{
+            name: ("trl", "grpo", {"shape": name.removesuffix("-lora"), "lora": "lora" in name, **timed})
+            for name in FOR_A_GPU
+        },
         "sampling": ("trl", "sampling", timed),
         **{name: ("trl", "supervised", {**data, **own}) for name, own in supervised.items() if options.pairs},
         **({"kto": ("trl", "kto", labels)} if options.labels else {}),
@@ -57,9 +62,7 @@ def works(options, precision):
 
 
 @cache
-def python_of(side):
-    if side == "tiller":
-        return sys.executable
+def environment_for(side):
     folder, (packages, shared) = HERE / ".peers" / side, PEERS[side]
     if not (python := folder / "bin" / "python").exists():
         venv.create(folder, with_pip=True)
@@ -69,8 +72,8 @@ def python_of(side):
 
 
 @cache
-def measure(side, work, **arguments):
-    command = [python_of(side), HERE / f"side_{side}.py", work, json.dumps(arguments)]
+def measure(side, work, python=sys.executable, **arguments):
+    command = [python, HERE / f"side_{side}.py", work, json.dumps(arguments)]
     threads = {"OMP_NUM_THREADS": "1"} if work in ("to_target", "sac", "preferences") else {}
     with tempfile.TemporaryDirectory() as folder:
         variables = os.environ | ALLOCATOR | threads | {"TILLER_CACHE": folder}
@@ -84,7 +87,7 @@ def describe(found):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", help="default: all")
+    parser.add_argument("works", nargs="*", help=f"default: all but {', '.join(FOR_A_GPU)}, which need a GPU")
     parser.add_argument("--pairs", type=Path, help="conversational preferences as JSON Lines, for fit, dpo and sft")
     parser.add_argument("--rows", type=int, default=96, help="how many of them to train on")
     parser.add_argument("--labels", type=Path, help="a CSV file of completion and label (good or bad), for kto")
@@ -92,6 +95,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--slow-seeds", type=int, default=3, help="for lander, acrobot, hopper and preferences")
     parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 in GRPO, else 1)")
+    parser.add_argument("--installed", action="store_true", help="use the peers that this environment already has")
     options = parser.parse_args()
 
     from tiller.language.models.compute import Compute
@@ -103,11 +107,12 @@ def main() -> None:
             f"{', '.join(unknown)} is not among {', '.join(every)}; fit, dpo and sft need --pairs, and kto --labels"
         )
     print("| Work | Tiller | Peer | Faster by | Share of the product rate |\n|---|---|---|---|---|")
-    for name in options.works or every:
+    for name in options.works or [name for name in every if name not in FOR_A_GPU]:
         peer, work, arguments = every[name]
         tuned = {"micro_batch": options.micro_batch} if options.micro_batch and work in ("grpo", "supervised") else {}
         shared = {key: value for key, value in arguments.items() if key not in ("backbone", "algo")}
-        ours, theirs = measure("tiller", work, **arguments), measure(peer, work, **shared, **tuned)
+        python = sys.executable if options.installed else environment_for(peer)
+        ours, theirs = measure("tiller", work, **arguments), measure(peer, work, python, **shared, **tuned)
         share = ""
         if "operations" in ours:
             rate = measure("tiller", "product_rate", precision=arguments["precision"])["rate"]
@@ -117,4 +122,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as models:
+        os.environ.setdefault("RANDOM_MODELS", models)
+        main()

@@ -15,9 +15,9 @@ import tiller
 def grpo(shape, steps, precision, lora=False):
     work = w.ROLLOUTS[shape]
     run = tiller.align(
-        model=w.model_of(work),
+        model=work.located(),
         prompts=work.prompts(steps * w.PROMPTS_A_STEP),
-        reward=w.count_vowels,
+        reward=w.count_characters,
         algo="grpo",
         steps=steps,
         batch_size=w.PROMPTS_A_STEP,
@@ -42,7 +42,7 @@ def operations(work, length):
     from transformers import AutoConfig, AutoModelForCausalLM
 
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(work.model))
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(work.located()))
     trunk, head = model.num_parameters(exclude_embeddings=True), model.get_output_embeddings().weight.numel()
     replies = w.PROMPTS_A_STEP * w.REPLIES_A_PROMPT * length
     return 5 * 2 * (trunk * (w.PROMPTS_A_STEP * work.prompt_tokens + replies) + head * replies)
@@ -111,12 +111,14 @@ def product_rate(precision):
 
     from tiller.devices import choose_device
 
-    square, seconds = torch.randn(2048, 2048).to(choose_device("auto"), getattr(torch, precision)), []
+    device = choose_device("auto")
+    side = 2048 if device.type == "cpu" else 8192
+    square, seconds = torch.randn(side, side, device=device).to(getattr(torch, precision)), []
     for _ in range(12):
         began = time.perf_counter()
         float((square @ square)[0, 0])
         seconds.append(time.perf_counter() - began)
-    return {"rate": 2 * 2048**3 / min(seconds)}
+    return {"rate": 2 * side**3 / min(seconds)}
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ class StepTimer(TrainerCallback):
         self.began = time.perf_counter()
 
     def on_step_end(self, *args, **kwargs):
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
         self.seconds.append(time.perf_counter() - self.began)
 
 
@@ -49,8 +51,8 @@ def grpo(shape, steps, precision, lora=False, micro_batch=8):
         disable_dropout=True,
     )
     trainer = trl.GRPOTrainer(
-        model=w.model_of(work),
-        reward_funcs=w.count_vowels,
+        model=work.located(),
+        reward_funcs=w.count_characters,
         args=config,
         train_dataset=Dataset.from_list(work.prompts(steps * w.PROMPTS_A_STEP)),
         peft_config=LoraConfig(r=w.LORA_RANK, target_modules="all-linear", task_type="CAUSAL_LM") if lora else None,

@@ -40,41 +40,34 @@ class Rollouts:
     prompt_tokens: int | None
     new_tokens: int
 
+    def located(self) -> str:
+        """A name with no owner is that of a model with random weights, which both sides share."""
+        if "/" in self.model:
+            return self.model
+        import random_models
+
+        return random_models.make(self.model, os.environ["RANDOM_MODELS"], WORDS.split())
+
     def prompts(self, count: int) -> list[dict[str, object]]:
         """Random words, of exactly `prompt_tokens` tokens, which a model rarely stops continuing; or else questions."""
         from transformers import AutoTokenizer
 
         if self.prompt_tokens is None:
             return [{"prompt": [{"role": "user", "content": QUESTIONS[row % len(QUESTIONS)]}]} for row in range(count)]
-        tokenizer, words = AutoTokenizer.from_pretrained(self.model), WORDS.split()
+        tokenizer, words = AutoTokenizer.from_pretrained(self.located()), WORDS.split()
         texts = [" " + " ".join(random.Random(row).choices(words, k=self.prompt_tokens)) for row in range(count)]
         return [{"prompt": tokenizer.decode(tokenizer.encode(text)[: self.prompt_tokens])} for text in texts]
 
 
 ROLLOUTS = {"long": Rollouts(CHAT, 128, 32), "short": Rollouts(SMALL, 8, 24), "chat": Rollouts(CHAT, None, 96)}
-ROLLOUTS |= {"large": Rollouts(LARGE, 128, 32), "gemma": Rollouts("gemma3_text", 128, 32)}
+ROLLOUTS |= {"large": Rollouts(LARGE, 128, 32), "gemma": Rollouts("gemma-135m", 128, 32)}
+ROLLOUTS |= {"1b": Rollouts("llama-1b", 512, 256), "gemma-1b": Rollouts("gemma-1b", 512, 256)}
+ROLLOUTS |= {"8b": Rollouts("llama-8b", 512, 256)}
 
 
-def model_of(work: Rollouts) -> str:
-    """The Gemma 3 is made here, with random weights. It has SmolLM2-135M's sizes and tokens, and a window of 64."""
-    if work.model != "gemma3_text":
-        return work.model
-    import transformers as hf
-
-    llama = hf.AutoConfig.from_pretrained(CHAT).to_dict()
-    names = "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "head_dim"
-    names += "num_key_value_heads", "bos_token_id", "eos_token_id", "pad_token_id"
-    hf.set_seed(0)
-    hf.Gemma3ForCausalLM(
-        hf.Gemma3TextConfig(**{name: llama[name] for name in names}, sliding_window=64)
-    ).save_pretrained(work.model)
-    hf.AutoTokenizer.from_pretrained(CHAT).save_pretrained(work.model)
-    return work.model
-
-
-def count_vowels(prompts: list[object], completions: list[object], **columns: object) -> list[float]:
+def count_characters(prompts: list[object], completions: list[object], **columns: object) -> list[float]:
     """A reward that costs nothing, so that only the trainer is timed."""
-    return [sum(map(str(completion).count, "aeiou")) / 10 for completion in completions]
+    return [sum(map(str(completion).count, "aeiou123")) / 10 for completion in completions]
 
 
 def split_pairs(path: str, rows: int, method: str) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
@@ -132,4 +125,6 @@ def serve(*works: Callable[..., dict[str, object]]) -> None:
     """Do the work that the command line names, and print one JSON line for `run.py`."""
     found = {work.__name__: work for work in works}[sys.argv[1]](**json.loads(sys.argv[2]))
     peak = peak_bytes(resource.getrusage(resource.RUSAGE_SELF))
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        peak = torch.cuda.max_memory_allocated()
     print(json.dumps({**found, "peak_gb": peak / 1e9}))
