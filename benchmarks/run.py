@@ -56,6 +56,7 @@ def works(options, precision):
         "lander": ("sb3", "to_target", {"env": "LunarLander-v3", "seeds": options.slow_seeds}),
         "acrobot": ("sb3", "to_target", {"env": "Acrobot-v1", "seeds": options.slow_seeds}),
         "hopper": ("sb3", "to_target", {"env": "Hopper-v5", "seeds": options.slow_seeds}),
+        "hopper-ppo": ("sb3", "to_target", {"env": "Hopper-v5", "seeds": options.slow_seeds, "algo": "ppo"}),
         "sac": ("sb3", "sac", {}),
         "preferences": ("imitation", "preferences", {"seeds": options.slow_seeds}),
     }

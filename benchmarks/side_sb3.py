@@ -1,6 +1,5 @@
 """Stable-Baselines3's side of `run.py`: PPO with the settings that RL Baselines3 Zoo lists for each task."""
 
-import statistics
 import time
 
 import workloads as w
@@ -57,15 +56,14 @@ def sac():
 
 
 def to_target(env, seeds):
-    (copies, steps, settings), seconds, reached = ZOO[env], [], 0
+    (copies, steps, settings), runs = ZOO[env], []
     for seed in range(seeds):
         envs = copies_of(env, copies, seed, gamma=settings["gamma"])
         model, target = PPO("MlpPolicy", envs, seed=seed, **settings), Target(env, seed)
         began = time.perf_counter()
         model.learn(int(steps), target)
-        seconds.append(time.perf_counter() - began - target.untimed)
-        reached += target.reached
-    return {"seconds": statistics.median(seconds), "quality": f"{reached}/{seeds} reach it"}
+        runs.append((time.perf_counter() - began - target.untimed, model.num_timesteps, target.reached))
+    return w.median_run(runs)
 
 
 if __name__ == "__main__":

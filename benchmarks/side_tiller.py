@@ -95,8 +95,7 @@ def sac():
 def to_target(env, seeds, algo=None):
     options = {"algo": algo} if algo else {}
     results = [tiller.train(env=env, **options, target_return=w.TARGETS[env], seed=seed) for seed in range(seeds)]
-    reached = sum(each["target_reached"] for each in results)
-    return {"seconds": statistics.median(each.seconds for each in results), "quality": f"{reached}/{seeds} reach it"}
+    return w.median_run([(each.seconds, each["steps"], each["target_reached"]) for each in results])
 
 
 def preferences(seeds):

@@ -100,6 +100,14 @@ def steady(step_seconds: list[float]) -> float:
     return statistics.median(step_seconds[WARM_UP_STEPS:])
 
 
+def median_run(runs: list[tuple[float, int, bool]]) -> dict[str, object]:
+    """From each seed's seconds, its steps, and whether it reached the target."""
+    print(runs, file=sys.stderr)
+    seconds, steps, reached = zip(*runs, strict=True)
+    quality = f"{statistics.median(steps):,.0f} steps, {sum(reached)}/{len(runs)} reach it"
+    return {"seconds": statistics.median(seconds), "quality": quality}
+
+
 def write_random_rows(path: Path, count: int, vocabulary: str, **words: int) -> Path:
     """JSON Lines with these columns, each of so many random words."""
     rng, choices = random.Random(0), vocabulary.split()

@@ -6,16 +6,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from tiller import ranks
 from tiller.errors import Diverged
 from tiller.training.shards import is_sharded, local, own_rows
 
 MOMENTS = "exp_avg", "exp_avg_sq"
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 
 
 class Optimiser:
-    """Each group is (parameters, learning rate) and is clipped alone, so a critic cannot shrink the policy's step."""
+    """Each group is (parameters, learning rate) and is clipped alone, so a critic cannot shrink the policy's step.
+
+    It calls AdamW's function and not its class, whose bookkeeping takes longer than a small network's whole update.
+    """
 
     def __init__(
         self, *groups: tuple[Iterable[Tensor], float], max_grad_norm: float, weight_decay: float = 0.0
@@ -23,35 +28,45 @@ class Optimiser:
         self._groups = [[weight for weight in weights if weight.requires_grad] for weights, _ in groups]
         self._max_grad_norm = max_grad_norm or math.inf
         self.weights = [weight for group in self._groups for weight in group]
-        # One fused update cannot mix sharded and whole tensors.
-        parts = [
-            {"params": [weight for weight in group if is_sharded(weight) == sharded], "initial_lr": rate}
-            for group, (_, rate) in zip(self._groups, groups, strict=True)
-            for sharded in (False, True)
-        ]
-        self._adamw = torch.optim.AdamW(
-            [part for part in parts if part["params"]], weight_decay=weight_decay, fused=True
-        )
+        self._rates, self._weight_decay = [rate for _, rate in groups], weight_decay
+        self._state: dict[Tensor, dict[str, Tensor]] = {}
 
     @torch.no_grad()
     def step(self, rate_scale: float = 1.0) -> float:
         """Apply and clear the accumulated gradients. Returns the first group's norm before clipping."""
         if ranks.count > 1:
             _sum_over_ranks(self.weights)
-        gradients = [[weight.grad for weight in group if weight.grad is not None] for group in self._groups]
-        norms = list(map(_norm, gradients))
+        used = [[weight for weight in group if weight.grad is not None] for group in self._groups]
+        norms = list(map(_norm, used))
         if not math.isfinite(sum(norms)):
             raise Diverged("the gradient is no longer finite; start again with a lower --lr")
-        for group, norm in zip(gradients, norms, strict=True):
-            if norm > self._max_grad_norm:
-                for gradient in group:
-                    local(gradient).mul_(self._max_grad_norm / norm)
-        for part in self._adamw.param_groups:
-            part["lr"] = part["initial_lr"] * rate_scale
-        self._adamw.step()
+        for group, rate, norm in zip(used, self._rates, norms, strict=True):
+            if group:
+                self._update(group, rate * rate_scale, norm / self._max_grad_norm)
         for weight in self.weights:
             weight.grad = None
         return norms[0]
+
+    def _update(self, weights: Sequence[Tensor], rate: float, excess: float) -> None:
+        """Gradients that are `excess` times too long are divided by that as they are read, which saves a pass."""
+        states = [self._state.get(weight) or self._new_state(weight) for weight in weights]
+        first, second = ([local(state[name]) for state in states] for name in MOMENTS)
+        adamw(
+            params=[local(weight) for weight in weights],
+            grads=[local(weight.grad) for weight in weights],
+            exp_avgs=first,
+            exp_avg_sqs=second,
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            grad_scale=states[0]["step"].new_full((), excess) if excess > 1 else None,
+            lr=rate,
+            weight_decay=self._weight_decay,
+            **ADAM,
+        )
+
+    def _new_state(self, weight: Tensor) -> dict[str, Tensor]:
+        moments = {name: torch.zeros_like(weight) for name in MOMENTS}
+        return self._state.setdefault(weight, {"step": torch.zeros((), device=weight.device), **moments})
 
     def copy_weights(self) -> list[Tensor]:
         """This rank's part of each, on the CPU."""
@@ -63,17 +78,17 @@ class Optimiser:
                 local(weight).copy_(value)
 
     def state_dict(self) -> dict[str, Any]:
-        moments = [dict(self._adamw.state.get(weight, {})) for weight in self.weights]
+        moments = [dict(self._state.get(weight, {})) for weight in self.weights]
         return {"weights": list(self.weights), "moments": moments}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.set_weights(map(own_rows, self.weights, state["weights"]))
         for weight, saved in zip(self.weights, state["moments"], strict=True):
             if saved:
-                moments = {name: torch.empty_like(weight) for name in MOMENTS}
-                for name, moment in moments.items():
-                    local(moment).copy_(own_rows(weight, saved[name]))
-                self._adamw.state[weight] = {**moments, "step": saved["step"].to(weight.device)}
+                own = self._new_state(weight)
+                own["step"].copy_(saved["step"])
+                for name in MOMENTS:
+                    local(own[name]).copy_(own_rows(weight, saved[name]))
 
 
 def _sum_over_ranks(weights: Sequence[Tensor]) -> None:
@@ -90,9 +105,11 @@ def _sum_over_ranks(weights: Sequence[Tensor]) -> None:
             ranks.add_up(weight.grad)
 
 
-def _norm(gradients: Sequence[Tensor]) -> float:
+def _norm(weights: Sequence[Tensor]) -> float:
+    """Of their gradients, taken together."""
+
     def norm(sharded: bool) -> float:
-        parts = [torch.linalg.vector_norm(local(each)) for each in gradients if is_sharded(each) == sharded]
+        parts = [torch.linalg.vector_norm(local(each.grad)) for each in weights if is_sharded(each) == sharded]
         return math.hypot(*torch.stack(parts).tolist()) if parts else 0.0
 
     return math.hypot(norm(sharded=False), *ranks.gather(norm(sharded=True)))

@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from statistics import fmean
 from typing import Any
@@ -81,8 +82,9 @@ class Sac:
             returns = self._buffer.sample(
                 BATCHES_A_TARGET * settings.batch_size, settings.n_step, self._gamma, rewards, random
             )
-            for name, value in self._learn(returns, generator, rate_scale):
-                logged[name].append(value)
+            with _without_denormals():
+                for name, value in self._learn(returns, generator, rate_scale):
+                    logged[name].append(value)
         metrics |= {name: fmean(values) for name, values in logged.items()}
         return Update(
             {**metrics, "temperature": math.exp(self._log_alpha.item()), "seconds_update": time.perf_counter() - began}
@@ -180,3 +182,14 @@ class Sac:
         self._buffer.load_state_dict(state["buffer"])
         self._buffer.abandon(~np.array(restored))
         self.statistics.load_state_dict(state["statistics"], restored)
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Adam's moments for a dead ReLU decay into numbers so small that a CPU computes with them many times slower."""
+    was_on = bool(torch.tensor(1e-40) == 0)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_on)

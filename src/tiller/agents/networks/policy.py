@@ -141,10 +141,17 @@ class PolicyNetwork(nn.Module):
         return flat if self._numbers is None else flat[:, self._numbers]
 
 
+class _Layers(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        for layer in self:  # on a few rows, a call that looks for hooks costs as much as the layer does
+            input = layer.forward(input)
+        return input
+
+
 def mlp(inputs: int, widths: Sequence[int], outputs: int, activation: type[nn.Module]) -> nn.Sequential:
     """The last layer starts at 0, so a new policy is the same in every state."""
     layers = [nn.Linear(*sizes) for sizes in pairwise([inputs, *widths, outputs])]
     for layer in layers:
         nn.init.orthogonal_(layer.weight, 0.0 if layer is layers[-1] else 2**0.5)
         nn.init.zeros_(layer.bias)
-    return nn.Sequential(*(part for layer in layers[:-1] for part in (layer, activation())), layers[-1])
+    return _Layers(*(part for layer in layers[:-1] for part in (layer, activation())), layers[-1])

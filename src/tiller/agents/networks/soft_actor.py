@@ -71,8 +71,6 @@ class TwinQ(nn.Module):
         """`[2, batch]`. When `frozen`, gradients reach the inputs but not the weights."""
         hidden = torch.cat([features, samples], 1).expand(2, -1, -1)
         for at, (weight, bias) in enumerate(self._layers):
-            hidden = hidden.relu_() if at else hidden
-            hidden = (
-                torch.baddbmm(bias.detach(), hidden, weight.detach()) if frozen else torch.baddbmm(bias, hidden, weight)
-            )
+            weight, bias = (weight.detach(), bias.detach()) if frozen else (weight, bias)
+            hidden = torch.bmm(hidden.relu_() if at else hidden, weight).add_(bias)
         return hidden[..., 0]
