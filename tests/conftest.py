@@ -12,6 +12,17 @@ settings.register_profile("quick", max_examples=40, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu", action="store_true", help="let the tests see the GPU; -k cuda picks those for it"
+    )
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):  # most tests compare with a CPU's exact results
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     """Folders of tiny models with random weights, by name."""

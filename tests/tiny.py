@@ -2,8 +2,10 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
+import pytest
 import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -17,6 +19,10 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
 CPU = Compute(torch.device("cpu"), bfloat16=False, token_budget=512)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device, and --gpu")
+each_device = pytest.mark.parametrize(
+    "compute", [CPU, pytest.param(replace(CPU, device=torch.device("cuda")), marks=needs_gpu)], ids=["cpu", "cuda"]
+)
 
 
 def tokenizer(template=None, post=None, **special):

@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 import transformers as hf
-from tiny import CPU
+from tiny import each_device
 from torch.testing import assert_close
 
 from tiller.language.generation.sampler import sample
@@ -62,42 +62,46 @@ def stock_log_probs(stock, each, temperature=1.0):
 
 @each_family
 @pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16], ids=str)
-def test_scores_and_gradients_equal_the_stock_models(family, stored):
+@each_device
+def test_scores_and_gradients_equal_the_stock_models(family, stored, compute):
     stock, batch = saved(family, stored), random_batch(random.Random(family))
-    decoder = load_decoder("model", replace(CPU, token_budget=60))
+    decoder = load_decoder("model", replace(compute, token_budget=60))
     assert decoder.has_known_head and decoder.packed == (family in FAST)
     for rows in decoder.micro_batches(batch):
-        ours = decoder.score([batch[row] for row in rows], 0.7).log_probs
+        ours = decoder.score([batch[row] for row in rows], 0.7).log_probs.cpu()
         theirs = torch.cat([stock_log_probs(stock, batch[row], 0.7) for row in rows])
         assert_close(ours, theirs, atol=1e-4, rtol=0)
         (ours.sum() + theirs.sum()).backward()
     for ours, theirs in zip(decoder.model.parameters(), stock.parameters(), strict=True):
-        assert_close(ours.grad, theirs.grad, atol=1e-3, rtol=1e-3)
+        assert_close(ours.grad.to_dense().cpu(), theirs.grad, atol=1e-3, rtol=1e-3)
 
 
 @each_family
-def test_prompts_of_unequal_length_are_sampled_together_and_from_the_stock_model(family):
+@each_device
+def test_prompts_of_unequal_length_are_sampled_together_and_from_the_stock_model(family, compute):
     stock, passes = saved(family), []
-    decoder = load_decoder("model", CPU)
+    decoder = load_decoder("model", compute)
     decoder.model.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
     samples = sample(decoder, [(7, 8, 9, 10, 11, 12, 13), (20,), (30, 31)], 2, 9, 0.7, seeded(0, "test"))
-    assert len(passes) == 9
+    is_replayed = compute.device.type == "cuda" and family in FAST  # after the prompts, a first step and the capture
+    assert len(passes) == (3 if is_replayed else 9)
     expected = torch.cat([stock_log_probs(stock, each, 0.7) for each in samples.continuations])
     assert_close(samples.log_probs[samples.mask], expected, atol=1e-4, rtol=0)
 
 
-def test_large_keys_cost_no_more_accuracy_in_bfloat16_than_with_the_fused_kernel():
+@each_device
+def test_large_keys_cost_no_more_accuracy_in_bfloat16_than_with_the_fused_kernel(compute):
     def enlarge(model):
         for layer in model.model.layers:  # as in Qwen, a bias in the slowest channel dwarfs the others
             for projection in layer.self_attn.q_proj, layer.self_attn.k_proj:
                 projection.weight[3::4], projection.bias[3::8] = 0, 32
 
     stock = saved("qwen2", torch.bfloat16, enlarge)
-    decoder = load_decoder("model", replace(CPU, bfloat16=True))
+    decoder = load_decoder("model", replace(compute, bfloat16=True))
     samples = sample(decoder, [tuple(range(10, 40))], 8, 16, 1.0, seeded(0, "test"))
     exact = torch.cat([stock_log_probs(stock, each) for each in samples.continuations])
     stock.set_attn_implementation("sdpa")
     with torch.autocast("cpu", torch.bfloat16):
         fused = torch.cat([stock_log_probs(stock, each) for each in samples.continuations])
-    for ours in samples.log_probs[samples.mask], decoder.score(samples.continuations).log_probs:
+    for ours in samples.log_probs[samples.mask], decoder.score(samples.continuations).log_probs.cpu():
         assert (ours - exact).abs().mean() < 1.25 * (fused - exact).abs().mean()

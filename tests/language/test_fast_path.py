@@ -1,17 +1,21 @@
 """The packed path against the stock model, which sees one sequence at a time."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
 import torch
-from tiny import CPU
+from tiny import CPU, each_device
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
+from transformers.models.gemma3.modeling_gemma3 import Gemma3RMSNorm
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from tiller.language.generation.sampler import sample
 from tiller.language.kernels import matmul, private_ops, vocabulary
+from tiller.language.kernels.fused import fuse_layers
 from tiller.language.models.chat import Continuation
-from tiller.language.models.trainable import load_decoder
+from tiller.language.models.trainable import TrainableModel, load_decoder
 from tiller.maths.losses import entropy
 from tiller.training.seeds import seeded
 
@@ -24,7 +28,6 @@ UNEQUAL = [
     Continuation(LONG, (21, 22)),
 ]
 each_model = pytest.mark.parametrize("name", ["gpt2", "llama", "windowed", "recurrent"])
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def stock_logits(model, each):
@@ -38,10 +41,10 @@ def test_a_model_that_cannot_be_served_exactly_takes_the_plain_path(models, name
 
 
 @each_model
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-def test_log_probs_entropy_and_gradients_equal_the_stock_models(models, name, device, monkeypatch):
+@each_device
+def test_log_probs_entropy_and_gradients_equal_the_stock_models(models, name, compute, monkeypatch):
     monkeypatch.setattr(vocabulary, "CHUNK", 4)
-    decoder = load_decoder(models[name], replace(CPU, device=torch.device(device)))
+    decoder = load_decoder(models[name], compute)
     stock = AutoModelForCausalLM.from_pretrained(models[name]).eval()
     logits = torch.cat([stock_logits(stock, each) for each in UNEQUAL]) / 0.6
     expected = logits.log_softmax(-1)[range(len(logits)), [token for each in UNEQUAL for token in each.reply]]
@@ -53,7 +56,7 @@ def test_log_probs_entropy_and_gradients_equal_the_stock_models(models, name, de
     (scores.log_probs.cpu() @ weights).backward()
     (expected @ weights).backward()
     for ours, theirs in zip(decoder.model.parameters(), stock.parameters(), strict=True):
-        assert_close(ours.grad.cpu(), theirs.grad, atol=2e-4, rtol=1e-3)
+        assert_close(ours.grad.to_dense().cpu(), theirs.grad, atol=2e-4, rtol=1e-3)
 
 
 @each_model
@@ -84,19 +87,56 @@ def test_the_fused_projection_has_the_right_gradient_and_survives_huge_logits():
 
 
 @each_model
-def test_the_samplers_log_probs_equal_the_training_pass(models, name, monkeypatch):
+@each_device
+def test_the_samplers_log_probs_equal_the_training_pass(models, name, compute, monkeypatch):
     monkeypatch.setattr(matmul, "SMALLEST_WEIGHT", 0)
-    decoder = load_decoder(models[name], CPU)
+    decoder = load_decoder(models[name], compute)
     decoder.encoder.stop_tokens += range(100, 120)  # so that rows finish at different times
     samples = sample(decoder, [LONG, ONE, SHORT], 6, 10, 0.6, seeded(0, "test"))
     assert len(set(samples.mask.sum(1).tolist())) > 3
     assert_close(
-        samples.log_probs[samples.mask], decoder.score(samples.continuations, 0.6).log_probs, atol=1e-4, rtol=0
+        samples.log_probs[samples.mask], decoder.score(samples.continuations, 0.6).log_probs.cpu(), atol=1e-4, rtol=0
     )
     for each, stopped in zip(samples.continuations, samples.stopped.tolist(), strict=True):
         assert [token in decoder.encoder.stop_tokens for token in each.reply] == [False] * (len(each.reply) - 1) + [
             stopped
         ]
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+@pytest.mark.parametrize("free_bytes", [1e12, 0])
+@each_device
+def test_the_sampler_follows_an_adapter_with_or_without_room_for_copies(models, name, free_bytes, compute, monkeypatch):
+    copies, prepared = [], matmul.prepared
+    monkeypatch.setattr(matmul, "prepared", lambda *given: copies.append(1) or prepared(*given))
+    monkeypatch.setattr("tiller.language.generation.sampler.free_memory", lambda device: free_bytes)
+    policy = TrainableModel(models[name], compute, lora_rank=2, seed=0)
+    for weight in policy.parameters():
+        if weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.1)
+    both = policy.decoder, policy.reference(None)
+    for own, other in both, both[::-1]:
+        samples = sample(own, [LONG, ONE], 3, 6, 1.0, seeded(0, "test"))
+        drawn = samples.log_probs[samples.mask]
+        assert_close(drawn, own.score(samples.continuations).log_probs.cpu(), atol=1e-4, rtol=0)
+        assert (drawn - other.score(samples.continuations).log_probs.cpu()).abs().max() > 0.1
+    assert len(copies) == (16 if free_bytes else 0)
+
+
+@pytest.mark.parametrize("kind", [LlamaRMSNorm, Gemma3RMSNorm, "with ε outside the root"])
+def test_a_norm_is_fused_only_if_that_changes_nothing(kind):
+    class OddRMSNorm(LlamaRMSNorm):
+        def forward(self, x):
+            return self.weight * x / (x.square().mean(-1, keepdim=True).sqrt() + self.variance_epsilon)
+
+    torch.manual_seed(0)
+    stock = (OddRMSNorm if isinstance(kind, str) else kind)(8)
+    torch.nn.init.normal_(stock.weight)
+    fused, x, upstream = deepcopy(stock), (1e-3 * torch.randn(2, 3, 8)).requires_grad_(), torch.randn(2, 3, 8)
+    fuse_layers(torch.nn.Sequential(fused))
+    assert ("forward" in vars(fused)) == (not isinstance(kind, str))
+    found = [(each(x), *torch.autograd.grad(each(x), (x, each.weight), upstream)) for each in (fused, stock)]
+    assert_close(*found, rtol=1e-4, atol=1e-5)
 
 
 def test_sample_frequencies_match_the_scored_probabilities(models):

@@ -52,7 +52,7 @@ def test_the_token_budget_does_not_change_the_gradient(models, algorithm):
         rollout, optimiser = actor.collect(0), Optimiser((actor.policy.model.parameters(), 0.1), max_grad_norm=0)
         steps = rollout.mask.flatten().nonzero()[:, 0]
         PolicyLoop(actor, algorithm, optimiser).accumulate_gradient(rollout, steps, *algorithm.advantage(rollout), True)
-        gradients.append([weight.grad for weight in optimiser.weights])
+        gradients.append([weight.grad.to_dense() for weight in optimiser.weights])
     assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""Memory at the shapes of real models, counted on tensors that hold no data."""
+"""Memory at the proportions of real models, and the ways in which ranks talk."""
 
 import random
 from dataclasses import replace
@@ -18,7 +18,9 @@ from tiller.language.kernels.attention import Scoring
 from tiller.language.kernels.packing import Branch, Pack
 from tiller.language.models import memory
 from tiller.language.models.chat import Continuation
+from tiller.language.models.compute import Compute
 from tiller.language.models.trainable import load_decoder
+from tiller.settings.common import Hardware
 from tiller.training.batching import micro_batches
 from tiller.training.seeds import seeded
 
@@ -60,7 +62,7 @@ def test_one_long_prompt_does_not_widen_the_samplers_cache_for_the_others(models
     assert seen == [[110], [3] * 18]
 
 
-def test_the_default_budget_on_cuda_follows_the_model_and_the_free_memory(monkeypatch):
+def test_the_default_budget_follows_the_model_and_the_free_memory(monkeypatch):
     with torch.device("meta"):
         model = hf.LlamaForCausalLM(hf.LlamaConfig(**LLAMA_8B)).requires_grad_(False)
     cuda, budgets = replace(CPU, device=torch.device("cuda"), bfloat16=True, token_budget=8192), []
@@ -69,6 +71,8 @@ def test_the_default_budget_on_cuda_follows_the_model_and_the_free_memory(monkey
         budgets.append(memory.fitted(model, replace(cuda, budget_is_given=False), trains=False).token_budget)
     assert budgets == [512, 2048, 8192]
     assert memory.fitted(model, cuda, trains=False) == cuda
+    small, cpu = hf.GPT2LMHeadModel(hf.GPT2Config(n_embd=48, n_layer=1)), Compute.choose(Hardware(device="cpu"))
+    assert [memory.fitted(each, cpu, trains=True).token_budget for each in (small, model)] == [1024, 512]
 
 
 def test_the_estimate_of_a_tokens_memory_is_near_what_a_pass_keeps():

@@ -34,6 +34,9 @@ class Optimiser:
     @torch.no_grad()
     def step(self, rate_scale: float = 1.0) -> float:
         """Apply and clear the accumulated gradients. Returns the first group's norm before clipping."""
+        for weight in self.weights:
+            if weight.grad is not None and weight.grad.is_sparse:
+                weight.grad = weight.grad.to_dense()
         if ranks.count > 1:
             _sum_over_ranks(self.weights)
         used = [[weight for weight in group if weight.grad is not None] for group in self._groups]

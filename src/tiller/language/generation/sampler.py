@@ -14,11 +14,12 @@ from tiller.console import track
 from tiller.errors import TillerError
 from tiller.language.kernels.cuda_graph import as_cuda_graph
 from tiller.language.kernels.decoding import Decoding
-from tiller.language.kernels.matmul import prepared, prepared_layers
+from tiller.language.kernels.matmul import prepared, prepared_bytes, prepared_layers
 from tiller.language.models.attention_backend import padded, steady_length, stock_attention
 from tiller.language.models.chat import Continuation, Tokens
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import quiet
+from tiller.language.models.memory import USABLE_SHARE, free_memory
 from tiller.training.batching import micro_batches
 
 CACHED_TOKENS_PER_BUDGET = 16
@@ -114,7 +115,8 @@ def _packed(
     decoding = Decoding(trunk, prompts, replies, steps, compute.device, fixed)
     advance = as_cuda_graph(decoding.advance) if fixed and not compute.shard else decoding.advance
     finished = torch.zeros(rows, dtype=torch.bool, device=compute.device)
-    with nullcontext() if compute.shard else prepared_layers(trunk, rows, compute.dtype):
+    has_room = not compute.shard and prepared_bytes(trunk, compute.dtype) < USABLE_SHARE * free_memory(compute.device)
+    with prepared_layers(trunk, rows, compute.dtype) if has_room else nullcontext():
         hidden = decoding.start()
         for step in range(steps):
             tokens = drawn.draw(head.logits(hidden, matmul), decoding.rows, step, temperature == 0)

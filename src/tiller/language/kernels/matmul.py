@@ -32,10 +32,10 @@ def prepared(weight: Tensor, bias: Tensor | None, rows: int) -> Matmul:
 @contextmanager
 def prepared_layers(trunk: nn.Module, rows: int, dtype: torch.dtype) -> Iterator[None]:
     """Within this block, the trunk's linear layers use `prepared` copies of their weights."""
-    layers = dict.fromkeys(layer for layer in trunk.modules() if _is_stock(layer))
+    layers = _linear_layers(trunk)
     named = [[getattr(parent, name, None) for name in names] for parent in trunk.modules() for names in SAME_INPUT]
     stock: list[list[Any]] = [group for group in named if all(each in layers for each in group)]
-    groups = [group for group in stock if len({(each.in_features, each.bias is None) for each in group}) == 1]
+    groups = [group for group in stock if len(set(map(_kind, group))) == 1]
     grouped = {each for group in groups for each in group}
     try:
         for group in groups + [[layer] for layer in layers if layer not in grouped]:
@@ -47,12 +47,37 @@ def prepared_layers(trunk: nn.Module, rows: int, dtype: torch.dtype) -> Iterator
             vars(layer).pop("forward", None)
 
 
+def prepared_bytes(trunk: nn.Module, dtype: torch.dtype) -> int:
+    """The most that those copies take."""
+    return sum(layer.weight.numel() for layer in _linear_layers(trunk)) * dtype.itemsize
+
+
+def _linear_layers(parent: nn.Module) -> dict[Any, None]:
+    """In order. A layer with an adapter counts as one, and its parts do not."""
+    found: dict[Any, None] = {}
+    for child in parent.children():
+        is_stock = type(_base(child)) in (nn.Linear, Conv1D) and "forward" not in vars(child)
+        found |= {child: None} if is_stock else _linear_layers(child)
+    return found
+
+
+def _base(layer: Any) -> Any:
+    return layer.base_layer if hasattr(layer, "lora_A") else layer
+
+
+def _kind(layer: Any) -> tuple[object, ...]:
+    return type(layer), layer.in_features, layer.bias is None
+
+
 def _joined(layers: Sequence[Any], rows: int, dtype: torch.dtype) -> list[Matmul]:
-    weights = [(layer.weight.T if isinstance(layer, Conv1D) else layer.weight).to(dtype) for layer in layers]
+    weights = [(each.weight.T if isinstance(each, Conv1D) else each.weight).to(dtype) for each in map(_base, layers)]
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers]).to(dtype)
+    matmul = prepared(torch.cat(weights) if len(weights) > 1 else weights[0], bias, rows)
+    if _base(layers[0]) is not layers[0] and not layers[0].disable_adapters:
+        matmul = _with_adapters(matmul, layers, dtype)
     if len(layers) == 1:
-        return [prepared(weights[0], bias, rows)]
-    matmul, sizes = prepared(torch.cat(weights), bias, rows), [len(weight) for weight in weights]
+        return [matmul]
+    sizes = [len(weight) for weight in weights]
     waiting: dict[int, tuple[Tensor, Tensor]] = {}
 
     def part(at: int, x: Tensor) -> Tensor:
@@ -63,5 +88,13 @@ def _joined(layers: Sequence[Any], rows: int, dtype: torch.dtype) -> list[Matmul
     return [partial(part, at) for at in range(len(layers))]
 
 
-def _is_stock(layer: nn.Module) -> bool:
-    return type(layer) in (nn.Linear, Conv1D) and "forward" not in vars(layer)
+def _with_adapters(matmul: Matmul, layers: Sequence[Any], dtype: torch.dtype) -> Matmul:
+    """x·Wᵀ + x·Aᵀ·Bᵀ. B·A is not added to W, where bfloat16 would round most of it away."""
+    down = torch.cat([layer.lora_A["default"].weight for layer in layers]).to(dtype).T
+    up = torch.block_diag(*(layer.lora_B["default"].weight * layer.scaling["default"] for layer in layers)).to(dtype).T
+
+    def adapted(x: Tensor) -> Tensor:
+        flat = x.flatten(0, -2).to(dtype)
+        return matmul(flat).addmm_(flat @ down, up).view(*x.shape[:-1], -1)
+
+    return adapted

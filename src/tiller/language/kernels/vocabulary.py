@@ -29,7 +29,7 @@ class Head(NamedTuple):
         return _finished((matmul or plain_linear(self.weight, self.bias))(hidden), self.scale, self.cap)
 
     def token_scores(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """log softmax(logits)[token], and the entropy of each distribution, which has no gradient."""
+        """log softmax(logits)[token], and while learning, the entropy of each distribution, which has no gradient."""
         inputs = hidden.to(self.weight.dtype), *self, tokens, torch.is_grad_enabled()
         scores: tuple[Tensor, Tensor] = _TokenScores.apply(*inputs)  # type: ignore[no-untyped-call]
         return scores
@@ -60,13 +60,14 @@ class _TokenScores(torch.autograd.Function):
             slopes = [linear(states, weight, bias)]
             for logits, token in zip(slopes[0].split(rows), chosen.split(rows), strict=True):
                 exact = _finished(logits, scale, cap)
-                log_all, chances = exact.log_softmax(-1), exact.softmax(-1)
+                log_all = exact.log_softmax(-1)
                 log_probs.append(log_all.gather(1, token)[:, 0])
-                entropies.append(-log_all.mul_(chances).sum(1))
                 if learns:
+                    chances = exact.softmax(-1)
+                    entropies.append(-log_all.mul_(chances).sum(1))
                     slope = chances.scatter_(1, token, chances.gather(1, token) - 1)
                     logits.copy_(slope if cap is None else slope * (1 - (exact / cap).square()))
-        entropy = torch.cat(entropies)
+        entropy = torch.cat(entropies) if learns else hidden.new_empty(0)
         ctx.save_for_backward(hidden, weight, *slopes)
         ctx.scale = scale
         ctx.mark_non_differentiable(entropy)

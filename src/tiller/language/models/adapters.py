@@ -24,9 +24,13 @@ def add_lora(model: Any, rank: int, task_type: str | None) -> Any:
         r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed, task_type=task_type
     )
     try:
-        return get_peft_model(model, config).eval()
+        adapted = get_peft_model(model, config).eval()
     except ValueError as error:
         raise TillerError(f"peft cannot adapt this model, so leave --lora-rank out: {first_line(error)}") from None
+    for layer in model.modules():
+        if hasattr(layer, "lora_A"):  # peft would widen each input to float32, for autocast to narrow it again
+            layer.cast_input_dtype_enabled = False
+    return adapted
 
 
 def folded_in(model: Any, name: str, stored: Mapping[str, int]) -> Any:

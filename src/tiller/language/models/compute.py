@@ -24,7 +24,7 @@ class Compute:
     def choose(cls, settings: Hardware) -> "Compute":
         device = choose_device(settings.device)
         bfloat16 = _has_bfloat16(device) if settings.precision == "auto" else settings.precision == "bfloat16"
-        budget = settings.token_budget or (8192 if device.type == "cuda" else 512)
+        budget = settings.token_budget or (8192 if device.type == "cuda" else 1024)
         return cls(device, bfloat16, budget, settings.trust_remote_code, budget_is_given=bool(settings.token_budget))
 
     @classmethod

@@ -25,6 +25,7 @@ class TokenScores:
 
     log_probs: Tensor
     entropy: Tensor
+    """Only where gradients are enabled."""
     hidden: Tensor
 
 

@@ -14,7 +14,6 @@ from huggingface_hub.errors import HFValidationError, StrictDataclassError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoTokenizer
-from transformers.activations import NewGELUActivation
 from transformers.utils.hub import cached_file
 
 from tiller import ranks
@@ -180,13 +179,6 @@ def _adapter_rows(name: str) -> dict[str, int]:
         raise TillerError(f"{name} has no adapter_model.safetensors, and Tiller reads no pickle (.bin) files")
     with _opening(name), safe_open(path, "pt") as file:
         return {key: shape[0] for key in list(file.keys()) if (shape := file.get_slice(key).get_shape())}
-
-
-def fuse_activations(model: Any) -> None:
-    """GPT-2 spells its GELU out in eight operations. PyTorch has the same function as one."""
-    for name, module in list(model.named_modules()):
-        if isinstance(module, NewGELUActivation):
-            model.set_submodule(name, torch.nn.GELU(approximate="tanh"))
 
 
 def save(folder: Path, model: Any, tokenizer: Any) -> None:

@@ -20,6 +20,7 @@ from tiller.language.models.compute import Compute
 from tiller.training.shards import local
 
 PROBE_LENGTH = LEAST_BUDGET = 256
+LEAST_BUDGET_ON_A_CPU, BYTES_ON_A_CPU = 512, 2e9
 KEPT_WHEN_RECOMPUTING = 0.25
 USABLE_SHARE = 0.5
 """Of the free memory. The rest is for temporaries, the sampler's cache, and sequences longer than the probe's."""
@@ -57,11 +58,13 @@ def _recomputed(block: nn.Module, *args: Any, **kwargs: Any) -> Any:
 
 
 def fitted(model: Any, compute: Compute, trains: bool) -> Compute:
-    """On CUDA, a budget that was not given is lowered to what the model's shapes and the free memory allow."""
-    if compute.budget_is_given or compute.device.type != "cuda":
+    """A budget that was not given is lowered to what the model's shapes allow, and on CUDA the free memory."""
+    if compute.budget_is_given:
         return compute
-    room = free_memory(compute.device) - (_still_to_come(model) if trains else 0)
-    fits = max(USABLE_SHARE * room / bytes_a_token(model, compute), LEAST_BUDGET)
+    room, least = BYTES_ON_A_CPU, LEAST_BUDGET_ON_A_CPU
+    if compute.device.type == "cuda":
+        room, least = USABLE_SHARE * (free_memory(compute.device) - trains * _still_to_come(model)), LEAST_BUDGET
+    fits = max(room / bytes_a_token(model, compute), least)
     power_of_two = 2 ** int(math.log2(fits))  # so that a little more or less free memory changes nothing
     return replace(compute, token_budget=min(ranks.gather(min(power_of_two, compute.token_budget))))
 

@@ -14,6 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from tiller import ranks
 from tiller.console import notice
 from tiller.errors import TillerError
+from tiller.language.kernels.fused import fuse_layers
 from tiller.language.models import adapters, loading
 from tiller.language.models.attention_backend import enable_packing, has_known_head, ignores_left_padding
 from tiller.language.models.chat import Continuation, Encoder
@@ -54,13 +55,15 @@ def _opened(name: str, compute: Compute) -> Decoder:
             notice(f"{model.config.model_type} has an output layer of its own kind, so it takes the slower plain path.")
         packed = known_head and enable_packing(model)
         pads = not packed and ignores_left_padding(model)
-    loading.fuse_activations(model)
+    fuse_layers(model)
     return Decoder(model, encoder, compute, packed, known_head, pads)
 
 
 def _placed(decoder: Decoder) -> Decoder:
     model, compute = decoder.model, decoder.compute
     place(model, compute, partial(_convert, decoder))
+    if compute.device.type == "cpu" and not compute.shard:
+        model.get_input_embeddings().sparse = True  # or each micro-batch would clear and add a whole table's gradient
     return replace(decoder, compute=fitted(model, compute, any(each.requires_grad for each in model.parameters())))
 
 

@@ -17,6 +17,7 @@ from tiller import ranks
 from tiller.console import progress
 from tiller.feedback.messages import Prompt
 from tiller.feedback.records import Reply
+from tiller.language.kernels.fused import fuse_layers
 from tiller.language.kernels.packing import Branch
 from tiller.language.models import loading
 from tiller.language.models.attention_backend import enable_packing
@@ -65,7 +66,7 @@ class Backbone(ABC):
         self.is_decoder = isinstance(getattr(self.model, "score", None), nn.Linear)
         self._reshape()
         self._packed = self.is_decoder and enable_packing(self.model, self.limit)
-        loading.fuse_activations(self.model)
+        fuse_layers(self.model)
 
     @property
     @abstractmethod
