@@ -13,9 +13,7 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--gpu", action="store_true", help="let the tests see the GPU; -k cuda picks those for it"
-    )
+    parser.addoption("--gpu", action="store_true", help="let the tests see the GPU; -k cuda picks those for it")
 
 
 def pytest_configure(config):

@@ -16,6 +16,7 @@ from probes import GRID
 import tiller
 from tiller import TillerError, stopping
 from tiller.agents.algorithms.learner import AgentLearner
+from tiller.runs.folder import Run
 
 MAP, OTHER_MAP = "S..\n...\n..G\n", "G..\n...\n..S\n"
 TABLE = {"algo": "q-learning", "steps": 3000}
@@ -71,6 +72,17 @@ def test_a_refitted_reward_is_refused_until_it_is_named_again(grid_reward, capsy
     assert "is not the one" not in capsys.readouterr().err
     tiller.resume("run", steps=5000, reward="reward")
     assert "is not the one" in capsys.readouterr().err
+
+
+def test_a_new_reward_breaks_the_curve_of_the_seed_that_goes_on_and_of_no_other(grid_reward, at_update):
+    other = tiller.fit(env=GRID, simulate=20, epochs=1).run
+    updates = len(tiny.log(tiller.train(env=GRID, reward=grid_reward, **TABLE).run))
+    at_update(updates + 1, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        tiller.train(env=GRID, reward=grid_reward, seeds=2, out="run", **TABLE)
+    made = len(tiny.log("run/seed-1"))
+    tiller.resume("run", reward=other)
+    assert [seed.config.get("updates_before_a_change") for seed in Run.open("run").seeds()] == [None, made]
 
 
 def test_a_text_project_that_is_moved_goes_on_and_holds_its_files_to_what_they_were(models):

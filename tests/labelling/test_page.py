@@ -57,6 +57,8 @@ def test_each_kind_of_text_feedback_lands_and_changes_the_next_fit(page, models,
     assert found["rating"].value == {"ratings": {"tone": 5, "plot": 2}, "scale": [1, 5]}
     assert found["correction"].items[0].text.replace(" great", "") == found["correction"].items[1].text
 
+    if page.screen != "chromium-desktop":  # every browser has stored the same
+        return
     tiny.write_rows("base.jsonl", tiny.pairs(6))
     fitting = {"model": models["bert"], "backbone": "frozen", "held_out": 0, "describe": DESCRIBED}
     fitting |= {"embedder": models["bert"], "sentiment": models["classifier"], "weigh_labellers": False}
@@ -178,14 +180,15 @@ def test_a_skip_is_not_called_done_and_a_closed_tab_frees_its_questions(page):
         second = page.context.new_page()
         second.goto(client.address)
         expect(second.locator(".prompt .source")).to_have_text("p2")
+        if "firefox" in page.screen:  # it often ends a tab before its last request has left, and then holds lapse
+            second.goto("about:blank")
         second.close(run_before_unload="chromium" in page.screen)  # or it is not told that it closes
         began = time.monotonic()
         page.bring_to_front()
         page.set_default_timeout(60_000)
         for _ in range(4):
             give(page, "label", "s")
-        # They lapse after 30 s. Firefox often ends a tab before its last request has left, and then it comes to that.
-        assert time.monotonic() - began < (25 if "chromium" in page.screen else 55)
+        assert time.monotonic() - began < 25  # they would lapse after 30 s
         expect(page.get_by_text("Nothing for you just now")).to_be_visible()
         expect(page.locator("#count")).to_have_text("0 of 4")
         assert len(client.take("another", count=5)) == 4

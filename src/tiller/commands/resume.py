@@ -43,7 +43,9 @@ def main(settings: Resume) -> Result:
                 f"{run.path} got its {name} as the Python object {objects[0][PYTHON_OBJECT]}; "
                 f"give it again: tiller.resume(run, {name}=...)"
             )
-    _require_the_same_models(run, changes)
+    for option in _replaced_rewards(run, changes):
+        notice(f"This {option} is not the one that {run.path} began with, so its curve will have a break in it.")
+        run.mark_change_of_reward()
     run.settings.update(changes)
     job = resolve(COMMANDS[run.command], run.settings)
     assert isinstance(job, Job)
@@ -72,23 +74,21 @@ def _is_a_path(value: object) -> bool:
     return isinstance(value, str) and bool(Path(value).suffix)
 
 
-def _require_the_same_models(run: Run, changes: Mapping[str, Any]) -> None:
-    """A reward that is named again may differ, since mending it is how a failed run goes on."""
+def _replaced_rewards(run: Run, changes: Mapping[str, Any]) -> list[str]:
+    """A reward that is named again may differ, since mending it is how a failed run goes on. No other model may."""
     before = run.config.get("fingerprints") or fingerprints_of(run.settings)
     run.config["fingerprints"] = now = fingerprints_of(run.settings | dict(changes))
-    for option in before.keys() & now.keys():
-        if now[option] == before[option] or None in before[option]:
-            continue
-        named = ", ".join(map(str, as_list(changes.get(option, run.settings[option]))))
-        if option in changes and option in REWARDS:
-            notice(f"This {option} is not the one that {run.path} began with, so its curve will have a break in it.")
-            run.config["updates_before_a_change"] = len(run.read_metrics())
-        else:
+    differing = [option for option in before if option in now and now[option] != before[option]]
+    differing = [option for option in differing if None not in before[option]]
+    for option in differing:
+        if option not in changes or option not in REWARDS:
+            named = ", ".join(map(str, as_list(changes.get(option, run.settings[option]))))
             consent = ", or give it again to go on with it as it is" * (option in REWARDS)
             raise TillerError(
                 f"{named} has changed or moved since {run.path} began. Put it back, or give its new place as "
                 f"{_flag(option)}{consent}"
             )
+    return differing
 
 
 def _extending(run: Run, labels: int) -> dict[str, int]:

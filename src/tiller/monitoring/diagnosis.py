@@ -22,7 +22,6 @@ CLEAR_LOSS, SOLVED_REGRET, FAILED_REGRET = 0.1, 0.02, 0.75
 
 def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]:
     """`result` is that of a run which is about to finish."""
-    # A curve whose reward was replaced midway says nothing across the break.
     history = History(run.read_metrics()[run.config.get("updates_before_a_change", 0) :], run.settings)
     found = _of_the_log(history)
     try:

@@ -192,6 +192,17 @@ class Run:
             path, rows = self._copies.popitem()
             with atomic(path) as draft:
                 draft.write_text("".join(map(_json_line, rows)), encoding="utf-8")
+        self._write_config()
+
+    def mark_change_of_reward(self) -> None:
+        """Here and in the runs under this one that will go on. A curve says nothing across that break."""
+        self.config["updates_before_a_change"] = len(self.read_metrics())
+        policies = [part for part in self.parts() if part.name == "policy"]
+        for inner in policies + [seed for seed in self.seeds() if not seed.read("result")]:
+            inner.mark_change_of_reward()
+            inner._write_config()  # noqa: SLF001 (it is opened afresh when its turn comes)
+
+    def _write_config(self) -> None:
         write_json(self.path / "config.json", json.loads(json.dumps(self.config, default=_describe_object)))
 
     @property

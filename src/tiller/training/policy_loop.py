@@ -1,9 +1,9 @@
 """The one policy loop: collect and score, charge for KL, estimate advantages, update."""
 
 import time
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -49,12 +49,12 @@ class PolicyLoop:
 
         generator = seeded(self.seed, "minibatches", step)
         batches = [steps for _ in range(self.epochs) for steps in _split(rollout, self.minibatches, generator)]
-        totals: Counter[str] = Counter()
+        logged = []
         for index, steps in enumerate(batches):
-            totals.update(self.accumulate_gradient(rollout, steps, advantages, targets, on_policy=index == 0))
-            totals.update({"grad_norm": self.optimiser.step(self.rate_scale)})
+            terms = self.accumulate_gradient(rollout, steps, advantages, targets, on_policy=index == 0)
+            logged.append(terms | {"grad_norm": self.optimiser.step(self.rate_scale)})
 
-        means = {name: total / (1 if name == "sampler_gap" else len(batches)) for name, total in totals.items()}
+        means = {name: fmean(each[name] for each in logged if name in each) for name in logged[0]}
         metrics = {
             **rollout.metrics,
             **group_metrics,

@@ -20,7 +20,7 @@ from tiller.agents.envs.transitions import steps_of
 from tiller.agents.reward.features import NetworkFeatures
 from tiller.agents.reward.network import RewardNetwork
 from tiller.feedback.records import Clip, Judgement, winners_and_losers
-from tiller.online.review import CLEAR_SHARE, endings_won
+from tiller.online.review import CLEAR_SHARE, endings_won, longer_won
 from tiller.reward.dataset import distinct_items
 
 Ending = Literal["auto", "good", "bad"]
@@ -102,9 +102,8 @@ def settle_ending(
 
 
 def _only_lasting_counts(judgements: Sequence[Judgement[Clip]]) -> bool:
-    pairs = [pair for each in judgements for pair in winners_and_losers(each)]
-    longer_won = [won.length > lost.length for won, lost in pairs if won.length != lost.length]
-    return len(longer_won) >= FEWEST_OF_UNEQUAL_LENGTH and all(longer_won)
+    by_length = longer_won(pair for each in judgements for pair in winners_and_losers(each))
+    return len(by_length) >= FEWEST_OF_UNEQUAL_LENGTH and all(by_length)
 
 
 def _correction(rewards: Tensor, clips: Sequence[Clip]) -> tuple[float, str] | None:

@@ -46,6 +46,9 @@ class Compute:
         """Whether the sampler keeps finished rows. On a GPU they cost less than finding and dropping them would."""
         return self.device.type != "cpu" or self.shard
 
+    def as_recorded(self) -> dict[str, object]:
+        return {"device": str(self.device), "precision": self.precision, "token_budget": self.token_budget}
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 

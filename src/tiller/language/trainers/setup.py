@@ -39,8 +39,7 @@ def open_policy(settings: T, run: Run, prompts: Sequence[Prompt], rate: float) -
         settings = run.decide(settings, token_budget=policy.fill_memory())
     size = sum(weight.numel() for weight in policy.parameters())
     rate *= min((TUNED_AT / size) ** 0.5, 10) * (LORA_RATE_FACTOR if settings.lora_rank else 1)
-    run.config["hardware"] = {"device": str(compute.device), "precision": compute.precision}
-    run.config["hardware"]["token_budget"] = policy.decoder.compute.token_budget
+    run.config["hardware"] = policy.decoder.compute.as_recorded()
     chat = chat_by_default(prompts, origin)
     inherited = origin.settings.get("template_option") if origin else None
     settings = run.decide(settings, lr=float(f"{rate:.2g}"), chat=chat, template_option=inherited)

@@ -94,8 +94,7 @@ def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> d
         run.settings["backbone"] = "frozen"  # a resumed run would take the model for the user's choice
     if settings.find_token_budget and not settings.token_budget:
         run.decide(settings, token_budget=backbone.fill_memory())
-    run.config["hardware"] = {"device": str(compute.device), "precision": backbone.compute.precision}
-    run.config["hardware"]["token_budget"] = backbone.compute.token_budget
+    run.config["hardware"] = backbone.compute.as_recorded()
 
     run.begin()
     began = time.perf_counter()
