@@ -43,7 +43,7 @@ def works(options, precision):
         },
         "chat": ("trl", "grpo", {"shape": "chat", **timed}),
         "gemma": ("trl", "grpo", {"shape": "gemma", **timed}),
-        "large-lora": ("trl", "grpo", {"shape": "large", "lora": True, **timed}),
+        "large-lora": ("trl", "grpo", {"shape": "large", "lora": True, **timed, "steps": options.large_steps}),
         **{
             name: ("trl", "grpo", {"shape": name.removesuffix("-lora"), "lora": "lora" in name, **timed})
             for name in FOR_A_GPU
@@ -56,7 +56,6 @@ def works(options, precision):
         "lander": ("sb3", "to_target", {"env": "LunarLander-v3", "seeds": options.slow_seeds}),
         "acrobot": ("sb3", "to_target", {"env": "Acrobot-v1", "seeds": options.slow_seeds}),
         "hopper": ("sb3", "to_target", {"env": "Hopper-v5", "seeds": options.slow_seeds}),
-        "hopper-ppo": ("sb3", "to_target", {"env": "Hopper-v5", "seeds": options.slow_seeds, "algo": "ppo"}),
         "sac": ("sb3", "sac", {}),
         "preferences": ("imitation", "preferences", {"seeds": options.slow_seeds}),
     }
@@ -89,13 +88,14 @@ def describe(found):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("works", nargs="*", help=f"default: all but {', '.join(FOR_A_GPU)}, which need a GPU")
-    parser.add_argument("--pairs", type=Path, help="conversational preferences as JSON Lines, for fit, dpo and sft")
-    parser.add_argument("--rows", type=int, default=96, help="how many of them to train on")
+    parser.add_argument("--pairs", type=Path, help="preferences as JSON Lines, for fit, dpo and sft")
+    parser.add_argument("--rows", type=int, default=512, help="how many to train on; the rest are held out")
     parser.add_argument("--labels", type=Path, help="a CSV file of completion and label (good or bad), for kto")
     parser.add_argument("--steps", type=int, default=4, help="GRPO steps a side; the first is not counted")
+    parser.add_argument("--large-steps", type=int, default=1, help="the same for large-lora; a lone step counts")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--slow-seeds", type=int, default=3, help="for lander, acrobot, hopper and preferences")
-    parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 in GRPO, else 1)")
+    parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 in GRPO, 1 for conversations, else 16)")
     parser.add_argument("--installed", action="store_true", help="use the peers that this environment already has")
     options = parser.parse_args()
 

@@ -67,12 +67,12 @@ def sampling(steps, precision):
 
 
 def supervised(method, pairs, rows, precision, **options):
-    data, test = w.split_pairs(pairs, rows, method)
+    model, data, test = w.split_pairs(pairs, rows, method)
     options |= {"lr": w.RATES[method], "batch_size": w.BATCH, "epochs": 1, "precision": precision}
     if method == "fit":  # the kind of model that TRL makes
         options |= {"head": "classifier", "penalise_padding": False}
-    result = getattr(tiller, method)(model=w.CHAT, data=data, eval_data=test, **options)
-    quality = f"loss {result['held_out_loss']:.3f}" if method == "sft" else f"accuracy {result['accuracy']:.0%}"
+    result = getattr(tiller, method)(model=model, data=data, eval_data=test, **options)
+    quality = f"loss {result['held_out_loss']:.3f}" if method == "sft" else f"accuracy {result['accuracy']:.1%}"
     return {"seconds": result["seconds"], "quality": quality}
 
 

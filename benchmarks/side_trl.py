@@ -76,24 +76,26 @@ def sampling(steps, precision):
     return {"seconds": w.steady(seconds)}
 
 
-def supervised(method, pairs, rows, precision, micro_batch=1):
-    """One row a pass wastes nothing on padding."""
-    (data, test), timer = map(Dataset.from_list, w.split_pairs(pairs, rows, method)), StepTimer()
+def supervised(method, pairs, rows, precision, micro_batch=None):
+    """Conversations are long, so one a pass is enough work, and wastes nothing on padding."""
+    (model, *parts), timer = w.split_pairs(pairs, rows, method), StepTimer()
+    data, test = map(Dataset.from_list, parts)
+    micro_batch = micro_batch or (1 if model == w.CHAT else w.BATCH)
     name = {"fit": "Reward", "dpo": "DPO", "sft": "SFT"}[method]
     config = getattr(trl, f"{name}Config")(
         **shared(precision, w.BATCH, micro_batch),
-        per_device_eval_batch_size=1,
+        per_device_eval_batch_size=micro_batch if len(test) % micro_batch == 0 else 1,
         num_train_epochs=1,
         learning_rate=w.RATES[method],
     )
-    trainer = getattr(trl, f"{name}Trainer")(w.CHAT, args=config, train_dataset=data, eval_dataset=test)
+    trainer = getattr(trl, f"{name}Trainer")(model, args=config, train_dataset=data, eval_dataset=test)
     trainer.add_callback(timer)
     trainer.train()
     if method == "sft":
         return {"seconds": sum(timer.seconds), "quality": f"loss {loss_a_token(trainer):.3f}"}
     trainer.evaluate()
     accuracy = trainer.state.log_history[-1]["eval_accuracy" if method == "fit" else "eval_rewards/accuracies"]
-    return {"seconds": sum(timer.seconds), "quality": f"accuracy {accuracy:.0%}"}
+    return {"seconds": sum(timer.seconds), "quality": f"accuracy {accuracy:.1%}"}
 
 
 def kto(labels, precision):

@@ -70,21 +70,22 @@ def count_characters(prompts: list[object], completions: list[object], **columns
     return [sum(map(str(completion).count, "aeiou123")) / 10 for completion in completions]
 
 
-def split_pairs(path: str, rows: int, method: str) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
-    """`rows` to train on and half as many of other prompts to test on, all short enough that no side cuts them."""
+def split_pairs(path: str, rows: int, method: str) -> tuple[str, list[dict[str, object]], list[dict[str, object]]]:
+    """The model that suits them, `rows` to train on, and the rest. All are short enough that no side cuts them."""
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(CHAT)
+    pairs = [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+    model = SMALL if isinstance(pairs[0]["prompt"], str) else CHAT
+    tokenizer = AutoTokenizer.from_pretrained(model)
 
     def tokens(pair: dict[str, list[object]], side: str) -> int:
-        return len(tokenizer.encode(tokenizer.apply_chat_template(pair["prompt"] + pair[side], tokenize=False)))
+        whole = pair["prompt"] + pair[side]
+        return len(tokenizer.encode(tokenizer.apply_chat_template(whole, tokenize=False) if model == CHAT else whole))
 
-    pairs = [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
     pairs = [pair for pair in pairs if max(tokens(pair, "chosen"), tokens(pair, "rejected")) <= MOST_TOKENS]
     names = {"completion": "chosen"} if method == "sft" else {"chosen": "chosen", "rejected": "rejected"}
     pairs = [{"prompt": pair["prompt"], **{name: pair[column] for name, column in names.items()}} for pair in pairs]
-    seen = [pair["prompt"] for pair in pairs[:rows]]
-    return pairs[:rows], [pair for pair in pairs[rows:] if pair["prompt"] not in seen][: rows // 2]
+    return model, pairs[:rows], pairs[rows:]
 
 
 def split_labels(path: str) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
@@ -97,7 +98,7 @@ def split_labels(path: str) -> tuple[list[dict[str, object]], list[dict[str, obj
 
 
 def steady(step_seconds: list[float]) -> float:
-    return statistics.median(step_seconds[WARM_UP_STEPS:])
+    return statistics.median(step_seconds[WARM_UP_STEPS:] or step_seconds)
 
 
 def median_run(runs: list[tuple[float, int, bool]]) -> dict[str, object]:
