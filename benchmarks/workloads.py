@@ -75,6 +75,7 @@ def split_pairs(path: str, rows: int, method: str) -> tuple[str, list[dict[str, 
     from transformers import AutoTokenizer
 
     pairs = [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+    pairs = [{"prompt": "\n", **pair} for pair in pairs]  # TRL needs one
     model = SMALL if isinstance(pairs[0]["prompt"], str) else CHAT
     tokenizer = AutoTokenizer.from_pretrained(model)
 
