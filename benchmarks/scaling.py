@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import transformers as hf
@@ -50,7 +51,8 @@ def bytes_a_parameter(model, count, lora):
                 policy.decoder.score(replies).log_probs.sum().backward()
             optimiser.step()
 
-    with tempfile.TemporaryDirectory() as folder, one_of(count):
+    no_room = patch("tiller.language.generation.sampler.free_memory", return_value=0)  # for its copy of the weights
+    with tempfile.TemporaryDirectory() as folder, one_of(count), no_room:
         model.to(torch.float16).save_pretrained(folder)  # so that no weight stays mapped from its file, and uncounted
         tiny.tokenizer(eos_token="<eos>").save_pretrained(folder)
         return peak_of(work, folder) / model.num_parameters()
