@@ -96,6 +96,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--slow-seeds", type=int, default=3, help="for lander, acrobot, hopper and preferences")
     parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 in GRPO, 1 for conversations, else 16)")
+    parser.add_argument("--patience", type=float, help="stop a slow peer's agent at so many times Tiller's time")
     parser.add_argument("--installed", action="store_true", help="use the peers that this environment already has")
     options = parser.parse_args()
 
@@ -113,13 +114,16 @@ def main() -> None:
         tuned = {"micro_batch": options.micro_batch} if options.micro_batch and work in ("grpo", "supervised") else {}
         shared = {key: value for key, value in arguments.items() if key not in ("backbone", "algo")}
         python = sys.executable if options.installed else environment_for(peer)
-        ours, theirs = measure("tiller", work, **arguments), measure(peer, work, python, **shared, **tuned)
+        ours = measure("tiller", work, **arguments)
+        if work == "to_target" and options.patience:
+            tuned["limit"] = max(options.patience * ours["seconds"], 120)
+        theirs = measure(peer, work, python, **shared, **tuned)
         share = ""
         if "operations" in ours:
             rate = measure("tiller", "product_rate", precision=arguments["precision"])["rate"]
             share = f"{ours['operations'] / ours['seconds'] / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
-        ratio = theirs["seconds"] / ours["seconds"]
-        print(f"| {name} | {describe(ours)} | {describe(theirs)} | {ratio:.1f}× | {share} |", flush=True)
+        ratio = "over " * theirs.get("at_least", False) + f"{theirs['seconds'] / ours['seconds']:.1f}×"
+        print(f"| {name} | {describe(ours)} | {describe(theirs)} | {ratio} | {share} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Stable-Baselines3's side of `run.py`: PPO with the settings that RL Baselines3 Zoo lists for each task."""
 
+import math
 import time
 
 import workloads as w
@@ -32,10 +33,15 @@ def copies_of(env, count, seed, **normalising):
 class Target(BaseCallback):
     """Checks as `tiller train --target-return` does, and keeps the time that this takes."""
 
-    def __init__(self, env, seed):
+    def __init__(self, env, seed, limit):
         super().__init__()
         self.env, self.target = copies_of(env, EPISODES, 1000 + seed, training=False, norm_reward=False), w.TARGETS[env]
         self.untimed, self.checked_at, self.reached = 0.0, 0, False
+        self.limit, self.began = limit, time.perf_counter()
+
+    @property
+    def seconds(self):
+        return time.perf_counter() - self.began - self.untimed
 
     def _on_rollout_start(self):
         if self.num_timesteps - self.checked_at >= STEPS_BETWEEN_CHECKS:
@@ -45,7 +51,7 @@ class Target(BaseCallback):
             self.untimed += time.perf_counter() - began
 
     def _on_step(self):
-        return not self.reached
+        return not self.reached and self.seconds < self.limit
 
 
 def sac():
@@ -55,14 +61,16 @@ def sac():
     return {"seconds": time.perf_counter() - began}
 
 
-def to_target(env, seeds):
+def to_target(env, seeds, limit=math.inf):
+    """Once most seeds have passed the `limit` in seconds, so has the median, and the rest are not run."""
     (copies, steps, settings), runs = ZOO[env], []
     for seed in range(seeds):
         envs = copies_of(env, copies, seed, gamma=settings["gamma"])
-        model, target = PPO("MlpPolicy", envs, seed=seed, **settings), Target(env, seed)
-        began = time.perf_counter()
+        model, target = PPO("MlpPolicy", envs, seed=seed, **settings), Target(env, seed, limit)
         model.learn(int(steps), target)
-        runs.append((time.perf_counter() - began - target.untimed, model.num_timesteps, target.reached))
+        runs.append((target.seconds, model.num_timesteps, target.reached))
+        if (late := sum(seconds >= limit for seconds, _, _ in runs)) > seeds / 2:
+            return {"seconds": limit, "at_least": True, "quality": f"{late}/{len(runs)} were stopped there"}
     return w.median_run(runs)
 
 
