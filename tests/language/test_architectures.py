@@ -12,7 +12,8 @@ from torch.testing import assert_close
 
 from tiller.language.generation.sampler import sample
 from tiller.language.models.chat import Continuation
-from tiller.language.models.trainable import load_decoder
+from tiller.language.models.trainable import TrainableModel, load_decoder
+from tiller.training.optimiser import Optimiser
 from tiller.training.seeds import seeded
 
 SIZE = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "max_position_embeddings": 128}
@@ -30,6 +31,7 @@ FAST = {
     "cohere": {"logit_scale": 0.5},
     "qwen2": {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}},
     "qwen3": {"head_dim": 16},
+    "mixtral": {"num_local_experts": 2},
 }
 PLAIN = {"qwen3_5_text": LINEAR | {"head_dim": 8, "layer_types": ["linear_attention", "full_attention"]}}
 each_family = pytest.mark.parametrize("family", FAST | PLAIN)
@@ -87,6 +89,21 @@ def test_prompts_of_unequal_length_are_sampled_together_and_from_the_stock_model
     assert len(passes) == (3 if is_replayed else 9)
     expected = torch.cat([stock_log_probs(stock, each, 0.7) for each in samples.continuations])
     assert_close(samples.log_probs[samples.mask], expected, atol=1e-4, rtol=0)
+
+
+@each_family
+@pytest.mark.parametrize("lora_rank", [0, 2])
+@each_device
+def test_each_family_samples_and_learns_in_bfloat16(family, lora_rank, compute):
+    stock = saved(family, torch.bfloat16)
+    policy = TrainableModel("model", replace(compute, bfloat16=True), lora_rank, seed=0)
+    samples = sample(policy.decoder, [(7, 8, 9), (20,)], 2, 5, 1.0, seeded(0, "test"))
+    exact = torch.cat([stock_log_probs(stock, each) for each in samples.continuations])
+    scored = policy.decoder.score(samples.continuations).log_probs.cpu()
+    for ours in samples.log_probs[samples.mask], scored:
+        assert 0 < (ours - exact).abs().mean() < 0.05
+    scored.sum().backward()
+    assert Optimiser((policy.parameters(), 0.1), max_grad_norm=1).step() > 0
 
 
 @each_device
