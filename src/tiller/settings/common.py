@@ -41,7 +41,7 @@ class Hardware(Settings):
     ] = "auto"
     token_budget: Annotated[
         Count | None,
-        "Tokens in a micro-batch, which sets the memory used (default: 512 or 1024; on CUDA, up to 8192).",
+        "Tokens in a micro-batch, which sets the memory used (default: by the model; at most 1024, or 8192 on CUDA).",
     ] = None
     trust_remote_code: Annotated[bool, "Let a model run the code that ships with it."] = False
 

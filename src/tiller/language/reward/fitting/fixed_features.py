@@ -48,7 +48,7 @@ class FixedFeatures:
         with torch.no_grad():
             real = FeatureReader(backbone, [*items, *unseen], gated=len(names) > 1).read(label="reading", cached=cached)
             # On their own, the copies of a reply share all of it, and not only its prompt.
-            padded = FeatureReader(backbone, copies, gated=False).read(label="padding", cached=cached)
+            padded = FeatureReader(backbone, copies, gated=False).read(label="trying filler on", cached=cached)
         if earlier is None:
             pairs = [[self._rows[item.key] for item in each.items[:2]] for each in judgements if len(each.items) > 1]
             pairs = pairs if len(pairs) > len(judgements) / 2 else []
