@@ -14,7 +14,9 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from tiller.language.generation.sampler import sample
 from tiller.language.kernels import matmul, private_ops, vocabulary
 from tiller.language.kernels.fused import fuse_layers
+from tiller.language.models import memory
 from tiller.language.models.chat import Continuation
+from tiller.language.models.compute import Compute
 from tiller.language.models.trainable import TrainableModel, load_decoder
 from tiller.maths.losses import entropy
 from tiller.training.seeds import seeded
@@ -108,8 +110,15 @@ def test_the_samplers_log_probs_equal_the_training_pass(models, name, compute, m
 @each_device
 def test_the_sampler_follows_an_adapter_with_or_without_room_for_copies(models, name, free_bytes, compute, monkeypatch):
     copies, prepared = [], matmul.prepared
-    monkeypatch.setattr(matmul, "prepared", lambda *given: copies.append(1) or prepared(*given))
-    monkeypatch.setattr("tiller.language.generation.sampler.free_memory", lambda device: free_bytes)
+
+    def note_copies(weight, bias, rows, may_copy):
+        if may_copy or weight.data_ptr() not in {each.data_ptr() for each in policy.parameters()}:
+            copies.append(weight)
+        return prepared(weight, bias, rows, may_copy)
+
+    monkeypatch.setattr(matmul, "prepared", note_copies)
+    monkeypatch.setattr(matmul, "SMALLEST_WEIGHT", 0)
+    monkeypatch.setattr(memory, "free_memory", lambda device: free_bytes)
     policy = TrainableModel(models[name], compute, lora_rank=2, seed=0)
     for weight in policy.parameters():
         if weight.requires_grad:
@@ -121,6 +130,14 @@ def test_the_sampler_follows_an_adapter_with_or_without_room_for_copies(models, 
         assert_close(drawn, own.score(samples.continuations).log_probs.cpu(), atol=1e-4, rtol=0)
         assert (drawn - other.score(samples.continuations).log_probs.cpu()).abs().max() > 0.1
     assert len(copies) == (16 if free_bytes else 0)
+
+
+@pytest.mark.parametrize(
+    ("device", "bfloat16", "room"), [("cpu", False, 2e9), ("cpu", True, 2e10), ("cuda", False, 2e10)]
+)
+def test_a_large_float32_model_is_not_doubled_on_a_cpu(device, bfloat16, room, monkeypatch):
+    monkeypatch.setattr(memory, "free_memory", lambda device: 4e10)
+    assert memory.room_for_copies(Compute(torch.device(device), bfloat16, 1)) == room
 
 
 @pytest.mark.parametrize("kind", [LlamaRMSNorm, Gemma3RMSNorm, "with ε outside the root"])
@@ -189,7 +206,8 @@ def test_a_prepacked_product_is_the_plain_one(monkeypatch, has_private_operators
         monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported", raising=False)
         assert not private_ops.cpu_has_bfloat16()
     weight, bias, inputs = torch.randn(32, 16), torch.randn(32), torch.randn(8, 16)
-    assert_close(private_ops.prepacked_linear(weight, bias, 8)(inputs), inputs @ weight.T + bias)
+    for rearrange in True, False:
+        assert_close(private_ops.onednn_linear(weight, bias, 8, rearrange)(inputs), inputs @ weight.T + bias)
 
 
 def test_a_bug_in_packed_attention_does_not_pass_for_an_unsupported_model(models, monkeypatch):

@@ -19,7 +19,7 @@ from tiller.language.models.attention_backend import padded, steady_length, stoc
 from tiller.language.models.chat import Continuation, Tokens
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import quiet
-from tiller.language.models.memory import USABLE_SHARE, free_memory
+from tiller.language.models.memory import room_for_copies
 from tiller.training.batching import micro_batches
 
 CACHED_TOKENS_PER_BUDGET = 16
@@ -115,8 +115,8 @@ def _packed(
     decoding = Decoding(trunk, prompts, replies, steps, compute.device, fixed)
     advance = as_cuda_graph(decoding.advance) if fixed and not compute.shard else decoding.advance
     finished = torch.zeros(rows, dtype=torch.bool, device=compute.device)
-    has_room = not compute.shard and prepared_bytes(trunk, compute.dtype) < USABLE_SHARE * free_memory(compute.device)
-    with prepared_layers(trunk, rows, compute.dtype) if has_room else nullcontext():
+    copies = prepared_bytes(trunk, compute.dtype) < room_for_copies(compute)
+    with nullcontext() if compute.shard else prepared_layers(trunk, rows, compute.dtype, copies):
         hidden = decoding.start()
         for step in range(steps):
             tokens = drawn.draw(head.logits(hidden, matmul), decoding.rows, step, temperature == 0)

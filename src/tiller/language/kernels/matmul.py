@@ -1,7 +1,7 @@
 """Matrix products for sampling, which multiplies a few rows by every weight at each step.
 
 Weights are cast once a rollout. On a CPU, BLAS spends as long rearranging a weight as using it, so oneDNN does that
-once too. Layers that read the same input become one product.
+once too. Layers that read the same input become one product. All three need a copy of the weights.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from tiller.language.kernels.private_ops import Matmul, plain_linear, prepacked_linear
+from tiller.language.kernels.private_ops import Matmul, onednn_linear, plain_linear
 
 FEWEST_ROWS = 4
 """Below this, a product only streams the weight through memory, however it is arranged."""
@@ -21,25 +21,25 @@ SMALLEST_WEIGHT = 2**16
 SAME_INPUT = ("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")
 
 
-def prepared(weight: Tensor, bias: Tensor | None, rows: int) -> Matmul:
+def prepared(weight: Tensor, bias: Tensor | None, rows: int, copies: bool = True) -> Matmul:
     """x → x·Wᵀ + b at the weight's precision, for repeated use without gradients on about `rows` rows."""
     on_x86 = weight.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if on_x86 and rows >= FEWEST_ROWS and weight.numel() >= SMALLEST_WEIGHT:
-        return prepacked_linear(weight, bias, rows)
+        return onednn_linear(weight, bias, rows, rearrange=copies)
     return plain_linear(weight, bias)
 
 
 @contextmanager
-def prepared_layers(trunk: nn.Module, rows: int, dtype: torch.dtype) -> Iterator[None]:
-    """Within this block, the trunk's linear layers use `prepared` copies of their weights."""
-    layers = _linear_layers(trunk)
+def prepared_layers(trunk: nn.Module, rows: int, dtype: torch.dtype, copies: bool) -> Iterator[None]:
+    """Within this block, the trunk's linear layers are `prepared`. Without `copies`, only those that need no cast."""
+    layers = {each: None for each in _linear_layers(trunk) if copies or each.weight.dtype == dtype}
     named = [[getattr(parent, name, None) for name in names] for parent in trunk.modules() for names in SAME_INPUT]
     stock: list[list[Any]] = [group for group in named if all(each in layers for each in group)]
-    groups = [group for group in stock if len(set(map(_kind, group))) == 1]
+    groups = [group for group in stock if copies and len(set(map(_kind, group))) == 1]
     grouped = {each for group in groups for each in group}
     try:
         for group in groups + [[layer] for layer in layers if layer not in grouped]:
-            for layer, matmul in zip(group, _joined(group, rows, dtype), strict=True):
+            for layer, matmul in zip(group, _joined(group, rows, dtype, copies), strict=True):
                 vars(layer)["forward"] = matmul
         yield
     finally:
@@ -69,10 +69,10 @@ def _kind(layer: Any) -> tuple[object, ...]:
     return type(layer), layer.in_features, layer.bias is None
 
 
-def _joined(layers: Sequence[Any], rows: int, dtype: torch.dtype) -> list[Matmul]:
+def _joined(layers: Sequence[Any], rows: int, dtype: torch.dtype, copies: bool) -> list[Matmul]:
     weights = [(each.weight.T if isinstance(each, Conv1D) else each.weight).to(dtype) for each in map(_base, layers)]
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers]).to(dtype)
-    matmul = prepared(torch.cat(weights) if len(weights) > 1 else weights[0], bias, rows)
+    matmul = prepared(torch.cat(weights) if len(weights) > 1 else weights[0], bias, rows, copies)
     if _base(layers[0]) is not layers[0] and not layers[0].disable_adapters:
         matmul = _with_adapters(matmul, layers, dtype)
     if len(layers) == 1:

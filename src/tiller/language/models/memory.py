@@ -97,6 +97,12 @@ def largest_budget(model: nn.Module, compute: Compute, context: int, run: Callab
     return int(budget)
 
 
+def room_for_copies(compute: Compute) -> float:
+    """The bytes that the sampler may spend on faster weights. Large float32 ones gain too little to double them."""
+    room = USABLE_SHARE * free_memory(compute.device)
+    return min(room, BYTES_ON_A_CPU) if compute.device.type == "cpu" and not compute.bfloat16 else room
+
+
 def free_memory(device: torch.device) -> float:
     if device.type == "cuda":
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
