@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--large-steps", type=int, default=1, help="the same for large-lora; a lone step counts")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--slow-seeds", type=int, default=3, help="for lander, acrobot, hopper and preferences")
-    parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 in GRPO, 1 for conversations, else 16)")
+    parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 in GRPO, 1 for conversations, else 4)")
     parser.add_argument("--patience", type=float, help="stop a slow peer's agent at so many times Tiller's time")
     parser.add_argument("--installed", action="store_true", help="use the peers that this environment already has")
     options = parser.parse_args()

@@ -77,10 +77,10 @@ def sampling(steps, precision):
 
 
 def supervised(method, pairs, rows, precision, micro_batch=None):
-    """Conversations are long, so one a pass is enough work, and wastes nothing on padding."""
+    """Small passes waste least on padding. Conversations are long, so one a pass is enough work."""
     (model, *parts), timer = w.split_pairs(pairs, rows, method), StepTimer()
     data, test = map(Dataset.from_list, parts)
-    micro_batch = micro_batch or (1 if model == w.CHAT else w.BATCH)
+    micro_batch = micro_batch or (1 if model == w.CHAT else 4)
     name = {"fit": "Reward", "dpo": "DPO", "sft": "SFT"}[method]
     config = getattr(trl, f"{name}Config")(
         **shared(precision, w.BATCH, micro_batch),
@@ -88,6 +88,7 @@ def supervised(method, pairs, rows, precision, micro_batch=None):
         num_train_epochs=1,
         learning_rate=w.RATES[method],
     )
+    began = time.perf_counter()
     trainer = getattr(trl, f"{name}Trainer")(model, args=config, train_dataset=data, eval_dataset=test)
     trainer.add_callback(timer)
     trainer.train()
@@ -95,7 +96,8 @@ def supervised(method, pairs, rows, precision, micro_batch=None):
         return {"seconds": sum(timer.seconds), "quality": f"loss {loss_a_token(trainer):.3f}"}
     trainer.evaluate()
     accuracy = trainer.state.log_history[-1]["eval_accuracy" if method == "fit" else "eval_rewards/accuracies"]
-    return {"seconds": sum(timer.seconds), "quality": f"accuracy {accuracy:.1%}"}
+    whole_job = time.perf_counter() - began  # as `tiller fit` counts: loading and testing too
+    return {"seconds": whole_job if method == "fit" else sum(timer.seconds), "quality": f"accuracy {accuracy:.1%}"}
 
 
 def kto(labels, precision):
