@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import os
 import re
 import signal
 import sys
@@ -58,8 +59,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, on_sigterm)
     if ranks.speaks():
-        print(json.dumps(result) if as_json else printable(str(result)))
+        _print_result(json.dumps(result) if as_json else printable(str(result)))
     return 0
+
+
+def _print_result(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # a reader such as `head` has had enough; Python would flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parse(kind: type[Settings], words: Sequence[str]) -> dict[str, Any]:

@@ -54,6 +54,14 @@ def test_a_mistake_exits_with_status_2_and_one_line(cli, words, complaint):
 
 
 @pytest.mark.draws
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    tiller.import_feedback([{"chosen": "a", "rejected": "b"}], store="feedback.db")
+    command = [sys.executable, "-m", "tiller", "show", "feedback.db"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
 def test_the_text_demo_runs_the_whole_loop(cli, models):
     stand_ins = "--model", models["gpt2"], "--reward-backbone", models["bert"], "--judge", models["classifier"]
     status, out, _ = cli("demo", *stand_ins, "--labels", 60, "--steps", 2, "--out", "demo")
