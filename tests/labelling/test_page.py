@@ -181,7 +181,7 @@ def test_a_skip_is_not_called_done_and_a_closed_tab_frees_its_questions(page):
         second.goto(client.address)
         expect(second.locator(".prompt .source")).to_have_text("p2")
         if "firefox" in page.screen:  # it often ends a tab before its last request has left, and then holds lapse
-            second.goto("about:blank")
+            second.evaluate("dispatchEvent(new Event('pagehide'))")
             second.wait_for_timeout(1000)
         second.close(run_before_unload="chromium" in page.screen)  # or it is not told that it closes
         began = time.monotonic()
