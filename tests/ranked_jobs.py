@@ -7,6 +7,10 @@ from pathlib import Path
 import tiny
 
 import tiller
+from tiller.training.optimiser import ADAM
+
+EPSILON = 1e-3
+"""Adam's. With the usual 1e-8, rounding decides the whole first step of a weight whose gradient is nearly 0."""
 
 
 def uneven(prompts, completions, completion_ids, **columns):
@@ -31,6 +35,7 @@ def jobs(models):
 
 
 if __name__ == "__main__":
+    ADAM["eps"] = EPSILON
     for name, (command, options) in jobs(json.loads(sys.argv[1])).items():
         for shard in False, True:
             out = Path(sys.argv[2], f"{name}-{shard}")

@@ -52,7 +52,8 @@ def weights(run):
     return load_file(next(Path(run, "model").glob("*model.safetensors")))
 
 
-def test_every_command_learns_the_same_on_two_ranks_whole_or_sharded(models, tmp_path):
+def test_every_command_learns_the_same_on_two_ranks_whole_or_sharded(models, tmp_path, monkeypatch):
+    monkeypatch.setitem(ranked_jobs.ADAM, "eps", ranked_jobs.EPSILON)
     stopping = shutil.copytree(models["llama"], tmp_path / "stopping")  # its replies end at different times
     GenerationConfig(eos_token_id=[1, *range(100, 130)]).save_pretrained(stopping)
     models = models | {"stopping": str(stopping)}
