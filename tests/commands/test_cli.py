@@ -53,7 +53,6 @@ def test_a_mistake_exits_with_status_2_and_one_line(cli, words, complaint):
     assert (status, out) == (2, "") and complaint in error and error.count("\n") == 1
 
 
-@pytest.mark.draws
 def test_a_reader_that_leaves_early_causes_no_traceback():
     tiller.import_feedback([{"chosen": "a", "rejected": "b"}], store="feedback.db")
     command = [sys.executable, "-m", "tiller", "show", "feedback.db"]
@@ -62,6 +61,7 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
+@pytest.mark.draws
 def test_the_text_demo_runs_the_whole_loop(cli, models):
     stand_ins = "--model", models["gpt2"], "--reward-backbone", models["bert"], "--judge", models["classifier"]
     status, out, _ = cli("demo", *stand_ins, "--labels", 60, "--steps", 2, "--out", "demo")
