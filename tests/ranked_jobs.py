@@ -9,7 +9,7 @@ import tiny
 import tiller
 from tiller.training.optimiser import ADAM
 
-EPSILON = 1e-3
+EPSILON = 1e-4
 """Adam's. With the usual 1e-8, rounding decides the whole first step of a weight whose gradient is nearly 0."""
 
 
