@@ -1,4 +1,4 @@
-"""Kill every long command at random moments, and feed the readers input past their limits. Needs Linux."""
+"""Kill commands at random, alone and beside a server, and feed the readers input past their limits. Needs Linux."""
 
 import argparse
 import gzip
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import zipfile
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -21,12 +22,15 @@ from pyarrow import parquet
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import tiny
+from crowd import Crowd
+from endpoint import endpoint
 
 import tiller
 from tiller.cli import main as command_line
 from tiller.runs.folder import is_run
 
 GRID, MEMORY, SECONDS = "tiller/GridWorld-v0", 2 * 10**9, 20
+ROUNDS_A_STORE = 10
 
 
 def in_a_child(work, seconds=None):
@@ -51,7 +55,7 @@ def in_a_child(work, seconds=None):
     return os.waitstatus_to_exitcode(ended[1])
 
 
-def commands(models):
+def commands(models, judge):
     tiny.write_rows("pairs.jsonl", [row | {"completion": row["chosen"]} for row in tiny.pairs(200)])
     tiny.write_rows("many.jsonl", tiny.pairs(8000))
     teacher = tiller.train(env="CartPole-v1", steps=2000).run
@@ -65,10 +69,9 @@ def commands(models):
         ],
     )
     tiny.write_rows("few.jsonl", tiny.pairs(20, seed=1))
-    tiny.hf.AutoConfig.from_pretrained(models["llama"], max_position_embeddings=1024).save_pretrained(models["llama"])
     return [
         "import many.jsonl",
-        f"label --data few.jsonl --teacher llm:{models['llama']} --guidelines good",
+        f"label --data few.jsonl --teacher llm:m --endpoint {judge.url} --guidelines good --concurrency 1",
         f"kto --model {models['gpt2']} --data thumbs.jsonl --save-every 2 --eval-prompts few.jsonl --max-new-tokens 4",
         "train --env CartPole-v1 --steps 8000 --save-every 1",
         f"loop --env {GRID} --algo q-learning --teacher oracle --labels 20 --rounds 2 --steps 4000 --save-every 1",
@@ -120,6 +123,21 @@ def kill_at_random(line, kills, rng):
     return f"{done} | {sum(outcomes)} of {len(outcomes)}"
 
 
+def beside_a_server(rounds, rng, judge):
+    """One store in three has the rollback journal that it would have on a network disk."""
+    counts, faults = Counter(), Counter()
+    for at, first in enumerate(range(0, rounds, ROUNDS_A_STORE)):
+        with tempfile.TemporaryDirectory() as folder:
+            crowd, worst = Crowd(folder, rng, judge, "DELETE" if at % 3 == 2 else "WAL"), Counter()
+            for _ in range(min(ROUNDS_A_STORE, rounds - first)):
+                crowd.play_a_round()
+                worst |= crowd.faults()
+        counts += crowd.counts + Counter(answers=len(crowd.answers), erasures=len(crowd.erased))
+        faults += worst
+        print(dict(counts), dict(faults), file=sys.stderr, flush=True)
+    return f"{dict(counts)}; faults: {dict(faults) or 'none'}"
+
+
 def past_the_limits():
     def packed(name, start, filler):
         Path(name).write_bytes(gzip.compress(start) + gzip.compress(filler * 2**24) * 256)
@@ -164,16 +182,18 @@ def under_a_cap(words):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20, help="for each command")
+    parser.add_argument("--rounds", type=int, default=300, help="of random commands beside a server")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, endpoint() as judge:
         os.chdir(folder)
         os.environ["TILLER_CACHE"], rng = folder, random.Random(options.seed)
         tiny.torch.set_num_threads(1)  # a pool of threads would not survive the fork
-        lines = commands(tiny.build_all(Path(folder)))
+        lines = commands(tiny.build_all(Path(folder)), judge)
         print("| Command | Kills | Runs that ended as an unbroken one |\n|---|---|---|", flush=True)
         for line in lines if options.kills else []:
             print(f"| {' '.join(line.split()[:2])} | {kill_at_random(line, options.kills, rng)} |", flush=True)
+        print(f"\nBeside a server: {beside_a_server(options.rounds, rng, judge)}", flush=True)
         print("\n| Input | Exit status | Seconds | Message |\n|---|---|---|---|", flush=True)
         for name, words in past_the_limits().items():
             began = time.monotonic()

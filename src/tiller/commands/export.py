@@ -25,7 +25,7 @@ def main(settings: Export) -> Result:
     form = settings.format if settings.format != "auto" else "csv" if suffix == ".csv" else "lossless"
     if suffix not in ((".csv",) if form == "csv" else (".jsonl", ".ndjson", ".json")):
         raise TillerError(f"--out should end in {'.csv' if form == 'csv' else '.jsonl'} for the format {form}")
-    with Store(Path(settings.store).expanduser()) as store, atomic(out) as draft:
+    with Store(Path(settings.store).expanduser()) as store, atomic(out, new=True) as draft:
         written, left_out = write_export(store, draft, form, out.suffix.lower() == ".gz", settings.where)
         if not written:
             others = "; try another --format" if left_out else ""
@@ -40,5 +40,5 @@ def _policy(settings: Export, out: Path) -> Result:
     if settings.format != "auto" or settings.where:
         raise TillerError("--format and --where are for feedback, so leave them out for an .onnx file")
     policy = open_agent(Path(settings.store).expanduser(), settings.network)[0]
-    with atomic(out) as draft:
+    with atomic(out, new=True) as draft:
         return Result({**export_onnx(policy, draft), "format": "onnx", "file": str(out)})

@@ -19,6 +19,6 @@ def main(settings: Merge) -> Result:
     folder, _ = locate_model(settings.run, "policy")
     if not adapter_base(folder):
         notice(f"{settings.run} has no adapter, so its weights are saved as they are.")
-    with atomic(out) as draft:
+    with atomic(out, new=True) as draft:
         merge(folder, draft, settings.trust_remote_code)
     return Result({"model": str(out)})

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tiller.errors import TillerError, brief
 from tiller.feedback.store.connection import Store
-from tiller.feedback.store.removing import undo
+from tiller.feedback.store.undoing import undo
 from tiller.result import Result
 from tiller.settings.feedback import Undo
 

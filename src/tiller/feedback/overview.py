@@ -14,12 +14,16 @@ import numpy as np
 
 from tiller.feedback.agreement import Votes, first_side_picks
 from tiller.feedback.reading.selection import as_words, select
-from tiller.feedback.records import Judgement, Origin, labeller_key, verdict_of, winners_and_losers
+from tiller.feedback.records import UNSURE, Judgement, Origin, as_meant, labeller_key, verdict_of, winners_and_losers
 from tiller.feedback.store.connection import Store
 from tiller.maths.statistics import share_interval
 
 MOST_LISTED, LONGEST_LISTED = 20, 80
-QUERY = """SELECT id, json_array(kind, json(value), json_array_length(items), labeller, given_by, source, licence),
+AS_MEANT = f"""iif(given_by = 'model' AND kind = 'preference' AND json_extract(metadata, '$.{UNSURE}') IS 1,
+    json_set(value, '$.first_wins', NULL), value)"""
+"""See `as_meant`."""
+QUERY = f"""SELECT id,
+    json_array(kind, json({AS_MEANT}), json_array_length(items), labeller, given_by, source, licence),
     items, metadata FROM standing ORDER BY id"""
 
 
@@ -36,7 +40,7 @@ def overview(store: Store, where: Mapping[str, str] | None, rows: int) -> tuple[
         numbers, groups, metadata = _read(store, where)
         lengths = dict(store.db.execute("SELECT key, length FROM items"))
         sources = _count(groups, lambda each: each.origin.source) if where else store.sources()
-        first = list(store.judgements(numbers[:rows]))
+        first = list(map(as_meant, store.judgements(numbers[:rows])))
     spellings = _count(groups, lambda each: each.origin.labeller)
     usual = {labeller_key(name): name or "unnamed" for name in reversed(spellings)}
     kinds, verdicts = _count(groups, lambda each: each.kind), _count(groups, verdict_of)

@@ -29,6 +29,8 @@ OVERALL = "overall"
 """The name of a rating of the whole, and of the one objective of a model that has no others."""
 JUDGED_TURNS = "judged_turns"
 """In metadata: how many messages at the end of a conversation are judged, where the earlier ones are mere context."""
+MODEL_LABELLING = "tiller label"
+"""The source of what a judging model said of a store's questions."""
 UNSURE = "unsure"
 """In metadata: a judging model's two orders disagreed, or its label is neutral."""
 
@@ -156,7 +158,7 @@ FEWEST_PIXELS = 256
 
 
 def _flat(steps: NDArray[Any]) -> NDArray[np.float64]:
-    return np.asarray(steps, float).reshape(len(steps), -1)
+    return np.asarray(steps, float).reshape(len(steps), math.prod(np.shape(steps)[1:]))
 
 
 Item = Reply | Clip
@@ -207,6 +209,14 @@ def preference(first: T, second: T, first_wins: float | None = 1.0, strength: fl
     """`first_wins` is 1 or 0, ½ for a tie, or None where the labeller could not tell."""
     value = {"first_wins": first_wins, **({"strength": strength} if strength else {})}
     return Judgement("preference", (first, second), value)
+
+
+def as_meant(judgement: Judgement[T]) -> Judgement[T]:
+    """Earlier releases stored a tie where a judging model contradicted itself, which is no verdict."""
+    was_made_a_tie = judgement.value.get("first_wins") == 0.5 and judgement.origin.given_by == "model"
+    if was_made_a_tie and str(judgement.metadata.get(UNSURE)).lower() == "true":  # a spreadsheet gives it as text
+        return replace(judgement, value={**judgement.value, "first_wins": None})
+    return judgement
 
 
 def rating(item: T, ratings: Mapping[str, float]) -> Judgement[T]:

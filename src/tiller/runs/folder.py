@@ -62,6 +62,8 @@ class Run:
             cause = "it has no config.json by Tiller" if path.exists() else "it does not exist"
             raise TillerError(f"{name} is not a run folder: {cause}")
         run = cls(path, read_versioned(path / "config.json", FORMAT), is_new=False)
+        if alpha := run.settings.pop("alpha", None):  # as earlier releases stored q-learning's step size
+            run.settings["lr"] = alpha
         run._follow_move()
         return run
 

@@ -131,3 +131,7 @@ class Erase(Settings):
     store: StoreOption
     _: KW_ONLY
     labeller: Annotated[str, "Whose data to remove."]
+    judged_by_others: Annotated[
+        Literal["erase", "keep"] | None,
+        "If other people have judged what this one wrote: erase it with their judgements, or keep it.",
+    ] = None

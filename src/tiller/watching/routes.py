@@ -11,8 +11,9 @@ from pydantic import BaseModel, Field
 from tiller.errors import TillerError
 from tiller.monitoring.reporting.page import as_html, style
 from tiller.monitoring.reporting.report import contents_of
+from tiller.runs.finding import runs_under
 from tiller.runs.folder import Run
-from tiller.watching.runs import runs_under, summary
+from tiller.watching.runs import summary
 from tiller.web.app import add_page, new_app
 
 

@@ -1,6 +1,5 @@
 """The runs under a folder, as they now stand. Nothing here writes to a run or locks it."""
 
-import os
 import time
 from contextlib import suppress
 from functools import lru_cache
@@ -9,23 +8,10 @@ from typing import Any
 
 from tiller.errors import TillerError
 from tiller.monitoring.diagnosis import diagnose
-from tiller.runs.folder import Run, is_run
+from tiller.runs.folder import Run
 
-DEEPEST = 4
 RUNS_REMEMBERED = 4096
 HEADLINES = "reward", "true_reward", "kl", "loss"
-
-
-def runs_under(folder: Path) -> dict[str, Path]:
-    """By name. The stages and seeds of a run are part of it."""
-    found = {}
-    for parent, children, _ in os.walk(folder):
-        path = Path(parent)
-        if is_whole := is_run(path):
-            found[path.relative_to(folder).as_posix() if path != folder else path.name] = path
-        is_last = is_whole or len(path.relative_to(folder).parts) >= DEEPEST
-        children[:] = [] if is_last else sorted(name for name in children if not name.startswith("."))
-    return found
 
 
 def summary(path: Path) -> dict[str, Any]:

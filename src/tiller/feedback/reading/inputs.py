@@ -13,7 +13,7 @@ from tiller.feedback.reading.judgements import demonstrations, read_judgements
 from tiller.feedback.reading.options import ReadOptions
 from tiller.feedback.reading.selection import select
 from tiller.feedback.reading.summary import ReadSummary
-from tiller.feedback.records import Clip, Judgement, Origin, Reply, T, from_where_they_part
+from tiller.feedback.records import Clip, Judgement, Origin, Reply, T, as_meant, from_where_they_part
 from tiller.runs.folder import Run, is_run
 from tiller.settings.feedback import ReadingFeedback
 
@@ -68,7 +68,7 @@ def read_feedback(
         if len(own) < len(found):
             summary.left_out[f"{len(found) - len(own)} judgements that are not about {ABOUT[about]}"] = None
         notice(f"Read {summary}")
-        every += own
+        every += map(as_meant, own)
         if run:
             names.append(pin(run, f"{option}-{at}", source, map(_what_it_says, own), map(as_lossless, own)))
     if every and settings.where:

@@ -21,7 +21,8 @@ from tiller.feedback.reading.mapped import MappedRows
 from tiller.feedback.reading.options import ReadOptions
 from tiller.feedback.reading.summary import ReadSummary
 from tiller.feedback.records import Clip, Judgement, Origin, tidy_name
-from tiller.feedback.store.connection import Store, is_store
+from tiller.feedback.store.connection import Store
+from tiller.runs.databases import is_database
 
 GIVERS = {
     "person": "person",
@@ -39,7 +40,7 @@ def read_judgements(source: Any, options: ReadOptions, summary: ReadSummary) -> 
     """
     name, is_named = source_name(source), isinstance(source, str | Path)
     options = replace(options, origin=replace(options.origin, source=name))
-    if is_named and is_store(Path(name)):
+    if is_named and is_database(Path(name)):
         summary.formats = ["a Tiller store"]
         return _counted(_with_terms(_stored(Path(name)), options), summary)
     if is_named and (name.lower().endswith(".npz") or is_minari(name)):

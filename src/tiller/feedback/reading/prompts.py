@@ -16,7 +16,8 @@ from tiller.feedback.reading.inputs import pin
 from tiller.feedback.reading.mapped import Unpacker
 from tiller.feedback.reading.options import ReadOptions
 from tiller.feedback.records import Judgement, Reply
-from tiller.feedback.store.connection import Store, is_store
+from tiller.feedback.store.connection import Store
+from tiller.runs.databases import is_database
 from tiller.runs.folder import Run
 
 
@@ -53,7 +54,7 @@ def rows_or_judgements(
     run: Run | None, source: Any, files: FileOptions
 ) -> tuple[list[Row], list[Judgement[Any]] | None]:
     """A file's rows, or the judgements of a store or of its lossless export."""
-    if isinstance(source, str | Path) and is_store(Path(source)):
+    if isinstance(source, str | Path) and is_database(Path(source)):
         with Store(Path(source)) as store:
             judgements = list(store.judgements())
     else:

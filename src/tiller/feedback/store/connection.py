@@ -1,15 +1,13 @@
 """Opening a store, adding to it and reading it."""
 
 import json
-import os
 import sqlite3
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from tiller.console import notice
 from tiller.errors import TillerError
@@ -17,23 +15,13 @@ from tiller.feedback.records import Item, Judgement, Origin, labeller_key
 from tiller.feedback.store.adding import TEMPORARY, Added, insert_staged, stage
 from tiller.feedback.store.encoding import COLUMNS, item_from, item_row, judgement_row, now
 from tiller.feedback.store.migration import back_up, migrate
+from tiller.feedback.store.recovery import damage_in, recover
 from tiller.feedback.store.schema import APPLICATION_ID, FORMAT, SCHEMA
-
-SECONDS_TO_WAIT_FOR_A_WRITER = 120
-
-
-def is_store(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(16) == b"SQLite format 3\0"
+from tiller.runs.databases import connect, is_damage, private_copy, why_not_writable
 
 
-def connect(path: Path | str) -> sqlite3.Connection:
-    try:
-        db = sqlite3.connect(path, SECONDS_TO_WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False)
-    except sqlite3.Error as error:
-        raise TillerError(f"cannot open the store {path}: {error}") from None
+def with_names(db: sqlite3.Connection) -> sqlite3.Connection:
+    """It gains the collation `any_case`, under which every way of typing a labeller's name is the same."""
     db.create_collation("any_case", _compare_names)
     return db
 
@@ -46,24 +34,20 @@ def _compare_names(first: str, second: str) -> int:
 class Store:
     """One connection, for one thread at a time."""
 
-    def __init__(self, path: Path, create: bool = False) -> None:
+    def __init__(self, path: Path, create: bool = False, check: bool = True) -> None:
+        """The `check` for damage reads the whole file, so a command's further connections do without it."""
         if not path.exists() and not create:
             raise TillerError(f"there is no store {path}; make one with: tiller import FILE --store {path}")
-        self.path = path
+        self.path, self._why_read_only = path, why_not_writable(path)
+        if create and self._why_read_only:
+            raise TillerError(f"cannot write to the store {path}: {self._why_read_only}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        self.db = connect(path)
         try:
-            if create and self._is_blank():
-                self._create()
-            if self.one("PRAGMA application_id") != APPLICATION_ID:
-                raise TillerError(f"{path} is not a Tiller store")
-            if (version := self.one("PRAGMA user_version")) > FORMAT:
-                raise TillerError(f"{path} has format {version}, and this Tiller reads up to {FORMAT}; upgrade Tiller")
-            self.db.execute("PRAGMA synchronous = FULL")
-            self.db.execute("PRAGMA cache_size = -24000")
-            self.db.execute("PRAGMA temp_store = FILE")
-            if version < FORMAT:
-                self._upgrade()
+            self.db = with_names(private_copy(path) if self._why_read_only else connect(path))
+        except sqlite3.Error as error:
+            raise TillerError(f"cannot use {path} as a store: {error}") from None
+        try:
+            self._prepare(create, check)
         except BaseException as error:
             self.__exit__(type(error), error, None)
             raise
@@ -72,8 +56,14 @@ class Store:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        self.db.close()
+        try:
+            if is_damage(error):
+                self._give_up(str(error))
+        finally:
+            self.db.close()
         if isinstance(error, sqlite3.Error):
+            if self._why_read_only and getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_READONLY:
+                raise TillerError(f"cannot write to the store {self.path}: {self._why_read_only}") from None
             raise TillerError(f"cannot use {self.path} as a store: {error}") from None
 
     def add(self, batches: Iterable[Iterable[Judgement[Any]]], files: Sequence[str] = ()) -> Added:
@@ -100,7 +90,9 @@ class Store:
 
     def item(self, key: str) -> Item:
         query = "SELECT content, observations, actions FROM items WHERE key = ?"
-        return item_from(*self.db.execute(query, [key]).fetchall()[0])
+        if not (rows := self.db.execute(query, [key]).fetchall()):
+            self._give_up("a reply or clip is missing")
+        return item_from(*rows[0])
 
     def judgements(self, numbers: Sequence[int] | None = None) -> Iterator[Judgement[Any]]:
         """Those that stand, or those of them with these `numbers`, oldest first, as they were when reading began."""
@@ -152,38 +144,38 @@ class Store:
         ) GROUP BY file ORDER BY count(*) DESC"""
         return dict(self.db.execute(query))
 
-    def _upgrade(self) -> None:
-        """A store that cannot be written to is read from a migrated copy, which SQLite deletes when it is closed."""
-        if not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
-            with closing(self.db) as old:
-                self.db = connect("")
-                old.backup(self.db)
+    def _prepare(self, create: bool, check: bool) -> None:
+        self.db.execute("PRAGMA synchronous = FULL")
+        self.db.execute("PRAGMA cache_size = -24000")
+        self.db.execute("PRAGMA temp_store = FILE")
+        if create and self._is_blank():
             with self.transaction("IMMEDIATE"):
-                migrate(self.db)
+                for statement in SCHEMA if self._is_blank() else ():
+                    self.db.execute(statement)
+        if self.one("PRAGMA application_id") != APPLICATION_ID:
+            raise TillerError(f"{self.path} is not a Tiller store")
+        if (version := self.one("PRAGMA user_version")) > FORMAT:
+            raise TillerError(f"{self.path} has format {version}, and this Tiller reads up to {FORMAT}; upgrade Tiller")
+        if check and (damage := damage_in(self.db)):
+            self._give_up(damage)
+        if version < FORMAT:
+            self._upgrade()
+        if self._why_read_only:
             self.db.execute("PRAGMA query_only = ON")
-            return
+
+    def _give_up(self, damage: str) -> NoReturn:
+        raise TillerError(f"{self.path} is damaged ({damage}). {recover(self.db, self.path)}") from None
+
+    def _upgrade(self) -> None:
         with self.transaction("IMMEDIATE"):
             if (version := self.one("PRAGMA user_version")) < FORMAT:  # another process may have done it meanwhile
-                backup = back_up(self.path, version)
-                notice(f"Bringing {self.path} up to format {FORMAT}. A copy of it as it was is {backup}.")
+                if not self._why_read_only:
+                    backup = back_up(self.path, version)
+                    notice(f"Bringing {self.path} up to format {FORMAT}. A copy of it as it was is {backup}.")
                 migrate(self.db)
 
     def _is_blank(self) -> bool:
         return not self.one("SELECT count(*) FROM sqlite_master")
-
-    def _create(self) -> None:
-        deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_A_WRITER
-        while True:  # SQLite does not wait for the lock that this switch needs
-            try:
-                self.db.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-        with self.transaction("IMMEDIATE"):
-            for statement in SCHEMA if self._is_blank() else ():
-                self.db.execute(statement)
 
     @contextmanager
     def transaction(self, mode: str) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Bringing an older store up to date, after copying it."""
 
-import glob
 import json
 import sqlite3
 from collections.abc import Iterator
@@ -21,20 +20,27 @@ from tiller.feedback.store.schema import (
     VERDICTS_NEVER_CHANGE,
     never_changes,
 )
-from tiller.runs.files import atomic
+from tiller.runs.databases import connect
+from tiller.runs.files import drafted
 
 
 def backups_of(path: Path) -> list[Path]:
-    return sorted(path.parent.glob(f"{glob.escape(path.name)}.format-*.backup"))
+    """Beside the store, or beside a link to it, where earlier releases put them."""
+    store = path.resolve()
+    folders = {store.parent, path.parent.resolve(), Path.cwd()}
+    found = (each for folder in folders for each in folder.glob("*.format-*.backup"))
+    return sorted(each for each in found if each.with_name(each.name.rpartition(".format-")[0]).resolve() == store)
 
 
 def back_up(path: Path, version: int) -> Path:
     """The caller holds the write lock, so the copy is of the very store that is migrated."""
+    path = path.resolve()
     names = (path.with_name(f"{path.name}.format-{version}{f'-{at}' * (at > 1)}.backup") for at in count(1))
     backup = next(name for name in names if not name.exists())
-    with closing(sqlite3.connect(path)) as old, atomic(backup) as draft, closing(sqlite3.connect(draft)) as copy:
-        old.backup(copy)
-    backup.chmod(path.stat().st_mode)
+    with closing(connect(path)) as old, drafted(backup) as draft:
+        with closing(sqlite3.connect(draft)) as copy:
+            old.backup(copy)
+        draft.chmod(path.stat().st_mode)
     return backup
 
 

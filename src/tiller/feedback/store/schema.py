@@ -1,5 +1,7 @@
 """The tables of a store. `migration.py` brings older ones up to date."""
 
+import sqlite3
+
 FORMAT = 3
 APPLICATION_ID = 0x54494C52  # "TILR"
 ITEMS = """CREATE TABLE items (
@@ -84,3 +86,15 @@ SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
+
+
+def drop_what_dangles(db: sqlite3.Connection) -> None:
+    """The rows that are about a judgement, question or answer that is gone, in a store of any format."""
+    tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    for table, column, existing in (
+        *((table, "judgement", "id FROM judgements") for table in ("undos", "other_sources", "answers")),
+        *((table, "question", "id FROM questions") for table in ("answers", "holds", "task_questions")),
+        ("retractions", "receipt", "receipt FROM answers"),
+    ):
+        if table in tables:
+            db.execute(f"DELETE FROM {table} WHERE {column} IS NOT NULL AND {column} NOT IN (SELECT {existing})")

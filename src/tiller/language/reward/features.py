@@ -13,6 +13,7 @@ from tiller import ranks
 from tiller.feedback.records import Reply, content_key
 from tiller.language.reward.backbones.base import Backbone, Encoded
 from tiller.language.reward.readout import ReplyFeatures
+from tiller.runs.databases import why_not_writable
 from tiller.runs.files import cache_folder
 
 MOST_CACHED_BYTES = 10**9
@@ -63,6 +64,8 @@ def _cached_features(backbone: Backbone, encoded: Sequence[Encoded], label: str 
         digest.update(weight.detach().flatten()[:: max(1, weight.numel() // 4093)].float().cpu().numpy().tobytes())
     keys = [content_key([digest.hexdigest(), *prefix, *tail, rest]) for prefix, tail, *rest in encoded]
     path = cache_folder() / "features-1.db"
+    if why_not_writable(path):
+        return backbone.features(encoded, label)
     features, missing = torch.empty(len(keys), backbone.width), set(range(len(keys)))
 
     with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as cache:
