@@ -1,3 +1,3 @@
-from tiller.cli import main
+from tiller.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

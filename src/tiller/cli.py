@@ -17,12 +17,21 @@ from tiller.errors import TillerError
 from tiller.settings.catalogue import COMMANDS
 from tiller.settings.options import Option, Settings, Takes, resolve
 
-MISTAKE, INTERRUPTED = 2, 130
+MISTAKE = 2
+WRITES_A_STORE = "import", "label", "undo", "erase"
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(MISTAKE, f"error: {message}; see {self.prog} --help\n")
+
+
+def program() -> int:
+    """`main`, as the whole of a process."""
+    from tiller.stopping import exit_after_sigterm
+
+    exit_after_sigterm()
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,10 +53,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from tiller.allocator import keep_freed_memory
     from tiller.commands.dispatch import execute
     from tiller.console import notice, printable
+    from tiller.stopping import INTERRUPTED
 
     keep_freed_memory()
     on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it stops a command as Ctrl-C does
     try:
+        if kind.command in WRITES_A_STORE and ranks.launched() > 1:
+            raise TillerError(f"under torchrun each process would change the store; run tiller {kind.command} alone")
         with redirect_stdout(sys.stderr):  # a user's function or a library may print
             result = execute(resolve(kind, {name: value for name, value in given.items() if value not in (None, [])}))
     except (TillerError, OSError) as error:

@@ -1,17 +1,60 @@
 """Ctrl-C and SIGTERM, which is how clusters and torchrun stop a job."""
 
 import _thread
+import math
+import os
 import signal
+import socket
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tiller import ranks
 from tiller.console import notice
 
-SECONDS_TO_FINISH = 15
+SECONDS_TO_FINISH, SECONDS_TO_EXIT = 15, 25
 """torchrun and Kubernetes kill a job after 30."""
 SIGNALS = signal.SIGINT, signal.SIGTERM
+INTERRUPTED = 130
+_saving = threading.Lock()
+
+
+def exit_after_sigterm() -> None:
+    """For a process that is Tiller's own: it ends soon after SIGTERM, whatever it is stuck in.
+
+    Python's handlers wait for a call into C to return, and a user's code may swallow what they raise.
+    """
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach(), warn_on_full_buffer=False)
+    if hasattr(os, "register_at_fork"):  # a child's signals are not this process's
+        os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
+    def watch() -> None:
+        while reader.recv(1)[0] != signal.SIGTERM:
+            pass
+        time.sleep(SECONDS_TO_EXIT)
+        with _saving:
+            os.write(2, b"Stopped within a call that did not return. A run goes on with: tiller resume\n")
+            os._exit(INTERRUPTED)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def live_as_long_as(parent: int) -> None:
+    """For a worker process. It outlasts a signal to its whole group, since the parent needs it to finish and save."""
+    deadlines = [math.inf]
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: deadlines.append(time.monotonic() + SECONDS_TO_EXIT))
+
+    def watch() -> None:
+        while os.getppid() == parent and time.monotonic() < min(deadlines):
+            time.sleep(0.2)
+        os._exit(INTERRUPTED)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class Stop:
@@ -20,7 +63,7 @@ class Stop:
 
     def __init__(self) -> None:
         self.is_asked = False
-        self._timer = threading.Timer(SECONDS_TO_FINISH, _thread.interrupt_main, [signal.SIGTERM])
+        self._timer = threading.Timer(SECONDS_TO_FINISH, _interrupt_the_main_thread)
         self._timer.daemon = True
 
     @contextmanager
@@ -34,10 +77,13 @@ class Stop:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def update_is_over(self) -> None:
-        """Saving may take as long as it needs."""
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """It may take as long as it needs."""
         if self.is_asked:
             self._timer.cancel()
+        with _saving:
+            yield
 
     def _handle(self, number: int, _: object) -> None:
         # Under torchrun, Ctrl-C reaches a process twice: from the terminal, and passed on.
@@ -49,3 +95,10 @@ class Stop:
             notice(
                 f"Saving after this update, if it ends within {SECONDS_TO_FINISH} s. Press Ctrl-C again to stop now."
             )
+
+
+def _interrupt_the_main_thread() -> None:
+    if sys.platform == "win32":
+        _thread.interrupt_main(signal.SIGTERM)
+    else:  # only a real signal wakes a thread that waits on a socket, a lock or a sleep
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

@@ -45,8 +45,9 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
         return at.done >= total or at.stopped or bool(guard and guard.stops)
 
     def save() -> None:
-        stop.update_is_over()
-        checkpoints.save(run.checkpoints, at.step, {"position": vars(at), "learner": learner.state_dict()})
+        state = {"position": vars(at), "learner": learner.state_dict()}  # this may wait on an environment
+        with stop.saving():
+            checkpoints.save(run.checkpoints, at.step, state)
         ranks.wait()  # torchrun ends every rank as soon as one exits
 
     stop = Stop()

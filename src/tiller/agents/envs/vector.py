@@ -2,13 +2,12 @@
 
 import multiprocessing
 import os
-import signal
 import sys
 import time
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from multiprocessing.util import Finalize
 from statistics import median
 from typing import Any
 
@@ -23,6 +22,7 @@ from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import Act, Transitions
 from tiller.errors import RewardError, brief
+from tiller.stopping import live_as_long_as
 
 SLOW_STEP_SECONDS, STEPS_TIMED = 1e-3, 12
 """A quicker step costs little more than the message that would ask another process for it."""
@@ -35,8 +35,8 @@ class _Flattened(gym.Wrapper[Array, Any, Any, Any]):
     """
 
     def __init__(self, make: Callable[[], SeededEnv], copy: int, parent: int) -> None:
-        if os.getpid() != parent:  # on Ctrl-C the parent still needs this copy, to finish its update and save
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if os.getpid() != parent:
+            live_as_long_as(parent)
         self._seeded = make()
         super().__init__(self._seeded)
         self._spec, self._copy, self.paused = self._seeded.env_spec, copy, False
@@ -95,7 +95,7 @@ class VecEnv:
         kind: Any = partial(AsyncVectorEnv, context="fork") if parallel else SyncVectorEnv
         self._envs = kind(wrapped, copy=False, autoreset_mode=AutoresetMode.DISABLED)
         if parallel:
-            weakref.finalize(self, self._envs.close, terminate=True)
+            Finalize(self, _end_workers, [self._envs], exitpriority=0)
         self._masks: Array | None = None
         self._reset({})
 
@@ -192,6 +192,16 @@ class VecEnv:
             masks=masks,
             success=np.concatenate([step.success for step in log]),
         )
+
+
+def _end_workers(envs: AsyncVectorEnv) -> None:
+    """Gymnasium would wait for them, and one may be stuck in a step."""
+    envs.closed = True
+    for process, pipe in zip(envs.processes, envs.parent_pipes, strict=True):
+        process.kill()
+        process.join()
+        if pipe is not None:
+            pipe.close()
 
 
 def can_fork() -> bool:
