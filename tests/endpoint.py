@@ -24,17 +24,20 @@ def by_kindness(request):
     return str(min(5, 1 + scores[-1])) if "Rate" in question else "It is kind."
 
 
+def completion(content, finish_reason="stop", **more):
+    choice = {"message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 1}, **more}, {}
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        self.server.keys.add(self.headers["Authorization"])
+        self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
         said = self.server.answer(request)
-        usage = {"prompt_tokens": 10, "completion_tokens": 1}
-        completion = {"choices": [{"message": {"role": "assistant", "content": said}}], "usage": usage}
-        status, body, headers = said if isinstance(said, tuple) else (200, completion, {})
+        status, body, headers = said if isinstance(said, tuple) else completion(said)
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         with suppress(OSError):  # the client may have been killed
             self.send_response(status)
@@ -58,7 +61,7 @@ class Server(ThreadingHTTPServer):
 def endpoint(answer=by_kindness):
     """`answer` gives the text for a request, or a status, a body and headers."""
     with Server(("127.0.0.1", 0), Handler) as server:
-        server.answer, server.requests, server.keys = answer, [], set()
+        server.answer, server.requests, server.headers = answer, [], []
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         server.options = {"endpoint": server.url, "guidelines": "Prefer warm words."}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -41,7 +41,7 @@ def test_an_answer_is_read_only_where_it_is_clear(choices):
 @given(st.lists(st.lists(st.sampled_from(["```", "`", "\n", "Reply B:", "x"])).map("".join), min_size=2, max_size=2))
 def test_a_reply_cannot_leave_its_quotation(texts):
     request = comparison("Be kind.", *(Reply("hello", text) for text in texts))
-    assert quoted({"messages": request.messages}) == ["hello", *texts]
+    assert quoted({"messages": [{"content": request.text}]}) == ["hello", *texts]
 
 
 def test_the_judge_sees_tools_and_calls_but_no_control_token():

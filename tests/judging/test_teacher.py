@@ -20,8 +20,7 @@ from pages import served, stored, until
 
 import tiller
 from tiller.feedback.records import Reply, winners_and_losers
-from tiller.judging import endpoint as client
-from tiller.judging import instructions
+from tiller.judging import client, instructions
 
 SOON = {"retry-after-ms": "1"}
 
@@ -52,13 +51,6 @@ def test_both_orders_are_asked_and_nothing_twice():
             label(server, guidelines="Prefer cold words.")
     assert [winners_and_losers(each)[0][0].text[:4] for each in stored("f.db")] == ["good"] * 6
     assert {(each.origin.labeller, each.origin.given_by) for each in stored("f.db")} == {("llm:m", "model")}
-
-
-def test_a_judge_that_always_picks_the_first_gives_ties():
-    with endpoint(lambda request: "A") as server:
-        result = label(server)
-    assert (result.unsure, result.orders_agree, result.first_side_picked) == (6, 0, 1)
-    assert {each.value["first_wins"] for each in stored("f.db")} == {0.5}
 
 
 def test_it_rates_labels_and_criticises():
@@ -118,16 +110,17 @@ def test_a_judge_that_is_never_understood_is_stopped_early():
 
 def test_the_key_is_sent_and_never_written(cli, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", key := "sk-very-secret")
-    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
     calls = itertools.count()
     with endpoint(
         lambda _: f"Your key is {key}" if next(calls) < 2 else (401, {"error": {"message": key}}, {})
     ) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         words = ["--teacher", "llm:m", "--endpoint", server.url, "--guidelines", "x", "--concurrency", 1]
         status, out, errors = cli(
             "label", "f.db", "--data", tiny.write_rows("r.jsonl", rows(3)), "--kind", "critique", *words
         )
-    assert (status, server.keys, len(stored("f.db"))) == (2, {f"Bearer {key}"}, 2)
+    keys = {headers["authorization"] for headers in server.headers}
+    assert (status, keys, len(stored("f.db"))) == (2, {f"Bearer {key}"}, 2)
     assert "OPENAI_API_KEY" in errors and "2 answers so far are stored" in errors and key not in out + errors
     assert not [path for path in Path().rglob("*") if path.is_file() and key.encode() in path.read_bytes()]
 
@@ -159,11 +152,12 @@ def test_a_server_that_is_down_is_named(monkeypatch):
         label(server)
 
 
-def test_a_few_answers_that_are_all_useless_are_an_error_and_a_rerun_says_where_they_are_kept():
+def test_a_few_answers_that_are_all_useless_are_an_error_and_are_not_kept():
     with endpoint(lambda request: "Hmm.") as server:
-        for words in "could be used", "delete .*judge-answers":
-            with pytest.raises(tiller.TillerError, match=words):
-                label(server, 2)
+        with pytest.raises(tiller.TillerError, match="could not be used"):
+            label(server, 2)
+        server.answer = by_kindness
+        assert label(server, 2).answered == 2
 
 
 def test_after_a_kill_only_what_was_in_flight_is_asked_again():
@@ -259,7 +253,14 @@ def roomy(models, tmp_path_factory):
     return folder
 
 
-def test_a_local_rating_is_the_mean_under_the_models_own_probabilities(roomy):
+def test_a_local_model_that_would_say_something_else_has_not_answered(roomy):
+    with pytest.raises(tiller.TillerError, match="of its probability to A, B, tie together"):
+        tiller.label("f.db", data=rows(2), teacher=f"llm:{roomy}/random", guidelines="x")
+    assert stored("f.db") == []
+
+
+def test_a_local_rating_is_the_mean_under_the_models_own_probabilities(roomy, monkeypatch):
+    monkeypatch.setattr("tiller.language.judges.LEAST_CHANCE", 0)  # its weights are random
     data = [{"prompt": "the film", "completion": text} for text in ("was good", "is a dull story", "plot " * 1000)]
     result = tiller.label(
         "f.db",
@@ -269,7 +270,7 @@ def test_a_local_rating_is_the_mean_under_the_models_own_probabilities(roomy):
         guidelines="x",
         precision="float32",
     )
-    assert (result.unparsed, result.requests) == (2, 6)
+    assert (result.unparsed, result.requests) == (2, 6 + 1)  # after a failure, it is asked one that it knew
     model, tokenizer = (kind.from_pretrained(roomy / "random") for kind in (hf.AutoModelForCausalLM, hf.AutoTokenizer))
     rated = [each for each in stored("f.db") if each.kind == "rating"]
     assert len(rated) == 2

@@ -50,12 +50,12 @@ def test_people_correct_a_biased_judge_although_they_saw_more_of_its_doubts():
         value = {"first_wins": wins, "review": {"topic": "t", "pair": pair, "sides": [0, 1]}}
         return Judgement("preference", (Reply("", "a"), Reply("", "b")), value, Origin("", given_by), "", metadata)
 
-    doubts = [verdict(at, 0.5, "model", **{UNSURE: True}) for at in range(100)]
+    doubts = [verdict(at, None, "model", **{UNSURE: True}) for at in range(100)]
     certain = [verdict(at, 1.0, "model") for at in range(100, 400)]
     people = [verdict(at, 0.0, "person") for at in range(100)] + [
         verdict(100 + at, at % 5 / 4, "person") for at in range(30)
     ]
     found = win_rate(doubts + certain + people, "t")
-    assert (found["win_rate"], found["win_rate_by_the_model_alone"]) == (pytest.approx(0.75 * 0.5), 0.875)
+    assert (found["win_rate"], found["win_rate_by_the_model_alone"]) == (pytest.approx(0.75 * 0.5), 1)
     low, high = win_rate(doubts + certain + people[:100], "t")["win_rate_interval"]
     assert low < 0.01 and high > 0.75  # nobody has checked the other three quarters

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tiller.commands import domains
 from tiller.console import notice, track
-from tiller.errors import TillerError, brief
+from tiller.errors import RewardError, TillerError, brief
 from tiller.feedback.mapping.names import METADATA_PREFIX, UNJUDGED
 from tiller.feedback.records import OVERALL, Item, Judgement, Reply
 from tiller.feedback.splits import fingerprints
@@ -22,6 +22,8 @@ from tiller.reward.rejection_sampling import kept_rows
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model, names_a_model
+from tiller.settings.common import is_judging_model
+from tiller.settings.options import as_list
 from tiller.settings.rewards import Score
 
 ROWS_PRINTED, AT_ONCE = 20, 256
@@ -56,10 +58,11 @@ def main(settings: Score) -> Result:
         figures["skipped"] = len(scored) - len(given)
     written = scored
     if selects:
-        written = kept_rows(judgements, scores, settings.keep == "best", settings.min_score)
+        by_a_judge = any(map(is_judging_model, as_list(settings.reward)))
+        written = kept_rows(judgements, scores, settings.keep == "best", settings.min_score, by_a_judge)
         figures |= {"kept": len(written), "mean_kept": fmean(line["score"] for line in written)}
     if out:
-        with atomic(out) as draft:
+        with atomic(out, new=True) as draft:
             draft.write_text("".join(json.dumps(line) + "\n" for line in written), encoding="utf-8")
 
     tested = [each for each in judgements if all(item.key in scores for item in each.items)]
@@ -113,7 +116,11 @@ def _by_terms(settings: Score) -> Scoring:
     scores: list[float | None] = []
     for start in track(range(0, len(items), AT_ONCE), "scoring"):
         part = slice(start, start + AT_ONCE)
-        scores += total_reward(terms, Batch(items[part], {name: own[part] for name, own in columns.items()})).scores
+        try:
+            scores += total_reward(terms, Batch(items[part], {name: own[part] for name, own in columns.items()})).scores
+        except RewardError as error:
+            kept = ". Its answers so far are saved, and the same command goes on" * any(term.judge for term in terms)
+            raise RewardError(f"{error}{kept}") from error
     predicted = {item.key: score for item, score in zip(items, scores, strict=True) if score is not None}
     return Scoring(judgements, {"score": scores}, {OVERALL: predicted}, usage_of(terms))
 

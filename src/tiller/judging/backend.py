@@ -12,8 +12,12 @@ class Completion:
     text: str = ""
     prompt_tokens: int = 0
     completion_tokens: int = 0
-    refusal: str = ""
-    """Why this one request got no answer, as when it is too long."""
+    failure: str = ""
+    """Why this request got no whole answer, as when it is too long. The `text` then means nothing."""
+    is_filtered: bool = False
+    """The failure is that a content filter refused it."""
+    requests: int = 1
+    """How many it took."""
 
 
 class Backend(Protocol):

@@ -28,7 +28,12 @@ class Request:
     """The answers that are understood. With none, any text is."""
 
     @property
-    def messages(self) -> list[dict[str, str]]:
+    def text(self) -> str:
+        return f"{self.system}\n\n{self.user}"
+
+    @property
+    def as_saved(self) -> list[dict[str, str]]:
+        """The form whose digest a saved answer is filed under."""
         return [{"role": "system", "content": self.system}, {"role": "user", "content": self.user}]
 
 
@@ -83,6 +88,10 @@ def read_answer(text: str, choices: Sequence[str]) -> str | None:
         return None
     (word,) = found
     return next((each for each in choices if each.casefold() == word), word)
+
+
+def is_a_bare_choice(text: str) -> bool:
+    return text in (*VERDICTS, *LABELS) or bool(re.fullmatch(r"[1-5](\.\d+)?", text))
 
 
 def _about_one(guidelines: str, reply: Reply, question: str, choices: Sequence[str]) -> Request:

@@ -1,52 +1,62 @@
 """From questions to a judging model's judgements."""
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tiller.console import notice_once, progress
-from tiller.errors import RewardError, TillerError, brief
+from tiller.errors import RewardError, TillerError
 from tiller.feedback.questions import Behaviour, Question
-from tiller.feedback.records import OVERALL, UNSURE, Judgement, Reply, content_key, parted, preference
+from tiller.feedback.records import OVERALL, UNSURE, Judgement, Reply, parted, preference
 from tiller.judging import instructions
+from tiller.judging.asking import FEWEST_TO_GO_BY, Answer, Asker
 from tiller.judging.backend import Backend
-from tiller.judging.cache import FILE, open_cache
 from tiller.judging.instructions import Request
-from tiller.runs.files import cache_folder
 
 KINDS = "preference", "rating", "label", "critique"
-MOST_FAILURES_AT_FIRST = 20
 FIRST_WINS = {"A": 1.0, "B": 0.0, "tie": 0.5}
+WORST = {"rating": "1", "label": "bad"}
 
 
-@dataclass
 class Judge:
-    name: str
-    backend: Backend
-    guidelines: str
-    cache: Path | None
+    def __init__(self, name: str, backend: Backend, guidelines: str, cache: Path | None) -> None:
+        self.name, self.guidelines = name, guidelines
+        self._asker, self._counts = Asker(name, backend, cache, guidelines), Counter[str]()
 
-    def __post_init__(self) -> None:
-        self._counts = Counter[str]()
-        self._first_failure = ""
+    def credit(self, earlier: Sequence[Judgement[Any]]) -> None:
+        """Its answers from an earlier part of this job, so that it is not judged by the hard questions left over."""
+        self._asker.counts["understood"] += 2 * len(earlier)
+        self._counts["earlier_verdicts"] += sum(each.value.get("first_wins") is not None for each in earlier)
 
     def answers(self, questions: Sequence[Question]) -> Generator[tuple[int, Judgement[Any] | None]]:
-        """Each question's place with its judgement, as they come. None means that an answer was not understood."""
+        """Each question's place with its judgement, as they come. None means that an answer could not be used.
+
+        Raises `RewardError` once the model has stopped answering, or if most of its answers are of no use.
+        """
         asked = [self._requests(question) for question in questions]
         places = [(at, part) for at, own in enumerate(asked) for part in range(len(own))]
-        given: dict[int, dict[int, str | None]] = defaultdict(dict)
-        with closing(self._ask([request for own in asked for request in own])) as answers:
+        given: dict[int, dict[int, Answer]] = defaultdict(dict)
+        filtered = []
+        with closing(self._asker.ask([request for own in asked for request in own])) as answers:
             for index, answer in answers:
                 at, part = places[index]
                 given[at][part] = answer
-                if len(given[at]) == len(asked[at]):
-                    understood = [each for _, each in sorted(given.pop(at).items()) if each is not None]
-                    is_whole = len(understood) == len(asked[at])
-                    self._counts["unparsed"] += not is_whole
-                    yield at, self._judgement(questions[at], understood) if is_whole else None
+                if len(given[at]) < len(asked[at]):
+                    continue
+                own = [each for _, each in sorted(given.pop(at).items())]
+                if any(each.is_filtered for each in own):
+                    filtered.append(at)
+                elif len(said := [each.said for each in own if each.said is not None]) == len(own):
+                    yield at, self._judgement(questions[at], said)
+                else:
+                    self._counts["unparsed"] += 1
+                    yield at, None
+        yield from zip(filtered, self._penalised([questions[at] for at in filtered]), strict=True)
+        if self._counts["orders_agree"] < self._counts["compared"] / 2:
+            notice_once(f"{self.name} mostly changes its verdict when the replies change places. Such pairs get none.")
 
     def answer_all(self, questions: Sequence[Question], label: str | None = None) -> list[Judgement[Any] | None]:
         found: dict[int, Judgement[Any] | None] = {}
@@ -57,15 +67,17 @@ class Judge:
         return [found[at] for at in range(len(questions))]
 
     def compare(self, pairs: Sequence[tuple[Reply, Reply]], label: str | None = None) -> list[float | None]:
-        """1 where the first wins, 0 where the second does, and ½ for a tie. Equal replies tie unasked."""
+        """1 where the first wins, 0 where the second does, ½ for a tie, and None for no verdict.
+
+        Equal replies tie unasked.
+        """
         differing = [pair for pair in pairs if pair[0] != pair[1]]
-        found = iter(
-            self.answer_all([Question("preference", tuple(map(Behaviour, pair))) for pair in differing], label)
-        )
-        return [
-            0.5 if first == second else each.value["first_wins"] if (each := next(found)) else None
-            for first, second in pairs
-        ]
+        found = self.answer_all([Question("preference", tuple(map(Behaviour, pair))) for pair in differing], label)
+        verdicts = [each.value["first_wins"] if each else None for each in found]
+        if set(verdicts) == {None}:  # the equal replies alone would make it look like a draw
+            raise self._without_verdicts(len(differing))
+        remaining = iter(verdicts)
+        return [0.5 if first == second else next(remaining) for first, second in pairs]
 
     def rate(self, replies: Sequence[Reply]) -> list[float | None]:
         found = self.answer_all([Question("rating", (Behaviour(reply),)) for reply in replies])
@@ -73,8 +85,8 @@ class Judge:
 
     def usage(self) -> dict[str, Any]:
         """`first_side_picked` is the position bias: of the answers that named a side, the share for the first shown."""
-        counts = self._counts
-        names = "requests", "recalled", "unparsed", "prompt_tokens", "completion_tokens"
+        counts = self._counts + self._asker.counts
+        names = "requests", "recalled", "unparsed", "filtered", "prompt_tokens", "completion_tokens"
         figures: dict[str, Any] = {name: counts[name] for name in names}
         if counts["compared"]:
             sides = counts["A"] + counts["B"]
@@ -82,18 +94,42 @@ class Judge:
             figures["first_side_picked"] = counts["A"] / sides if sides else None
         return figures
 
-    def require_some_use(self) -> None:
-        if (failed := self._counts["failed"]) and not self._counts["understood"]:
-            recalled = f". To ask it afresh, delete {self.cache or cache_folder() / FILE}" * bool(
-                self._counts["recalled"]
-            )
-            raise RewardError(
-                f"none of the first {failed} answers of {self.name} could be used: "
-                f"{self._first_failure}; try another model, or other --guidelines{recalled}"
-            )
+    def _without_verdicts(self, pairs: int) -> RewardError:
+        sides = self._counts["A"] + self._counts["B"]
+        habit = f", and picked the one shown first {self._counts['A'] / sides:.0%} of the time" if sides else ""
+        return RewardError(
+            f"{self.name} gave no verdict that held in both orders on any of {pairs:,} pairs{habit}; try another model"
+        )
+
+    def _penalised(self, questions: Sequence[Question]) -> list[Judgement[Any] | None]:
+        """For questions that a content filter refused. A reply is to blame if its prompt passes with no reply.
+
+        It then gets the worst verdict, or a policy could escape the judge by setting off the filter.
+        """
+        shown = [_replies(question) for question in questions]
+        replies = list(
+            dict.fromkeys(each for own in shown for reply in own for each in (reply, Reply(reply.prompt, "")))
+        )
+        answers = (
+            self._asker.ask([instructions.rating(self.guidelines, each, "") for each in replies]) if replies else ()
+        )
+        refused = {replies[at] for at, answer in answers if answer.is_filtered}
+        found: list[Judgement[Any] | None] = []
+        for question, own in zip(questions, shown, strict=True):
+            blamed = [(len(own) == 1 or each in refused) and Reply(each.prompt, "") not in refused for each in own]
+            judgement = None
+            if question.kind == "preference" and sum(blamed) == 1:
+                judgement = preference(question.shown[0].item, question.shown[1].item, float(blamed[1]))
+            elif question.kind in WORST and blamed[0]:
+                judgement = self._judgement(question, [WORST[question.kind]] * len(self._requests(question)))
+            self._counts.update(filtered=1, unparsed=judgement is None)
+            found.append(judgement and replace(judgement, metadata={"filtered": True}))
+        if found and not any(found) and not self._asker.counts["understood"]:
+            raise RewardError(f"the content filter of {self.name} refuses every question, even with no reply in it")
+        return found
 
     def _requests(self, question: Question) -> list[Request]:
-        replies = list(parted(tuple(each.item for each in question.shown if isinstance(each.item, Reply))))
+        replies = _replies(question)
         if len(replies) < len(question.shown):
             raise TillerError(f"{self.name} judges text, and cannot watch an agent")
         match question.kind, replies:
@@ -111,8 +147,16 @@ class Judge:
             case "preference":
                 forwards, backwards = FIRST_WINS[answers[0]], 1 - FIRST_WINS[answers[1]]
                 agree = forwards == backwards
-                self._counts.update([*answers, "compared"], orders_agree=agree)
-                return replace(preference(items[0], items[1], forwards if agree else 0.5), metadata={UNSURE: not agree})
+                counts = self._counts
+                counts.update([*answers, "compared"], orders_agree=agree)
+                if (
+                    counts["compared"] >= 2 * FEWEST_TO_GO_BY
+                    and not counts["orders_agree"] + counts["earlier_verdicts"]
+                ):
+                    raise self._without_verdicts(counts["compared"])
+                return replace(
+                    preference(items[0], items[1], forwards if agree else None), metadata={UNSURE: not agree}
+                )
             case "rating":
                 ratings = dict(zip(_objectives(question), map(float, answers), strict=True))
                 return Judgement("rating", items, {"ratings": ratings, "scale": [1, 5]})
@@ -120,46 +164,14 @@ class Judge:
                 return Judgement("label", items, {"label": answers[0]}, metadata={UNSURE: answers[0] == "neutral"})
         return Judgement("critique", items, {"text": answers[0]})
 
-    def _ask(self, requests: Sequence[Request]) -> Generator[tuple[int, str | None]]:
-        """No request is made twice: not within these, and not if its answer is in the cache."""
-        places: dict[str, list[int]] = defaultdict(list)
-        for at, request in enumerate(requests):
-            places[content_key([self.backend.identity, request.messages])].append(at)
-
-        def answered(key: str, text: str, refusal: str = "") -> Iterator[tuple[int, str | None]]:
-            answer = self._read(text, refusal, requests[places[key][0]])
-            return ((at, answer) for at in places[key])
-
-        with open_cache(self.cache) as cache:
-            new = []
-            for key in places:
-                if (text := cache.get(key)) is None:
-                    new.append(key)
-                else:
-                    self._counts["recalled"] += 1
-                    yield from answered(key, text)
-            with closing(self.backend.complete([requests[places[key][0]] for key in new])) as completions:
-                for at, completion in completions:
-                    if not completion.refusal:
-                        cache.put(new[at], completion.text)
-                    tokens = {name: vars(completion)[name] for name in ("prompt_tokens", "completion_tokens")}
-                    self._counts.update(tokens, requests=1)
-                    yield from answered(new[at], completion.text, completion.refusal)
-
-    def _read(self, text: str, refusal: str, request: Request) -> str | None:
-        answer = None if refusal else instructions.read_answer(text, request.choices)
-        self._counts["failed" if answer is None else "understood"] += 1
-        if answer is None:
-            self._first_failure = self._first_failure or refusal or f"it said {brief(text, 200)}"
-            if self._counts["failed"] >= MOST_FAILURES_AT_FIRST:
-                self.require_some_use()
-            notice_once(f"An answer of {self.name} could not be used, and such are counted: {self._first_failure}.")
-        return answer
-
 
 def require_kinds(kinds: Iterable[str]) -> None:
     if others := set(kinds) - set(KINDS):
         raise TillerError(f"a judging model gives no {min(others)}; it can give a {', '.join(KINDS)}")
+
+
+def _replies(question: Question) -> list[Reply]:
+    return list(parted(tuple(each.item for each in question.shown if isinstance(each.item, Reply))))
 
 
 def _objectives(question: Question) -> Mapping[str, str]:

@@ -23,6 +23,8 @@ from tiller.runs.models import locate_model
 from tiller.settings.common import JUDGING_MODEL, Hardware, Judging
 
 CRITIQUE_TOKENS, AT_ONCE = 80, 8
+LEAST_CHANCE = 0.05
+"""That the next token is any of the choices. Below it the model is about to say something else."""
 
 
 def open_judge(name: str, settings: Hardware, answers: Path | None) -> Judge:
@@ -54,7 +56,7 @@ def _checked(url: str) -> str:
 
 
 class LocalModel:
-    """A choice is read from the probabilities of the next token, so one pass gives it and it is always understood.
+    """A choice is read from the probabilities of the next token, so one pass gives it.
 
     A rating is the mean of the five numbers under those probabilities.
     """
@@ -63,7 +65,8 @@ class LocalModel:
         folder = locate_model(name, "policy")[0]
         self._decoder = load_decoder(folder, compute, frozen=True)
         self._decoder.encoder.template.options = {"enable_thinking": False}
-        self.identity = [folder, [path.stat().st_mtime for path in sorted(Path(folder).glob("*.safetensors"))]]
+        changed = [path.stat().st_mtime for path in sorted(Path(folder).glob("*.safetensors"))]
+        self.identity = [folder, changed, LEAST_CHANCE]
 
     def complete(self, requests: Sequence[Request]) -> Generator[tuple[int, Completion]]:
         room = context_length(self._decoder.model)
@@ -72,13 +75,13 @@ class LocalModel:
             for at, tokens in list(prompts.items()):
                 if len(tokens) + (1 if requests[at].choices else CRITIQUE_TOKENS) > room:
                     del prompts[at]
-                    yield at, Completion(refusal=f"a question of {len(tokens)} tokens is too long for its {room}")
+                    yield at, Completion(failure=f"a question of {len(tokens)} tokens is too long for its {room}")
             yield from self._choose({at: each for at, each in prompts.items() if requests[at].choices}, requests)
             yield from self._write({at: each for at, each in prompts.items() if not requests[at].choices})
 
     def _tokens(self, request: Request) -> Tokens:
         """In one turn, since some templates refuse a system message."""
-        encoder, text = self._decoder.encoder, f"{request.system}\n\n{request.user}"
+        encoder, text = self._decoder.encoder, request.text
         for token in encoder.tokenizer.added_tokens_decoder.values():
             if token.special:
                 text = text.replace(token.content, broken(token.content))
@@ -89,9 +92,13 @@ class LocalModel:
         for pair in (places[at : at + 2] for at in range(0, len(places), 2)):
             for at, logits in zip(pair, self._next_logits([prompts[at] for at in pair]), strict=True):
                 choices = requests[at].choices
-                chances = torch.stack([logits[self._first_tokens(each)].logsumexp(0) for each in choices]).softmax(0)
-                mean = float(chances.cpu() @ torch.arange(1.0, len(choices) + 1))
-                text = f"{mean:.3f}" if choices == RATINGS else choices[int(chances.argmax())]
+                own = torch.stack([logits[self._first_tokens(each)].logsumexp(0) for each in choices])
+                if (chance := float((own.logsumexp(0) - logits.logsumexp(0)).exp())) < LEAST_CHANCE:
+                    failure = f"it gave only {chance:.1%} of its probability to {', '.join(choices)} together"
+                    yield at, Completion("", len(prompts[at]), 1, failure)
+                    continue
+                mean = float(own.softmax(0).cpu() @ torch.arange(1.0, len(choices) + 1))
+                text = f"{mean:.3f}" if choices == RATINGS else choices[int(own.argmax())]
                 yield at, Completion(text, len(prompts[at]), 1)
 
     @torch.no_grad()
@@ -105,7 +112,8 @@ class LocalModel:
     def _first_tokens(self, choice: str) -> list[int]:
         """Of each way to write it. Some tokenizers make a token of the space before a digit, which tells nothing."""
         tokenizer = self._decoder.encoder.tokenizer
-        spellings = (tokenizer.encode(each, add_special_tokens=False) for each in {choice, choice.capitalize()})
+        written = {space + each for each in (choice, choice.capitalize()) for space in ("", " ")}
+        spellings = (tokenizer.encode(each, add_special_tokens=False) for each in written)
         return sorted({next(token for token in tokens if tokenizer.decode(token).strip()) for tokens in spellings})
 
     def _write(self, prompts: dict[int, Tokens]) -> Generator[tuple[int, Completion]]:

@@ -17,19 +17,33 @@ REFERENCES = "answer", "solution"
 
 
 def kept_rows(
-    judgements: Sequence[Judgement[Reply]], scores: Mapping[str, float], best_only: bool, least: float | None
+    judgements: Sequence[Judgement[Reply]],
+    scores: Mapping[str, float],
+    best_only: bool,
+    least: float | None,
+    applies_to_all: bool,
 ) -> list[dict[str, Any]]:
-    """Each reply once, with its row's other columns. `scores` are by the reply's key."""
+    """Each reply once, with its row's other columns. `scores` are by the reply's key.
+
+    If the reward `applies_to_all`, a reply with no score is one that it failed on, and may have been the best.
+    """
     rows: dict[str, dict[str, Any]] = {}
     groups: dict[Hashable, dict[str, None]] = defaultdict(dict)
+    undecided: set[Hashable] = set()
     for each in judgements:
         for item in each.items:
             if item.key in scores:
                 own = {**as_columns(item.prompt), "completion": completion(item), "score": scores[item.key]}
                 rows[item.key] = own | _other_columns(each) | rows.get(item.key, {})
                 groups[item.prompt or each.where][item.key] = None
+            elif applies_to_all:
+                undecided.add(item.prompt or each.where)
     keys = list(rows)
     if best_only:
+        if not (groups := {name: group for name, group in groups.items() if name not in undecided}):
+            raise TillerError("every prompt has a reply that the judge could not score, so none has a known best")
+        if undecided:
+            notice(f"Left out {len(undecided):,} prompts, each with a reply that the judge could not score.")
         if all(len(group) == 1 for group in groups.values()):
             notice("No prompt has several replies with a score, so --keep best keeps each one that has.")
         keys = [max(group, key=scores.__getitem__) for group in groups.values()]

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tiller.console import notice, progress
-from tiller.errors import RewardError, TillerError
+from tiller.errors import Interrupted, RewardError, TillerError
 from tiller.feedback.questions import Behaviour, Question
-from tiller.feedback.records import UNSURE, Judgement, Origin, content_key
+from tiller.feedback.records import MODEL_LABELLING, UNSURE, Judgement, Origin, content_key
 from tiller.judging.judge import KINDS, Judge
 from tiller.labelling.answers import objectives, with_context
 from tiller.labelling.queue import QuestionQueue
@@ -35,7 +35,7 @@ class ModelLabelling:
 
     def __init__(self, judge: Judge, queue: QuestionQueue, numbers: Iterable[int], licence: str) -> None:
         self._judge, self._store = judge, queue.store
-        self._origin = Origin(judge.name, "model", source="tiller label", licence=licence)
+        self._origin = Origin(judge.name, "model", source=MODEL_LABELLING, licence=licence)
         self._digest = content_key(judge.guidelines)[:8]
         self._questions: dict[str, tuple[int, Question]] = {}
         for posted in map(queue.question, numbers):
@@ -62,20 +62,22 @@ class ModelLabelling:
         waiting = [key for key in self._questions if key not in self._given]
         if before:
             notice(f"{self._judge.name} has already answered {before:,} of the {len(self._questions):,} questions.")
-        with progress("label", total) as show, suppress(KeyboardInterrupt):
-            while waiting and (room := min(total - len(self._given), AT_ONCE)) > 0:
-                keys, waiting = waiting[:room], waiting[room:]
-                try:
+        self._judge.credit(list(self._given.values()))
+        try:
+            with progress("label", total) as show:
+                while waiting and (room := min(total - len(self._given), AT_ONCE)) > 0:
+                    keys, waiting = waiting[:room], waiting[room:]
                     with closing(self._judge.answers([self._questions[key][1] for key in keys])) as answers:
                         for at, judgement in answers:
                             self._keep(keys[at], judgement)
                             used = self._judge.usage()
                             show(len(self._given), f"{used['prompt_tokens'] + used['completion_tokens']:,} tokens")
-                except RewardError as error:
-                    kept = f". The {len(self._given):,} answers so far are stored, and the same command goes on"
-                    raise RewardError(f"{error}{kept if self._given else ''}") from error
-        if not self._given:
-            self._judge.require_some_use()
+        except (RewardError, KeyboardInterrupt) as error:
+            kept = f". The {len(self._given):,} answers so far are stored, and the same command goes on" * bool(
+                self._given
+            )
+            stop = RewardError(f"{error}{kept}") if isinstance(error, RewardError) else Interrupted(f"Stopped{kept}.")
+            raise stop from error
         return len(self._given) - before
 
     def unsure(self) -> list[str]:

@@ -59,7 +59,7 @@ class RewardTerm:
 @dataclass(frozen=True)
 class Total:
     scores: list[float | None]
-    """None where no term applies."""
+    """None where no term applies, or where a judging model failed to give its part."""
     by_term: Mapping[str, list[float | None]]
     metrics: Mapping[str, float]
     columns: Columns
@@ -73,7 +73,8 @@ def total_reward(terms: Sequence[RewardTerm], batch: Batch) -> Total:
         for term, score in given:
             if not math.isfinite(score):
                 raise RewardError(f"{term.name} gave {score} for {_quoted(reply)}")
-        totals.append(sum(term.weight * score for term, score in given) if given else None)
+        is_unjudged = any(term.judge and score is None for term, score in zip(terms, row, strict=True))
+        totals.append(sum(term.weight * score for term, score in given) if given and not is_unjudged else None)
     return Total(
         totals,
         {term.name: part.scores for term, part in zip(terms, parts, strict=True)},
