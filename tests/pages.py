@@ -27,13 +27,14 @@ LEAD = "token-of-the-lead"
 
 
 class Client:
-    def __init__(self, address, process=None, log=None):
+    def __init__(self, address, process=None, log=None, token=None):
+        self.headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self.address, self.port, self.process, self.log = address, urlsplit(address).port, process, log
 
     def send(self, path, body=None, **headers):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        headers = {"Content-Type": "application/json", **{k.replace("_", "-"): v for k, v in headers.items()}}
+        headers = self.headers | {name.replace("_", "-"): value for name, value in headers.items()}
         try:
             connection.request("GET" if body is None else "POST", path, content, headers)
             response = connection.getresponse()
@@ -92,6 +93,7 @@ def served(*words, port=0, greeting="Answer at"):
                 yield Client(until(address)[1], process, log)
             finally:
                 process.kill()
+        assert "Traceback" not in log.read_text(), log.read_text()
 
 
 def about_text(count, kind="preference"):

@@ -2,10 +2,10 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -16,6 +16,10 @@ T = TypeVar("T")
 SECONDS_BETWEEN_LOG_LINES = 15
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class Show(Protocol):
+    def __call__(self, done: int, detail: str, new_total: int | None = None) -> None: ...
 
 
 def printable(text: str) -> str:
@@ -34,10 +38,10 @@ def notice_once(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str | None, total: int | None) -> Iterator[Callable[[int, str], None]]:
+def progress(label: str | None, total: int | None) -> Iterator[Show]:
     """Yields `show(done, detail)`: a bar on a terminal, and a line now and then in a log file. No label, no show."""
     if label is None:
-        yield lambda done, detail: None
+        yield lambda done, detail, new_total=None: None
         return
     columns = (
         label,
@@ -51,9 +55,10 @@ def progress(label: str | None, total: int | None) -> Iterator[Callable[[int, st
     with Progress(*columns, console=_console, transient=True, disable=not live, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
 
-        def show(done: int, detail: str) -> None:
-            nonlocal last_line
-            bar.update(task, completed=done, description=detail)
+        def show(done: int, detail: str, new_total: int | None = None) -> None:
+            nonlocal last_line, total
+            total = new_total or total
+            bar.update(task, completed=done, description=detail, total=total)
             if not live and time.monotonic() - last_line > SECONDS_BETWEEN_LOG_LINES:
                 notice(f"{label} {done}{f'/{total}' if total else ''} {detail}")
                 last_line = time.monotonic()

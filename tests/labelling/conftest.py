@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
+from screens import Faults
 
 PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
 SIZES = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 390, "height": 760}}
@@ -32,15 +33,15 @@ def browsers():
 
 
 @pytest.fixture(params=SCREENS)
-def page(browsers, request):
+def page(browsers, request, capfd, caplog):
     name, size = request.param.split("-")
     options = {"has_touch": size == "phone"} if name == "chromium" else NO_EMULATION
     with browsers(name).new_context(viewport=SIZES[size], **options) as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
+        faults, page = Faults(context), context.new_page()
         page.on("dialog", lambda dialog: dialog.accept())
-        page.screen = request.param
+        page.screen, page.faults = request.param, faults
         yield page
-        if os.environ.get("SCREENSHOTS"):  # taking one adds a style, which the page refuses
-            errors = [error for error in errors if "inline style" not in error.message]
-        assert errors == []
+        page.evaluate("0")  # so that events which are on their way arrive
+        assert faults.found == []
+    assert "Traceback" not in capfd.readouterr().err
+    assert [record for record in caplog.get_records("call") if record.exc_info] == []

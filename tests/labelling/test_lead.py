@@ -8,6 +8,8 @@ import tiny
 from pages import LEAD, about_text, question, served, served_here, stored
 
 import tiller
+from tiller.feedback.records import Judgement, Reply
+from tiller.labelling.lead.known import known_questions
 from tiller.labelling.views.markdown import as_tree
 
 
@@ -37,6 +39,7 @@ def test_the_overview_gives_each_labellers_habits_and_reserves_nothing():
         (answer,) = client.lead("answers", words="P17", labeller="LAZY")["answers"]
         assert client.lead("withdraw", receipt=answer["receipt"], labeller="lazy")["withdrawn"]
         assert client.lead("overview")["progress"]["left"] == 1 and len(stored("f.db")) == 89
+        assert client.take("lazy") == []
         assert client.next("new")["prompt"] == "p17"
 
 
@@ -67,6 +70,25 @@ def test_a_link_answers_under_one_name_until_it_is_revoked(monkeypatch):
     assert b"Ann" not in Path("f.db").read_bytes()
 
 
+def test_a_store_with_links_stays_locked_when_it_is_served_without_them():
+    with served_here(about_text(1), links=["ann"]):
+        pass
+    with served_here() as client:
+        assert client.send("/api/questions", {"labeller": "anyone"})[0] == 401
+
+
+def test_the_whole_of_a_ranking_counts():
+    known = known_questions([Judgement("ranking", tuple(Reply("k", text) for text in "1234"), {})], ["ranking"])
+    with served_here([*known, *(question("ranking", f"p{at}", *"1234") for at in range(9))], answers_each=2) as client:
+        for name, order in [("ann", "1234"), ("bo", "1432")] * 10:
+            if shown := next(iter(client.take(name)), None):
+                texts = [side["text"] for side in shown["sides"]]
+                client.answer(shown, name, order=list(map(texts.index, order)))
+        found = client.lead("overview")
+    assert [(each["known"]["share"], each["agreement"]["share"]) for each in found["labellers"]] == [(1, 0.5), (0, 0.5)]
+    assert len(found["disputed"]) == 9
+
+
 def test_the_overview_needs_its_token_on_loopback_too():
     with served_here([question("label", "p", "x")]) as client:
         assert client.send("/api/lead/overview")[0] == 403
@@ -93,6 +115,11 @@ def test_known_answers_check_each_labeller_and_stay_out_of_training():
         tiller.label("f.db", known=[*known, known[0] | {"chosen": "dull", "rejected": "good"}])
     with pytest.raises(tiller.TillerError, match="a kind that is asked"):
         tiller.label("f.db", known=known, kind="label")
+
+
+@pytest.mark.parametrize("text", ["2*3*4", "a*b + c*d", "x**2 + y**2", "call __init__ or my_own_name"])
+def test_markdown_leaves_arithmetic_and_names_alone(text):
+    assert as_tree(f"{text} is *right*") == [["p", {"dir": "auto"}, f"{text} is ", ["em", {}, "right"]]]
 
 
 def test_markdown_has_no_way_to_reach_anything():

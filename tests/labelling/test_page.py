@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 from screens import MARKUP, give, inspect, press, ready, sign_in
 
 import tiller
+from tiller.online.from_files import questions_in
+from tiller.settings.people import Label
 
 LONG = "\n\n".join(f"Paragraph {at} of a long reply." for at in range(60))
 DESCRIBED = {"tone": "a lovely story", "plot": "the plot"}
@@ -110,6 +112,7 @@ def test_a_double_click_an_undo_and_a_dead_server_lose_and_add_nothing(page):
     give(page, "ranking", "Backspace", "Backspace", *"ab", "Enter")
     give(page, "preference", "t")  # it was preloaded
     expect(page.get_by_role("alert")).to_contain_text("2 unsent answers")
+    expect(page.locator("#recorded")).to_have_text("Not sent yet: Tie")
     page.evaluate("addEventListener('beforeunload', (event) => event.stopImmediatePropagation(), true)")
     page.goto("about:blank")
     with served_here(port=client.port) as client:
@@ -153,6 +156,38 @@ def test_a_correction_shows_its_changes_and_outlives_a_reload(page):
         give(page, "correction", "Control+Enter")
         expect(page.locator("#count")).to_have_text("2 of 2")
     assert [each.value.get("label") or each.items[0].text[:6] for each in stored("f.db")] == ["bad", "us two"]
+
+
+def test_a_correction_edits_removes_and_adds_tool_calls(page):
+    calls = [{"id": name, "function": {"name": name, "arguments": '{"order": 1}'}} for name in ("refund", "delete")]
+    row = {"prompt": "Refund order 2.", "completion": [{"role": "assistant", "content": None, "tool_calls": calls}]}
+    with served_here(questions_in([[row]], Label("unused", kind=["correction"]), None)) as client:
+        sign_in(page, client)
+        ticket = ready(page)
+        page.get_by_role("button", name="Remove").last.click()
+        page.get_by_label("Arguments").fill('{"order": 2')
+        press(page, "Control+Enter")
+        expect(page.locator(".check")).to_contain_text("arguments of refund should be a JSON object")
+        stays(page, ticket)
+        page.get_by_label("Arguments").fill('{"order": 2}')
+        page.get_by_role("button", name="Add a call").click()
+        page.keyboard.type("say_sorry")
+        page.reload()
+        ready(page)
+        inspect(page, "calls")
+        give(page, "correction", "Control+Enter")
+        better, worse = (item.as_json()["tool_calls"] for item in until(lambda: stored("f.db"))[0].items)
+    assert [tuple(call["function"].values()) for call in better] == [("refund", '{"order": 2}'), ("say_sorry", "{}")]
+    assert [call["id"] for call in worse] == ["refund", "delete"] and better[0]["id"] == "refund"
+
+
+def test_the_checks_of_these_tests_can_fail(page):
+    with served_here() as client:
+        page.goto(client.address)
+        page.evaluate("console.error('wrong'); fetch('absent').then(() => (document.title = 'done'))")
+        expect(page).to_have_title("done")
+    assert len(page.faults.found) == 2
+    page.faults.found.clear()
 
 
 def test_an_empty_unchanged_or_partial_answer_gets_a_check(page):

@@ -1,6 +1,7 @@
 """The store is the one record of who holds and has answered what."""
 
 import random
+import re
 import sqlite3
 import time
 import zipfile
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 import tiny
-from pages import Client, about_text, served, served_here, stored
+from pages import Client, about_text, served, served_here, stored, until
 from probes import GRID
 
 import tiller
@@ -61,7 +62,7 @@ def sitting(monkeypatch):
             patch.setattr(session, "serving", opened)
             patch.setattr(session, "time", SimpleNamespace(sleep=look, monotonic=time.monotonic))
             patch.setattr(server, "SECONDS_TO_SAY_GOODBYE", 0)
-            return seen, tiller.label("f.db", port=0, repeat=0, **options)
+            return seen, tiller.label("f.db", **{"port": 0, "repeat": 0} | options)
 
     return sit
 
@@ -214,6 +215,21 @@ def test_a_goal_above_the_questions_ends_with_them():
         assert client.answer(client.next(), winner="tie")[1]["progress"]["goal"] == 1
         assert client.result()["answered"] == 1
         assert "Questions: 1." in client.log.read_text() and "The job is finished" in client.log.read_text()
+
+
+def test_the_terminal_never_counts_past_its_total(sitting, monkeypatch, capsys):
+    monkeypatch.setattr("tiller.console.SECONDS_BETWEEN_LOG_LINES", 0)
+    answered = sitting(99, data=rows(20), repeat=0.5)[1].answered
+    shown = [tuple(map(int, each)) for each in re.findall(r"label (\d+)/(\d+)", capsys.readouterr().err)]
+    assert answered > 20 and shown[-1] == (answered, answered) and all(done <= total for done, total in shown)
+
+
+def test_the_terminal_says_when_an_undo_opens_the_job_again():
+    with served("label", "f.db", "--data", tiny.write_rows("r.jsonl", rows(1))) as client:
+        client.answer(client.next(), winner="tie")
+        until(lambda: "The job is finished" in client.log.read_text())
+        tiller.undo("f.db", last=1)
+        assert until(lambda: "The job is open again. Questions: 1. Answers so far: 0 of 1" in client.log.read_text())
 
 
 def test_rewording_asks_nothing_again_and_another_kind_or_file_is_another_task(sitting):

@@ -95,7 +95,10 @@ def test_a_short_clip_plays_slowly_shows_its_end_and_can_be_stepped(page):
         began = time.monotonic()
         sign_in(page, client)
         ticket, slider = ready(page), page.get_by_label("Time")
+        button = page.get_by_role("button", name="Tie")
+        place = button.bounding_box()
         page.wait_for_function("() => document.querySelectorAll('.ended').length === 2")
+        assert button.bounding_box() == place
         assert time.monotonic() - began > 2
         slider.click()
         middle = int(slider.input_value())
@@ -129,10 +132,24 @@ def test_every_observation_has_a_trace_on_axes_that_stay(page):
     assert axes[0] == axes[1] and len(axes[0]) == 4 * 17
 
 
+def test_a_trace_far_from_zero_can_be_read(page):
+    near = (Behaviour(Clip(1000.2 + np.linspace([0], [end], 11), np.zeros((10, 1)))) for end in (0.04, -0.03))
+    with served_here([Question("preference", tuple(near))]) as client:
+        sign_in(page, client)
+        ready(page)
+        assert page.locator(".traces text").all_text_contents()[:2] == ["1000.24", "1000.17"]
+        assert page.locator(".traces text").first.bounding_box()["x"] >= page.locator(".traces").bounding_box()["x"]
+        press(page, *"." * 10)
+        assert sorted(page.locator(".traces figcaption b").all_text_contents()) == ["1000.17", "1000.24"]
+        inspect(page, "far-trace")
+
+
 def test_a_grid_has_a_key_and_is_steered_by_keys(page):
     with served_here(about_an_agent(GRID, "correction", "demonstration")) as client:
         sign_in(page, client)
         ready(page, "correction")
+        inspect(page, "steering-at-first")
+        expect(page.get_by_role("button", name="Save")).to_be_in_viewport(ratio=1)
         expect(page.locator(".legend")).to_have_text("agentgoalobstaclepath, from the ring")
         up, left, right, down = (button.bounding_box() for button in page.locator(".cross button").all())
         assert left["x"] < up["x"] == down["x"] < right["x"] and up["y"] < left["y"] == right["y"] < down["y"]
@@ -141,6 +158,9 @@ def test_a_grid_has_a_key_and_is_steered_by_keys(page):
         inspect(page, "steering")
         give(page, "correction", "s")
         ready(page, "demonstration")
+        inspect(page, "demonstrating-at-first")
+        for name in "Save", "Down":
+            expect(page.get_by_role("button", name=name)).to_be_in_viewport(ratio=1)
         press(page, "ArrowUp", "Backspace", *["ArrowDown"] * 6, *["ArrowRight"] * 7)
         expect(page.get_by_text(", done")).to_be_visible()
         picture = page.get_by_alt_text("The grid").get_attribute("src")
@@ -212,8 +232,6 @@ def test_the_lead_follows_withdraws_and_gives_links_by_keyboard(page):
         expect(page.locator("#who")).to_have_text("cy")
         give(page, "preference", "t")
         until(lambda: stored("f.db")[-1].origin.labeller == "cy")
-        client.lead("revoke", labeller="cy")
-        expect(page.get_by_role("alert")).to_contain_text("revoked")
 
 
 @pytest.mark.draws

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from tiller.errors import TillerError
 from tiller.result import Result
+from tiller.runs.finding import runs_under
 from tiller.settings.runs import Watch
 from tiller.watching.routes import make_app
-from tiller.watching.runs import runs_under
 from tiller.web.server import serve_until_interrupted
 
 

@@ -9,7 +9,6 @@ from PIL import Image
 
 from tiller.feedback.records import Clip
 from tiller.gridworld.env import GridWorld
-from tiller.gridworld.task import State
 from tiller.gridworld.trail import legend_of, with_trail
 from tiller.labelling.answers import Steered
 from tiller.monitoring.plots import data_address
@@ -31,10 +30,7 @@ def steer(rules: Mapping[str, Any], start: Clip, actions: Sequence[int]) -> Stee
     grid = GridWorld(**options)
     grid.reset(seed=int(start.key[:8], 16))
     seen = [start.observations[0]]
-    row, column, *rest = seen[0].astype(int).tolist()
-    goal = (rest.pop(0), rest.pop(0)) if grid.task.moving_goal else None
-    stage = rest.pop(0) if grid.task.layout.subgoals else 0
-    grid.state, terminated, truncated = State((row, column), goal, stage, tuple(map(bool, rest))), False, False
+    grid.state, terminated, truncated = grid.task.state_of(seen[0]), False, False
     for action in actions:
         observation, _, terminated, truncated, _ = grid.step(action)
         seen.append(observation)

@@ -1,6 +1,7 @@
 """The rules of a grid, as functions of a state."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, product
@@ -100,6 +101,12 @@ class Task:
 
     def observe(self, state: State) -> list[int]:
         return [*state.cell, *(state.goal or ()), *([state.stage] if self.layout.subgoals else []), *state.collected]
+
+    def state_of(self, observation: Sequence[float]) -> State:
+        row, column, *rest = map(int, observation)
+        goal = (rest.pop(0), rest.pop(0)) if self.moving_goal else None
+        stage = rest.pop(0) if self.layout.subgoals else 0
+        return State((row, column), goal, stage, tuple(map(bool, rest)))
 
     def observation_sizes(self) -> list[int]:
         layout = self.layout

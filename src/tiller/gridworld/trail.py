@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from tiller.gridworld.env import COLOURS, GridWorld
 
@@ -11,12 +11,19 @@ TRAIL = 20, 50, 110
 
 
 def with_trail(picture: Image.Image, grid: GridWorld, observations: Sequence[Any]) -> Image.Image:
-    """An observation begins with the agent's row and column. A ring marks the first."""
+    """An observation begins with the agent's row and column. A ring marks the first.
+
+    The subgoals that are left get their numbers, since they count only in that order.
+    """
     side, pen = picture.width / grid.task.layout.columns, ImageDraw.Draw(picture)
     points = [((seen[1] + 0.5) * side, (seen[0] + 0.5) * side) for seen in observations]
     (x, y), radius, width = points[0], side / 5, max(1, round(side / 12))
     pen.line(points, TRAIL, width, joint="curve")
     pen.ellipse((x - radius, y - radius, x + radius, y + radius), "white", TRAIL, width)
+    font, stage = ImageFont.load_default(max(8, side / 2.2)), grid.task.state_of(observations[-1]).stage
+    for number, (row, column) in enumerate(grid.task.layout.subgoals[stage:], stage + 1):
+        middle = (column + 0.5) * side, (row + 0.5) * side
+        pen.text(middle, str(number), "black", font, "mm", stroke_width=width // 2, stroke_fill=COLOURS["subgoal"])
     return picture
 
 
@@ -26,4 +33,5 @@ def legend_of(grid: GridWorld) -> dict[str, Sequence[int]]:
     things = {"obstacle": layout.obstacles, "wall": layout.walls}
     things |= {"subgoal": frozenset(layout.subgoals), "checkpoint": frozenset(layout.checkpoints)}
     names = ["agent", "goal", *(name for name, cells in things.items() if cells)]
-    return {**{name: COLOURS[name] for name in names}, "path, from the ring": TRAIL}
+    words = {"subgoal": "subgoal, in order"}
+    return {**{words.get(name, name): COLOURS[name] for name in names}, "path, from the ring": TRAIL}

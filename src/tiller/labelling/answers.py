@@ -1,12 +1,15 @@
 """From what the page sends to a judgement."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from tiller.errors import TillerError
+from tiller.feedback.messages import REASONING, as_fields, as_text
 from tiller.feedback.records import OVERALL, Clip, Item, Judgement, Reply, preference
 
 SCALE = 1, 5
@@ -27,6 +30,17 @@ Steer = Callable[[Mapping[str, Any], Clip, Sequence[int]], Steered]
 """From a question's context, a clip whose start is taken, and some actions, to where they lead."""
 
 
+class Function(BaseModel):
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    arguments: Annotated[str, Field(min_length=0)] = "{}"
+
+
+class ToolCall(BaseModel):
+    id: str | None = None
+    type: Literal["function"] = "function"
+    function: Function
+
+
 class Answer(BaseModel):
     """Positions count from 0, in the order that the page showed."""
 
@@ -38,6 +52,8 @@ class Answer(BaseModel):
     ratings: dict[str, Annotated[int, Field(ge=SCALE[0], le=SCALE[1])]] = {}
     label: Literal["good", "neutral", "bad"] | None = None
     text: Annotated[str, Field(min_length=0)] | None = None
+    tool_calls: list[ToolCall] | None = None
+    """All the calls of the reply as it should be. Without them, a correction keeps those that were shown."""
     actions: Actions = []
 
 
@@ -58,7 +74,7 @@ def as_judgement(
         return Judgement(kind, (first,), {"label": answer.label})
     if kind == "critique" and answer.text and answer.text.strip():
         return Judgement(kind, (first,), {"text": answer.text})
-    if kind in ("correction", "demonstration") and (own := _own_attempt(first, context, answer, steer)):
+    if kind in ("correction", "demonstration") and (own := _own_attempt(kind, first, context, answer, steer)):
         if kind == "correction" and own.key == first.key:
             raise TillerError("a correction must change something; skip the question if nothing is wrong")
         return Judgement(kind, (own, first) if kind == "correction" else (own,), {})
@@ -80,7 +96,27 @@ def objectives(context: Mapping[str, Any]) -> dict[str, str]:
     return dict(context.get("objectives") or {OVERALL: ""})
 
 
-def _own_attempt(shown: Item, context: Mapping[str, Any], answer: Answer, steer: Steer) -> Item | None:
-    if isinstance(shown, Reply):
-        return None if answer.text is None else replace(shown, text=answer.text)
-    return steer(context, shown, answer.actions).clip if answer.actions else None
+def _own_attempt(kind: str, shown: Item, context: Mapping[str, Any], answer: Answer, steer: Steer) -> Item | None:
+    if not isinstance(shown, Reply):
+        return steer(context, shown, answer.actions).clip if answer.actions else None
+    if answer.text is None:
+        return None
+    details = as_fields(shown.details) if kind == "correction" else {}  # a demonstration shows none of the reply
+    if answer.text != shown.text:
+        details.pop("content", None)  # its parts hold the old text
+    before = details.get("tool_calls", [])
+    calls = before if answer.tool_calls is None else [call.model_dump(exclude_none=True) for call in answer.tool_calls]
+    if calls != before:
+        for call in calls:
+            if call not in before:
+                _require_arguments(**call["function"])
+        kept = {name: value for name, value in details.items() if name not in (*REASONING, "tool_calls")}
+        details = kept | ({"tool_calls": calls} if calls else {})  # the reasoning led to the old calls
+    return replace(shown, text=answer.text, details=as_text(details))
+
+
+def _require_arguments(name: str, arguments: str) -> None:
+    with suppress(ValueError, RecursionError):
+        if isinstance(json.loads(arguments), dict):
+            return
+    raise TillerError(f'the arguments of {name} should be a JSON object, such as {{"city": "Oslo"}}')

@@ -109,7 +109,7 @@ class Assignments:
         for age, number in enumerate(islice(reversed(tally.recent), RECENT_ANSWERS)):
             responses = tally.responses[number]
             is_just_done = len(responses.answered) == self._queue.task.answers_each and not tally.wanted(responses)
-            if is_just_done and number not in holders and name not in responses.skipped:
+            if is_just_done and number not in holders and name not in responses.skipped + responses.withdrawn:
                 if not responses.has(name):
                     of_others.append(number)
                 elif age >= ANSWERS_BEFORE_OWN_REPEATS:

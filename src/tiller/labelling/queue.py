@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiller.feedback.questions import Film, Question
-from tiller.feedback.records import Item, Judgement
+from tiller.feedback.records import Item, Judgement, as_meant
 from tiller.feedback.store.connection import Store
 from tiller.feedback.store.encoding import now, question_key
 from tiller.labelling.tally import Tally
@@ -112,6 +112,13 @@ class QuestionQueue:
             self._db.execute("INSERT INTO undos VALUES (?, ?)", [judgement, now()])
         return True
 
+    def withdraw(self, receipt: str, labeller: str) -> bool:
+        """Set another's answer aside. It is undone with no retraction, which keeps them from its question."""
+        query = """INSERT INTO undos SELECT judgement, ? FROM standing_answers
+            WHERE receipt = ? AND labeller = ? COLLATE any_case AND judgement IS NOT NULL AND NOT skipped"""
+        with self.store.transaction("IMMEDIATE"):
+            return bool(self._db.execute(query, [now(), receipt, labeller]).rowcount) or self.retract(receipt, labeller)
+
     def has_receipt(self, receipt: str) -> bool:
         return bool(self.store.one("SELECT count(*) FROM answers WHERE receipt = ?", receipt))
 
@@ -159,11 +166,11 @@ class QuestionQueue:
         if goal is not None:
             wanted = min(wanted, goal - tally.answered - len(holds))
         responses = (tally.responses[number] for number in tally.open if number not in held)
-        return max(0, wanted - sum(not (each.answered or each.skipped) for each in responses))
+        return max(0, wanted - sum(not (each.answered or each.skipped or each.withdrawn) for each in responses))
 
     def judgements(self) -> list[Judgement[Any]]:
         """Those of the task's topic that stand, whether or not they answer a question."""
-        every = self.store.judgements()
+        every = map(as_meant, self.store.judgements())
         return [each for each in every if each.value.get("review", {}).get("topic", "") == self.task.topic]
 
     def _include(self, numbers: Iterable[int]) -> None:

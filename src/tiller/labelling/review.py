@@ -9,7 +9,7 @@ from typing import Any
 
 from tiller.domain import QuestionSource
 from tiller.feedback.questions import Behaviour, Question, RewardOf
-from tiller.feedback.records import UNSURE, Clip, Judgement, content_key
+from tiller.feedback.records import Clip, Judgement, content_key
 from tiller.maths.prediction_powered import Stratum, prediction_powered_share
 from tiller.maths.statistics import share_interval
 from tiller.runs.models import locate_model
@@ -53,42 +53,46 @@ def win_rate(judgements: Iterable[Judgement[Any]], topic: str) -> dict[str, Any]
     """
     verdicts: dict[bool, dict[int, list[float]]] = {True: {}, False: {}}
     claims: dict[int, float] = {}
-    unsure = set()
+    undecided: set[int] = set()
     for each in judgements:
         review = each.value.get("review", {})
-        if review.get("topic") != topic or each.value["first_wins"] is None:
+        if review.get("topic") != topic:
             continue
         first, pair = review["sides"].index(0), review["pair"]
+        if each.value["first_wins"] is None:
+            undecided |= {pair} if each.origin.given_by == "model" else set()
+            continue
         verdicts[each.origin.given_by == "model"].setdefault(pair, []).append(abs(first - each.value["first_wins"]))
         if claimed := review.get("claimed"):
             claims[pair] = 0.5 if claimed[0] == claimed[1] else float(claimed[first] > claimed[1 - first])
-        if each.metadata.get(UNSURE):
-            unsure.add(pair)
     people, model = ({pair: fmean(given) for pair, given in verdicts[is_model].items()} for is_model in (False, True))
-    if not (wins := model | people):
-        return {"pairs": 0}
+    wins = model | people
+    left_out = {"pairs_without_a_verdict": count} if (count := len(undecided - wins.keys())) else {}
+    if not wins:
+        return {"pairs": 0, **left_out}
     share = fmean(wins.values())
     figures: dict[str, Any] = {"win_rate": share, "win_rate_interval": share_interval(share, len(wins))}
-    if model:
-        figures |= _corrected(model, people, unsure) if people else {"win_rate_by": "the model alone"}
+    if model or undecided:
+        figures |= _corrected(model, people, undecided) if people else {"win_rate_by": "the model alone"}
     agreed = [1 - abs(claims[pair] - won) for pair, won in (people or model).items() if pair in claims and won != 0.5]
     return {
         "pairs": len(wins),
+        **left_out,
         **figures,
         "claimed_win_rate": fmean(claims.values()) if claims else None,
         "reward_model_agrees": fmean(agreed) if agreed else None,
     }
 
 
-def _corrected(model: Mapping[int, float], people: Mapping[int, float], unsure: Collection[int]) -> dict[str, Any]:
-    """People see more of the pairs that the model was unsure of, so those are a stratum. So are any that it lacks."""
-    doubtful = [pair for pair in {**model, **people} if pair in unsure or pair not in model]
+def _corrected(model: Mapping[int, float], people: Mapping[int, float], undecided: Collection[int]) -> dict[str, Any]:
+    """People see more of the pairs on which the model gave no verdict, so those are a stratum."""
+    doubtful = [pair for pair in dict.fromkeys([*undecided, *people]) if pair not in model]
     strata = [
         Stratum(
             [model.get(pair, 0.5) for pair in pairs],
             [(model.get(pair, 0.5), people[pair]) for pair in pairs if pair in people],
         )
-        for pairs in (doubtful, [pair for pair in model if pair not in unsure])
+        for pairs in (doubtful, list(model))
         if pairs
     ]
     share, interval = prediction_powered_share(strata)
@@ -96,6 +100,6 @@ def _corrected(model: Mapping[int, float], people: Mapping[int, float], unsure: 
         "win_rate": share,
         "win_rate_interval": interval,
         "win_rate_by": "the model, corrected by people",
-        "win_rate_by_the_model_alone": fmean(model.values()),
+        "win_rate_by_the_model_alone": fmean(model.values()) if model else None,
         "pairs_seen_by_people": len(people),
     }

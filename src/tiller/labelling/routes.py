@@ -1,7 +1,8 @@
 """The page's routes. Handlers are `async` so that all run in one thread, which owns the store's connection."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response
@@ -16,6 +17,7 @@ from tiller.labelling.lead.routes import lead_routes
 from tiller.labelling.service import LabellingService
 from tiller.web.access import token_in
 from tiller.web.app import add_page, new_app
+from tiller.web.helper import Helper
 
 MOST_TICKETS = 1000
 Tickets = Annotated[list[str], Field(max_length=MOST_TICKETS)]
@@ -54,8 +56,13 @@ class Steering(BaseModel):
     actions: Actions
 
 
-def make_app(service: LabellingService) -> FastAPI:
+def make_app(service: LabellingService, renderer: Helper, reader: Helper) -> FastAPI:
+    """The `renderer` parses Markdown, and the `reader` serves the overview."""
     app = new_app()
+
+    async def shown(tickets: Sequence[str], sent: Sender) -> list[dict[str, Any]]:
+        found = service.show(tickets)
+        return list(await renderer.ask(found)) if found and sent.markdown else found
 
     def holder(request: Request, sent: Sender) -> Holder:
         service.links.require_own_name(token_in(request.headers), sent.labeller)
@@ -72,14 +79,14 @@ def make_app(service: LabellingService) -> FastAPI:
     @app.post("/api/questions")
     async def questions(request: Request, sent: Asking) -> Response:
         tickets, lost = service.assign(holder(request, sent), sent.held[-MOST_TICKETS:], sent.count)
-        found = service.show(tickets, sent.markdown)
+        found = await shown(tickets, sent)
         gone = {"lost": lost, "in_another_tab": list(filter(service.queue.is_in_use, lost))}
         return JSONResponse({"questions": found, **gone, "progress": service.progress(sent.labeller)})
 
     @app.post("/api/show")
     async def show(request: Request, sent: Showing) -> Response:
         holder(request, sent)
-        return JSONResponse({"questions": service.show(sent.tickets, sent.markdown)})
+        return JSONResponse({"questions": await shown(sent.tickets, sent)})
 
     @app.post("/closed")
     async def closed(sent: Closing) -> Response:
@@ -95,7 +102,7 @@ def make_app(service: LabellingService) -> FastAPI:
 
     @app.post("/api/undo")
     async def undo(request: Request, sent: Undoing) -> Response:
-        again = service.show([service.undo(holder(request, sent), sent.ticket)], sent.markdown)
+        again = await shown([service.undo(holder(request, sent), sent.ticket)], sent)
         return JSONResponse({"questions": again, "progress": service.progress(sent.labeller)})
 
     @app.post("/api/steer")
@@ -118,7 +125,7 @@ def make_app(service: LabellingService) -> FastAPI:
         owner(request)
         return _picture(service.page.film)
 
-    app.include_router(lead_routes(service))
+    app.include_router(lead_routes(service, reader))
     add_page(app, Path(__file__).with_name("static"))
     return app
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from tiller.console import notice
 from tiller.feedback.store.connection import Store
@@ -11,20 +11,27 @@ from tiller.labelling.lead.links import Links
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.routes import make_app
 from tiller.labelling.service import LabellingService, PageState
+from tiller.web.helper import Helper
 from tiller.web.server import listening, new_token, with_token
 
 SECONDS_TO_SAY_GOODBYE = 1.5
 """The page asks for news every second."""
+WHILE_WATCHED = "The overview stays open for review, until you close it or press Ctrl-C."
 
 
 @contextmanager
 def serving(queue: QuestionQueue, page: PageState, host: str, port: int) -> Iterator[str]:
     """Yields the page's address."""
     lead_token = os.environ.get("TILLER_LEAD_TOKEN") or new_token()
-    with Store(queue.store.path) as store:  # the server's thread needs a connection of its own
+    with (
+        Store(queue.store.path, check=False) as store,  # the server's thread needs a connection of its own
+        closing(Helper("tiller.labelling.views.markdown")) as renderer,
+        closing(Helper("tiller.labelling.lead.reader")) as reader,
+    ):
+        renderer.start()
         links = Links(store, lead_token)
-        service = LabellingService(QuestionQueue(store, queue.task), page, links)
-        with listening(make_app(service), host, port, links.admits, locked=bool(page.links)) as address:
+        app = make_app(LabellingService(QuestionQueue(store, queue.task), page, links), renderer, reader)
+        with listening(app, host, port, links.admits, locked=bool(page.links) or links.exist()) as address:
             _give_links(Links(queue.store, lead_token), page, address)
             notice(f"Answer at {address}")
             notice(f"The overview, for you alone: {with_token(address, lead_token, 'overview.html')}")
@@ -35,6 +42,11 @@ def serving(queue: QuestionQueue, page: PageState, host: str, port: int) -> Iter
 def _say_goodbye(page: PageState) -> None:
     page.finished = True
     time.sleep(SECONDS_TO_SAY_GOODBYE)
+    if page.is_watched:
+        notice(f"The work is done. {WHILE_WATCHED}")
+    with suppress(KeyboardInterrupt):
+        while page.is_watched:
+            time.sleep(SECONDS_TO_SAY_GOODBYE)
 
 
 def _give_links(links: Links, page: PageState, address: str) -> None:

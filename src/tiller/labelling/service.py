@@ -1,5 +1,6 @@
 """What the page can do: take questions, answer them, and undo. It knows nothing of HTTP."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,6 @@ from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.tally import Tally
 from tiller.labelling.tickets import redeem
 from tiller.labelling.views.items import prompt_of, view_of
-from tiller.labelling.views.markdown import with_markdown
 from tiller.labelling.views.traces import TraceScale
 
 
@@ -40,6 +40,12 @@ class PageState:
     film: Film | None = None
     """With `samples`, what the policy is doing now."""
     revision: int = 0
+    watched_until: float = 0.0
+    """By `time.monotonic`. An overview that is open keeps putting it off."""
+
+    @property
+    def is_watched(self) -> bool:
+        return time.monotonic() < self.watched_until
 
     def total(self, tally: Tally) -> int | None:
         """How many answers there will be in the end. An answer that was kept offline may come after the last."""
@@ -80,8 +86,10 @@ class LabellingService:
     def answer(self, labeller: str, ticket: str, answer: Answer) -> None:
         showing = redeem(self.queue, ticket)
         question, order = showing.question, showing.order
-        if not self.queue.has_receipt(ticket) and self.queue.is_answered(showing.first_ticket):
-            raise TillerError("the earlier answer to this question has not been undone")
+        if not self.queue.has_receipt(ticket):
+            self._require_not_withdrawn(labeller, question.number)
+            if self.queue.is_answered(showing.first_ticket):
+                raise TillerError("the earlier answer to this question has not been undone")
         items, context = [question.items[at] for at in order], question.context
         if judgement := as_judgement(question.kind, items, context, answer, self.page.steer):
             origin = replace(self.page.origin, labeller=labeller)
@@ -97,6 +105,7 @@ class LabellingService:
         showing = redeem(self.queue, ticket)
         if self.page.finished or showing.question.number not in self.queue.tally().responses:
             raise TillerError("that question is no longer being asked, so its answer stays")
+        self._require_not_withdrawn(holder.labeller, showing.question.number)
         if self.queue.is_passed_on(ticket):
             raise TillerError("the question that you skipped has gone to another labeller")
         with self.queue.store.transaction("IMMEDIATE"):
@@ -116,13 +125,17 @@ class LabellingService:
         seen = {"picture": steered.picture, "legend": steered.legend, "ended": steered.ended}
         return seen | {"steps": steered.clip.length, "unchanged": steered.clip.key == start.key}
 
-    def show(self, tickets: Sequence[str], markdown: bool) -> list[dict[str, Any]]:
+    def show(self, tickets: Sequence[str]) -> list[dict[str, Any]]:
         """Without those whose question has been erased."""
         shown = []
         for ticket in tickets:
             with suppress(TillerError):
                 shown.append(self._show(ticket))
-        return list(map(with_markdown, shown)) if markdown else shown
+        return shown
+
+    def _require_not_withdrawn(self, labeller: str, number: int) -> None:
+        if (responses := self.queue.tally().responses.get(number)) and labeller_key(labeller) in responses.withdrawn:
+            raise TillerError("your answer to this question was withdrawn, and it goes to someone else")
 
     def _show(self, ticket: str) -> dict[str, Any]:
         question, order, *_ = redeem(self.queue, ticket)

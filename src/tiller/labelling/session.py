@@ -8,7 +8,7 @@ from dataclasses import replace
 from tiller.console import notice, progress
 from tiller.feedback.questions import Question
 from tiller.labelling.queue import QuestionQueue
-from tiller.labelling.server import serving
+from tiller.labelling.server import WHILE_WATCHED, serving
 from tiller.labelling.service import PageState
 from tiller.labelling.tally import MOST_SKIPS, Tally
 
@@ -43,16 +43,20 @@ def collect_answers(
     with suppress(KeyboardInterrupt), serving(queue, page, host, port):
         notice("Each answer is saved as it is given. Ctrl-C stops.")
         with progress("label", page.total(queue.tally())) as show:
-            while not (until_done and is_finished()):
+            while not (until_done and is_finished()) or page.is_watched:
                 time.sleep(SECONDS_BETWEEN_LOOKS)
                 restock()
-                show(queue.tally().answered, "answers")
-                if (ending := _ending(queue.tally(), page)) and ending != said:
-                    notice(ending if until_done else f"{ending} The page stays open until Ctrl-C.")
+                tally = queue.tally()
+                show(tally.answered, "answers", page.total(tally))
+                if (ending := _ending(tally, page)) != said:
+                    staying = WHILE_WATCHED * page.is_watched if until_done else "The page stays open until Ctrl-C."
+                    notice(
+                        f"{ending} {staying}".strip() if ending else f"The job is open again. {_standing(tally, page)}"
+                    )
                 said = ending
                 if not ending or queue.holds():
                     busy_at = time.monotonic()
-                elif until_done and time.monotonic() - busy_at > SECONDS_TO_WAIT_FOR_OTHERS:
+                elif until_done and not page.is_watched and time.monotonic() - busy_at > SECONDS_TO_WAIT_FOR_OTHERS:
                     break
     return is_finished()
 
@@ -110,5 +114,5 @@ def _ending(tally: Tally, page: PageState) -> str:
         aside = f" Set aside, since {MOST_SKIPS} people skipped each: {counts['set_aside']:,}."
         return f"The job is finished. Answers: {tally.answered:,}.{aside if counts['set_aside'] else ''}"
     if not page.growing and counts["skipped"] == len(tally.open):
-        return "Only skipped questions are left, and the store keeps them for another labeller."
+        return "Only skipped or withdrawn questions are left, and the store keeps them for another labeller."
     return ""

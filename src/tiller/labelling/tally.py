@@ -21,17 +21,19 @@ class Responses(NamedTuple):
 
     answered: list[str]
     skipped: list[str]
+    withdrawn: list[str]
+    """Someone else set their answers aside, so they are not asked again."""
     is_known: bool
     """Its answer is known, so it checks labellers and is no part of the work."""
 
     def has(self, labeller: str) -> bool:
-        return labeller in self.answered or labeller in self.skipped
+        return labeller in self.answered or labeller in self.skipped or labeller in self.withdrawn
 
 
 class Tally:
     def __init__(self, store: Store, task: Task) -> None:
         self._store, self._task = store, task
-        self._revision: int | None = None
+        self.revision: int | None = None
         self.responses: dict[int, Responses] = {}
         self.open: dict[int, int] = {}
         """How many more answers each question wants, in the order of asking."""
@@ -50,7 +52,8 @@ class Tally:
         return self._totals["left"]
 
     def counts(self) -> dict[str, int]:
-        """`answered` and `left` count answers, and the rest questions. `skipped` ones wait for someone else."""
+        """`answered` and `left` count answers, and the rest questions. `skipped` ones wait for someone else, after
+        a skip or a withdrawal."""
         return {name: self._totals[name] for name in ("questions", "done", "skipped", "set_aside", "answered", "left")}
 
     def wanted(self, responses: Responses) -> int:
@@ -59,28 +62,32 @@ class Tally:
     def catch_up(self) -> None:
         db, task = self._store.db, self._task
         latest = self._store.one("SELECT coalesce(max(id), 0) FROM changes")
-        if latest == self._revision:
+        if latest == self.revision:
             return
         changed, among = [], "true"
-        if self._revision is not None:
+        if self.revision is not None:
             query = "SELECT DISTINCT question FROM changes WHERE id > ?"
-            changed = [number for (number,) in db.execute(query, [self._revision])]
+            changed = [number for (number,) in db.execute(query, [self.revision])]
             among = "id IN (SELECT value FROM json_each(:changed))"
         given = task.parameters | {"changed": json.dumps(changed)}
-        names: dict[tuple[int, int], list[str]] = defaultdict(list)
-        query = (
-            f"SELECT id, skipped, labeller FROM {task.questions} JOIN standing_answers ON question = id WHERE {among}"
-        )
-        for number, skipped, labeller in db.execute(query, given):
-            names[number, skipped].append(labeller_key(labeller))
+        names: dict[tuple[int, str], list[str]] = defaultdict(list)
+        query = f"""SELECT id, labeller, CASE
+                WHEN EXISTS (SELECT 1 FROM undos WHERE undos.judgement = answers.judgement) THEN 'withdrawn'
+                WHEN skipped THEN 'skipped' ELSE 'answered' END
+            FROM {task.questions} JOIN answers ON question = id
+            WHERE {among} AND receipt NOT IN (SELECT receipt FROM retractions)"""
+        for number, labeller, state in db.execute(query, given):
+            names[number, state].append(labeller_key(labeller))
         query = f"SELECT id, json_type(context, '$.known') FROM {task.questions} WHERE {among} ORDER BY +place"
         now = {
-            number: Responses(names[number, 0], names[number, 1], bool(known))
+            number: Responses(
+                names[number, "answered"], names[number, "skipped"], names[number, "withdrawn"], bool(known)
+            )
             for number, known in db.execute(query, given)
         }
         for number in [*now, *set(changed) - now.keys()]:
             self._replace(number, now.get(number))
-        self._revision = latest
+        self.revision = latest
 
     def _replace(self, number: int, new: Responses | None) -> None:
         if old := self.responses.pop(number, None):
@@ -110,4 +117,6 @@ class Tally:
         share = {"questions": 1, "answered": len(responses.answered)}
         if not wanted:
             return share | {"done": 1}
-        return share | ({"set_aside": 1} if skippers >= MOST_SKIPS else {"left": wanted, "skipped": min(skippers, 1)})
+        if skippers >= MOST_SKIPS:
+            return share | {"set_aside": 1}
+        return share | {"left": wanted, "skipped": int(bool(skippers or responses.withdrawn))}

@@ -11,15 +11,20 @@ from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 
 from tiller.errors import TillerError
+from tiller.web.helper import Unavailable
 
 
 class Forbidden(TillerError):
     """The request is sound, but not from someone who may make it."""
 
 
+class Revoked(Forbidden):
+    """It never will be, so a page should not keep the request for later."""
+
+
 def new_app() -> FastAPI:
     app = FastAPI(openapi_url=None)
-    for kind in TillerError, RequestValidationError, sqlite3.Error:
+    for kind in TillerError, RequestValidationError, sqlite3.Error, Unavailable:
         app.add_exception_handler(kind, _explain)
     return app
 
@@ -34,6 +39,10 @@ def add_page(app: FastAPI, folder: Path) -> None:
 async def _explain(request: Request, error: Any) -> Response:
     if isinstance(error, sqlite3.Error):  # the page keeps the answer, and tries again
         return JSONResponse({"error": f"the store cannot be written: {error}"}, 503)
+    if isinstance(error, Unavailable):
+        return JSONResponse({"error": str(error)}, 503)
+    if isinstance(error, Revoked):
+        return JSONResponse({"error": str(error), "revoked": True}, 403)
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
         return JSONResponse({"error": f"{fault['loc'][-1]!a}: {fault['msg']}"}, 422)

@@ -37,7 +37,9 @@ def known_questions(judgements: Iterable[Judgement[Any]], asked: Collection[str]
 
 
 def is_right(judgement: Judgement[Any], context: Mapping[str, Any]) -> bool:
-    return bool(_verdict(judgement) == context["known"])
+    said, known = _verdict(judgement), context["known"]
+    is_the_best_alone = isinstance(said, list) and isinstance(known, str)  # as earlier releases stored a ranking
+    return bool((said[0] if is_the_best_alone else said) == known)
 
 
 def scores(queue: QuestionQueue) -> dict[str, dict[str, int]]:

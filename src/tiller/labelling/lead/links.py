@@ -7,7 +7,7 @@ from typing import Literal
 from tiller.errors import TillerError
 from tiller.feedback.records import labeller_key
 from tiller.feedback.store.connection import Store
-from tiller.web.app import Forbidden
+from tiller.web.app import Forbidden, Revoked
 from tiller.web.server import new_token
 
 State = Literal["active", "revoked"]
@@ -35,6 +35,9 @@ class Links:
         found = self._db.execute("SELECT revoked FROM links WHERE key = ?", [labeller_key(name)]).fetchall()
         return None if not found else "revoked" if found[0][0] else "active"
 
+    def exist(self) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM links").fetchall())
+
     def admits(self, token: str) -> bool:
         """Whether a token is known. A revoked one gets as far as being told so."""
         return self._is_lead(token) or bool(self._with(token))
@@ -43,7 +46,7 @@ class Links:
         """Whose link this is, if it is a link."""
         for name, revoked in self._with(token):
             if revoked:
-                raise Forbidden("this link has been revoked; ask the lead for a new one")
+                raise Revoked("this link has been revoked; ask the lead for a new one")
             return name
         return None
 

@@ -8,15 +8,15 @@ from itertools import combinations, pairwise
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from tiller.feedback.messages import as_messages
-from tiller.feedback.records import Reply, labeller_key, parted
+from tiller.feedback.records import labeller_key, parted
 from tiller.feedback.wording import in_brief
-from tiller.labelling.lead.verdicts import TIE, agree, verdict_of
+from tiller.labelling.lead.search import prompt_lines, whole
+from tiller.labelling.lead.verdicts import agreement_of, in_words, verdict_of
 from tiller.labelling.queue import QuestionQueue
 from tiller.maths.statistics import share_interval
 
 SECONDS_OF_A_BREAK = 600
-MOST_DISPUTES, LONGEST_SHOWN = 10, 1500
+MOST_DISPUTES = 10
 
 
 class Given(NamedTuple):
@@ -39,15 +39,15 @@ def overview(queue: QuestionQueue) -> dict[str, Any]:
         by_labeller[labeller_key(each.labeller)].append(each)
         if each.verdict is not None:
             by_question[each.question].append(each)
-    agreed: dict[str, list[bool]] = defaultdict(list)
+    agreed: dict[str, list[float]] = defaultdict(list)
     disputes = {}
     for number, given in by_question.items():
         pairs = [pair for pair in combinations(given, 2) if len({labeller_key(each.labeller) for each in pair}) == 2]
-        outcomes = [agree(first.verdict, second.verdict) for first, second in pairs]
+        outcomes = [agreement_of(first.verdict, second.verdict) for first, second in pairs]
         for pair, outcome in zip(pairs, outcomes, strict=True):
             for each in pair:
                 agreed[labeller_key(each.labeller)].append(outcome)
-        if not all(outcomes):
+        if min(outcomes, default=1) < 1:
             disputes[number] = 1 - fmean(outcomes), len(given)
 
     links = {
@@ -84,7 +84,7 @@ def _read(queue: QuestionQueue) -> list[Given]:
     return found
 
 
-def _habits(given: Sequence[Given], agreed: Sequence[bool]) -> dict[str, Any]:
+def _habits(given: Sequence[Given], agreed: Sequence[float]) -> dict[str, Any]:
     times = [each.time for each in given if each.time]
     gaps = [later - earlier for earlier, later in pairwise(times) if later - earlier < SECONDS_OF_A_BREAK]
     decided = [each for each in given if each.first_wins in (0, 1)]
@@ -105,7 +105,7 @@ def _habits(given: Sequence[Given], agreed: Sequence[bool]) -> dict[str, Any]:
     }
 
 
-def _share(outcomes: Sequence[bool]) -> dict[str, Any] | None:
+def _share(outcomes: Sequence[float]) -> dict[str, Any] | None:
     if not outcomes:
         return None
     return {"share": fmean(outcomes), "of": len(outcomes), "interval": share_interval(fmean(outcomes), len(outcomes))}
@@ -117,23 +117,7 @@ def _dispute(queue: QuestionQueue, number: int, given: Sequence[Given]) -> dict[
     letters = {item.key: "ABCD"[at] for at, item in enumerate(question.items)}
     votes = defaultdict(list)
     for each in given:
-        if isinstance(each.verdict, Mapping):
-            said = ", ".join(f"{name} {value}" for name, value in each.verdict.items())
-        else:
-            said = (
-                f"{letters[each.verdict]} is best"
-                if each.verdict in letters
-                else "a tie"
-                if each.verdict == TIE
-                else each.verdict
-            )
-        votes[said].append(each.labeller)
-    items = parted(question.items)
-    first = items[0]
-    prompt = as_messages(first.prompt)[-1].in_words[:LONGEST_SHOWN] if isinstance(first, Reply) else ""
-    return {
-        "question": number,
-        "prompt": prompt,
-        "sides": [item.in_words[:LONGEST_SHOWN] if isinstance(item, Reply) else in_brief(item) for item in items],
-        "votes": votes,
-    }
+        votes[in_words(each.verdict, letters)].append(each.labeller)
+    sides = [in_brief(item, whole) for item in parted(question.items)]
+    shown = zip("ABCD" if len(sides) > 1 else ["shown"], sides, strict=False)
+    return {"question": number, "lines": [*prompt_lines(question.items), *shown], "votes": votes}

@@ -1,25 +1,21 @@
 """The routes of the overview. None of them reserves a question."""
 
-import asyncio
-from collections.abc import Callable
+import time
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, Field
 
-from tiller.feedback.store.connection import Store
-from tiller.labelling.lead.overview import overview
-from tiller.labelling.lead.search import find_answers
-from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.service import LabellingService
 from tiller.web.access import token_in
+from tiller.web.helper import Helper
 
 
 class Searching(BaseModel):
     words: str = ""
     labeller: str = ""
-    offset: Annotated[int, Field(ge=0, le=10**9)] = 0
+    count: Annotated[int, Field(ge=1, le=10_000)] = 25
 
 
 class Withdrawing(BaseModel):
@@ -31,30 +27,32 @@ class Naming(BaseModel):
     labeller: str
 
 
-def lead_routes(service: LabellingService) -> APIRouter:
+def lead_routes(service: LabellingService, reader: Helper) -> APIRouter:
     async def require_lead(request: Request) -> None:
         service.links.require_lead(token_in(request.headers))
 
-    def read(what: Callable[[QuestionQueue], dict[str, Any]]) -> dict[str, Any]:
-        """It reads every answer, so it runs in a thread and on a connection of its own."""
-        with Store(service.queue.store.path) as store, store.snapshot():
-            return what(QuestionQueue(store, service.queue.task))
+    async def read(search: Searching | None) -> Any:
+        queue = service.queue
+        return await reader.ask({"store": str(store), "task": vars(queue.task), "search": search and vars(search)})
 
+    store = service.queue.store.path.resolve()
     router = APIRouter(prefix="/api/lead", dependencies=[Depends(require_lead)])
 
     @router.get("/overview")
-    async def see() -> Response:
-        found = await asyncio.to_thread(read, overview)
-        return JSONResponse(found | {"progress": service.progress(), "store": service.queue.store.path.name})
+    async def see(stay: Annotated[float, Query(ge=0, le=600)] = 0) -> Response:
+        """A page asks the server to `stay` so many seconds more, even if the job is finished."""
+        if stay:
+            service.page.watched_until = time.monotonic() + stay
+        changes = {"changes": service.queue.tally().revision}
+        return JSONResponse(await read(None) | changes | {"progress": service.progress(), "store": store.name})
 
     @router.post("/answers")
     async def search(sent: Searching) -> Response:
-        return JSONResponse(await asyncio.to_thread(read, lambda queue: find_answers(queue, **vars(sent))))
+        return JSONResponse(await read(sent))
 
     @router.post("/withdraw")
     async def withdraw(sent: Withdrawing) -> Response:
-        with service.queue.store.transaction("IMMEDIATE"):
-            return JSONResponse({"withdrawn": service.queue.retract(sent.receipt, sent.labeller)})
+        return JSONResponse({"withdrawn": service.queue.withdraw(sent.receipt, sent.labeller)})
 
     @router.post("/link")
     async def link(sent: Naming) -> Response:

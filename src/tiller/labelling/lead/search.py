@@ -2,15 +2,17 @@
 
 from typing import Any
 
-from tiller.feedback.records import Reply, parted
-from tiller.feedback.wording import in_brief, last_words_of, verdict_in_words
+from tiller.feedback.messages import as_messages
+from tiller.feedback.records import Item, Reply, from_where_they_part, parted
+from tiller.feedback.wording import in_brief, verdict_in_words
 from tiller.labelling.queue import QuestionQueue
 
-AT_ONCE = 25
+Lines = list[tuple[str, str]]
+"""Texts in full, each after a word for what it is."""
 
 
-def find_answers(queue: QuestionQueue, words: str, labeller: str, offset: int) -> dict[str, Any]:
-    """Those with `words` in the labeller's name, the question or what was written, in any letter case."""
+def find_answers(queue: QuestionQueue, words: str, labeller: str, count: int) -> dict[str, Any]:
+    """The newest `count` with `words` in the labeller's name, the question or what was written, in any letter case."""
     db = queue.store.db
     db.create_function("mentions", 1, lambda text: words.casefold() in (text or "").casefold())
     query = f"""SELECT receipt, question, given.labeller, given.time, skipped, correct, judgement
@@ -21,10 +23,21 @@ def find_answers(queue: QuestionQueue, words: str, labeller: str, offset: int) -
             OR EXISTS (SELECT 1 FROM json_each(coalesce(said.items, asked.items)) AS shown
                 JOIN items ON items.key = shown.value, json_tree(items.content) AS part
                 WHERE part.type = 'text' AND part.key != 'role' AND mentions(part.atom)))
-        ORDER BY given.time DESC, judgement DESC LIMIT {AT_ONCE + 1} OFFSET :offset"""
-    given = {**queue.task.parameters, "words": words, "labeller": labeller, "offset": offset}
-    rows = db.execute(query, given).fetchall()
-    return {"answers": [_in_words(queue, *row) for row in rows[:AT_ONCE]], "more": len(rows) > AT_ONCE}
+        ORDER BY given.time DESC, judgement DESC LIMIT :count + 1"""
+    rows = db.execute(query, {**queue.task.parameters, "words": words, "labeller": labeller, "count": count}).fetchall()
+    return {"answers": [_in_words(queue, *row) for row in rows[:count]], "more": len(rows) > count}
+
+
+def prompt_lines(items: tuple[Item, ...]) -> Lines:
+    first = parted(items)[0]
+    if not (isinstance(first, Reply) and first.prompt):
+        return []
+    turns = as_messages(first.prompt)
+    return [(turn.role if len(turns) > 1 else "prompt", turn.in_words) for turn in turns]
+
+
+def whole(text: str, limit: int) -> str:
+    return text
 
 
 def _in_words(
@@ -42,14 +55,10 @@ def _in_words(
     if judgement is None:
         verb = "skipped it" if skipped or correct is None else f"got a known answer {'right' if correct else 'wrong'}"
         known = question.context.get("known")
-        lines = [("best" if item.key == known else "shown", in_brief(item, _on_one_line)) for item in question.items]
+        places = {key: str(at) for at, key in enumerate(known, 1)} if isinstance(known, list) else {known: "best"}
+        both = zip(question.items, parted(question.items), strict=True)
+        lines = sorted((places.get(item.key, "shown"), in_brief(shown, whole)) for item, shown in both)
     else:
-        verb, lines = verdict_in_words(next(queue.store.judgements([judgement])), _on_one_line)
-    if isinstance(first := parted(question.items)[0], Reply) and first.prompt:
-        lines = [("prompt", last_words_of(first.prompt, _on_one_line)), *lines]
+        verb, lines = verdict_in_words(from_where_they_part(next(queue.store.judgements([judgement]))), whole)
+    lines = [*prompt_lines(question.items), *lines]
     return {"receipt": receipt, "labeller": labeller, "time": time, "said": verb, "lines": lines}
-
-
-def _on_one_line(text: str, limit: int) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= limit else f"{line[:limit]}…"

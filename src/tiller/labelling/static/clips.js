@@ -28,8 +28,10 @@ class Film {
     const { film, sheet, steps } = side;
     const size = { width: sheet.width / film.across, height: sheet.height / Math.ceil(film.frames / film.across) };
     this.canvas = make("canvas", { role: "img", ariaLabel: `A clip of ${counted(steps, "step")}`, ...size });
-    this.caption = make("figcaption");
-    this.element = make("figure", {}, this.canvas, this.caption);
+    this.step = make("div");
+    // Both take up room all the time, so that nothing below them moves.
+    const ending = side.ended && make("div", { className: "ending" }, make("span", {}, "The episode ends in this clip"), make("b", {}, "The episode ended"));
+    this.element = make("figure", {}, this.canvas, make("figcaption", {}, this.step, ending));
   }
 
   show(step) {
@@ -37,8 +39,7 @@ class Film {
     const frame = step >= steps ? film.frames - 1 : Math.floor(step / strideOf(this.side));
     const [x, y] = [(frame % film.across) * width, Math.floor(frame / film.across) * height];
     this.canvas.getContext("2d").drawImage(sheet, x, y, width, height, 0, 0, width, height);
-    const ending = !ended ? "" : step >= steps ? "The episode ended" : "The episode ends in this clip";
-    this.caption.replaceChildren(`Step ${Math.min(step, steps)} of ${steps}`, make("br"), ending);
+    this.step.textContent = `Step ${Math.min(step, steps)} of ${steps}`;
     this.element.classList.toggle("ended", ended && step >= steps);
   }
 }

@@ -70,7 +70,7 @@ export class Form {
     return this.sides([this.isText ? "Reply" : "Clip"]);
   }
 
-  // Returns the parts to show. `save` gets the text, and what the box began with.
+  // Returns the parts to show, and a way to call `onInput` again. `save` gets the text, and what the box began with.
   writing(placeholder, start, save, onInput = () => {}) {
     const box = make("textarea", { placeholder, ariaLabel: placeholder, dir: "auto", value: start });
     const [frame, untouched] = [make("div", { className: "box" }, box), box.value]; // a box changes line endings
@@ -80,7 +80,7 @@ export class Form {
     refresh();
     this.keys.Enter = () => box.focus();
     const hint = make("p", { className: "typing" }, "Esc leaves the box, so that the other keys work. Enter comes back.");
-    return { parts: [frame, hint], save: this.button("Save", ["Submit"], () => save(box.value, untouched), "primary") };
+    return { parts: [frame, hint], refresh, save: this.button("Save", ["Submit"], () => save(box.value, untouched), "primary") };
   }
 
   #transport() {

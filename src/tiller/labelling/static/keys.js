@@ -1,5 +1,5 @@
 // Keys and clicks that mean something else to the browser never answer a question.
-const TYPING = "textarea, #name";
+const TYPING = "textarea, #name, .calls input";
 const USES_ARROWS = "input, select, pre, .wide";
 const USES_ENTER = "button, summary, select";
 

@@ -1,4 +1,5 @@
 // One function a kind of question. Each gives a title, the parts to show and the buttons that answer.
+import { CallEditor, callInWords } from "./calls.js";
 import { changes } from "./changes.js";
 import { make } from "./common/dom.js";
 import { Form } from "./form.js";
@@ -7,7 +8,7 @@ import { promptCard } from "./text.js";
 
 export function render(question, send, remember) {
   const form = new Form(question, send, remember);
-  const { title, parts, actions } = KINDS[question.kind](form, question);
+  const { title, parts, actions, isPinned } = KINDS[question.kind](form, question);
   const skipping = question.kind === "preference" ? "Can’t tell" : "Skip";
   const skip = form.button(skipping, ["s"], () => send({ skip: true }, skipping));
   const element = make(
@@ -18,7 +19,7 @@ export function render(question, send, remember) {
     promptCard(question),
     ...parts,
     form.note,
-    make("div", { className: "actions answers" }, ...actions, skip),
+    make("div", { className: `actions answers ${isPinned ? "pinned" : ""}` }, ...actions, skip),
   );
   Object.assign(element.dataset, { kind: question.kind, ticket: question.ticket });
   return { element, keys: form.keys };
@@ -112,23 +113,34 @@ function correction(form, { sides: [shown] }) {
   if (!form.isText) return steering(form, "Steer the same steps as they should have gone", shown.steps);
   const edited = make("p", { className: "text", dir: "auto" });
   const card = make("section", { className: "card changes" }, make("h2", {}, "Your changes"), edited);
-  const showChanges = (text, untouched) => edited.replaceChildren(...(text === untouched ? ["None yet."] : changes(untouched, text)));
+  const editor = new CallEditor(form, shown.tool_calls ?? [], () => refresh());
+  const showChanges = (text, untouched) => {
+    const [before, after] = [replyInWords(untouched, editor.original), replyInWords(text, editor.calls)];
+    edited.replaceChildren(...(before === after ? ["None yet."] : changes(before, after)));
+  };
   const saveText = (text, untouched) =>
-    text === untouched ? form.check("You have changed nothing. If nothing is wrong, skip it.") : saveReply(form, text, untouched);
-  const { parts, save } = form.writing("The reply as it should be", shown.text, saveText, showChanges);
-  return { title: "Correct this reply", parts: [...form.one(), ...parts, card], actions: [save] };
+    text === untouched && !editor.isChanged
+      ? form.check("You have changed nothing. If nothing is wrong, skip it.")
+      : saveReply(form, text, untouched, editor);
+  const { parts, save, refresh } = form.writing("The reply as it should be", shown.text, saveText, showChanges);
+  return { title: "Correct this reply", parts: [...form.one(), ...parts, editor.element, card], actions: [save] };
 }
 
 function demonstration(form) {
   if (!form.isText) return steering(form, "Show the way, with the arrow keys", Infinity);
-  const { parts, save } = form.writing("Your reply", "", (text) => saveReply(form, text, ""));
-  return { title: "Write a good reply", parts, actions: [save] };
+  const editor = new CallEditor(form, [], () => {});
+  const { parts, save } = form.writing("Your reply", "", (text) => saveReply(form, text, "", editor));
+  return { title: "Write a good reply", parts: [...parts, editor.element], actions: [save] };
 }
 
-function saveReply(form, text, untouched) {
-  const send = () => form.send({ text }, text.trim() ? `“${text}”` : "An empty reply");
-  if (!text.trim()) return form.check("The reply is empty.", send);
-  return text.trim() === untouched.trim() ? form.check("Only the spacing has changed.", send) : send();
+const replyInWords = (text, calls) => [text, ...calls.map(callInWords)].filter(Boolean).join("\n");
+
+function saveReply(form, text, untouched, { calls, isChanged, fault }) {
+  if (fault) return form.check(fault);
+  const words = replyInWords(text, calls).trim();
+  const send = () => form.send({ text, ...(isChanged && { tool_calls: calls }) }, words ? `“${words}”` : "An empty reply");
+  if (!words) return form.check("The reply is empty.", send);
+  return text.trim() === untouched.trim() && !isChanged ? form.check("Only the spacing has changed.", send) : send();
 }
 
 const KINDS = { preference, ranking, rating, label, critique, correction, demonstration };

@@ -1,17 +1,21 @@
 // The lead's page. It reserves no question.
 import { ago, byId, counted, make, rounded, table, trouble } from "./common/dom.js";
-import { ask, causeOf } from "./common/server.js";
+import { ask, causeOf, ServerError } from "./common/server.js";
+import { brief, lines, texts, update } from "./entries.js";
 
-const MILLISECONDS_BETWEEN_LOOKS = 3000;
+const MILLISECONDS_BETWEEN_LOOKS = 2000;
+const SECONDS_TO_STAY = { visible: 10, hidden: 150 }; // a hidden tab may get to run only once a minute
 const GOOD_ON_KNOWN = 0.8;
-let [search, labellersShown] = [{}, ""];
+const ANSWERS_AT_ONCE = 25;
+let [search, labellersShown, changesShown, isFinished] = [{ count: ANSWERS_AT_ONCE }, "", null, false];
+let [pause, nextLook] = [MILLISECONDS_BETWEEN_LOOKS, null];
 
 const since = (time) => (time ? ago(Date.now() / 1000 - time) : "–");
-const lines = (pairs) => make("dl", {}, ...pairs.flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, text)]));
 const button = (label, name, act) => make("button", { className: "small", ariaLabel: `${label}: ${name}`, onclick: guarded(act) }, label);
 
 function guarded(act) {
-  return (event) => (event?.preventDefault(), act(event).catch((error) => trouble(causeOf(error))));
+  const stopped = (error) => isFinished && !(error instanceof ServerError) && "The job is finished, and Tiller has stopped.";
+  return (event) => (event?.preventDefault(), act(event).catch((error) => trouble(stopped(error) || causeOf(error))));
 }
 
 function share(figure, isOff = () => false) {
@@ -39,12 +43,13 @@ const COLUMNS = [
 ];
 
 function showCounts({ answered, goal, done, skipped, set_aside: setAside, finished }, labellers) {
-  byId("title").textContent = finished || answered === goal ? "The job is finished" : "Overview";
+  isFinished = finished || answered === goal;
+  byId("title").textContent = isFinished ? "The job is finished" : "Overview";
   const counts = [
     [answered, goal === null ? "answers" : `of ${counted(goal, "answer")}`],
     goal !== null && [goal - answered, "left to answer"],
     [done, "questions done"],
-    [skipped, "skipped, and waiting for someone else"],
+    [skipped, "skipped or withdrawn, and waiting for someone else"],
     setAside > 0 && [setAside, "set aside after several skips"],
     [labellers.reduce((sum, each) => sum + each.holding, 0), "in labellers’ hands"],
   ];
@@ -88,55 +93,78 @@ async function makeLink(name) {
 }
 
 function showDisputes(disputed) {
-  const entry = ({ prompt, sides, votes }) => {
-    const shown = sides.map((text, at) => [sides.length > 1 ? "ABCD"[at] : "shown", text]);
+  const entry = ({ lines: pairs, votes }) => {
     const said = Object.entries(votes).map(([verdict, names]) => [verdict, make("b", {}, names.join(", "))]);
-    return make("li", {}, make("div", {}, lines([...(prompt ? [["prompt", prompt]] : []), ...shown])), make("div", {}, lines(said)));
+    return make("li", {}, make("div", {}, texts(pairs)), make("div", {}, lines(said)));
   };
-  const next = disputed.length ? make("ul", {}, ...disputed.map(entry)) : make("p", {}, "No two people have disagreed on a question.");
-  if (next.textContent !== byId("disputed").textContent) byId("disputed").replaceChildren(next);
+  update(byId("disputed"), new Map(disputed.map((each) => [JSON.stringify([each.question, each.votes]), () => entry(each)])));
+  byId("undisputed").hidden = disputed.length > 0;
 }
 
-async function showAnswers(anew) {
-  if (anew) search = { words: byId("words").value.trim(), labeller: byId("whose").value };
-  const offset = anew ? 0 : byId("answers").querySelectorAll("button").length;
-  const { answers, more } = await ask("lead/answers", { ...search, offset });
-  byId("answers")[anew ? "replaceChildren" : "append"](...answers.map(answerEntry));
-  if (anew && answers.length === 0) byId("answers").append(make("li", {}, "No answers found."));
+async function showAnswers() {
+  const asked = search;
+  const { answers, more } = await ask("lead/answers", asked);
+  if (asked !== search) return;
+  update(byId("answers"), new Map(answers.map((each) => [each.receipt, () => answerEntry(each)])));
+  byId("none").hidden = byId("answers").children.length > 0;
   byId("more").hidden = !more;
+}
+
+function searchAnew() {
+  search = { words: byId("words").value.trim(), labeller: byId("whose").value, count: ANSWERS_AT_ONCE };
+  byId("answers").replaceChildren();
+  return showAnswers();
+}
+
+function showMore() {
+  search = { ...search, count: search.count + ANSWERS_AT_ONCE };
+  return showAnswers();
 }
 
 function answerEntry({ receipt, labeller, time, said, lines: pairs }) {
   const withdraw = button("Withdraw", labeller, async () => {
-    if (!confirm(`Withdraw this answer of ${labeller}? Its question will be asked again.`)) return;
+    const about = pairs.map(([name, text]) => `${name}: ${brief(text)}`).join("\n");
+    if (!confirm(`Withdraw this answer of ${labeller}? Someone else will be asked.\n\n${about}`)) return;
     await ask("lead/withdraw", { receipt, labeller });
-    const gone = make("span", { className: "flag", tabIndex: -1 }, "Withdrawn");
+    const gone = make("span", { className: "flag stays", tabIndex: -1 }, "Withdrawn");
     withdraw.replaceWith(gone);
     gone.focus();
     await look();
   });
-  const heading = [make("b", {}, labeller), ` ${said} `, make("small", { className: "muted" }, since(time))];
-  return make("li", {}, make("div", {}, ...heading, lines(pairs)), withdraw);
+  const when = make("small", { className: "muted" }, since(time));
+  when.dataset.time = time ?? "";
+  return make("li", {}, make("div", {}, make("b", {}, labeller), ` ${said} `, when, texts(pairs)), withdraw);
 }
 
+// Each look asks the server to stay until the next, so that a finished job can still be reviewed.
 async function look() {
-  const { progress, labellers, disputed, store } = await ask("lead/overview");
+  const stay = Math.ceil(pause / 1000) + SECONDS_TO_STAY[document.visibilityState];
+  const { progress, labellers, disputed, store, changes } = await ask(`lead/overview?stay=${stay}`);
   byId("store").textContent = store;
   showCounts(progress, labellers);
   showLabellers(labellers);
   showDisputes(disputed);
+  if (changes !== changesShown) await showAnswers();
+  changesShown = changes;
+  for (const when of document.querySelectorAll("[data-time]")) when.textContent = since(Number(when.dataset.time));
   trouble("");
 }
 
-// A large store takes a while to read, and the labellers' requests come first.
+// A large store takes a while to read, so it is read less often.
 async function keepLooking() {
   const began = Date.now();
   await guarded(look)();
-  setTimeout(keepLooking, MILLISECONDS_BETWEEN_LOOKS + 20 * Math.min(Date.now() - began, 3000));
+  lookIn(pause);
+  pause = MILLISECONDS_BETWEEN_LOOKS + 2 * Math.min(Date.now() - began, 10_000);
+}
+
+function lookIn(milliseconds) {
+  clearTimeout(nextLook);
+  nextLook = setTimeout(keepLooking, milliseconds);
 }
 
 byId("inviting").onsubmit = guarded(() => makeLink(byId("invited").value.trim()));
-byId("searching").onsubmit = byId("whose").onchange = guarded(() => showAnswers(true));
-byId("more").onclick = guarded(() => showAnswers(false));
+byId("searching").onsubmit = byId("whose").onchange = guarded(searchAnew);
+byId("more").onclick = guarded(showMore);
+addEventListener("visibilitychange", () => lookIn(100)); // a page that is closing never gets that far
 keepLooking();
-guarded(() => showAnswers(true))();

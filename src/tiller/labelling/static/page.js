@@ -1,6 +1,7 @@
 // What is on the screen, and when a key or a click counts.
 import { byId, counted, make, trouble } from "./common/dom.js";
-import { ask, causeOf } from "./common/server.js";
+import { keep, recall } from "./common/memory.js";
+import { ask, causeOf, token } from "./common/server.js";
 import { onKeys } from "./keys.js";
 import { render } from "./kinds.js";
 import { showLive } from "./live.js";
@@ -12,14 +13,16 @@ const MOST_BYTES = 990_000;
 const MILLISECONDS_DEAF = { usually: 300, afterALoss: 1500 };
 const MILLISECONDS_TO_KEEP_A_SPARE = 60_000;
 const MILLISECONDS_UNTIL_AWAY = 15 * 60_000;
+const SHUT_OUT = [401, 403];
 
 let [about, outbox, work] = [null, null, null];
 let [shown, keys, shownAt, activeAt] = [undefined, {}, 0, Date.now()];
 let [syncing, again, isAway, isConnected] = [false, false, false, false];
+let [refusal, isRevoked] = ["", false];
 
 function show() {
   showHeader();
-  const view = !about ? "" : !work ? "welcome" : ((!work.progress.finished && work.current) || notice(work.progress));
+  const view = refusal || (!about ? "" : !work ? "welcome" : (!work.progress.finished && work.current) || notice(work.progress));
   if (view === shown) return;
   const [deaf, isFirst] = [MILLISECONDS_DEAF[shown?.isLost ? "afterALoss" : "usually"], !shownAt];
   [shown, keys] = [view, {}];
@@ -60,10 +63,11 @@ function showHeader() {
   Object.assign(byId("bar"), { hidden: !goal, max: goal || 1, value: answered ?? 0 });
   byId("count").textContent = answered === undefined ? "" : goal ? `${answered} of ${goal}` : `${answered} answered`;
   byId("yours").textContent = yours === answered ? "" : `You gave ${yours}`;
-  byId("last").hidden = !work || Boolean(finished);
-  byId("undo").disabled = !last || Boolean(finished);
+  byId("last").hidden = !work || Boolean(finished || refusal);
+  byId("undo").disabled = !last || Boolean(finished || refusal);
   const undone = work?.queue[0]?.draft?.undone;
-  const recorded = undone ? `Undone: ${undone}` : last ? `Recorded: ${last.words}` : "Your last answer will show here";
+  const state = !work?.unsent.some(({ body }) => body.ticket === last?.ticket) ? "Recorded" : isConnected ? "Sending" : "Not sent yet";
+  const recorded = undone ? `Undone: ${undone}` : last ? `${state}: ${last.words}` : "Your last answer will show here";
   if (byId("recorded").textContent !== recorded) byId("recorded").textContent = recorded;
 }
 
@@ -83,7 +87,8 @@ function undo() {
 function rename(name) {
   work?.leave();
   work = name ? new Work(name, outbox, about.desk) : null;
-  if (name && !about.labeller) localStorage.setItem("tiller name", name);
+  refusal = "";
+  if (name && !about.labeller) keep("tiller name", name);
 }
 
 function carryOn() {
@@ -100,11 +105,26 @@ async function connect() {
   byId("guide").hidden = !about.guidelines;
   byId("review").hidden = !about.review;
   if (about.desk === before?.desk) return;
-  outbox = new Outbox(about.desk);
-  rename(about.labeller ?? localStorage.getItem("tiller name"));
+  outbox = new Outbox(about.desk, about.labeller && token);
+  rename(about.labeller ?? recall("tiller name"));
+}
+
+function revoke() {
+  const dropped = Outbox.discard(token);
+  const lost = dropped ? `Not stored, since the link no longer worked: ${counted(dropped, "answer")}. ` : "";
+  [isRevoked, refusal] = [true, `This link has been revoked\n${lost}Ask the lead for a new one.`];
+  trouble("");
+}
+
+function report(error) {
+  const unsent = work?.unsent.filter((entry) => entry.path === "answer").length;
+  const kept = unsent ? ` This browser keeps ${counted(unsent, "unsent answer")}.` : "";
+  if (SHUT_OUT.includes(error.status)) refusal = "You cannot answer here\nThe message above says why.";
+  trouble(work?.progress.finished && !unsent ? "" : causeOf(error) + kept);
 }
 
 async function sync() {
+  if (isRevoked) return;
   if (syncing) return void (again = true);
   [syncing, again] = [true, false];
   const away = Date.now() - activeAt > MILLISECONDS_UNTIL_AWAY;
@@ -115,6 +135,7 @@ async function sync() {
     const own = work;
     if (own) {
       await own.catchUp(away ? 0 : own.current && Date.now() - shownAt > MILLISECONDS_TO_KEEP_A_SPARE ? 1 : 2);
+      refusal = "";
       show();
       await own.loadFilms(show);
       await showLive(own.progress);
@@ -122,9 +143,7 @@ async function sync() {
     trouble(away && work ? "You seem to be away, so others may take your question. Press a key to go on." : (work?.news ?? ""));
   } catch (error) {
     isConnected = false;
-    const unsent = outbox?.entries.filter((entry) => entry.path === "answer").length;
-    const kept = unsent ? ` This browser keeps ${counted(unsent, "unsent answer")}.` : "";
-    trouble(work?.progress.finished && !unsent ? "" : causeOf(error) + kept);
+    error.revoked ? revoke() : report(error);
   }
   isAway = away; // until the server has said whether the question is still theirs
   syncing = false;
@@ -134,7 +153,7 @@ async function sync() {
 
 onKeys((key) => !isAway && (keys[key] ?? { u: undo, "?": () => byId("fold").toggleAttribute("open") }[key]));
 for (const type of ["keydown", "pointerdown", "pointermove", "scroll"]) addEventListener(type, () => (activeAt = Date.now()));
-addEventListener("beforeunload", (event) => outbox?.entries.length && event.preventDefault());
+addEventListener("beforeunload", (event) => work?.unsent.length && event.preventDefault());
 addEventListener("pagehide", () => work?.leave());
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 addEventListener("visibilitychange", () => setTimeout(sync, 100)); // a page that is closing never gets that far

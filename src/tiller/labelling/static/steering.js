@@ -1,8 +1,9 @@
 // A person at the controls of a grid. The server makes the moves and draws them.
 import { legend } from "./clips.js";
 import { counted, make } from "./common/dom.js";
-import { ask } from "./common/server.js";
+import { ask, causeOf } from "./common/server.js";
 
+const REFUSED = 422;
 const MOVES = { Up: [3, "↑"], Left: [1, "←"], Right: [0, "→"], Down: [2, "↓"] };
 
 export function steering(form, title, mostSteps) {
@@ -17,9 +18,10 @@ export function steering(form, title, mostSteps) {
   };
   const refresh = async () => {
     const mine = ++latest;
-    const seen = await ask("steer", { ticket: question.ticket, actions }).catch(() => null);
+    const seen = await ask("steer", { ticket: question.ticket, actions }).catch((error) => error);
     if (mine !== latest) return;
-    if (!seen) return void setTimeout(() => picture.isConnected && refresh(), 1000);
+    if (seen.status === REFUSED) return form.check(causeOf(seen));
+    if (seen instanceof Error) return void setTimeout(() => picture.isConnected && refresh(), 1000);
     actions.length = seen.steps;
     show((question.steered = seen));
   };
@@ -37,9 +39,9 @@ export function steering(form, title, mostSteps) {
     form.send({ actions }, `A path of ${counted(actions.length, "step")}`);
   };
   const parts = mostSteps < Infinity ? form.one() : [make("div", { className: "sides" }), key];
-  parts[0].append(make("section", { className: "card" }, steps, picture, make("div", { className: "cross" }, ...arrows)));
+  parts[0].append(make("section", { className: "card steering" }, steps, picture, make("div", { className: "cross" }, ...arrows)));
   if (question.steered) show(question.steered); // after an undo, even with no server
   refresh();
   const back = form.button("Step back", ["Backspace"], () => (actions.pop(), changed()));
-  return { title, parts, actions: [form.button("Save", ["Enter"], save, "primary"), back] };
+  return { title, parts, isPinned: true, actions: [form.button("Save", ["Enter"], save, "primary"), back] };
 }

@@ -1,4 +1,5 @@
 // Prompts and replies as their reader would see them. The raw text is there too, for the switch to show.
+import { callInWords } from "./calls.js";
 import { make } from "./common/dom.js";
 
 export function promptCard({ prompt, prompt_markdown: trees, tools }) {
@@ -16,7 +17,7 @@ export function promptCard({ prompt, prompt_markdown: trees, tools }) {
 // Its reasoning, its text and its tool calls. A call with no text is not an empty reply.
 export function message(fields, className = "reply") {
   const reasoning = fields.reasoning_content ?? fields.reasoning ?? fields.thinking;
-  const calls = (fields.tool_calls ?? []).map(({ function: call }) => `Calls ${call.name}(${call.arguments})`);
+  const calls = (fields.tool_calls ?? []).map(callInWords);
   const content = fields.content ?? fields.text;
   const text = Array.isArray(content) ? content.map((part) => part.text ?? `[${part.type}]`).join("") : content;
   const rendered = fields.markdown?.length > 0 && make("div", { className: "markdown" }, ...fields.markdown.map(element));

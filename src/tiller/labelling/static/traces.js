@@ -1,12 +1,20 @@
 // A small chart for each observation, with every clip on the same axes.
 import { counted, draw, make, rounded } from "./common/dom.js";
 
-const [LEFT, RIGHT, TOP, BOTTOM] = [40, 232, 6, 86];
+const [RIGHT, TOP, BOTTOM] = [232, 6, 86];
+const WIDTH_OF_A_DIGIT = 7.5;
+
+// With enough digits to tell apart the values on its axis, such as 1000.1 and 1000.3.
+function onAxis(value, [low, high]) {
+  const shared = Math.floor(Math.log10(Math.max(-low, high) / (high - low)));
+  return rounded(value, Math.min(3 + Math.max(shared + Math.sign(shared), 0), 15));
+}
 
 export class Traces {
   constructor(sides, names, ranges) {
     this.clips = sides.map((side, at) => ({ ...side, name: names[at], className: `side-${at}` })).filter((clip) => clip.traces);
     this.last = Math.max(...this.clips.map((clip) => clip.steps));
+    this.left = 10 + WIDTH_OF_A_DIGIT * Math.max(4, ...ranges.flatMap((range) => range.map((end) => onAxis(end, range).length)));
     this.charts = ranges.map((range, row) => this.#chart(range, row));
     this.now = make("b");
     const key = make("div", { className: "legend" }, this.now, ...this.clips.map(keyTo));
@@ -19,17 +27,19 @@ export class Traces {
 
   show(step) {
     this.now.textContent = `Step ${step} of ${this.last}`;
-    this.charts.forEach(({ cursor, values }, row) => {
+    this.charts.forEach(({ cursor, values, range }, row) => {
       cursor.setAttribute("d", `M${this.#x(step)},${TOP}V${BOTTOM}`);
-      this.clips.forEach((clip, at) => (values[at].textContent = step > clip.steps ? "" : rounded(clip.traces[row][step])));
+      this.clips.forEach((clip, at) => (values[at].textContent = step > clip.steps ? "" : onAxis(clip.traces[row][step], range)));
     });
   }
 
   #x(step) {
-    return LEFT + (step / this.last) * (RIGHT - LEFT);
+    return this.left + (step / this.last) * (RIGHT - this.left);
   }
 
-  #chart([low, high], row) {
+  #chart(range, row) {
+    const [{ left }, [low, high]] = [this, range];
+    const [lowest, highest] = range.map((end) => onAxis(end, range));
     const y = (value) => BOTTOM - ((value - low) / (high - low)) * (BOTTOM - TOP);
     const label = (text, x, y, anchor) => draw("text", { x, y, "text-anchor": anchor }, text);
     const lines = this.clips.flatMap(({ traces, steps, ended, className }) => {
@@ -40,19 +50,19 @@ export class Traces {
     const cursor = draw("path", { class: "cursor" });
     const svg = draw(
       "svg",
-      { viewBox: "0 0 240 104", role: "img", "aria-label": `Observation ${row}, on an axis from ${rounded(low)} to ${rounded(high)}` },
-      draw("path", { class: "zero", d: low < 0 && high > 0 ? `M${LEFT},${y(0)}H${RIGHT}` : "" }),
-      draw("path", { class: "axis", d: `M${LEFT},${TOP}V${BOTTOM}H${RIGHT}` }),
-      label(rounded(high), LEFT - 4, TOP + 6, "end"),
-      label(rounded(low), LEFT - 4, BOTTOM, "end"),
-      label("0", LEFT, BOTTOM + 14, "start"),
+      { viewBox: "0 0 240 104", role: "img", "aria-label": `Observation ${row}, on an axis from ${lowest} to ${highest}` },
+      draw("path", { class: "zero", d: low < 0 && high > 0 ? `M${left},${y(0)}H${RIGHT}` : "" }),
+      draw("path", { class: "axis", d: `M${left},${TOP}V${BOTTOM}H${RIGHT}` }),
+      label(highest, left - 4, TOP + 6, "end"),
+      label(lowest, left - 4, BOTTOM, "end"),
+      label("0", left, BOTTOM + 14, "start"),
       label(counted(this.last, "step"), RIGHT, BOTTOM + 14, "end"),
       ...lines,
       cursor,
     );
     const values = this.clips.map(({ className }) => make("b", { className }));
     const caption = make("figcaption", {}, `Observation ${row}`, make("span", {}, ...values.flatMap((value) => [" ", value])));
-    return { cursor, values, figure: make("figure", {}, caption, svg) };
+    return { cursor, values, range, figure: make("figure", {}, caption, svg) };
   }
 }
 

@@ -7,7 +7,7 @@ const SECONDS_HELD = { visible: 30, hidden: 150 }; // a hidden tab may get to ru
 const REFUSED = [413, 422];
 const FORBIDDEN = 403;
 
-const hasWork = ({ draft }) => Boolean(draft?.text || draft?.actions?.length);
+const hasWork = ({ draft }) => Boolean(draft?.text || draft?.actions?.length || draft?.calls);
 const ticketAfterUndo = (ticket) => {
   const parts = ticket.split(".");
   return [...parts.slice(0, 3), Number(parts[3] ?? 0) + 1].join(".");
@@ -28,6 +28,10 @@ export class Work {
   // The question to show, once its films are there.
   get current() {
     return this.queue[0]?.sides.every((side) => side.sheet || !side.film) ? this.queue[0] : null;
+  }
+
+  get unsent() {
+    return this.outbox.entriesFor(this.labeller);
   }
 
   get #sender() {
@@ -87,7 +91,7 @@ export class Work {
 
   leave() {
     const body = new Blob([JSON.stringify(this.#sender)], { type: "application/json" });
-    if (this.outbox.entries.length === 0) navigator.sendBeacon("closed", body);
+    if (this.unsent.length === 0) navigator.sendBeacon("closed", body);
   }
 
   async #restore() {
@@ -99,7 +103,7 @@ export class Work {
 
   async #deliver() {
     const waiting = new Set(); // other people's, which need their own link
-    for (let entry; (entry = this.outbox.entries.find(({ key }) => !waiting.has(key))); ) {
+    for (let entry; (entry = this.unsent.find(({ key }) => !waiting.has(key))); ) {
       try {
         await ask(entry.path, entry.body);
         this.outbox.remove(entry);

@@ -1,17 +1,35 @@
-"""Markdown as a tree of [tag, attributes, *children], from which the page makes elements. No HTML is ever sent."""
+"""Markdown as a tree of [tag, attributes, *children], from which the page makes elements. No HTML is ever sent.
+
+The server runs this module as a process of its own.
+"""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.tree import SyntaxTreeNode
+
+from tiller.web.helper import serve
 
 LONGEST = 50_000
 """A longer text is shown raw, since parsing it would keep other labellers waiting."""
 REASONING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)
-_PARSER = MarkdownIt("js-default").disable("reference")  # a link's definition would vanish from the page
+NO_EMPHASIS = re.compile(r"(?<=[A-Za-z0-9)\]])\*+(?=[A-Za-z0-9(\[]|[.-][0-9])|(?<![\w])__[a-z][a-z_]*__")
+"""As in 2*3*4, x**2 and __init__, whose marks Markdown would take for emphasis, and hide."""
 Node = str | list[Any]
+
+
+def _as_written(state: StateInline, silent: bool) -> bool:
+    if match := NO_EMPHASIS.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else match[0]
+        state.pos = match.end()
+    return bool(match)
+
+
+_PARSER = MarkdownIt("js-default").disable("reference")  # a link's definition would vanish from the page
+_PARSER.inline.ruler.before("emphasis", "as_written", _as_written)
 
 
 def with_markdown(question: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,3 +79,7 @@ def _nodes(node: SyntaxTreeNode) -> list[Node]:
         case "bullet_list" | "ordered_list" | "blockquote":
             return [[node.tag, {"dir": "auto", **node.attrs}, *inner]]
     return [[node.tag, {}, *inner]]
+
+
+if __name__ == "__main__":
+    serve(lambda questions: list(map(with_markdown, questions)))

@@ -13,7 +13,7 @@ export function draw(tag, attributes = {}, ...children) {
 }
 
 export const byId = (id) => document.getElementById(id);
-export const rounded = (number) => String(Number(number.toPrecision(3)));
+export const rounded = (number, digits = 3) => String(Number(number.toPrecision(digits)));
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 export function ago(seconds) {

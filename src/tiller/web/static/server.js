@@ -1,18 +1,17 @@
 // Talking to the server. Each page keeps its own token, so the lead can also answer questions.
+import { keep, recall } from "./memory.js";
+
 const SECONDS_TO_WAIT = 15;
 const TOKEN = document.documentElement.dataset.token ?? "tiller token";
 const given = new URLSearchParams(location.hash.slice(1)).get("token");
-if (given) {
-  localStorage.setItem(TOKEN, given);
-  history.replaceState(null, "", location.pathname + location.search);
-}
-const token = localStorage.getItem(TOKEN);
+if (given) history.replaceState(null, "", location.pathname + location.search);
+export const token = given ? keep(TOKEN, given) : recall(TOKEN);
 addEventListener("hashchange", () => location.reload());
 
 export class ServerError extends Error {
-  constructor(message, status) {
-    super(message);
-    this.status = status;
+  constructor({ error, revoked = false }, status) {
+    super(error);
+    Object.assign(this, { status, revoked });
   }
 }
 
@@ -24,7 +23,7 @@ export async function request(path, body) {
     signal: AbortSignal.timeout(1000 * SECONDS_TO_WAIT),
   });
   if (response.ok) return response;
-  throw new ServerError((await response.json()).error, response.status);
+  throw new ServerError(await response.json(), response.status);
 }
 
 export const ask = async (path, body) => (await request(path, body)).json();

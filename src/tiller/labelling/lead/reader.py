@@ -1,0 +1,22 @@
+"""The process that reads every answer for the overview, so that no labeller waits for it."""
+
+from pathlib import Path
+from typing import Any
+
+from tiller.feedback.store.connection import Store
+from tiller.labelling.lead.overview import overview
+from tiller.labelling.lead.search import find_answers
+from tiller.labelling.queue import QuestionQueue
+from tiller.labelling.tasks import Task
+from tiller.web.helper import serve
+
+
+def read(request: dict[str, Any]) -> dict[str, Any]:
+    """The overview of the `task` in the `store`, or with a `search`, the answers that it finds."""
+    with Store(Path(request["store"]), check=False) as store, store.snapshot():
+        queue = QuestionQueue(store, Task(**request["task"]))
+        return find_answers(queue, **request["search"]) if request["search"] else overview(queue)
+
+
+if __name__ == "__main__":
+    serve(read)
