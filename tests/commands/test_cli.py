@@ -34,11 +34,9 @@ def test_each_command_is_a_function_with_the_same_options(cli, name):
         ("sft --model m --data absent.csv", "no file absent.csv"),
         ("sft --model m --data d --epochs soon", "--epochs cannot be 'soon'"),
         ("sft --colour red", "--colour"),
-        ("train --env CartPole-v1 --alpha 0.5", "--alpha does not go with --algo ppo"),
         ("train --env CartPole-v1 --algo reinforce --envs 4", "--envs does not go with --algo reinforce"),
-        ("train --env FrozenLake-v1 --algo q-learning --alpha 0", "must be above 0"),
-        ("train --env FrozenLake-v1 --algo q-learning --alpha 0.5 --lr 0.2", "give one of them"),
-        ("align --model m --prompts p --reward r --algo rloo --epochs 4", "--epochs does not go with --algo rloo"),
+        ("train --env FrozenLake-v1 --algo q-learning --lr 0", "should be greater than 0"),
+        ("align --model m --prompts p --reward r --algo rloo --epochs 1", "--epochs does not go with --algo rloo"),
         ("fit --env CartPole-v1 --simulate 9 --folds 3", "--folds does not go with --env"),
         ("fit --data d --ending good", "--ending does not go with text"),
         ("demo grid --model m", "--model does not go with the grid demo"),
@@ -91,7 +89,7 @@ def test_help_gives_the_common_options_first_and_the_rest_in_groups(cli):
 
 def test_eval_of_text_can_be_greedy_and_refuses_an_agents_options(models):
     options = {"model": models["gpt2"], "reward": tiny.kindness, "steps": 1, "max_new_tokens": 4}
-    run = tiller.align(prompts=[{"prompt": "the film"}], epochs=1, **options).run
+    run = tiller.align(prompts=[{"prompt": "the film"}], **options).run
     greedy, drawn = (tiller.eval(run, greedy=greedy, samples=8) for greedy in (True, None))
     assert {each["after"] for each in greedy.examples} == set(tiller.generate(run, "the film", temperature=0).replies)
     assert drawn.after["distinct"] > 0.5

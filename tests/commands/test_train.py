@@ -65,7 +65,7 @@ def test_q_learning_by_hand():
     from tiller.agents.networks.storage import open_agent
 
     run = tiller.train(
-        env=GRID, env_option={"map": "S.G"}, algo="q-learning", alpha=0.5, gamma=0.5, epsilon=1, steps=3000
+        env=GRID, env_option={"map": "S.G"}, algo="q-learning", lr=0.5, gamma=0.5, epsilon=1, steps=3000
     ).run
     assert open_agent(run)[0].values[:2].numpy() == pytest.approx(np.array([[4, 1, 1, 1], [10, 1, 4, 4]]))
 

@@ -120,7 +120,7 @@ def _decided(settings: Train, run: Run, spec: EnvSpec, given: Acting | None, lab
     algo = settings.algo or run.settings["algo"] or chosen["algo"]
     if run.is_new:
         settings.require_applicable("algo", algo, f"--algo {algo}")
-    chosen = defaults_for(algo, spec, labels) | chosen | ({"lr": settings.alpha} if settings.alpha else {})
+    chosen = defaults_for(algo, spec, labels) | chosen
     chosen |= {"steps": None} if settings.episodes else {}
     recorded = {name: run.settings[name] for name in chosen if run.settings.get(name) is not None}
     settings = run.decide(settings, **chosen | recorded)

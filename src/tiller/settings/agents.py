@@ -88,7 +88,6 @@ class PolicyGradientOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class QLearningOptions(Settings):
     group = Group("with --algo q-learning", "algo", ("q-learning",))
-    alpha: Annotated[Share | None, "The step size, as --lr (default: 0.1)."] = None
     epsilon: Annotated[Share, "The chance of a random action."] = 0.1
 
 

@@ -1,0 +1,110 @@
+"""Following a manual, with tiny models and budgets."""
+
+import json
+import re
+import shlex
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import tiny
+from pages import Client, served, stored
+
+TOKEN = "shared"
+ANSWERS = {"preference": {"winner": "left"}, "rating": {"ratings": {"overall": 3}}}
+SMALLER = {"--steps 30 ": "--steps 2 ", "--labels 30": "--labels 3", "--labels 60": "--labels 10 --steps 100"}
+SMALLER |= {"--judge runs/judge": "--judge runs/judge --samples 4 --max-new-tokens 4"}
+SMALLER |= {"steps=20": "steps=2", "20_000": "32", "range(3)": "range(2)", '"puck.db")': '"puck.db", epochs=2)'}
+SMALLER |= {'v0"))\nfor': 'v0"), n_steps=32, batch_size=32)\nfor', "reward=reward)": "reward=reward, episodes=2)"}
+SMALLER |= {"--out runs/second": "--held-out 0 --out runs/second", '"votes.csv", out': '"votes.csv", held_out=0, out'}
+
+
+def blocks(text):
+    return re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)
+
+
+def commands(script):
+    lines = (shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines())
+    return [words[words.index("tiller") + 1 :] for words in lines if "tiller" in words]
+
+
+def with_tiny_models(text, models):
+    stand_ins = {"ModernBERT": "bert", "SmolLM2": "llama", "distilgpt2": "gpt2", "sst-2": "classifier"}
+    for part, name in stand_ins.items():
+        text = re.sub(rf"[\w-]+/[\w-]*{part}[\w-]*", Path(models[name]).as_posix(), text)
+    return text
+
+
+def answer_until_it_ends(words):
+    with served(*words) as client:
+        while client.process.poll() is None:
+            try:
+                for question in client.take():
+                    client.answer(question, winner="left")
+            except OSError:
+                break
+        return client.result()
+
+
+@contextmanager
+def answering():
+    """Yields a free port, and answers whenever a page is served on it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    client, done = Client(f"http://127.0.0.1:{port}", token=TOKEN), threading.Event()
+
+    def answer():
+        while not done.wait(0.05):
+            with suppress(OSError):
+                for question in client.take():
+                    client.answer(question, **ANSWERS[question["kind"]])
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(answer)
+        try:
+            yield port
+        finally:
+            done.set()
+
+
+def write_logs(example):
+    """Rows in the shape of the how-to's own example."""
+    for name, seed in ("log.jsonl", 0), ("next-week.jsonl", 1):
+        rows = []
+        for at, pair in enumerate(tiny.pairs(12, seed)):
+            for thumbs, side in ("up", "chosen"), ("down", "rejected"):
+                first, last = {"role": "user", "content": f"{seed} {at}"}, {"role": "assistant", "content": pair[side]}
+                rows.append(example | {"messages": [first, *example["messages"][1:-1], last], "thumbs": thumbs})
+        tiny.write_rows(name, rows)
+    tiny.write_rows("questions.jsonl", tiny.prompts(2))
+
+
+def follow_how_to(text, models, cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(Path.cwd())])  # as it is for a script in this folder
+    for name, seed in ("votes.csv", 0), ("more-votes.csv", 1):
+        rows = [f"{row['prompt']} {seed},{row['rejected']},{row['chosen']},B\n" for row in tiny.pairs(20, seed)]
+        Path(name).write_text("Prompt,Response A,Response B,Winner\n" + "".join(rows))
+    tiny.write_rows("unseen.jsonl", tiny.prompts(4))
+    if example := re.search(r"```json\n(.*?)```", text, re.DOTALL):
+        write_logs(json.loads(example[1]))
+    text = with_tiny_models(text, models)
+    for large, small in SMALLER.items():
+        text = text.replace(large, small)
+    for kind, code in blocks(text):
+        if file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code)
+        elif kind == "python" and "tiller.label" in code:
+            with answering() as port:
+                exec(code.replace("labels=20", f"labels=3, repeat=0, port={port}"), {})
+            assert len(stored("puck.db")) >= 6  # answers that arrive as the server stops are kept
+        elif kind == "python":
+            exec(code, {})
+        for words in commands(code) if kind == "sh" else []:
+            if words[0] in ("label", "loop"):
+                assert answer_until_it_ends(words)
+            else:
+                status, _, errors = cli(*words)
+                assert status == 0, errors
