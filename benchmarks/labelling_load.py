@@ -99,7 +99,7 @@ async def run(options: argparse.Namespace, folder: str) -> None:
     rows = ({"prompt": f"Prompt {at}", "responses": [f"A{REPLY}", f"B{REPLY}"]} for at in range(options.questions))
     Path(folder, "pairs.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (server, port), confirmed, events, seconds = start(folder, 0), Counter(), Counter(), []
-    lead = Connection(port, seconds)
+    lead = Connection(port, [])
     try:
         names = (f"labeller-{at}" for at in range(options.labellers))
         work = asyncio.gather(
@@ -111,7 +111,8 @@ async def run(options: argparse.Namespace, folder: str) -> None:
                 server.wait()
                 server, events["kills"] = (await asyncio.to_thread(start, folder, port))[0], events["kills"] + 1
             await lead.send("/api/lead/overview", token=LEAD)
-            await asyncio.sleep(3 + 20 * seconds[-1])
+            await lead.send("/api/lead/answers", {"count": 25}, token=LEAD)
+            await asyncio.sleep(2 + 2 * sum(lead.seconds[-2:]))
         await work
         overview = await lead.send("/api/lead/overview", token=LEAD)
     finally:
@@ -132,6 +133,7 @@ async def run(options: argparse.Namespace, folder: str) -> None:
         "requests": len(seconds),
         "median, ms": round(median),
         "95% within, ms": round(slow),
+        "the lead's slowest, ms": round(1000 * max(lead.seconds)),
     }
     print(*(f"{name}: {value}" for name, value in figures.items()), sep="\n")
 

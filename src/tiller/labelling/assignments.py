@@ -1,9 +1,10 @@
 """Which labeller gets which question. A hold in the store says who has a question before them."""
 
+import json
 import random
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import NamedTuple
@@ -20,8 +21,13 @@ RECENT_ANSWERS = 200
 ANSWERS_BEFORE_OWN_REPEATS = 15
 """Someone who works alone is asked again too, once they have had time to forget."""
 ONE_KNOWN_IN = 10
-Holders = Mapping[int, list[str]]
-"""The labellers who hold each question."""
+
+
+class Held(NamedTuple):
+    """Questions that are in people's hands, as one labeller finds them."""
+
+    by_anyone: Counter[int]
+    by_them: set[int]
 
 
 class Holder(NamedTuple):
@@ -80,8 +86,8 @@ class Assignments:
                 self.hold(holder, ticket, number)
             return True
         with suppress(TillerError):
-            number, holders = redeem(self._queue, ticket).question.number, self._holders()
-            is_free = self._is_free(number, holder.labeller, tally, holders) and _has_room(tally, holders, goal)
+            number, held = redeem(self._queue, ticket).question.number, self._held(holder.labeller)
+            is_free = number in _free(holder.labeller, tally, held, [number]) and _has_room(tally, held, goal)
             if is_free and not self._queue.has_receipt(ticket):
                 self.hold(holder, ticket, number)
                 return True
@@ -89,46 +95,40 @@ class Assignments:
 
     def _take(self, holder: Holder, tally: Tally, goal: int | None) -> Iterator[str]:
         """The oldest free question, or now and then, one whose answer is known or that has its answers already."""
-        name, holders = holder.labeller, self._holders()
-        turn = tally.answers_by[name] + tally.skips_by[name] + sum(names.count(name) for names in holders.values())
-        free = (number for number in tally.open if self._is_free(number, name, tally, holders))
+        name, held = holder.labeller, self._held(holder.labeller)
+        turn = tally.answers_by[name] + tally.skips_by[name] + len(held.by_them)
+        free = _free(name, tally, held, tally.open)
         fresh = next(free, None)
-        while fresh is not None and _has_room(tally, holders, goal):
-            number = _known(name, turn, tally, holders) or self._again(name, turn, tally, holders) or fresh
+        while fresh is not None and _has_room(tally, held, goal):
+            number = _known(name, turn, tally, held) or self._again(name, turn, tally, held) or fresh
             question = self._queue.question(number)
             assert question
             self.hold(holder, ticket := new_ticket(question), number)
-            holders.setdefault(number, []).append(name)
+            held.by_anyone[number] += 1
+            held.by_them.add(number)
             yield ticket
             turn, fresh = turn + 1, next(free, None) if number == fresh else fresh
 
-    def _again(self, name: str, turn: int, tally: Tally, holders: Holders) -> int | None:
+    def _again(self, name: str, turn: int, tally: Tally, held: Held) -> int | None:
         if int((turn + 1) * self._repeat) == int(turn * self._repeat):
             return None
         of_others, own = [], []
         for age, number in enumerate(islice(reversed(tally.recent), RECENT_ANSWERS)):
             responses = tally.responses[number]
             is_just_done = len(responses.answered) == self._queue.task.answers_each and not tally.wanted(responses)
-            if is_just_done and number not in holders and name not in responses.skipped + responses.withdrawn:
+            if is_just_done and number not in held.by_anyone and name not in responses.skipped + responses.withdrawn:
                 if not responses.has(name):
                     of_others.append(number)
                 elif age >= ANSWERS_BEFORE_OWN_REPEATS:
                     own.append(number)
         return random.choice(of_others or own) if of_others or own else None
 
-    @staticmethod
-    def _is_free(number: int, name: str, tally: Tally, holders: Holders) -> bool:
-        holding = holders.get(number, ())
-        return (
-            tally.open.get(number, 0) > len(holding) and name not in holding and not tally.responses[number].has(name)
-        )
-
-    def _holders(self) -> dict[int, list[str]]:
+    def _held(self, name: str) -> Held:
+        """There may be hundreds, so they come as one row, and Python does nothing for each."""
         self._db.execute("DELETE FROM holds WHERE until < ?", [time.time()])
-        holders = defaultdict(list)
-        for number, name in self._queue.holds():
-            holders[number].append(name)
-        return dict(holders)
+        query = "SELECT json_group_array(question), json_group_array(question) FILTER (WHERE labeller = ?) FROM holds"
+        every, own = map(json.loads, self._db.execute(query, [name]).fetchall()[0])
+        return Held(Counter(every), own & self._queue.tally().responses.keys())
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -141,17 +141,23 @@ class Assignments:
             self._db.execute("PRAGMA synchronous = FULL")
 
 
-def _has_room(tally: Tally, holders: Holders, goal: int | None) -> bool:
+def _free(name: str, tally: Tally, held: Held, among: Iterable[int]) -> Iterator[int]:
+    wanted, taken = tally.open.get, held.by_anyone.get
+    with_room = (number for number in among if wanted(number, 0) > taken(number, 0))
+    return (number for number in with_room if number not in held.by_them and not tally.responses[number].has(name))
+
+
+def _has_room(tally: Tally, held: Held, goal: int | None) -> bool:
     """What is held will be answered, so it counts towards the goal."""
     if goal is None:
         return True
-    coming = sum(len(names) for number, names in holders.items() if number not in tally.known)
+    coming = sum(count for each, count in held.by_anyone.items() if each in tally.responses and each not in tally.known)
     return tally.answered + coming < goal
 
 
-def _known(name: str, turn: int, tally: Tally, holders: Holders) -> int | None:
+def _known(name: str, turn: int, tally: Tally, held: Held) -> int | None:
     """One in each ten turns, at a place that the labeller cannot foresee."""
     if not tally.known or int(content_key([name, turn // ONE_KNOWN_IN]), 16) % ONE_KNOWN_IN != turn % ONE_KNOWN_IN:
         return None
-    unseen = [each for each in tally.known if not tally.responses[each].has(name) and name not in holders.get(each, ())]
+    unseen = [each for each in tally.known if not tally.responses[each].has(name) and each not in held.by_them]
     return random.choice(unseen) if unseen else None
