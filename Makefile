@@ -1,19 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --quiet --dist worksteal
 
-.PHONY: demo test
+.PHONY: demo lint quick test
 
 demo: .venv/installed
 	$(BIN)/tiller demo
 
-test: .venv/installed-dev
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m compileall -q src  # many tests start a new process
-	$(BIN)/pytest --quiet -rfEs --numprocesses 2
+
+quick: lint
+	$(PYTEST) --numprocesses 2 --quick
+
+test: lint
+	$(PYTEST) --numprocesses 3 -rfEs  # many tests wait for a browser or a server, so two cores keep three busy
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

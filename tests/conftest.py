@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -10,15 +11,34 @@ from hypothesis import settings
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+SLOW_FIXTURES = {"browsers", "reward_run", "grid_reward", "default_backbones"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="let the tests see the GPU; -k cuda picks those for it")
+    parser.addoption("--quick", action="store_true", help="skip what trains, opens a browser or is marked slow")
 
 
 def pytest_configure(config):
     if not config.getoption("--gpu"):  # most tests compare with a CPU's exact results
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
+def pytest_collection_modifyitems(config, items):
+    gc.freeze()  # or every full collection walks through all of PyTorch and transformers
+    if config.getoption("--quick"):
+        items[:] = [
+            item for item in items if "slow" not in item.keywords and SLOW_FIXTURES.isdisjoint(item.fixturenames)
+        ]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def train_nothing_if_quick(request):
+    """Every command that trains begins a run."""
+    if request.config.getoption("--quick"):
+        from tiller.runs.folder import Run
+
+        Run.begin = lambda *_, **__: pytest.skip("it trains")
 
 
 @pytest.fixture(scope="session")

@@ -34,6 +34,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
     ("number", "makes"),
     [(1, "my-model/config.json"), (2, "support-model/config.json"), (3, "runs/puck/reward/model"), (4, "trl-policy")],
 )
+@pytest.mark.slow
 def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, makes):
     follow_how_to(HOW_TOS[number], models, cli, monkeypatch)
     assert Path(makes).exists()

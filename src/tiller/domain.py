@@ -1,22 +1,26 @@
 """What the commands and the online loop need of a domain. Tiller has two: text, and agents in environments."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tiller.feedback.cleaning import RateCritiques
 from tiller.feedback.questions import Behaviour, Groups, RewardOf
 from tiller.feedback.records import Judgement
-from tiller.reward.aggregation import Aggregation
-from tiller.reward.evaluation.audit import Auditor
-from tiller.reward.model import RewardModel
 from tiller.runs.folder import Run
 from tiller.settings.common import Hardware, Job
 from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.people import Label, Loop
 from tiller.settings.rewards import Audit, Fit
 from tiller.settings.runs import Eval
-from tiller.training.learner import Learner
+
+if TYPE_CHECKING:  # they import PyTorch, which the labelling page can do without
+    from tiller.reward.aggregation import Aggregation
+    from tiller.reward.evaluation.audit import Auditor
+    from tiller.reward.model import RewardModel
+    from tiller.training.learner import Learner
 
 
 class QuestionSource(Protocol):

@@ -128,6 +128,7 @@ def test_a_batch_gets_the_actions_of_its_members():
 
 
 @pytest.mark.parametrize("kind", ["network", "soft actor", "table"])
+@pytest.mark.slow
 def test_an_export_acts_as_the_policy_does(kind, cli):
     torch.manual_seed(0)
     if kind == "network":

@@ -18,6 +18,11 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "scipy", "transformers", "pydantic", "rich"} & set(loaded)
 
 
+def test_labelling_a_file_by_people_or_an_endpoint_needs_no_pytorch():
+    script = "import sys, tiller.commands.label, tiller.language.judges; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_is_a_function_with_the_same_options(cli, name):
     status, text, _ = cli(name, "--help")

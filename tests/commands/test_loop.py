@@ -86,6 +86,7 @@ def test_a_text_loop_learns_and_resumes_bit_for_bit(models):
     assert judged.judge_gain_interval[0] > 1
 
 
+@pytest.mark.slow
 def test_training_waits_for_a_person_and_goes_on_another_day():
     def answer(client, count):
         for _ in range(count):
@@ -110,6 +111,7 @@ def test_training_waits_for_a_person_and_goes_on_another_day():
     assert tiny.log("run/policy")[: len(trained)] == trained
 
 
+@pytest.mark.slow
 def test_a_loop_asks_on_past_cant_tell_and_stops_at_its_goal():
     options = "--env", GRID, "--algo", "q-learning", "--steps", 500, "--labels", 3, "--rounds", 1, "--out", "run"
     with served("loop", *options) as client:

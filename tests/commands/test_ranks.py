@@ -52,6 +52,7 @@ def weights(run):
     return load_file(next(Path(run, "model").glob("*model.safetensors")))
 
 
+@pytest.mark.slow
 def test_every_command_learns_the_same_on_two_ranks_whole_or_sharded(models, tmp_path, monkeypatch):
     monkeypatch.setitem(ranked_jobs.ADAM, "eps", ranked_jobs.EPSILON)
     stopping = shutil.copytree(models["llama"], tmp_path / "stopping")  # its replies end at different times
@@ -70,6 +71,7 @@ def test_every_command_learns_the_same_on_two_ranks_whole_or_sharded(models, tmp
                 assert tested[key] == pytest.approx(result[key], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_node_that_dies_ends_the_job_and_one_process_can_finish_it(models):
     Path("rewards.py").write_text(DIES_ONCE)
     options = {"model": models["gpt2"], "prompts": tiny.write_rows("prompts.jsonl", tiny.prompts(9)), "steps": 4}

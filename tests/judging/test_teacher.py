@@ -160,6 +160,7 @@ def test_a_few_answers_that_are_all_useless_are_an_error_and_are_not_kept():
         assert label(server, 2).answered == 2
 
 
+@pytest.mark.slow
 def test_after_a_kill_only_what_was_in_flight_is_asked_again():
     calls, killed = itertools.count(1), threading.Event()
 
@@ -207,6 +208,7 @@ def test_show_and_audit_set_the_judge_beside_people(reward_run):
     assert "llm:m with people" in str(shown)
 
 
+@pytest.mark.slow
 def test_people_get_what_the_judge_is_unsure_of_and_a_share_of_the_rest():
     with endpoint(lambda request: "A" if quoted(request)[0] in ("p0", "p1", "p2") else by_kindness(request)) as server:
         words = [
@@ -260,7 +262,7 @@ def test_a_local_model_that_would_say_something_else_has_not_answered(roomy):
 
 
 def test_a_local_rating_is_the_mean_under_the_models_own_probabilities(roomy, monkeypatch):
-    monkeypatch.setattr("tiller.language.judges.LEAST_CHANCE", 0)  # its weights are random
+    monkeypatch.setattr("tiller.language.local_judge.LEAST_CHANCE", 0)  # its weights are random
     data = [{"prompt": "the film", "completion": text} for text in ("was good", "is a dull story", "plot " * 1000)]
     result = tiller.label(
         "f.db",
@@ -282,6 +284,7 @@ def test_a_local_rating_is_the_mean_under_the_models_own_probabilities(roomy, mo
         assert each.value["ratings"]["overall"] == pytest.approx(float(chances @ torch.arange(1.0, 6)), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_real_server_and_the_same_model_here_answer_alike(roomy):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -94,6 +94,7 @@ def test_the_overview_needs_its_token_on_loopback_too():
         assert client.send("/api/lead/overview")[0] == 403
 
 
+@pytest.mark.slow
 def test_known_answers_check_each_labeller_and_stay_out_of_training():
     work = [{"prompt": f"p{at}", "responses": ["good", "dull"]} for at in range(20)]
     known = [{"prompt": f"k{at}", "chosen": "good", "rejected": "dull"} for at in range(2)]

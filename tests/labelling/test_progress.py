@@ -147,6 +147,7 @@ def test_a_late_answer_takes_the_question_from_whoever_got_it_next(clock):
         assert [client.ask("next", held=held)[key] for key in ("lost", "in_another_tab")] == [held, []]
 
 
+@pytest.mark.slow
 def test_a_lone_labellers_skip_does_not_keep_the_command_waiting(monkeypatch):
     monkeypatch.setattr(session, "SECONDS_TO_WAIT_FOR_OTHERS", 0)
     with served_here(about_text(1)) as client:
@@ -210,6 +211,7 @@ def test_a_goal_outlives_a_restart_and_the_next_begins_when_it_is_reached(sittin
     assert sitting(99, data=rows(20), labels=6)[1].answered == 6
 
 
+@pytest.mark.slow
 def test_a_goal_above_the_questions_ends_with_them():
     with served("label", "f.db", "--data", tiny.write_rows("r.jsonl", rows(1)), "--labels", 50) as client:
         assert client.answer(client.next(), winner="tie")[1]["progress"]["goal"] == 1
@@ -253,6 +255,7 @@ def test_a_store_is_about_one_environment(sitting):
     assert Path("f.db").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_review_counts_a_pair_once_and_starts_afresh_under_other_conditions(sitting, models):
     agents = [tiller.train(env=GRID, algo="q-learning", steps=steps).run for steps in (200, 3000)]
     assert sitting(99, compare=agents)[1].pairs == 1

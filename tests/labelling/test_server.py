@@ -107,6 +107,7 @@ def test_an_answer_that_does_not_fit_is_named_and_not_stored(kind, answer):
     assert stored("f.db") == []
 
 
+@pytest.mark.slow
 def test_answers_and_tickets_outlive_a_kill():
     tiny.write_rows("r.jsonl", [{"prompt": f"p{at}", "response_a": "x", "response_b": "y"} for at in range(3)])
     with served("label", "f.db", "--data", "r.jsonl", "--licence", "consented") as client:

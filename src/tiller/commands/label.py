@@ -19,7 +19,6 @@ from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.review import win_rate
 from tiller.labelling.service import PageState
 from tiller.labelling.session import Supply, collect_answers, forget_goal, goal_after, stock
-from tiller.monitoring.reporting.report import write_report
 from tiller.result import Result
 from tiller.runs.files import is_writable
 from tiller.runs.folder import Run, is_run
@@ -122,6 +121,8 @@ def _add_to_its_report(compared: list[Any], won: Mapping[str, Any]) -> None:
     if len(compared) == 1 and won["pairs"] and isinstance(name, str) and not split_mark(name)[1]:
         run = locate_model(name, "policy")[1]
         if run and is_writable(run.path):
+            from tiller.monitoring.reporting.report import write_report  # it is slow to import
+
             run.write("review", won)
             for each in {run.path, Path(name)}:
                 if is_run(each):

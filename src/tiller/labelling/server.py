@@ -28,7 +28,6 @@ def serving(queue: QuestionQueue, page: PageState, host: str, port: int) -> Iter
         closing(Helper("tiller.labelling.views.markdown")) as renderer,
         closing(Helper("tiller.labelling.lead.reader")) as reader,
     ):
-        renderer.start()
         links = Links(store, lead_token)
         app = make_app(LabellingService(QuestionQueue(store, queue.task), page, links), renderer, reader)
         with listening(app, host, port, links.admits, locked=bool(page.links) or links.exist()) as address:

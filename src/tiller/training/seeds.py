@@ -1,7 +1,11 @@
 """Every random choice is a function of the seed, a purpose and the step, so a checkpoint needs no generator."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-import torch
+
+if TYPE_CHECKING:
+    import torch
 
 
 def derive_seed(seed: int, purpose: str, step: int = 0) -> int:
@@ -9,7 +13,9 @@ def derive_seed(seed: int, purpose: str, step: int = 0) -> int:
     return int(np.random.SeedSequence([seed, step, *purpose.encode()]).generate_state(1)[0])
 
 
-def seeded(seed: int, purpose: str, step: int = 0) -> torch.Generator:
+def seeded(seed: int, purpose: str, step: int = 0) -> "torch.Generator":
+    import torch  # the labelling page needs seeds, and starts seconds sooner without this
+
     return torch.Generator().manual_seed(derive_seed(seed, purpose, step))
 
 

@@ -24,18 +24,6 @@ class Helper:
         self._module, self._turns = module, ThreadPoolExecutor(1)
         self._process: subprocess.Popen[bytes] | None = None
 
-    def start(self) -> subprocess.Popen[bytes]:
-        if self._process is None or self._process.poll() is not None:
-            self._end_process()
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", self._module],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                start_new_session=True,  # Ctrl-C is for the server
-            )
-        return self._process
-
     async def ask(self, request: object) -> Any:
         reply = await asyncio.wrap_future(self._turns.submit(self._exchange, json.dumps(request).encode() + b"\n"))
         if "error" in reply:
@@ -49,7 +37,7 @@ class Helper:
         self._end_process()
 
     def _exchange(self, line: bytes) -> dict[str, Any]:
-        process = self.start()
+        process = self._running()
         assert process.stdin and process.stdout
         try:
             process.stdin.write(line)
@@ -58,6 +46,18 @@ class Helper:
         except (OSError, ValueError):
             self._end_process()
             return {"error": "a process of the server has ended, and is started again"}
+
+    def _running(self) -> subprocess.Popen[bytes]:
+        if self._process is None or self._process.poll() is not None:
+            self._end_process()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", self._module],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                start_new_session=True,  # Ctrl-C is for the server
+            )
+        return self._process
 
     def _end_process(self) -> None:
         if self._process:
