@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import tiny
-from pages import Client, served, stored
+from pages import Client, stored
 
 TOKEN = "shared"
 ANSWERS = {"preference": {"winner": "left"}, "rating": {"ratings": {"overall": 3}}}
@@ -36,17 +36,6 @@ def with_tiny_models(text, models):
     for part, name in stand_ins.items():
         text = re.sub(rf"[\w-]+/[\w-]*{part}[\w-]*", Path(models[name]).as_posix(), text)
     return text
-
-
-def answer_until_it_ends(words):
-    with served(*words) as client:
-        while client.process.poll() is None:
-            try:
-                for question in client.take():
-                    client.answer(question, winner="left")
-            except OSError:
-                break
-        return client.result()
 
 
 @contextmanager
@@ -88,6 +77,7 @@ def follow_how_to(text, models, cli, monkeypatch):
         rows = [f"{row['prompt']} {seed},{row['rejected']},{row['chosen']},B\n" for row in tiny.pairs(20, seed)]
         Path(name).write_text("Prompt,Response A,Response B,Winner\n" + "".join(rows))
     tiny.write_rows("unseen.jsonl", tiny.prompts(4))
+    monkeypatch.setattr("tiller.labelling.server.SECONDS_TO_SAY_GOODBYE", 0)
     if example := re.search(r"```json\n(.*?)```", text, re.DOTALL):
         write_logs(json.loads(example[1]))
     text = with_tiny_models(text, models)
@@ -103,8 +93,6 @@ def follow_how_to(text, models, cli, monkeypatch):
         elif kind == "python":
             exec(code, {})
         for words in commands(code) if kind == "sh" else []:
-            if words[0] in ("label", "loop"):
-                assert answer_until_it_ends(words)
-            else:
-                status, _, errors = cli(*words)
-                assert status == 0, errors
+            with answering() as port:
+                status, _, errors = cli(*words, *["--port", port] * (words[0] in ("label", "loop")))
+            assert status == 0, errors

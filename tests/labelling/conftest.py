@@ -1,4 +1,4 @@
-"""Real browsers. Each test runs in one of either kind and size, and with ALL_SCREENS=1, in all four."""
+"""Real browsers. A test runs in one of either kind and size, and with ALL_SCREENS=1, in all four."""
 
 import os
 import shutil
@@ -32,7 +32,13 @@ def browsers():
             each.close()
 
 
-@pytest.fixture(params=SCREENS)
+def pytest_generate_tests(metafunc):
+    if "page" in metafunc.fixturenames:
+        one = not os.environ.get("ALL_SCREENS") and metafunc.definition.get_closest_marker("screen")
+        metafunc.parametrize("page", one.args if one else SCREENS, indirect=True)
+
+
+@pytest.fixture
 def page(browsers, request, capfd, caplog):
     name, size = request.param.split("-")
     options = {"has_touch": size == "phone"} if name == "chromium" else NO_EMULATION

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+import pytest
 import tiny
 from pages import about_text, question, served_here, stored, until
 from playwright.sync_api import expect
@@ -123,6 +124,7 @@ def test_a_double_click_an_undo_and_a_dead_server_lose_and_add_nothing(page):
     assert [item.text for item in stored("f.db")[1].items] == [shown[at] for at in (3, 2, 0, 1)]
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_several_undos_bring_each_question_back(page):
     with served_here(about_text(4, "label")) as client:
         sign_in(page, client)
@@ -181,6 +183,7 @@ def test_a_correction_edits_removes_and_adds_tool_calls(page):
     assert [call["id"] for call in worse] == ["refund", "delete"] and better[0]["id"] == "refund"
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_the_checks_of_these_tests_can_fail(page):
     with served_here() as client:
         page.goto(client.address)
@@ -190,6 +193,7 @@ def test_the_checks_of_these_tests_can_fail(page):
     page.faults.found.clear()
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_an_empty_unchanged_or_partial_answer_gets_a_check(page):
     with served_here([question("correction", "p", "x"), question("rating", "p", "x", objectives=DESCRIBED)]) as client:
         sign_in(page, client)

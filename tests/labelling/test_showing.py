@@ -132,6 +132,7 @@ def test_every_observation_has_a_trace_on_axes_that_stay(page):
     assert axes[0] == axes[1] and len(axes[0]) == 4 * 17
 
 
+@pytest.mark.screen("firefox-phone")
 def test_a_trace_far_from_zero_can_be_read(page):
     near = (Behaviour(Clip(1000.2 + np.linspace([0], [end], 11), np.zeros((10, 1)))) for end in (0.04, -0.03))
     with served_here([Question("preference", tuple(near))]) as client:

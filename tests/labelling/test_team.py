@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import tiny
 from pages import LEAD, about_text, question, served, served_here, stored
 from playwright.sync_api import expect
@@ -14,6 +15,7 @@ LONG = "A long reply. " * 40 + "Its last words."
 A_LOOK = 20_000
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_an_open_overview_stays_current_and_opens_texts_in_full(page):
     with served_here([question("label", f"p{at}", LONG) for at in range(40)]) as client:
 
@@ -37,6 +39,7 @@ def test_an_open_overview_stays_current_and_opens_texts_in_full(page):
         inspect(page, "overview-answers")
 
 
+@pytest.mark.screen("firefox-phone")
 def test_the_overview_outlasts_the_goal_and_a_withdrawal_goes_to_someone_else(page, monkeypatch):
     monkeypatch.setenv("TILLER_LEAD_TOKEN", LEAD)
     data = tiny.write_rows("r.jsonl", [{"prompt": f"p{at}", "responses": ["x", "y"]} for at in range(2)])
@@ -56,6 +59,7 @@ def test_the_overview_outlasts_the_goal_and_a_withdrawal_goes_to_someone_else(pa
     inspect(page, "overview-finished")
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_two_links_in_one_browser_keep_their_names(page):
     with served_here(about_text(8)) as client:
         tabs = {"ann": page, "bo": page.context.new_page()}
@@ -71,6 +75,7 @@ def test_two_links_in_one_browser_keep_their_names(page):
     assert [each.origin.labeller for each in stored("f.db")] == ["ann", "bo"]
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_an_answer_on_a_revoked_link_is_never_called_recorded_or_stored(page):
     page.faults.expected.add(403)
     with served_here(about_text(4)) as client:

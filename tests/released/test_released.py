@@ -150,6 +150,7 @@ def test_its_commands_run(page, homes, models, default_backbones, cli, monkeypat
                 continue
             is_agent = "--env" in words or bool(AGENT_RUNS & {*words})
             words += (FOR_AGENTS if is_agent else FOR_TEXT).get(verb, "").split()
+            words += ["--max-episode-steps", 20] * ("Pendulum-v1" in words and "runs/agent" not in words)
             words += ["--port", port] * (verb in ("label", "loop") and "noisy" not in words)
             words += ["--embedder", models["bert"], "--sentiment", models["classifier"]] * ("notes.csv" in words)
             with chdir("agents" if is_agent else "text"):
