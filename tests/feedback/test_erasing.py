@@ -35,7 +35,7 @@ def test_it_reaches_questions_a_models_critiques_and_their_cache():
         ("bo", "was dull"),
         ("llm:m", "was dull"),
     ]
-    assert "1 replies or clips" in result.stays[0]
+    assert "replies or clips (1)" in result.stays[0]
 
 
 @pytest.mark.parametrize(("choice", "left", "is_found"), [("erase", ["bo"], False), ("keep", ["bo", "cy"], True)])
@@ -44,7 +44,7 @@ def test_another_persons_judgement_of_their_text_goes_only_if_that_is_chosen(cho
     own = next(each for each in stored("f.db") if each.kind == "correction").items[0]
     with served_here([Question("label", (Behaviour(own),))]) as client:
         client.answer(client.next("cy"), "cy", label="good")
-    with pytest.raises(TillerError, match=r"1 judgements by cy .* Nothing is erased"):
+    with pytest.raises(TillerError, match=r"Judgements by cy \(1\) .* Nothing is erased"):
         tiller.erase("f.db", labeller="Annabel")
     assert len(stored("f.db")) == 3
     tiller.erase("f.db", labeller="Annabel", judged_by_others=choice)

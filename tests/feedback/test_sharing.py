@@ -124,6 +124,27 @@ def test_a_damaged_store_is_named_left_alone_and_recovered(seed):
     assert tiller.import_feedback(data, store="f.recovered.db").imported == 600 - len(kept)
 
 
+def test_recovery_says_when_undone_judgements_may_stand_again():
+    tiller.import_feedback(numbered(5), store="f.db")
+    tiller.undo("f.db", last=2)
+    with closing(sqlite3.connect("f.db")) as db:
+        (number,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'undos'").fetchone()
+    with Path("f.db").open("r+b") as file:
+        file.seek((number - 1) * PAGE)
+        file.write(bytes(PAGE))
+    with pytest.raises(TillerError, match=r"record of undos is damaged too: [^.]*$"):
+        tiller.show("f.db")
+
+
+@pytest.mark.parametrize("spoilt", [b"good \xff", b'good "'])
+def test_one_spoilt_reply_costs_only_its_own_judgement(spoilt):
+    tiller.import_feedback(numbered(5), store="f.db")
+    Path("f.db").write_bytes(Path("f.db").read_bytes().replace(b"good 3", spoilt))
+    with pytest.raises(TillerError, match="is damaged"):
+        tiller.export("f.db", out="all.jsonl")
+    assert prompts_in("f.recovered.db") == ["p0", "p1", "p2", "p4"]
+
+
 def test_a_store_that_was_cut_short_gives_back_its_beginning():
     tiller.import_feedback(numbered(300), store="f.db")
     size = Path("f.db").stat().st_size

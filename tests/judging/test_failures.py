@@ -99,7 +99,10 @@ def test_a_judge_that_always_says_a_teaches_nothing():
     with endpoint(lambda request: "A") as server:
         result = label(server)
         with pytest.raises(TillerError, match="shown first 100% of the time"):
-            label(server, 60)
+            label(server, 12)
+        for count in 12, 60, 60:
+            with pytest.raises(TillerError, match=r"no verdict.*try another model$"):
+                label(server, count)
     assert (result.unsure, result.orders_agree, result.first_side_picked) == (6, 0, 1)
     assert {each.value["first_wins"] for each in stored("f.db")} == {None}
 
@@ -147,6 +150,13 @@ def test_where_the_key_is_meant_to_go(monkeypatch, named, url, is_sent):
     monkeypatch.setenv("OPENAI_API_KEY", "key")
     monkeypatch.setenv("OPENAI_BASE_URL", named)
     assert bool(client.openai_key_for(url)) == is_sent
+
+
+def test_a_spent_quota_is_not_waited_out():
+    spent = 429, {"error": {"message": "No quota.", "code": "insufficient_quota"}}, {}
+    with endpoint(failing_after(2, spent)) as server, pytest.raises(TillerError, match="add credit"):
+        label(server, concurrency=1)
+    assert len(server.requests) == 3
 
 
 def test_a_redirect_is_not_followed():

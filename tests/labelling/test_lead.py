@@ -86,7 +86,7 @@ def test_the_whole_of_a_ranking_counts():
                 client.answer(shown, name, order=list(map(texts.index, order)))
         found = client.lead("overview")
     assert [(each["known"]["share"], each["agreement"]["share"]) for each in found["labellers"]] == [(1, 0.5), (0, 0.5)]
-    assert len(found["disputed"]) == 9
+    assert len(found["disputed"]) == 9 and tiller.show("f.db").agreement["pairs in rankings"]["repeated"] == 9 * 6
 
 
 def test_the_overview_needs_its_token_on_loopback_too():

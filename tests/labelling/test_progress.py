@@ -166,6 +166,13 @@ def test_each_question_gets_so_many_different_people():
         assert counts(client, "answered", "goal", "done") == [4, 4, 2]
 
 
+def test_a_question_that_opens_again_is_asked_before_fresh_ones():
+    with served_here(about_text(4)) as client:
+        client.answer(client.next("a"), "a", winner="tie")
+        tiller.undo("f.db", labeller="a")
+        assert client.next("b")["prompt"] == "p0"
+
+
 def test_a_request_that_arrives_after_its_tab_closed_holds_nothing(clock):
     with served_here(about_text(1)) as client:
         client.send("/closed", {"labeller": "a", "tab": "1" * 20})

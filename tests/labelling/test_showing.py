@@ -173,6 +173,14 @@ def test_a_grid_has_a_key_and_is_steered_by_keys(page):
     assert shown.terminated and shown.observations[-1].tolist() == [5, 5] and set(shown.actions.ravel()) <= {0, 2}
 
 
+def test_a_correction_that_only_stops_short_is_refused():
+    (asked,) = about_an_agent(GRID, "correction")
+    first = int(asked.shown[0].item.actions.ravel()[0])
+    with served_here([asked]) as client:
+        shown = client.next()
+        assert [client.answer(shown, actions=[action])[0] for action in (first, (first + 1) % 4)] == [422, 200]
+
+
 def test_a_steered_path_teaches_the_reward():
     start = Behaviour(Clip(np.array([[0.0, 0], [0, 1]]), np.zeros((1, 1))))
     (asked,) = about_an_agent(GRID, "demonstration")

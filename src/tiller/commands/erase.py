@@ -87,7 +87,7 @@ def _delete_audits(folders: Sequence[Path], store: Path, traces: Traces) -> list
 
 def _what_stays(erased: Erased, name: str, mentions: int, store: Path, runs: Sequence[Run]) -> Iterator[str]:
     if erased.shared:
-        yield f"{erased.shared:,} replies or clips that came with {name}'s judgements, since others judged them too."
+        yield f"The replies or clips ({erased.shared:,}) that came with {name}'s judgements, and others judged too."
     if mentions:
         yield f"The name {name} in the metadata of {mentions:,} other judgements and questions."
     real = store.resolve()
@@ -99,4 +99,4 @@ def _what_stays(erased: Erased, name: str, mentions: int, store: Path, runs: Seq
             yield f"All of {run.path}, which you may not write to."
         elif run.model.exists():
             yield f"What {run.model} has learned. Train it again if the request covers that."
-    yield "The files that you imported, your exports and copies, and any runs or pages in other folders."
+    yield "The files that you imported, your exports and copies, any runs or pages in other folders, and open tabs."

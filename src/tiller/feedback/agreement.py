@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import chain, permutations, product
+from itertools import chain, combinations, permutations, product
 from statistics import fmean
 from typing import Any
 
@@ -89,6 +89,8 @@ def _votes(judgement: Judgement[Any], keys: Sequence[str]) -> list[tuple[str, Ha
     if judgement.kind == "preference" and (wins := value["first_wins"]) is not None:
         second = keys[1]
         return [("preference", (first, second), wins) if first <= second else ("preference", (second, first), 1 - wins)]
+    if judgement.kind == "ranking":
+        return [("pairs in rankings", frozenset(pair), float(pair[0] < pair[1])) for pair in combinations(keys, 2)]
     if judgement.kind == "label":
         return [("label", first, value["label"])]
     if judgement.kind == "rating":

@@ -7,13 +7,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tiller.gridworld.env import COLOURS, GridWorld
 
-TRAIL = 20, 50, 110
+TRAIL, DONE = (20, 50, 110), (150, 150, 150)
 
 
 def with_trail(picture: Image.Image, grid: GridWorld, observations: Sequence[Any]) -> Image.Image:
     """An observation begins with the agent's row and column. A ring marks the first.
 
-    The subgoals that are left get their numbers, since they count only in that order.
+    Subgoals get their numbers, since they count only in that order. Those that are done are grey.
     """
     side, pen = picture.width / grid.task.layout.columns, ImageDraw.Draw(picture)
     points = [((seen[1] + 0.5) * side, (seen[0] + 0.5) * side) for seen in observations]
@@ -21,9 +21,10 @@ def with_trail(picture: Image.Image, grid: GridWorld, observations: Sequence[Any
     pen.line(points, TRAIL, width, joint="curve")
     pen.ellipse((x - radius, y - radius, x + radius, y + radius), "white", TRAIL, width)
     font, stage = ImageFont.load_default(max(8, side / 2.2)), grid.task.state_of(observations[-1]).stage
-    for number, (row, column) in enumerate(grid.task.layout.subgoals[stage:], stage + 1):
+    for number, (row, column) in enumerate(grid.task.layout.subgoals, 1):
         middle = (column + 0.5) * side, (row + 0.5) * side
-        pen.text(middle, str(number), "black", font, "mm", stroke_width=width // 2, stroke_fill=COLOURS["subgoal"])
+        ink, ground = ("black", COLOURS["subgoal"]) if number > stage else (DONE, (255, 255, 255))
+        pen.text(middle, str(number), ink, font, "mm", stroke_width=width // 2, stroke_fill=ground)
     return picture
 
 
@@ -34,4 +35,5 @@ def legend_of(grid: GridWorld) -> dict[str, Sequence[int]]:
     things |= {"subgoal": frozenset(layout.subgoals), "checkpoint": frozenset(layout.checkpoints)}
     names = ["agent", "goal", *(name for name, cells in things.items() if cells)]
     words = {"subgoal": "subgoal, in order"}
-    return {**{words.get(name, name): COLOURS[name] for name in names}, "path, from the ring": TRAIL}
+    done = {"subgoal, done": DONE} if layout.subgoals else {}
+    return {**{words.get(name, name): COLOURS[name] for name in names}, **done, "path, from the ring": TRAIL}

@@ -9,6 +9,8 @@ import openai
 RETRIES, RETRIES_AT_FIRST = 14, 2
 """The client doubles its wait up to 8 s, or waits as the server says, and so outlasts a limit by the minute."""
 SECONDS_TO_ANSWER = 600
+SPENT = "insufficient_quota"
+"""OpenAI says this with the status of throttling."""
 PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
 
 
@@ -32,7 +34,11 @@ class Client:
             if key:
                 request.headers["Authorization"] = f"Bearer {key}"
 
-        hooks = {"request": [] if is_openais else [keep_plain_headers]}
+        async def give_up_on_a_spent_quota(response: Any) -> None:
+            if response.status_code == 429 and SPENT.encode() in await response.aread():
+                response.headers["x-should-retry"] = "false"
+
+        hooks = {"request": [] if is_openais else [keep_plain_headers], "response": [give_up_on_a_spent_quota]}
         transport = openai.DefaultAsyncHttpxClient(follow_redirects=False, event_hooks=hooks)
         self._client = openai.AsyncOpenAI(
             base_url=url, api_key=key or "none", timeout=SECONDS_TO_ANSWER, http_client=transport

@@ -127,7 +127,7 @@ class Endpoint:
         return {
             401: "; put the right key in OPENAI_API_KEY",
             404: "; check the model's name, and that --endpoint is the base URL, which often ends in /v1",
-            429: "; wait, or lower --concurrency",
+            429: "; add credit" if client.SPENT in str(error.body) else "; wait, or lower --concurrency",
         }.get(error.status_code, "; give the address that it points to as --endpoint" * (error.status_code < 400))
 
     def _scrubbed(self, text: str) -> str:

@@ -21,6 +21,10 @@ FIRST_WINS = {"A": 1.0, "B": 0.0, "tie": 0.5}
 WORST = {"rating": "1", "label": "bad"}
 
 
+class NoVerdicts(RewardError):
+    """Asking again would not help."""
+
+
 class Judge:
     def __init__(self, name: str, backend: Backend, guidelines: str, cache: Path | None) -> None:
         self.name, self.guidelines = name, guidelines
@@ -29,7 +33,16 @@ class Judge:
     def credit(self, earlier: Sequence[Judgement[Any]]) -> None:
         """Its answers from an earlier part of this job, so that it is not judged by the hard questions left over."""
         self._asker.counts["understood"] += 2 * len(earlier)
-        self._counts["earlier_verdicts"] += sum(each.value.get("first_wins") is not None for each in earlier)
+        verdicts = [each.value["first_wins"] for each in earlier if each.kind == "preference"]
+        self._counts.update(earlier_pairs=len(verdicts), earlier_verdicts=len(verdicts) - verdicts.count(None))
+        self.require_verdicts(2 * FEWEST_TO_GO_BY)
+
+    def require_verdicts(self, among: int) -> None:
+        """Once it has compared so many pairs, its two orders must have agreed on one."""
+        counts = self._counts
+        pairs = counts["compared"] + counts["earlier_pairs"]
+        if pairs >= among and not counts["orders_agree"] + counts["earlier_verdicts"]:
+            raise self._without_verdicts(pairs)
 
     def answers(self, questions: Sequence[Question]) -> Generator[tuple[int, Judgement[Any] | None]]:
         """Each question's place with its judgement, as they come. None means that an answer could not be used.
@@ -97,7 +110,7 @@ class Judge:
     def _without_verdicts(self, pairs: int) -> RewardError:
         sides = self._counts["A"] + self._counts["B"]
         habit = f", and picked the one shown first {self._counts['A'] / sides:.0%} of the time" if sides else ""
-        return RewardError(
+        return NoVerdicts(
             f"{self.name} gave no verdict that held in both orders on any of {pairs:,} pairs{habit}; try another model"
         )
 
@@ -147,13 +160,8 @@ class Judge:
             case "preference":
                 forwards, backwards = FIRST_WINS[answers[0]], 1 - FIRST_WINS[answers[1]]
                 agree = forwards == backwards
-                counts = self._counts
-                counts.update([*answers, "compared"], orders_agree=agree)
-                if (
-                    counts["compared"] >= 2 * FEWEST_TO_GO_BY
-                    and not counts["orders_agree"] + counts["earlier_verdicts"]
-                ):
-                    raise self._without_verdicts(counts["compared"])
+                self._counts.update([*answers, "compared"], orders_agree=agree)
+                self.require_verdicts(2 * FEWEST_TO_GO_BY)
                 return replace(
                     preference(items[0], items[1], forwards if agree else None), metadata={UNSURE: not agree}
                 )

@@ -75,7 +75,7 @@ def as_judgement(
     if kind == "critique" and answer.text and answer.text.strip():
         return Judgement(kind, (first,), {"text": answer.text})
     if kind in ("correction", "demonstration") and (own := _own_attempt(kind, first, context, answer, steer)):
-        if kind == "correction" and own.key == first.key:
+        if kind == "correction" and changes_nothing(own, first):
             raise TillerError("a correction must change something; skip the question if nothing is wrong")
         return Judgement(kind, (own, first) if kind == "correction" else (own,), {})
     raise TillerError(f"this does not answer a question that asks for a {kind}")
@@ -90,6 +90,13 @@ def with_context(judgement: Judgement[Item], context: Mapping[str, Any], order: 
     claimed = context.get("claimed") and [context["claimed"][at] for at in order]
     review = {**context["review"], "sides": list(order), "claimed": claimed}
     return replace(judgement, value={**judgement.value, "review": review})
+
+
+def changes_nothing(own: Item, shown: Item) -> bool:
+    """Steps that only stop short of a clip's say nothing against it."""
+    if isinstance(own, Clip) and isinstance(shown, Clip):
+        return own.actions.ravel().tolist() == shown.actions.ravel().tolist()[: own.length]
+    return own.key == shown.key
 
 
 def objectives(context: Mapping[str, Any]) -> dict[str, str]:

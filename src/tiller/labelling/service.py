@@ -9,7 +9,7 @@ from typing import Any
 from tiller.errors import TillerError
 from tiller.feedback.questions import STEERED, Film
 from tiller.feedback.records import Clip, Item, Origin, content_key, labeller_key, parted
-from tiller.labelling.answers import SCALE, Answer, Steer, as_judgement, objectives, with_context
+from tiller.labelling.answers import SCALE, Answer, Steer, as_judgement, changes_nothing, objectives, with_context
 from tiller.labelling.assignments import Assignments, Holder
 from tiller.labelling.lead.known import is_right
 from tiller.labelling.lead.links import Links
@@ -123,7 +123,7 @@ class LabellingService:
             raise TillerError("this question has no grid to steer in")
         steered = self.page.steer(question.context, start, actions)
         seen = {"picture": steered.picture, "legend": steered.legend, "ended": steered.ended}
-        return seen | {"steps": steered.clip.length, "unchanged": steered.clip.key == start.key}
+        return seen | {"steps": steered.clip.length, "unchanged": changes_nothing(steered.clip, start)}
 
     def show(self, tickets: Sequence[str]) -> list[dict[str, Any]]:
         """Without those whose question has been erased."""

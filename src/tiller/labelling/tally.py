@@ -85,8 +85,11 @@ class Tally:
             )
             for number, known in db.execute(query, given)
         }
+        closed = [number for number in now if number in self.responses and number not in self.open]
         for number in [*now, *set(changed) - now.keys()]:
             self._replace(number, now.get(number))
+        if reopened := {number: 0 for number in closed if number in self.open}:  # they are older than the rest
+            self.open = reopened | self.open
         self.revision = latest
 
     def _replace(self, number: int, new: Responses | None) -> None:

@@ -64,7 +64,8 @@ def is_database(path: Path) -> bool:
 
 
 def is_damage(error: BaseException | None) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
+    is_no_text = isinstance(error, sqlite3.OperationalError) and str(error).startswith("Could not decode")
+    return is_no_text or (getattr(error, "sqlite_errorcode", 0) or 0) & 0xFF == sqlite3.SQLITE_CORRUPT
 
 
 def connect(path: Path) -> sqlite3.Connection:

@@ -12,13 +12,15 @@ from tiller.console import notice, progress
 from tiller.errors import Interrupted, RewardError, TillerError
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import MODEL_LABELLING, UNSURE, Judgement, Origin, content_key
-from tiller.judging.judge import KINDS, Judge
+from tiller.judging.judge import KINDS, Judge, NoVerdicts
 from tiller.labelling.answers import objectives, with_context
 from tiller.labelling.queue import QuestionQueue
 from tiller.teachers.teacher import ImmediateTeacher
 
 GUIDELINES = "guidelines_digest"
 AT_ONCE = 2000
+FEWEST_PAIRS = 10
+"""A sound judge may be unsure of all of fewer."""
 
 
 class ModelTeacher(ImmediateTeacher):
@@ -72,6 +74,9 @@ class ModelLabelling:
                             self._keep(keys[at], judgement)
                             used = self._judge.usage()
                             show(len(self._given), f"{used['prompt_tokens'] + used['completion_tokens']:,} tokens")
+            self._judge.require_verdicts(FEWEST_PAIRS)
+        except NoVerdicts:
+            raise
         except (RewardError, KeyboardInterrupt) as error:
             kept = f". The {len(self._given):,} answers so far are stored, and the same command goes on" * bool(
                 self._given

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
@@ -58,7 +59,7 @@ class Store:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         try:
             if is_damage(error):
-                self._give_up(str(error))
+                self._give_up(str(error).partition(" with text")[0])
         finally:
             self.db.close()
         if isinstance(error, sqlite3.Error):
@@ -92,7 +93,10 @@ class Store:
         query = "SELECT content, observations, actions FROM items WHERE key = ?"
         if not (rows := self.db.execute(query, [key]).fetchall()):
             self._give_up("a reply or clip is missing")
-        return item_from(*rows[0])
+        try:
+            return item_from(*rows[0])
+        except (ValueError, KeyError, zlib.error):
+            self._give_up("a reply or clip cannot be read")
 
     def judgements(self, numbers: Sequence[int] | None = None) -> Iterator[Judgement[Any]]:
         """Those that stand, or those of them with these `numbers`, oldest first, as they were when reading began."""
@@ -153,7 +157,8 @@ class Store:
                 for statement in SCHEMA if self._is_blank() else ():
                     self.db.execute(statement)
         if self.one("PRAGMA application_id") != APPLICATION_ID:
-            raise TillerError(f"{self.path} is not a Tiller store")
+            hint = f". If it is a copy of one, copy the file {self.path.suffix}-wal too" * self._is_blank()
+            raise TillerError(f"{self.path} is not a Tiller store{hint}")
         if (version := self.one("PRAGMA user_version")) > FORMAT:
             raise TillerError(f"{self.path} has format {version}, and this Tiller reads up to {FORMAT}; upgrade Tiller")
         if check and (damage := damage_in(self.db)):

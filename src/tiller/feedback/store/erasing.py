@@ -87,7 +87,7 @@ def _erase(db: sqlite3.Connection, labeller: str, judged_by_others: JudgedByOthe
     if in_the_way and judged_by_others is None:
         names = ", ".join(sorted({each.labeller or "an unnamed labeller" for each in in_the_way}))
         raise TillerError(
-            f"{len(in_the_way):,} judgements by {names} are about what {labeller} wrote, and cannot stand without it. "
+            f"Judgements by {names} ({len(in_the_way):,}) are about what {labeller} wrote, and need that text. "
             "Nothing is erased yet. Add --judged-by-others erase to remove them too, or keep to leave that text"
         )
     gone = written - _keys(in_the_way) if judged_by_others == "keep" else set(written)

@@ -19,6 +19,14 @@ MOST_MISSES = 200_000
 """Rows in a row that cannot be read, after which the rest of a table is given up."""
 GAP_BELIEVED = 500
 """A damaged row may claim any number, so this many are tried in turn before a gap is jumped."""
+NOTHING_LEFT = "None of its judgements can be read; go back to a copy or an export of it"
+IF_LOST = {
+    "undos": "judgements that were undone or withdrawn may stand again, so undo those again",
+    "retractions": "answers that labellers took back may be counted",
+    "answers": "some questions will be asked again",
+    "links": "some labellers' links and revocations are gone, so make them again with --links",
+}
+"""What follows from the loss of a table's rows, where that does not show in the count of judgements."""
 JSON_COLUMNS = {"judgements": ("items", "value", "metadata"), "questions": ("items", "context")}
 
 
@@ -48,13 +56,17 @@ def recover(db: sqlite3.Connection, path: Path) -> str:
             return "It is not a Tiller store"
         schema = db.execute("SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'").fetchall()
     except sqlite3.Error:
-        return "None of it can be read; go back to a copy or an export of it"
+        return NOTHING_LEFT
     notice(f"{path} is damaged. Recovering what can be read.")
     try:
         with drafted(copy, new=True) as draft:
             with closing(sqlite3.connect(draft, isolation_level=None)) as new:
-                kept = _copy(db, new, schema)
+                kept, spoilt = _copy(db, new, schema)
+            if not kept:
+                raise EOFError
             draft.chmod(path.stat().st_mode | 0o200)
+    except EOFError:
+        return NOTHING_LEFT
     except (OSError, TillerError, sqlite3.Error) as error:
         return f"Recovering it failed ({first_line(error)}); copy it to a folder that you can write to, and open that"
     made = ""
@@ -63,12 +75,12 @@ def recover(db: sqlite3.Connection, path: Path) -> str:
     return (
         f"{kept:,} judgements could be read{made}. They are in {copy}: check it with tiller show, and use it from now "
         "on. Importing the original files into it again brings back any of theirs that were lost"
-    )
+    ) + "".join(f". Its record of {table} is damaged too: {IF_LOST[table]}" for table in IF_LOST if table in spoilt)
 
 
-def _copy(old: sqlite3.Connection, new: sqlite3.Connection, schema: list[tuple[str, str, str]]) -> int:
-    """In the store's own format. Returns how many judgements it holds."""
-    version = old.execute("PRAGMA user_version").fetchone()[0]
+def _copy(old: sqlite3.Connection, new: sqlite3.Connection, schema: list[tuple[str, str, str]]) -> tuple[int, set[str]]:
+    """In the store's own format. Returns how many judgements it holds, and the tables that may have lost rows."""
+    version, spoilt = old.execute("PRAGMA user_version").fetchone()[0], set()
     new.execute("BEGIN")
     with progress("recovering", None) as show:
         for table, statement in ((name, sql) for kind, name, sql in schema if kind == "table"):
@@ -81,6 +93,8 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection, schema: list[tuple[s
                         new.execute(insert, row)
                 if count % 1000 == 0:
                     show(count, table)
+            if _is_spoilt(old, table):
+                spoilt.add(table)
     for table in JSON_COLUMNS:
         new.execute(f"""DELETE FROM {table} WHERE EXISTS
             (SELECT 1 FROM json_each({table}.items) WHERE value NOT IN (SELECT key FROM items))""")
@@ -91,7 +105,13 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection, schema: list[tuple[s
     new.execute(f"PRAGMA user_version = {int(version)}")
     new.execute("COMMIT")
     new.execute("PRAGMA journal_mode = WAL")
-    return int(new.execute("SELECT count(*) FROM judgements").fetchone()[0])
+    return int(new.execute("SELECT count(*) FROM judgements").fetchone()[0]), spoilt
+
+
+def _is_spoilt(db: sqlite3.Connection, table: str) -> bool:
+    with suppress(sqlite3.Error):
+        return db.execute(f'PRAGMA integrity_check("{table}")').fetchall() != [("ok",)]
+    return True
 
 
 def _readable_rows(db: sqlite3.Connection, table: str) -> Iterator[list[Any]]:

@@ -6,6 +6,7 @@ import { brief, lines, texts, update } from "./entries.js";
 const MILLISECONDS_BETWEEN_LOOKS = 2000;
 const SECONDS_TO_STAY = { visible: 10, hidden: 150 }; // a hidden tab may get to run only once a minute
 const GOOD_ON_KNOWN = 0.8;
+const FEWEST_TO_FLAG = 4;
 const ANSWERS_AT_ONCE = 25;
 let [search, labellersShown, changesShown, isFinished] = [{ count: ANSWERS_AT_ONCE }, "", null, false];
 let [pause, nextLook] = [MILLISECONDS_BETWEEN_LOOKS, null];
@@ -20,7 +21,7 @@ function guarded(act) {
 
 function share(figure, isOff = () => false) {
   if (!figure) return "–";
-  const off = isOff(...figure.interval);
+  const off = figure.of >= FEWEST_TO_FLAG && isOff(...figure.interval);
   const percent = make("span", { className: off ? "flag" : "" }, `${off ? "⚠ " : ""}${Math.round(100 * figure.share)}%`);
   return make("span", {}, percent, make("small", { className: "muted" }, ` of ${figure.of}`));
 }
@@ -68,6 +69,7 @@ function showLabellers(labellers) {
   area.replaceChildren(next);
   [labellersShown, next.scrollLeft] = [next.textContent, scrolled];
   if (hadFocus) ([...next.querySelectorAll("button")].find((each) => each.ariaLabel === focused.ariaLabel) ?? next).focus({ preventScroll: true });
+  for (const option of [...byId("whose").options].slice(1)) if (!labellers.some(({ name }) => name === option.value)) option.remove();
   const listed = [...byId("whose").options].map((option) => option.value);
   byId("whose").append(...labellers.filter(({ name }) => !listed.includes(name)).map(({ name }) => make("option", { value: name }, name)));
 }

@@ -35,7 +35,7 @@ export function steering(form, title, mostSteps) {
   const save = () => {
     if (actions.length === 0) return form.check("Take a step first, or skip it.");
     const isSame = mostSteps < Infinity && question.steered?.unchanged && question.steered.steps === actions.length;
-    if (isSame) return form.check("These are the very steps of the clip. If nothing is wrong, skip it.");
+    if (isSame) return form.check("The clip takes these very steps. If nothing is wrong, skip it.");
     form.send({ actions }, `A path of ${counted(actions.length, "step")}`);
   };
   const parts = mostSteps < Infinity ? form.one() : [make("div", { className: "sides" }), key];
