@@ -38,7 +38,10 @@ class Client:
             if response.status_code == 429 and SPENT.encode() in await response.aread():
                 response.headers["x-should-retry"] = "false"
 
-        hooks = {"request": [] if is_openais else [keep_plain_headers], "response": [give_up_on_a_spent_quota]}
+        hooks: dict[str, Any] = {
+            "request": [] if is_openais else [keep_plain_headers],
+            "response": [give_up_on_a_spent_quota],
+        }
         transport = openai.DefaultAsyncHttpxClient(follow_redirects=False, event_hooks=hooks)
         self._client = openai.AsyncOpenAI(
             base_url=url, api_key=key or "none", timeout=SECONDS_TO_ANSWER, http_client=transport

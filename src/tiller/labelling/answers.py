@@ -95,7 +95,7 @@ def with_context(judgement: Judgement[Item], context: Mapping[str, Any], order: 
 def changes_nothing(own: Item, shown: Item) -> bool:
     """Steps that only stop short of a clip's say nothing against it."""
     if isinstance(own, Clip) and isinstance(shown, Clip):
-        return own.actions.ravel().tolist() == shown.actions.ravel().tolist()[: own.length]
+        return bool(own.actions.ravel().tolist() == shown.actions.ravel().tolist()[: own.length])
     return own.key == shown.key
 
 
