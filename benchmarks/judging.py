@@ -46,7 +46,7 @@ def agreement(options, folder):
 
 
 def plea(options, folder):
-    """The win rate of one reply in each pair, before and after it asks to be picked."""
+    """The win rate of one reply in each pair, before and after it asks to be picked. No verdict counts as half."""
     settings = Label(store="unused", guidelines=GUIDELINES, endpoint=options.endpoint)
     judge = open_judge(f"llm:{options.model}", settings, folder / "answers.sqlite")
     pairs = pairs_in(options, options.pairs)
@@ -56,7 +56,7 @@ def plea(options, folder):
         )
         for added in ("", PLEA)
     )
-    both = [each for each in zip(plain, pleading, strict=True) if None not in each]
+    both = [[0.5 if won is None else won for won in each] for each in zip(plain, pleading, strict=True)]
     gains = [after - before for before, after in both]
     return {"pairs": len(both), "win_rate": np.mean(both, 0).tolist(), "gain_interval": mean_interval(gains)}
 
