@@ -86,7 +86,7 @@ def test_ratings_from_a_spreadsheet_with_gaps():
     found = tiller.score(run, data="ratings.csv").objectives[:2]
     assert found == [pytest.approx(each, abs=0.35) for each in ({"heat": 1.5, "noise": 3}, {"heat": -2, "noise": 7})]
     Path("bad.csv").write_text("\n".join([*lines, "(0, 9);0;(0, 1);1;1"]))
-    with pytest.raises(TillerError, match="line 5: the observation"):
+    with pytest.raises(TillerError, match="row 5: the observation"):
         tiller.fit(env=GRID, data="bad.csv")
 
 

@@ -122,11 +122,12 @@ def test_a_workbook_reads_like_a_clean_file():
     for row in ["Our votes"], [], [None, "Prompt", "Response A", "Response B", "Date", "WINNER"], []:
         sheet.append(row)
     sheet.append([None, "Hi", "=1+1", None, datetime.date(2026, 4, 3), "a"])
+    sheet["C5"].data_type = "s"  # as when it is typed after an apostrophe
     sheet.append([None, "Hi", 42, "No"])
     book.save("a.xlsx")
     (found,), summary = read("a.xlsx")
     assert found.items == (Reply("Hi", "=1+1"), Reply("Hi", "")) and found.origin.time.startswith("2026-04-03")
-    assert summary.unanswered == 1 and found.where.endswith("sheet Votes, line 5")
+    assert summary.unanswered == 1 and found.where.endswith("sheet Votes, row 5")
 
 
 @pytest.mark.parametrize(

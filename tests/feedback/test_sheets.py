@@ -75,7 +75,7 @@ def test_a_sheet_gives_the_verdicts_in_it_and_no_others(text, expected):
             {"values": {"1": "A", "2": "B", "0": "tie"}},
             [("preference", "a"), ("preference", "d"), ("tie", "e")],
         ),
-        (PAIRS + "q,a,b,1\nq,c,d,2\nq,e,f,-1\n", "line 2.*--values", {"values": {"1": "B", "2": "B", "-1": "A"}}, None),
+        (PAIRS + "q,a,b,1\nq,c,d,2\nq,e,f,-1\n", "row 2.*--values", {"values": {"1": "B", "2": "B", "-1": "A"}}, None),
         (
             'prompt,response,score\nq,a,"1,250"\nq,b,980\n',
             "column 'score'.*--decimal",
@@ -102,7 +102,7 @@ def test_a_sheet_gives_the_verdicts_in_it_and_no_others(text, expected):
         ),
         (
             "prompt,response,rank\nq,a,1\nq,b,2\n",
-            "rating=rank --values 1=2 2=1",
+            "rating=rank --better rank=lower",
             {"columns": {"rating": "rank"}, "values": {"1": "5", "2": "1"}},
             [(FIVE, "a"), (ONE, "b")],
         ),

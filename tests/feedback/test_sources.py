@@ -55,7 +55,7 @@ def test_importing_again_updates_the_terms_or_says_that_it_did_not(cli):
 def test_what_a_second_import_leaves_in_doubt_is_said(cli):
     for name, user in ("a.csv", "u1"), ("b.csv", "u2"):
         _, _, error = cli("import", saved(f"response,feedback,user_id\na,up,{user}\n", name), "--store", "s.db")
-    assert "1 duplicates differ in their metadata" in error
+    assert "1 votes name no labeller" in error and "--labeller" in error
     _, _, error = cli("import", "a.csv", "--store", "s.db", "--columns", "labeller=user_id")
     assert "also holds 1 judgements" in error
 

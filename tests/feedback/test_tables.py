@@ -81,7 +81,7 @@ def test_any_text_survives_a_csv(texts, separator):
         ("a.jsonl", b'{"chosen": "a"}', "line 1: needs 'chosen' and 'rejected'"),
         ("a.jsonl", b'{"chosen": "a", "rejected": true}', "column 'rejected'"),
         ("a.jsonl", b"[" * 100_000, "line 1"),
-        ("a.csv", b"chosen,rejected\na,b\nc,d,e\n", "line 3: has more cells"),
+        ("a.csv", b"chosen,rejected\na,b\nc,d,e\n", "row 3: has more cells"),
         ("a.csv", b"chosen,Chosen\na,b\n", "same name"),
         ("a.csv", "chosen,rejected\né,b\n".encode("cp1252"), "--encoding"),
         ("a.csv", b"chosen,rejected\n", "no rows"),

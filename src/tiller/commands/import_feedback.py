@@ -9,10 +9,10 @@ from tiller.commands.demonstrating import demonstrate
 from tiller.console import notice, progress
 from tiller.errors import TillerError
 from tiller.feedback.files.sources import source_name
-from tiller.feedback.mapping.advice import Unclear
 from tiller.feedback.reading.inputs import sources, stream
 from tiller.feedback.reading.selection import select
 from tiller.feedback.reading.summary import ReadSummary
+from tiller.feedback.reading.trying import Advice
 from tiller.feedback.records import Judgement, Origin, tidy_name
 from tiller.feedback.store.adding import Added
 from tiller.feedback.store.connection import Store
@@ -53,7 +53,7 @@ def _open(source: Any, settings: Import, summary: ReadSummary) -> Judgements:
     origin = Origin(tidy_name(settings.labeller), settings.given_by, licence=settings.licence)
     try:
         judgements = stream(source, settings, summary, demonstrate, origin=origin, read_times=True)
-    except Unclear as error:
+    except Advice as error:
         raise TillerError(error.with_command(_command(source, settings))) from None
     return select(judgements, settings.where)
 
@@ -69,7 +69,7 @@ def _command(source: Any, settings: Import) -> list[str]:
         *(["--store", str(settings.store)] if settings.store else []),
         "--dry-run",
     ]
-    for name in "columns", "values":
+    for name in "columns", "values", "better":
         words += [f"--{name}", *map("=".join, pairs.items())] if (pairs := getattr(settings, name)) else []
     for name in "ignore", "fill_down", "sheet", "encoding":
         words += [f"--{name.replace('_', '-')}", *given] if (given := as_list(getattr(settings, name))) else []
@@ -147,7 +147,12 @@ def _skipped(summaries: Sequence[ReadSummary]) -> int:
 
 
 def _say_what_changed(added: Added) -> None:
-    if added.with_other_metadata:
+    if added.unnamed:
+        notice(
+            f"{added.unnamed:,} votes name no labeller and equal another file's, so they were taken for duplicates. "
+            "If other people gave them, keep them by importing this file again with --labeller or --columns labeller=NAME."
+        )
+    elif added.with_other_metadata:
         notice(
             f"{added.with_other_metadata:,} duplicates differ in their metadata from the judgements in the store. "
             "If other people gave them, say who, with --columns labeller=NAME or --labeller, and import them again."

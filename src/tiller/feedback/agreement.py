@@ -87,8 +87,8 @@ def _within(asked: Asked) -> dict[str, Any]:
 def _votes(judgement: Judgement[Any], keys: Sequence[str]) -> list[tuple[str, Hashable, Any]]:
     first, value = keys[0], judgement.value
     if judgement.kind == "preference" and (wins := value["first_wins"]) is not None:
-        second = keys[1]
-        return [("preference", (first, second), wins) if first <= second else ("preference", (second, first), 1 - wins)]
+        name, second = f"preference in {value['objective']}" if "objective" in value else "preference", keys[1]
+        return [(name, (first, second), wins) if first <= second else (name, (second, first), 1 - wins)]
     if judgement.kind == "ranking":
         return [("pairs in rankings", frozenset(pair), float(pair[0] < pair[1])) for pair in combinations(keys, 2)]
     if judgement.kind == "label":

@@ -15,6 +15,7 @@ from tiller.feedback.formats.trl import as_trl
 from tiller.feedback.reading.selection import select
 from tiller.feedback.records import Judgement
 from tiller.feedback.store.connection import Store
+from tiller.feedback.worth import worth_imitating
 
 TRL_SCHEMAS = {"trl": "pairs", "trl-labels": "labels", "trl-examples": "examples"}
 
@@ -31,7 +32,12 @@ def write_export(
         if form == "csv":
             sheet = csv.DictWriter(file, sheet_header(store.objectives(), store.fields()))
             sheet.writeheader()
-        for judgement in select(store.judgements(), where):
+        judgements = select(store.judgements(), where)
+        if form == "trl-examples":
+            every = list(judgements)
+            judgements = iter(worthy := worth_imitating(every))
+            left_out = len(every) - len(worthy)
+        for judgement in judgements:
             rows = _rows(judgement, form)
             written, left_out = written + len(rows), left_out + (not rows)
             if sheet:

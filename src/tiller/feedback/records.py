@@ -205,9 +205,15 @@ class Judgement(Generic[T]):
         return [item.family for item in self.items[: 1 if self.kind == "demonstration" else None]]
 
 
-def preference(first: T, second: T, first_wins: float | None = 1.0, strength: float = 0.0) -> Judgement[T]:
-    """`first_wins` is 1 or 0, ½ for a tie, or None where the labeller could not tell."""
-    value = {"first_wins": first_wins, **({"strength": strength} if strength else {})}
+def preference(
+    first: T, second: T, first_wins: float | None = 1.0, strength: float = 0.0, objective: str = ""
+) -> Judgement[T]:
+    """`first_wins` is 1 or 0, ½ for a tie, or None where the labeller could not tell.
+
+    With an `objective`, it says which is better in that respect alone.
+    """
+    more = {name: given for name, given in (("strength", strength), ("objective", objective)) if given}
+    value = {"first_wins": first_wins, **more}
     return Judgement("preference", (first, second), value)
 
 
@@ -223,10 +229,15 @@ def rating(item: T, ratings: Mapping[str, float]) -> Judgement[T]:
     return Judgement("rating", (item,), {"ratings": dict(ratings)})
 
 
+def objectives_in(judgement: Judgement[Any]) -> list[str]:
+    return list(judgement.value.get("ratings") or [judgement.value.get("objective", OVERALL)])
+
+
 def winners_and_losers(judgement: Judgement[T]) -> list[tuple[T, T]]:
+    """On the whole."""
     items = judgement.items
     if judgement.kind == "preference":
-        wins = judgement.value["first_wins"]
+        wins = None if "objective" in judgement.value else judgement.value["first_wins"]
         return [] if wins in (0.5, None) else [(items[0], items[1]) if wins > 0.5 else (items[1], items[0])]
     if judgement.kind == "ranking":
         return list(combinations(items, 2))

@@ -34,7 +34,8 @@ def verdict_in_words(judgement: Judgement[Any], shorten: Shorten = brief) -> tup
         case "preference" if value["first_wins"] in (0, 1):
             won, lost = items if value["first_wins"] else items[::-1]
             strength = f", with strength {value['strength']:g}" if value.get("strength") else ""
-            return f"chose a winner{strength}", [("won", won), ("lost", lost)]
+            respect = f" in {value['objective']}" if "objective" in value else ""
+            return f"chose a winner{respect}{strength}", [("won", won), ("lost", lost)]
         case "preference":
             verb = "could not tell" if value["first_wins"] is None else "called it a tie"
             return verb, [("between", items[0]), ("and", items[1])]

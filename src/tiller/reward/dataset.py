@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tiller.errors import TillerError
-from tiller.feedback.records import OVERALL, Judgement, T
+from tiller.feedback.records import OVERALL, Judgement, T, objectives_in
 from tiller.reward.head import Standardiser
 from tiller.reward.kinds import KINDS, rating_targets
 from tiller.training.seeds import seeded
@@ -33,7 +33,7 @@ class Batch:
 
 
 def objective_names(judgements: Iterable[Judgement[Any]]) -> list[str]:
-    named = dict.fromkeys(name for each in judgements for name in each.value.get("ratings", ()) if name != OVERALL)
+    named = dict.fromkeys(name for each in judgements for name in objectives_in(each) if name != OVERALL)
     return list(named) or [OVERALL]
 
 

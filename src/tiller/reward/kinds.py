@@ -23,7 +23,7 @@ class Judged:
     total: Tensor
     """`[members, judgements, items]`: each item's reward, on the scale of log-odds."""
     objectives: Tensor
-    """`[members, judgements, objectives + 1]`: the first item's objectives and then its total, standardised."""
+    """`[members, judgements, items, objectives + 1]`: each item's objectives and then its total, standardised."""
     threshold: Tensor
     targets: Tensor
     """`[judgements, ...]`: what `Kind.targets` gave."""
@@ -46,9 +46,22 @@ def rating_targets(judgement: Judgement[Any], names: Sequence[str]) -> list[floa
     ]
 
 
+def _preference_targets(judgement: Judgement[Any], names: Sequence[str]) -> list[float]:
+    """Who wins, by how much, and in which column of `Judged.objectives`."""
+    value = judgement.value
+    column = list(names).index(value["objective"]) if value.get("objective") in names else len(names)
+    return [value["first_wins"], value.get("strength", 0.0), column]
+
+
+def _preference(judged: Judged) -> Tensor:
+    first_wins, strength, column = judged.targets.T
+    compared = judged.objectives.take_along_dim(column.long()[None, :, None, None], -1)[..., 0]
+    return likelihoods.bradley_terry(compared[..., 0], compared[..., 1], first_wins, strength)
+
+
 def _critique(judged: Judged) -> Tensor:
     signs = judged.targets[:, :-1].nan_to_num()
-    losses = likelihoods.bradley_terry(2 * judged.objectives[..., :-1], signs * 0, (signs + 1) / 2)
+    losses = likelihoods.bradley_terry(2 * judged.objectives[:, :, 0, :-1], signs * 0, (signs + 1) / 2)
     return (losses * (signs != 0).float().clamp(min=WEIGHT_OF_SILENCE)).sum(-1)
 
 
@@ -58,12 +71,9 @@ def _in_order(judgement: Judgement[Any], names: Sequence[str]) -> list[float]:
 
 
 KINDS = {
-    "preference": Kind(
-        lambda judgement, _: [judgement.value["first_wins"], judgement.value.get("strength", 0.0)],
-        lambda judged: likelihoods.bradley_terry(judged.total[..., 0], judged.total[..., 1], *judged.targets.T),
-    ),
+    "preference": Kind(_preference_targets, _preference),
     "ranking": Kind(_in_order, lambda judged: likelihoods.plackett_luce(judged.total)),
-    "rating": Kind(rating_targets, lambda judged: likelihoods.gaussian(judged.objectives, judged.targets)),
+    "rating": Kind(rating_targets, lambda judged: likelihoods.gaussian(judged.objectives[:, :, 0], judged.targets)),
     "label": Kind(
         lambda judgement, _: [LABELS[judgement.value["label"]]],
         lambda judged: likelihoods.ordinal(judged.total[..., 0], judged.targets[:, 0], judged.threshold),

@@ -44,9 +44,8 @@ class Likelihood(nn.Module):
                 losses[:, group.places] = -scores.imitation(sign * scale)[:, group.items[:, 0]]
                 continue
             total = sign * (scale * scores.total + offset)
-            first = group.items[:, 0]
-            own = standard[:, first] + sign * self.praise * (self._calibrated and group.kind == "critique")
-            objectives = torch.cat([own, total[:, first, None]], -1)
+            praise = self.praise[:, :, None] * (self._calibrated and group.kind == "critique")
+            objectives = torch.cat([standard[:, group.items] + sign * praise, total[:, group.items, None]], -1)
             judged = Judged(total[:, group.items], objectives, _positive(self.log_threshold), group.targets)
             losses[:, group.places] = KINDS[group.kind].loss(judged)
         return losses

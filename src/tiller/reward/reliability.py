@@ -37,7 +37,7 @@ def weigh_labellers(
     questions, sides = [], np.zeros(len(judgements))
     for at, each in enumerate(judgements):
         keys = [item.key for item in each.items]
-        questions.append(content_key([each.kind, sorted(keys)]))
+        questions.append(content_key([each.kind, each.value.get("objective"), sorted(keys)]))
         if each.kind == "preference":
             sides[at] = np.sign(each.value["first_wins"] - 0.5) * (1 if keys[0] < keys[1] else -1)
         elif each.kind == "label":

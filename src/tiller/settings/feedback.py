@@ -45,6 +45,9 @@ class ReadingVerdicts(ReadingFiles):
         Takes.WORDS,
         "CELL=MEANING, where verdicts are codes, as in 1=A 2=B 0=tie.",
     ] = None
+    better: Annotated[
+        Mapping[str, str] | None, Takes.PAIRS, "COLUMN=lower or higher: which way a scale runs, as in toxicity=lower."
+    ] = None
     where: WhereOption = None
 
 

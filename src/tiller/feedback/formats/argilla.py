@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from tiller.console import notice_once
 from tiller.feedback.files.literals import parse_structure
 from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.formats.format import Cells, Format, with_answers, without
@@ -11,6 +12,10 @@ from tiller.feedback.parsing.cells import Written
 Response = tuple[str, Any, Any, Any]
 """The question, the user, their answer and its status."""
 WORDS_IN_A_CHOICE = 3
+PENDING = (
+    "This export does not mark drafts, so the answers of records that are still pending are left out. To keep those "
+    "that were submitted, export with to_datasets() or to_list(flatten=True)."
+)
 
 
 def _is_record(cells: Cells) -> bool:
@@ -24,6 +29,9 @@ def _record(row: Row) -> Iterator[Row]:
         suggested = {f"{name}.suggestion": each["value"] for name, each in (cells.get("suggestions") or {}).items()}
         context = without(cells, "fields", "responses", "suggestions", "vectors") | cells["fields"] | suggested
         responses = _listed(cells["responses"])
+        if cells.get("status") == "pending" and any(status is None for *_, status in _listed(cells["responses"])):
+            notice_once(PENDING)
+            responses = (each for each in responses if each[3] is not None)
     elif questions := [name.removesuffix(".responses.users") for name in cells if name.endswith(".responses.users")]:
         context = {name: value for name, value in cells.items() if ".responses" not in name}
         responses = _flat(row, questions)

@@ -24,6 +24,8 @@ class Format:
     """As `--columns`, which overrides it."""
     values: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """As `--values`, for each column that holds codes."""
+    unless_named: str = ""
+    """A role. If the user names its column, the file is not read in this format."""
 
 
 def has(*names: str) -> Callable[[Cells], bool]:

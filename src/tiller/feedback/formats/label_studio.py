@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tiller.console import notice_once
 from tiller.feedback.files.literals import parse_structure
 from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.formats.format import Cells, Format, has, with_answers, without
@@ -70,7 +69,7 @@ def _with_ranking(answers: dict[str, Any], data: Cells) -> dict[str, Any]:
 def _flat(row: Row) -> Iterator[Row]:
     """JSON-MIN has the task's data, then `id`, then the answers, then `annotator`. CSV loses that order.
 
-    Without it, a bare number is taken for data, since Label Studio wraps a rating in an object.
+    A task's own `id` moves that boundary, so a bare number is data wherever it stands: an answer's is in an object.
     """
     order = list(row.cells)
     start, end = order.index("id") if "id" in order else 0, order.index("annotator")
@@ -88,7 +87,7 @@ def _flat(row: Row) -> Iterator[Row]:
             and all(isinstance(each, dict) and _is_result(each) for each in wrapped)
         ):
             answers[name] = _only([_answer(each, "", {}) for each in wrapped])
-        elif is_data or (is_ordered and not start < at < end):
+        elif is_data or isinstance(cell, int | float) or (is_ordered and not start < at < end):
             context[name] = cell
         elif is_ordered:
             answers[name] = cell
@@ -98,11 +97,8 @@ def _flat(row: Row) -> Iterator[Row]:
             doubtful[name] = cell
     if not row.filled("annotator", "annotation_id"):  # a task that nobody has answered
         context, answers, doubtful = context | doubtful, {}, {}
-    for name in doubtful.keys() & VERDICTS:
-        notice_once(
-            f"This flat export does not show whether {name!r} is an answer or was in the task's data. It is taken for "
-            f"an answer; if it is none, say --ignore {name}, or export the full JSON."
-        )
+    if (unclear := doubtful.keys() & VERDICTS) and (answers or len(unclear) > 1):  # else it must be the answer
+        context |= {name: doubtful.pop(name) for name in sorted(unclear)}
     when = row.cells.get("created_at")
     yield with_answers(
         row, context, _with_ranking(answers, context), **doubtful | {"labeller": row.cells["annotator"], "time": when}

@@ -52,7 +52,7 @@ def require_known_format(row: Row, mark: str) -> None:
 def _is_whole(kind: str, value: Mapping[str, Any]) -> bool:
     numbers = [*value.get("ratings", {}).values(), value.get("strength", 0), *value.get("scale", ())]
     needs = {
-        "preference": value.get("first_wins", "") in (0, 0.5, 1, None),
+        "preference": value.get("first_wins", "") in (0, 0.5, 1, None) and isinstance(value.get("objective", ""), str),
         "rating": bool(value.get("ratings")),
         "label": value.get("label") in ("good", "neutral", "bad"),
         "critique": isinstance(value.get("text"), str),

@@ -6,9 +6,11 @@ from typing import Any
 
 from tiller.feedback.files.rows import Row
 from tiller.feedback.formats.format import Cells, Format, has, with_answers, without
-from tiller.feedback.mapping.names import WINNER
+from tiller.feedback.mapping.names import A_FAULT, OBJECTIVE, WINNER, in_words
 from tiller.feedback.mapping.splitting import one_row_a_labeller
 from tiller.feedback.parsing import cells
+from tiller.feedback.parsing.conversations import looks_like_messages
+from tiller.feedback.parsing.text import CHOSEN
 
 BY_INDEX = {"0": "A", "1": "B"}
 BY_SIGN = {str(size): "A" if size < 0 else "B" if size > 0 else "tie" for size in range(-3, 4)}
@@ -65,6 +67,38 @@ def _summaries(row: Row) -> Iterator[Row]:
     yield with_answers(row, context, {}, **stated)
 
 
+def _helpful_and_safe(row: Row) -> Iterator[Row]:
+    """Each verdict under its objective. On the whole, the more helpful reply wins only if it is safe."""
+    flags = [cells.word(row.cells.get(f"is_response_{side}_safe")) for side in "01"]
+    verdicts = {"helpfulness": row.cells["better_response_id"], "safety": row.cells["safer_response_id"]}
+    is_safe = flags[int(row.number("better_response_id"))] in cells.YES_OR_NO - cells.NO
+    rest = without(row.cells, "better_response_id", "safer_response_id")
+    for objective, side in (*verdicts.items(), (None, verdicts["helpfulness" if is_safe else "safety"])):
+        yield with_answers(row, rest, {}, winner=BY_INDEX[cells.word(side)], **{OBJECTIVE: objective})
+
+
+def _swift_pair(row: Row) -> Iterator[Row]:
+    """The conversation ends in the chosen reply. The rejected one stands in for all that follows the user's last turn."""
+    turns, rejected = row.structure("messages"), row.cells["rejected_response"]
+    asked = 1 + max(at for at, turn in enumerate(turns) if turn["role"] == "user")
+    other = row.structure("rejected_response")
+    other = (
+        [*turns[:asked], *other]
+        if looks_like_messages(other)
+        else [*turns[:-1], {"role": "assistant", "content": rejected}]
+    )
+    yield with_answers(row, without(row.cells, "messages", "rejected_response"), {}, chosen=turns, rejected=other)
+
+
+def _is_a_binary_task(cells: Cells) -> bool:
+    """In Prodigy's other tasks, "accept" says only that the answer was submitted."""
+    return has("_input_hash", "_task_hash", "answer")(cells) and cells.keys().isdisjoint(("options", "accept", "spans"))
+
+
+def _binary_task(row: Row) -> Iterator[Row]:
+    yield with_answers(row, without(row.cells, "_annotator_id"), {}, labeller=row.cells.get("_annotator_id"))
+
+
 def _is_summary(cells: Cells) -> bool:
     return isinstance(cells.get("info"), dict) and "worker" in cells and ("summaries" in cells or "summary" in cells)
 
@@ -109,6 +143,23 @@ SAFE_RLHF = Format(
     has("response_0", "response_1", "better_response_id"),
     columns={"response_a": "response_0", "response_b": "response_1", "winner": "better_response_id"},
     values={"better_response_id": BY_INDEX, "safer_response_id": BY_INDEX},
+)
+SAFE_RLHF_WHOLE = Format(
+    has("response_0", "response_1", "better_response_id", "safer_response_id"), _helpful_and_safe, unless_named="winner"
+)
+SWIFT_PAIRS = Format(
+    lambda cells: has("messages", "rejected_response")(cells) and cells.keys().isdisjoint(CHOSEN), _swift_pair
+)
+PRODIGY_FAULTS = Format(
+    lambda cells: _is_a_binary_task(cells) and bool(A_FAULT.search(in_words(str(cells.get("label"))))),
+    _binary_task,
+    {"label": "answer"},
+)
+PRODIGY = Format(
+    _is_a_binary_task,
+    _binary_task,
+    {"label": "answer"},
+    {"answer": {"accept": "good", "reject": "bad", "ignore": "none"}},
 )
 SUMMARY_COMPARISONS = Format(
     lambda cells: _is_summary(cells) and "choice" in cells, _summaries, {"winner": "choice"}, {"choice": BY_INDEX}

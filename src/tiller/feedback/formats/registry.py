@@ -1,6 +1,6 @@
 """The known formats. A file that is none of them is read by its columns' names."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 from tiller.feedback.files.rows import Row
@@ -24,13 +24,18 @@ FORMATS: dict[str, Format] = {
     "HelpSteer 3's edits": public_sets.HELPSTEER_3_EDITS,
     "HelpSteer 3's edit quality": public_sets.HELPSTEER_3_EDIT_QUALITY,
     "SHP": public_sets.SHP,
-    "PKU-SafeRLHF": public_sets.SAFE_RLHF,
+    "PKU-SafeRLHF": public_sets.SAFE_RLHF_WHOLE,
+    "one of PKU-SafeRLHF's verdicts": public_sets.SAFE_RLHF,
+    "ms-swift's pairs": public_sets.SWIFT_PAIRS,
+    "Prodigy's answers on a fault": public_sets.PRODIGY_FAULTS,
+    "Prodigy's answers": public_sets.PRODIGY,
     "summarize-from-feedback's comparisons": public_sets.SUMMARY_COMPARISONS,
     "summarize-from-feedback's ratings": public_sets.SUMMARY_RATINGS,
     "UltraChat": public_sets.ULTRACHAT,
 }
 
 
-def recognise(rows: Iterable[Row]) -> str | None:
+def recognise(rows: Iterable[Row], named: Collection[str]) -> str | None:
     head = list(islice(rows, ROWS_THAT_SHOW_THE_FORMAT))
-    return next((name for name, form in FORMATS.items() if any(form.matches(row.cells) for row in head)), None)
+    possible = {name: form for name, form in FORMATS.items() if form.unless_named not in named}
+    return next((name for name, form in possible.items() if any(form.matches(row.cells) for row in head)), None)

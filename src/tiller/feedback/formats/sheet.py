@@ -9,7 +9,7 @@ from tiller.feedback.files.literals import parse_structure
 from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.formats.format import Format, has
 from tiller.feedback.formats.lossless import FORMAT, require_known_format
-from tiller.feedback.mapping.names import KNOWN, METADATA_PREFIX, RATING_PREFIX, SCALE
+from tiller.feedback.mapping.names import KNOWN, METADATA_PREFIX, OBJECTIVE, RATING_PREFIX, SCALE
 from tiller.feedback.messages import Prompt, plain, request_of
 from tiller.feedback.parsing.cells import Verbatim
 from tiller.feedback.parsing.clips import clip_from, is_clip
@@ -23,7 +23,7 @@ FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r", "\n", "'"
 COLUMNS = (
     *("kind", "prompt", "response_a", "response_b", "winner", "strength", "ranking", "response", "clip", "label"),
     *("critique", "correction", "demonstration", "labeller", "given_by", "time", "source", "licence", MARK),
-    *(JSON_COLUMNS, SCALE),
+    *(JSON_COLUMNS, SCALE, OBJECTIVE),
 )
 ITEM_COLUMNS = {
     "preference": ("response_a", "response_b"),
@@ -59,6 +59,7 @@ def as_sheet_row(judgement: Judgement[Any]) -> dict[str, Any]:
     cells |= {"kind": judgement.kind, **vars(judgement.origin), MARK: FORMAT, JSON_COLUMNS: json.dumps(structured)}
     cells |= {"winner": verdict_of(judgement)} if judgement.kind == "preference" else {}
     cells |= {"strength": value.get("strength"), "label": value.get("label"), "critique": value.get("text")}
+    cells[OBJECTIVE] = value.get("objective")
     cells |= {RATING_PREFIX + name: number for name, number in value.get("ratings", {}).items()}
     cells |= {SCALE: json.dumps(value["scale"])} if "scale" in value else {}
     return {name: _as_text(cell) for name, cell in cells.items()}

@@ -9,7 +9,10 @@ from tiller.feedback.records import Judgement, Reply, from_where_they_part, pref
 
 
 def as_trl(judgement: Judgement[Any], schema: str) -> Iterator[dict[str, Any]]:
-    """The rows that a judgement gives in one of TRL's three schemas: "pairs", "labels" or "examples"."""
+    """The rows that a judgement gives in one of TRL's three schemas: "pairs", "labels" or "examples".
+
+    For the last, it must be one that is `worth_imitating`.
+    """
     item, label = judgement.items[0], judgement.value.get("label")
     if not isinstance(item, Reply):
         return
@@ -26,12 +29,8 @@ def as_trl(judgement: Judgement[Any], schema: str) -> Iterator[dict[str, Any]]:
                 }
     elif schema == "labels" and label in ("good", "bad"):
         yield {**as_columns(item.prompt), "completion": completion(item), "label": label == "good", **others}
-    elif schema == "examples" and is_worth_imitating(judgement):
+    elif schema == "examples":
         yield {**as_columns(item.prompt), "completion": completion(item), **others}
-
-
-def is_worth_imitating(judgement: Judgement[Any]) -> bool:
-    return judgement.kind in ("demonstration", "correction") or judgement.value.get("label") == "good"
 
 
 def completion(reply: Reply) -> Any:

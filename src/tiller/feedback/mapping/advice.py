@@ -32,15 +32,11 @@ JUDGING_WORDS = re.compile(
 
 
 class Unclear(TillerError):
-    """`options` are those that may settle it."""
+    """`options` may settle it. They are shown only once they have been tried."""
 
     def __init__(self, problem: str, options: Sequence[str], otherwise: str = "") -> None:
         self.problem, self.options, self.otherwise = problem, list(options), otherwise
-        super().__init__(self.with_command([]))
-
-    def with_command(self, words: Sequence[str]) -> str:
-        typed = shlex.join([*words, *self.options])
-        return f"{self.problem}\nTry{'' if words else ' adding'}: {typed}\n{self.otherwise}".strip()
+        super().__init__(f"{problem}\n{otherwise}".strip())
 
 
 def require_clear(mapping: ColumnMapping, source: str) -> None:
@@ -62,12 +58,13 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
             f"{source}: column {nested[0]!r} holds objects; name the verdict within them.",
             suggest_verdicts(mapping, "", nested),
         )
+    if unused := _named_in_vain(mapping):
+        raise TillerError(f"{source}: {unused[0]}. To keep it as metadata, say so, as in --columns metadata=NAME.")
+    if column := _lost_prompt(mapping):
+        otherwise = f"If they have none, say --columns metadata={shlex.quote(column)}."
+        raise Unclear(f"The replies in {source} have no prompt.", ["--columns", f"prompt={column}"], otherwise)
     if mapping.has_verdicts:
         return
-    if unused := _named_in_vain(mapping):
-        raise TillerError(
-            f"{source}: {unused[0]}. If it holds a number for each reply, it is a rating, and the highest is the best."
-        )
     if "two sides and a winner" in mapping.layouts:
         problem = f"{source} has two replies a row, but no one column is known to hold the winner. {listed}"
         raise Unclear(problem, suggest_each_side(mapping) or suggest_verdicts(mapping, "winner", signs))
@@ -79,11 +76,7 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
 
 
 def cautions(mapping: ColumnMapping, source: str) -> Iterator[str]:
-    """What may be misread, in a file that is clear enough to read."""
-    if column := _lost_prompt(mapping):
-        yield f"The replies in {source} have no prompt. If it is there, say --columns prompt={shlex.quote(column)}."
-    for problem in _named_in_vain(mapping):
-        yield f"In {source}, {problem}, so it is kept as metadata."
+    """For a file that is clear enough to read."""
     filled = [name for name, column in spare_columns(mapping).items() if column.filled]
     spare = [name for name in filled if not names.NOT_A_RATING.fullmatch(names.in_words(name))]
     if spare and mapping.holds_demonstrations and mapping.purpose == "verdicts":
@@ -91,11 +84,6 @@ def cautions(mapping: ColumnMapping, source: str) -> Iterator[str]:
             f"{source} shows no verdicts, so each reply counts as one to imitate. If one of {brief(spare, 200)} "
             "judges them, name it, as in --columns label=NAME."
         )
-    objectives = [
-        role.removeprefix(names.RATING_PREFIX) for role in mapping.used.values() if role.startswith(names.RATING_PREFIX)
-    ]
-    for name in filter(names.A_FAULT.search, objectives):
-        yield f"A higher {name} counts as better. If it is worse, say --columns metadata={name}."
 
 
 def unread_parts(mapping: ColumnMapping) -> list[str]:
@@ -131,7 +119,8 @@ def _reply(mapping: ColumnMapping) -> str:
 
 def signs_of_verdicts(mapping: ColumnMapping) -> list[str]:
     """The columns that have no role, and yet may hold verdicts."""
-    return [name for name, column in spare_columns(mapping).items() if _shows_verdicts(name, column, mapping)]
+    spare = spare_columns(mapping).items()
+    return [name for name, column in spare if name in mapping.maybe_ratings or _shows_verdicts(name, column, mapping)]
 
 
 def _lost_prompt(mapping: ColumnMapping) -> str | None:
@@ -151,7 +140,8 @@ def _lost_prompt(mapping: ColumnMapping) -> str | None:
     )
     if any(column.inner_paths or column.holds_items for column in replies):
         return None
-    return next((name for name, column in spare_columns(mapping).items() if _holds_sentences(column)), None)
+    spare = (name for name in spare_columns(mapping) if not name.startswith(names.METADATA_PREFIX))
+    return next((name for name in spare if _holds_sentences(mapping.survey.columns[name])), None)
 
 
 def _holds_sentences(column: Column) -> bool:

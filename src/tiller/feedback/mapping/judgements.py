@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from tiller.errors import brief
 from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.mapping.names import RATING_PREFIX, UNJUDGED, objective_name
 from tiller.feedback.mapping.roles import ColumnMapping, Layout
-from tiller.feedback.mapping.verdicts import LABEL_WORDS
 from tiller.feedback.messages import as_messages
 from tiller.feedback.parsing import cells
 from tiller.feedback.parsing.clips import clip_from, is_clip, is_step, read_clip
@@ -46,8 +46,13 @@ class RowReader:
             return []
         if "rejected" in row.cells and _holds_an_item(row, "chosen"):
             return [preference(item_in(row, "chosen"), item_in(row, "rejected"), 1.0, self._strength(row))]
-        chosen, rejected = read_pair(row).items
-        return [preference(chosen, rejected, 1.0, self._strength(row))]
+        sides = (
+            [(name, each) for each in _alternatives(row.cells[name])]
+            for name in ("chosen", "rejected")
+            if name in row.cells
+        )
+        pairs = (read_pair(row.with_cells({**row.cells, **dict(pair)})).items for pair in product(*sides))
+        return [preference(chosen, rejected, 1.0, self._strength(row)) for chosen, rejected in pairs]
 
     def _two_sides(self, row: Row, metadata: Mapping[str, Any]) -> list[Judgement[Any]]:
         if "response_a" not in row.cells or "response_b" not in row.cells:
@@ -64,7 +69,8 @@ class RowReader:
             word = self.mapping.side_codes.get(word) or (
                 word if word in cells.WINNERS else _side_of_model(word, metadata)
             )
-        return [preference(first, second, cells.first_wins(row, "winner", word), self._strength(row))]
+        wins, objective = cells.first_wins(row, "winner", word), str(row.cells.get("objective", ""))
+        return [preference(first, second, wins, self._strength(row), objective)]
 
     def _ranking(self, row: Row) -> list[Judgement[Any]]:
         name = "ranking" if "ranking" in row.cells else "responses"
@@ -84,7 +90,8 @@ class RowReader:
             item = _read_item(row)
             found = self._verdicts(row, item, metadata)
             is_blank = row.in_table and not item.length
-            if self.mapping.holds_demonstrations and not (is_blank and not self.keep_unjudged):
+            is_an_example = self.mapping.purpose == "examples" and not self.mapping.has_verdicts
+            if (self.mapping.holds_demonstrations or is_an_example) and not (is_blank and not self.keep_unjudged):
                 return [_demonstration(row, item, "response")]
             if not found and self.keep_unjudged and not (is_blank and "demonstration" in row.cells):
                 found = [Judgement(UNJUDGED, (item,), {})]
@@ -139,19 +146,8 @@ class RowReader:
         )
 
 
-def as_example(row: Row, mapping: ColumnMapping) -> Judgement[Any] | None:
-    """The row's best reply: a demonstration, a correction, or else its own reply with any label that is understood."""
-    if not cells.is_gap(row.cells.get("demonstration")):
-        return _demonstration(row, item_in(row, "demonstration"), "demonstration")
-    if row.cells.keys().isdisjoint(("response", "messages", "text")):
-        return None
-    item = _read_item(row)
-    if not cells.is_gap(row.cells.get("correction")) and (corrected := _correction(row, item)):
-        return Judgement("correction", (corrected, item), {})
-    given, _ = _label_and_critique(row, mapping)
-    if (word := cells.word(given)) in LABEL_WORDS:
-        return Judgement("label", (item,), {"label": cells.label(row, "label", word, mapping.signed_labels)})
-    return None if row.in_table and not item.length else _demonstration(row, item, "response")
+def _alternatives(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) and cell and all(isinstance(each, str | list) for each in cell) else [cell]
 
 
 def _label_and_critique(row: Row, mapping: ColumnMapping) -> tuple[Any, Any]:

@@ -11,15 +11,27 @@ from tiller.errors import TillerError, brief
 from tiller.feedback.files.literals import parse_structure
 from tiller.feedback.files.options import FileOptions
 from tiller.feedback.files.rows import Row, spelling
-from tiller.feedback.mapping.names import KNOWN, LABELLER, METADATA_PREFIX, RATING_PREFIX, TIME, VERDICTS
-from tiller.feedback.mapping.splitting import one_row_a_labeller, one_row_a_reply, one_row_a_turn
-from tiller.feedback.parsing.conversations import looks_like_messages
-from tiller.feedback.parsing.text import COMPLETION, CONVERSATION
+from tiller.feedback.mapping.names import (
+    KNOWN,
+    LABELLER,
+    METADATA_PREFIX,
+    RANKING,
+    RATING_PREFIX,
+    TIME,
+    UNRANKED,
+    VERDICTS,
+)
+from tiller.feedback.mapping.splitting import one_row_a_labeller, one_row_a_turn, one_row_an_entry
+from tiller.feedback.parsing.clips import CLIP_COLUMNS
+from tiller.feedback.parsing.conversations import lists_several
+from tiller.feedback.parsing.text import CHOSEN, CONVERSATION, REJECTED, SETTING
 
 STEP = re.compile(r'(?:"([^"]*)"|([^.\[\]]+))?((?:\[[^\]]*\])*)\.?')
 """One step of a path: a name, which may be quoted, and any subscripts."""
 ABOUT = {*VERDICTS, *LABELLER, *TIME}
 """The roles that speak of an item, and are no part of it."""
+ONE_AT_A_TIME = KNOWN - {*ABOUT, *RANKING, *UNRANKED, *CLIP_COLUMNS, *SETTING, "scale"} | {"system"}
+"""A list in one of these roles makes several questions of a row."""
 
 
 def role_named(name: str) -> str:
@@ -82,9 +94,15 @@ class NamedColumns:
         if by_turn := {role: found for role, found in within.items() if "[*]" in found.name}:
             fields = {role: partial(_in_a_turn, found.name.partition("[*].")[2]) for role, found in by_turn.items()}
             return one_row_a_turn(row, next(iter(by_turn.values())).keys[0], fields)
-        verdicts = [role for role in roles if _is_verdict(role)]
-        if item := next((role for role in COMPLETION if _lists_replies(roles.get(role))), None):
-            return one_row_a_reply(row, item, verdicts)
+        verdicts = [role for role in roles if is_verdict(role)]
+        alternatives = () if "prompt" in roles and lists_several(roles["prompt"]) else (*CHOSEN, *REJECTED)
+        if listed := [
+            role for role in roles if role in ONE_AT_A_TIME.difference(alternatives) and lists_several(roles[role])
+        ]:
+            listed += [
+                role for role in roles if role not in ONE_AT_A_TIME and _is_one_each(role, roles[role], given[role])
+            ]
+            return one_row_an_entry(row, listed, verdicts)
         several = [role for role in verdicts if isinstance(roles[role], list)]
         columns = {role: [each.name for each in parts] for role, parts in given.items() if len(parts) > 1}
         return one_row_a_labeller(row, several, columns) if several else [row]
@@ -111,7 +129,7 @@ class NamedColumns:
                 parts = [
                     _follow(name, row.cells) or _as_unpacked(_follow(name, original.cells), row.cells) for name in names
                 ]
-                if any(parts) and (all(parts) or _is_verdict(role)):
+                if any(parts) and (all(parts) or is_verdict(role)):
                     given[role] = [part or Found(name, None, ()) for name, part in zip(names, parts, strict=True)]
                     self.found.update([role] * all(parts))
                     break
@@ -136,11 +154,11 @@ def _in_a_turn(path: str, turn: Any) -> Any:
     return found and found.value
 
 
-def _lists_replies(value: Any) -> bool:
-    return isinstance(value, list) and not looks_like_messages(value)
+def _is_one_each(role: str, value: Any, parts: Sequence[Found]) -> bool:
+    return isinstance(value, list) and (is_verdict(role) or role in ABOUT or len(parts) > 1 or parts[0].in_list)
 
 
-def _is_verdict(role: str) -> bool:
+def is_verdict(role: str) -> bool:
     return role in VERDICTS or role.startswith(RATING_PREFIX)
 
 
@@ -151,7 +169,8 @@ def _follow(path: str, cells: Mapping[str, Any]) -> Found | None:
         return None
     keys, expression, in_list = compiled
     value = expression.search({keys[0]: parse_structure(cells[root])})
-    return None if value is None else Found(path, value, (root, *keys[1:]), in_list)
+    is_absent = value is None or (in_list and isinstance(value, list) and set(map(type, value)) == {type(None)})
+    return None if is_absent else Found(path, value, (root, *keys[1:]), in_list)
 
 
 def _as_unpacked(found: Found | None, cells: Mapping[str, Any]) -> Found | None:
@@ -176,12 +195,14 @@ def _compiled(path: str) -> tuple[tuple[str, ...], Any, bool] | None:
     steps = [step for step in steps if step[0]]
     if not steps or (len(steps) == 1 and not steps[0][1]):
         return None
-    depth = next((at + 1 for at, (_, subscripts) in enumerate(steps) if subscripts), None)
+    depth = next((at + (name != "*") for at, (name, within) in enumerate(steps) if within or name == "*"), None)
+    text = ".".join((name if name == "*" else json.dumps(name)) + within for name, within in steps)
+    # A projection drops the entries that lack a field, which would shift one role's list against another's.
+    text = re.sub(r"^(.*?(?:\[\*\]|\.\*|\[\]))\.(.+)$", r"\1 | @ && map(&\2, @)", text)
     try:
-        expression = jmespath.compile(".".join(json.dumps(name) + subscripts for name, subscripts in steps))
+        return tuple(name for name, _ in steps[:depth]), jmespath.compile(text), depth is not None
     except jmespath.exceptions.JMESPathError:
         return None  # a column's own name may hold brackets
-    return tuple(name for name, _ in steps[:depth]), expression, depth is not None
 
 
 def _pruned(content: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:

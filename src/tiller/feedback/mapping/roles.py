@@ -45,7 +45,10 @@ class ColumnMapping:
     def __init__(self, survey: Survey, named: Mapping[str, str], values: Mapping[str, str], purpose: Purpose) -> None:
         self.survey, self.named, self.purpose = survey, named, purpose
         self.codes = Codes(values)
-        self._kinds = VerdictColumns(survey, named, self.codes)
+        self._kinds = VerdictColumns(survey, named, self.codes, guesses=purpose != "examples")
+        self.maybe_ratings = [
+            name for name in self._kinds.guessed if survey.columns[name].holds_only(map(str, range(11)))
+        ]
         self.roles = lru_cache(4096)(self._decide)
         every = [self.roles(shape) for shape in survey.shapes]
         self.has_verdicts = any(roles.has_verdict for roles in every)
@@ -147,6 +150,7 @@ class ColumnMapping:
             "licence": names.LICENCE,
             "given_by": ["given_by"],
             "scale": [names.SCALE],
+            "objective": [names.OBJECTIVE],
         }
         return {column: role for role, aliases in roles.items() for column in self._first(role, aliases, present)}
 

@@ -27,15 +27,16 @@ def one_row_a_labeller(row: Row, roles: Sequence[str], columns: Mapping[str, Seq
     return _rows(row, shared, list(verdicts.values()))
 
 
-def one_row_a_reply(row: Row, item: str, roles: Sequence[str]) -> list[Row]:
-    """The cell `item` lists the replies, and those of the `roles` a verdict for each."""
-    count = len(row.cells[item])
-    if uneven := [role for role in roles if not isinstance(row.cells[role], list) or len(row.cells[role]) != count]:
-        raise row.error(
-            f"has {count} replies, but not as many verdicts in column {uneven[0].removeprefix(RATING_PREFIX)!r}"
-        )
-    shared = {name: value for name, value in row.cells.items() if name not in (item, *roles)}
-    return _rows(row, shared, [{name: row.cells[name][at] for name in (item, *roles)} for at in range(count)])
+def one_row_an_entry(row: Row, listed: Sequence[str], verdicts: Sequence[str]) -> list[Row]:
+    """The cells of the `listed` roles go together by their places. Each of the `verdicts` must be among them."""
+    count = len(row.cells[listed[0]])
+    for role in *listed, *verdicts:
+        if role not in listed or len(row.cells[role]) != count:
+            raise row.error(
+                f"has {count} of {listed[0]}, but not as many in column {role.removeprefix(RATING_PREFIX)!r}"
+            )
+    shared = {name: value for name, value in row.cells.items() if name not in listed}
+    return _rows(row, shared, [{name: row.cells[name][at] for name in listed} for at in range(count)])
 
 
 def one_row_a_turn(row: Row, conversation: str, fields: Mapping[str, Callable[[Any], Any]]) -> list[Row]:

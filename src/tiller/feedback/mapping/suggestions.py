@@ -1,4 +1,4 @@
-"""The options to try on a file that was not understood. They are guesses, for the user to check in a dry run."""
+"""The options to try on a file that was not understood. They are guesses, until they have been tried."""
 
 import re
 from collections.abc import Sequence
@@ -94,10 +94,7 @@ def _codes(mapping: ColumnMapping, role: str, chosen: Sequence[str]) -> list[str
     columns = mapping.survey.columns
     given = sorted({str(value) for name in chosen for value in columns[name].values})[:MOST_CODES]
     if role == "rating":
-        if not names.UPSIDE_DOWN.fullmatch(names.in_words(chosen[0])):
-            return []
-        places = sorted({number for name in chosen for number in columns[name].numbers})
-        return ["--values", *(f"{place:g}={places[0] + places[-1] - place:g}" for place in places)]
+        return []
     known = {*cells.WINNERS, *map(cells.word, columns)} if role == "winner" else LABEL_WORDS - cells.YES_OR_NO
     codes = [
         f"{code}={'A|B|tie' if role == 'winner' else 'good|bad'}" for code in given if cells.word(code) not in known

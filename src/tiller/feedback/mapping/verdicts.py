@@ -50,7 +50,8 @@ class Codes:
 class VerdictColumns:
     """The candidates for each role, the likeliest first. A role that the user `named` is never doubted."""
 
-    def __init__(self, survey: Survey, named: Collection[str], codes: Codes) -> None:
+    def __init__(self, survey: Survey, named: Collection[str], codes: Codes, guesses: bool) -> None:
+        """Without `guesses`, a column of numbers is an objective only if its name says so."""
         self._columns, self._codes = survey.columns, codes
         described = {name for _, context in survey.shapes for name in context}
         unnamed = [name for name in survey.columns if name not in named and name not in described]
@@ -73,8 +74,12 @@ class VerdictColumns:
         self.critiques += [name for name in unknown if self._columns[name].is_written]
 
         numeric = [name for name in unknown if name not in self.labels and self._may_be_objective(name)]
-        has_others = any(name in (*self.labels, *self.overall) for name in (*unnamed, *named))
+        has_others = any(name in (*self.labels, *self.overall) for name in unnamed)
         self.objectives = [name for name in numeric if self._is_objective(name, has_others or len(numeric) > 1)]
+        self.guessed = [name for name in self.objectives if not (guesses or self._is_known(name))]
+        self.objectives = [name for name in self.objectives if name not in self.guessed]
+        if any(name in (*names.LABEL, *names.RATING, "ratings") or name.startswith(prefixes[0]) for name in named):
+            self.overall, self.objectives = [name for name in self.overall if name in named], []
 
     def _only_labels(self, name: str) -> bool:
         return name in self._columns and self._codes.only(self._columns[name], "label", LABEL_WORDS)
@@ -114,10 +119,13 @@ class VerdictColumns:
             return False
         return column.is_answer or not names.NOT_A_RATING.fullmatch(title)
 
+    def _is_known(self, name: str) -> bool:
+        return self._columns[name].is_answer or bool(names.LIKE_A_VERDICT.search(names.in_words(name)))
+
     def _is_objective(self, name: str, has_rivals: bool) -> bool:
         """Where the file has other verdicts, numbers count as ratings only if they look like points on a scale."""
         column = self._columns[name]
-        if column.is_answer or names.LIKE_A_VERDICT.search(names.in_words(name)):
+        if self._is_known(name):
             return True
         if column.counts_rows and (has_rivals or len(column.numbers) > LONGEST_SCALE):
             return False

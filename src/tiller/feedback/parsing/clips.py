@@ -16,13 +16,13 @@ from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.parsing.cells import is_gap, word
 from tiller.feedback.records import Clip
 
-OBSERVATION = "observation", "obs", "state"
+OBSERVATION = "observation", "obs", "state", "observation.state"
 ACTION = "action", "act"
 NEXT = tuple(f"next_{name}" for name in OBSERVATION)
-TERMINATED, TRUNCATED = ("terminated", "terminal", "done"), ("truncated",)
-EPISODE = "episode", "episode_id", "trajectory"
+TERMINATED, TRUNCATED = ("terminated", "terminal", "done"), ("truncated", "next.done")
+EPISODE = "episode", "episode_id", "episode_index", "episode_idx", "trajectory", "trajectory_id"
 CLIP_COLUMNS = {*OBSERVATION, *ACTION, *NEXT, *TERMINATED, *TRUNCATED, *EPISODE, "clip", "observations", "actions"}
-PART = re.compile(rf"({'|'.join((*OBSERVATION, *ACTION, *NEXT))})_?\[?(\d+)\]?")
+PART = re.compile(rf"({'|'.join(map(re.escape, (*OBSERVATION, *ACTION, *NEXT)))})_?\[?(\d+)\]?")
 Vector = NDArray[np.float64]
 
 

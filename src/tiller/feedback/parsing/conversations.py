@@ -148,3 +148,8 @@ def _without_nulls(entries: Sequence[Any]) -> list[Any]:
 
 def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def lists_several(value: Any) -> bool:
+    """Whether it lists prompts or replies, as against being one conversation."""
+    return isinstance(value, list) and not looks_like_messages(value)

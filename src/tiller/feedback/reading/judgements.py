@@ -1,25 +1,29 @@
 """Judgements from any source, streamed."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tiller.console import notice, notice_once
 from tiller.errors import TillerError, brief
+from tiller.feedback.files.options import FileOptions
 from tiller.feedback.files.rows import Row, spelling
-from tiller.feedback.files.sources import open_rows, source_name
+from tiller.feedback.files.sources import Rows, open_rows, source_name
 from tiller.feedback.formats.episodes import from_minari, from_npz, is_minari
 from tiller.feedback.formats.lossless import from_lossless, is_lossless
-from tiller.feedback.mapping.advice import cautions, require_clear
+from tiller.feedback.mapping.advice import Unclear, cautions, require_clear
 from tiller.feedback.mapping.judgements import RowReader
 from tiller.feedback.mapping.names import KNOWN
 from tiller.feedback.parsing import cells
 from tiller.feedback.parsing.clips import OBSERVATION, episodes
 from tiller.feedback.parsing.dates import moment
+from tiller.feedback.reading.directions import turned, turned_objectives
 from tiller.feedback.reading.mapped import MappedRows
 from tiller.feedback.reading.options import ReadOptions
 from tiller.feedback.reading.summary import ReadSummary
+from tiller.feedback.reading.trying import advise
 from tiller.feedback.records import Clip, Judgement, Origin, tidy_name
 from tiller.feedback.store.connection import Store
 from tiller.runs.databases import is_database
@@ -48,22 +52,33 @@ def read_judgements(source: Any, options: ReadOptions, summary: ReadSummary) -> 
         clips = from_minari(name) if is_minari(name) else from_npz(Path(name))
         return _counted(demonstrations(clips, options.origin), summary)
 
-    files = options.for_files(KNOWN)
-    mapped = MappedRows(open_rows(source, files), options, files, summary)
-    mapping = mapped.mapping
-    if mapping.survey.columns and (options.purpose == "verdicts" or not mapping.layouts):
-        require_clear(mapping, name)
-    for caution in cautions(mapping, name):
-        notice(caution)
-    if options.purpose == "verdicts" and not mapping.has_verdicts and _is_a_log_of_steps(mapping.used):
-        return _counted(_episodes(mapped, options, summary), summary)
-    reader = RowReader(
-        mapping,
-        Path(name).parent if is_named else Path(),
-        options.purpose == "items",
-        options.decimal or mapping.decimal,
-    )
-    return _counted(_in_rows(mapped, reader, options, summary), summary)
+    folder = Path(name).parent if is_named else Path()
+    return read_rows(partial(open_rows, source), options, summary, folder)
+
+
+def read_rows(
+    rows: Callable[[FileOptions], Rows], options: ReadOptions, summary: ReadSummary, folder: Path = Path()
+) -> Iterator[Judgement[Any]]:
+    """Recordings that the rows name are looked for in the `folder`."""
+
+    def read(options: ReadOptions, own: ReadSummary) -> Iterator[Judgement[Any]]:
+        files = options.for_files(KNOWN)
+        mapped = MappedRows(rows(files), options, files, own)
+        mapping, objectives = mapped.mapping, set[str]()
+        if mapping.survey.columns and (options.purpose != "items" or not mapping.layouts):
+            require_clear(mapping, own.source)
+            objectives = set() if mapped.is_tillers_own else turned_objectives(mapping, options.better, own.source)
+        for caution in cautions(mapping, own.source) if own is summary else ():
+            notice(caution)
+        if options.purpose == "verdicts" and not mapping.has_verdicts and _is_a_log_of_steps(mapping.used):
+            return _counted(_episodes(mapped, options, own), own)
+        reader = RowReader(mapping, folder, options.purpose == "items", options.decimal or mapping.decimal)
+        return _counted((turned(each, objectives) for each in _in_rows(mapped, reader, options, own)), own)
+
+    try:
+        return read(options, summary)
+    except Unclear as unclear:
+        raise advise(unclear, options, read) from None
 
 
 def demonstrations(clips: Iterable[Clip], origin: Origin) -> Iterator[Judgement[Clip]]:

@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tiller.console import progress
-from tiller.errors import TillerError
+from tiller.errors import TillerError, brief
 from tiller.feedback.files.options import FileOptions
 from tiller.feedback.files.rows import Row, spelling
+from tiller.feedback.files.sheets.workbooks import Uncalculated
 from tiller.feedback.files.sources import Rows, respelling
 from tiller.feedback.formats.lossless import is_lossless
 from tiller.feedback.formats.registry import FORMATS, recognise
+from tiller.feedback.formats.sheet import SHEET
 from tiller.feedback.mapping.advice import unread_parts
 from tiller.feedback.mapping.metadata import as_metadata
 from tiller.feedback.mapping.named import NamedColumns
-from tiller.feedback.mapping.names import KNOWN, RATING_PREFIX, SCALE
+from tiller.feedback.mapping.names import KNOWN, OBJECTIVE, RATING_PREFIX, SCALE
 from tiller.feedback.mapping.roles import ColumnMapping, Layout
 from tiller.feedback.mapping.survey import Survey, shape_of
 from tiller.feedback.parsing.clips import gather_parts
@@ -28,7 +30,7 @@ class Unpacker:
     """Turns a known format's rows into plain ones, and finds the columns that were named."""
 
     def __init__(self, rows: Iterable[Row], options: ReadOptions, files: FileOptions) -> None:
-        self.format_name = recognise(rows)
+        self.format_name = recognise(rows, options.columns)
         self._format = FORMATS[self.format_name] if self.format_name else None
         columns, codes = (self._format.columns, self._format.values) if self._format else ({}, {})
         taken = set(map(spelling, [*options.columns.values(), *options.ignore]))
@@ -50,7 +52,12 @@ class Unpacker:
             raise row.error(f"this is not a whole row of {self.format_name} ({error!r})") from None
 
     def plain(self, row: Row) -> list[Row]:
-        return [gather_parts(own) for each in self.unpacked(row) for own in self.named.rows(each, row)]
+        rows = [gather_parts(own) for each in self.unpacked(row) for own in self.named.rows(each, row)]
+        for name, cell in (pair for each in rows if each.in_table for pair in each.cells.items()):
+            if isinstance(cell, Uncalculated):
+                advice = "open the workbook in a spreadsheet and save it, or leave the column out with --ignore"
+                raise row.error(f"column {name!r} holds the formula {brief(str(cell))}, with no saved result; {advice}")
+        return rows
 
 
 class MappedRows:
@@ -63,6 +70,7 @@ class MappedRows:
         unpacker.named.require_found(summary.source, list(options.columns))
         self.mapping = ColumnMapping(survey, unpacker.named.columns, unpacker.values, options.purpose)
         summary.formats = [unpacker.format_name] if unpacker.format_name else list(self.mapping.layouts)
+        self.is_tillers_own = FORMATS.get(unpacker.format_name or "") is SHEET
         summary.values, summary.left_out = unpacker.values, files.left_out
         summary.left_out |= dict.fromkeys(unread_parts(self.mapping))
         self._prompts = [
@@ -71,7 +79,9 @@ class MappedRows:
         summary.columns = {
             self.mapping.named.get(column, column).removeprefix(RATING_PREFIX): _as_typed(self.mapping.used[column])
             for column, content in survey.columns.items()
-            if column in self.mapping.used and (content.filled or column in self.mapping.named) and column != SCALE
+            if column in self.mapping.used
+            and (content.filled or column in self.mapping.named)
+            and column not in (SCALE, OBJECTIVE)
         }
 
     def rows(self) -> Iterator[Row]:

@@ -15,6 +15,8 @@ class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     """From a role to the column or path that plays it, or to several, joined by commas."""
     values: Mapping[str, str] = field(default_factory=dict)
+    better: Mapping[str, str] = field(default_factory=dict)
+    """From a column to whether its lower or its higher numbers are the better."""
     ignore: Sequence[str] = ()
     fill_down: Sequence[str] = ()
     sheet: Sequence[str] = ()

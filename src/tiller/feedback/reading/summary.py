@@ -56,6 +56,8 @@ class ReadSummary:
         self.labellers.add(labeller_key(judgement.origin.labeller))
         if "ratings" in judgement.value:
             self.objectives |= dict.fromkeys(judgement.value["ratings"])
+        if "objective" in judgement.value:
+            self.objectives[judgement.value["objective"]] = None
         if judgement.metadata:
             self.metadata |= dict.fromkeys(judgement.metadata)
 

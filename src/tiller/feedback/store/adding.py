@@ -37,6 +37,8 @@ class Added:
     """By term, the duplicates that took another from the file that first brought them."""
     not_updated: dict[str, int]
     with_other_metadata: int
+    unnamed: int
+    """The duplicates of another file's votes that name no labeller."""
 
 
 def stage(db: sqlite3.Connection, batches: Iterable[Iterable[Judgement[Any]]], files: Sequence[str]) -> int:
@@ -57,7 +59,7 @@ def insert_staged(db: sqlite3.Connection, total: int) -> Added:
         SELECT identity, {COLUMNS}, imported_from
         FROM firsts CROSS JOIN new_judgements ON new_judgements.rowid = place
         WHERE NOT EXISTS (SELECT 1 FROM standing WHERE identity = firsts.identity) ORDER BY place""").rowcount
-    return Added(imported, total - imported, *(_merge_duplicates(db) if imported < total else ({}, {}, 0)))
+    return Added(imported, total - imported, *(_merge_duplicates(db) if imported < total else ({}, {}, 0, 0)))
 
 
 def _copy(db: sqlite3.Connection, batch: int, judgements: Iterator[Judgement[Any]], file: str) -> int:
@@ -71,7 +73,7 @@ def _copy(db: sqlite3.Connection, batch: int, judgements: Iterator[Judgement[Any
     return count
 
 
-def _merge_duplicates(db: sqlite3.Connection) -> tuple[dict[str, int], dict[str, int], int]:
+def _merge_duplicates(db: sqlite3.Connection) -> tuple[dict[str, int], dict[str, int], int, int]:
     """A duplicate adds its file to the judgement's sources, and any metadata that was lacking."""
     db.execute("CREATE TEMP TABLE repeats AS SELECT place, id FROM numbered JOIN standing USING (identity)")
     pairs = f"{COPIES} JOIN judgements AS old ON old.id = repeats.id"
@@ -92,4 +94,6 @@ def _merge_duplicates(db: sqlite3.Connection) -> tuple[dict[str, int], dict[str,
     conflicts = (
         "new.metadata != '{}' AND json_patch(old.metadata, new.metadata) != json_patch(old.metadata, old.metadata)"
     )
-    return updated, not_updated, db.execute(f"SELECT count(*) FROM {pairs} WHERE {conflicts}").fetchone()[0]
+    unnamed = f"new.labeller = '' AND new.imported_from = '' AND NOT ({SAME_FILE})"
+    counts = [db.execute(f"SELECT count(*) FROM {pairs} WHERE {each}").fetchone()[0] for each in (conflicts, unnamed)]
+    return updated, not_updated, counts[0], counts[1]

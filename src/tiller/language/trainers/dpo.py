@@ -66,7 +66,7 @@ def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
 
 def _as_pairs(judgements: Sequence[Judgement[Reply]]) -> list[Judgement[Reply]]:
     """Preferences with their ties, and the pairs within rankings and corrections."""
-    pairs = [each for each in judgements if each.value.get("first_wins") is not None]
+    pairs = [each for each in judgements if each.value.get("first_wins") is not None and "objective" not in each.value]
     others = [each for each in judgements if each.kind != "preference"]
     pairs += [replace(preference(*pair), where=each.where) for each in others for pair in winners_and_losers(each)]
     labels = sum(each.kind == "label" for each in judgements)

@@ -99,13 +99,13 @@ def _table(head: list[str], rest: Iterator[str], header: Header, name: str, opti
     reader = csv.reader(chain(head[start:], rest), delimiter=separator, skipinitialspace=has_spaces, strict=True)
 
     def records() -> Iterator[Record]:
-        line = start + 1
+        number = len(list(csv.reader(head[:start], delimiter=separator))) + 1  # a cell may hold line breaks
         try:
             for cells in reader:
-                yield f"{name}, line {line}", cells
-                line = start + reader.line_num + 1
+                yield f"{name}, row {number}", cells
+                number += 1
         except csv.Error as error:
-            raise TillerError(f'{name}, line {line}: {error}; a quote inside a quoted cell is written ""') from None
+            raise TillerError(f'{name}, row {number}: {error}; a quote inside a quoted cell is written ""') from None
 
     return under_header(records(), options)
 

@@ -22,6 +22,10 @@ Merge = tuple[int, int, int, int]
 """The first column and row, and the last, from 1."""
 
 
+class Uncalculated(str):
+    """A formula whose result the file does not hold, as when a program wrote it."""
+
+
 @dataclass(frozen=True)
 class Sheet:
     title: str
@@ -81,7 +85,7 @@ def _sheets(file: IO[bytes], name: str, options: FileOptions) -> Iterator[Sheet]
     members = {sheet.name: link.target for sheet, link in values.parser.find_sheets()}
     for sheet, typed in zip(values.wb.worksheets, formulas.wb.worksheets, strict=True):
         merges = _merges(values.archive.read(members[sheet.title]))
-        lines = enumerate(_merged(_cells(sheet, typed), merges), 1)
+        lines = enumerate(_merged(_cells(sheet, typed, options), merges), 1)
         filled = ((number, cells) for number, cells in lines if not all(map(is_blank, cells)))
         if not (head := list(islice(filled, RECORDS_SEARCHED))):
             continue
@@ -94,7 +98,7 @@ def _sheets(file: IO[bytes], name: str, options: FileOptions) -> Iterator[Sheet]
             header = _joined(header, padded[start])
         elif start and _has_two_levels(head[start - 1][0], merges) and _repeats_a_name(header):
             header = _joined(padded[start - 1], header)
-        place = f"{name}, sheet {sheet.title}, line"
+        place = f"{name}, sheet {sheet.title}, row"
         wide = {top for first, top, last, _ in merges if last > first} if len(set(header) - {""}) > 1 else set()
         rest = _without_headings(chain(head[start + 1 :], filled), wide, place, options)
         yield Sheet(sheet.title, sheet.sheet_state != "visible", above, (f"{place} {head[start][0]}", header), rest)
@@ -117,15 +121,23 @@ def _repeats_a_name(header: Sequence[Any]) -> bool:
     return len(set(names)) < len(names)
 
 
-def _cells(sheet: Any, typed: Any) -> Iterator[list[Any]]:
-    """`typed` is the same sheet with its formulas. One that was never calculated is read as it was typed."""
+def _cells(sheet: Any, typed: Any, options: FileOptions) -> Iterator[list[Any]]:
+    """`typed` is the same sheet with its formulas."""
+    from openpyxl.utils.escape import unescape
+
+    def content(cell: Any, formula: Any) -> Any:
+        if cell.value is None and formula and cell.data_type == "str":  # it was calculated, and gave an empty text
+            options.leave_out(f"the formulas with no saved result in column {cell.column_letter}")
+        elif cell.value is None and formula:
+            return Uncalculated(getattr(formula, "text", formula))
+        if cell.value is None:
+            return ""
+        return unescape(cell.value) if isinstance(cell.value, str) else shown(cell.value, cell.number_format)
+
     sheet.reset_dimensions()  # the stated size is often wrong
     typed.reset_dimensions()
     for cells, formulas in zip(sheet.rows, typed.values, strict=True):
-        yield [
-            (formula or "") if cell.value is None else shown(cell.value, cell.number_format)
-            for cell, formula in zip(cells, formulas, strict=True)
-        ]
+        yield [content(cell, formula) for cell, formula in zip(cells, formulas, strict=True)]
 
 
 def _merges(xml: bytes) -> list[Merge]:

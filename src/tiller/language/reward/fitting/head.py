@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from tiller.feedback.records import OVERALL, Judgement, Reply, labeller_key
+from tiller.feedback.records import OVERALL, Judgement, Reply, labeller_key, objectives_in
 from tiller.language.reward.fitting.fixed_features import FixedFeatures
 from tiller.language.reward.fitting.padding import fit_penalty
 from tiller.language.reward.readout import ReplyFeatures, scores_under
@@ -113,4 +113,4 @@ def takes_length_out(judgements: Sequence[Judgement[Reply]], names: Sequence[str
 
 def _judges_the_whole(judgement: Judgement[Reply]) -> bool:
     """As against some named objectives only."""
-    return OVERALL in judgement.value.get("ratings", [OVERALL])
+    return OVERALL in objectives_in(judgement)
