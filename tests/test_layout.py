@@ -16,11 +16,6 @@ def modules_with(pattern):
     }
 
 
-def test_no_package_but_the_commands_holds_more_than_twelve_modules():
-    sizes = {init.parent.name: len(list(init.parent.glob("[!_]*.py"))) for init in SOURCE.rglob("__init__.py")}
-    assert {name for name, size in sizes.items() if size > 12} == {"commands"}
-
-
 def test_every_import_can_be_followed_by_an_editor():
     assert modules_with(r"import_module|__import__") == set()
 

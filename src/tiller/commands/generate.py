@@ -10,7 +10,7 @@ from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.messages import plain
 from tiller.feedback.reading.prompts import read_prompt_rows
-from tiller.language.generation.prompts import answered, columns_of, prepare
+from tiller.language.generation.prompts import answered, columns_of, cut_in_a_chat, prepare
 from tiller.language.generation.sampler import sample
 from tiller.language.models.compute import Compute
 from tiller.language.models.saved import reopen
@@ -42,11 +42,14 @@ def main(settings: Generate) -> Result:
         drawn = sample(
             decoder, tokens, settings.best_of, choices["max_new_tokens"], choices["temperature"], generator, label
         )
-        figures: dict[str, Any] = {"prompts": [plain(task.prompt) for task in tasks], "replies": drawn.texts}
+        (replies, columns), figures = answered(tasks, drawn), dict[str, Any]()
         if terms:
-            scores = total_reward(terms, Batch(*answered(tasks, drawn))).scores
-            best = _best(scores, settings.best_of)
-            figures |= {"replies": [drawn.texts[at] for at in best], "scores": [scores[at] for at in best]}
+            scores = total_reward(terms, Batch(replies, columns)).scores
+            best = _best(scores, cut_in_a_chat(replies, drawn).tolist(), settings.best_of)
+            replies, figures = [replies[at] for at in best], {"scores": [scores[at] for at in best]}
+        figures |= {"prompts": [plain(task.prompt) for task in tasks], "replies": [each.in_words for each in replies]}
+        if any(each.details for each in replies):
+            figures["messages"] = [each.turns[-1].as_json() for each in replies]
         openings = [task.prompt if isinstance(task.prompt, str) else f"> {task.prompt[-1].content}\n" for task in tasks]
         return Result(figures | usage_of(terms), "\n\n".join(map(str.__add__, openings, figures["replies"])))
 
@@ -59,9 +62,11 @@ def main(settings: Generate) -> Result:
     return answer(prompts or [line.rstrip("\r\n") for line in sys.stdin if line.strip()])
 
 
-def _best(scores: Sequence[float | None], count: int) -> list[int]:
-    """The place of the highest score in each run of `count`."""
+def _best(scores: Sequence[float | None], cut: Sequence[bool], count: int) -> list[int]:
+    """The place of the highest score in each run of `count`. One that was `cut` is taken only if all were."""
     ranked = np.array([-np.inf if score is None else score for score in scores]).reshape(-1, count)
+    is_whole = ~np.reshape(cut, ranked.shape) & np.isfinite(ranked)
+    ranked = np.where(is_whole | ~is_whole.any(1, keepdims=True), ranked, -np.inf)
     if unscored := int(np.isinf(ranked).all(1).sum()):
         notice(f"The reward applied to no reply of {unscored} prompts, so each of those has its first reply.")
     return [int(at) for at in ranked.argmax(1) + count * np.arange(len(ranked))]

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from tiller.feedback.questions import Film
 from tiller.feedback.records import labeller_key
+from tiller.helper import Helper
 from tiller.labelling.answers import Actions, Answer
 from tiller.labelling.assignments import SECONDS_HELD, Holder
 from tiller.labelling.lead.links import LONGEST_NAME
@@ -17,7 +18,6 @@ from tiller.labelling.lead.routes import lead_routes
 from tiller.labelling.service import LabellingService
 from tiller.web.access import token_in
 from tiller.web.app import add_page, new_app
-from tiller.web.helper import Helper
 
 MOST_TICKETS = 1000
 Tickets = Annotated[list[str], Field(max_length=MOST_TICKETS)]

@@ -7,11 +7,11 @@ from contextlib import closing, contextmanager, suppress
 
 from tiller.console import notice
 from tiller.feedback.store.connection import Store
+from tiller.helper import Helper
 from tiller.labelling.lead.links import Links
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.routes import make_app
 from tiller.labelling.service import LabellingService, PageState
-from tiller.web.helper import Helper
 from tiller.web.server import listening, new_token, with_token
 
 SECONDS_TO_SAY_GOODBYE = 1.5

@@ -85,5 +85,5 @@ class LocalModel:
     def _write(self, prompts: dict[int, Tokens]) -> Generator[tuple[int, Completion]]:
         if prompts:
             drawn = sample(self._decoder, list(prompts.values()), 1, CRITIQUE_TOKENS, 0.0, torch.Generator())
-            for at, text, each in zip(prompts, drawn.texts, drawn.continuations, strict=True):
-                yield at, Completion(text, len(each.prompt), len(each.reply))
+            for at, message, each in zip(prompts, drawn.messages, drawn.continuations, strict=True):
+                yield at, Completion(message.content, len(each.prompt), len(each.reply))

@@ -39,8 +39,8 @@ def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
 
 
 def split_mark(name: str | Path) -> tuple[str, str | None]:
-    """`RUN@MARK` as its two parts. A mark is a step, "trusted" or "best"."""
-    match = not Path(name).exists() and re.fullmatch(r"(.+)@(\d+|trusted|best)", str(name))
+    """`RUN@MARK` as its two parts. A mark is a step, "trusted", "best" or "last"."""
+    match = not Path(name).exists() and re.fullmatch(r"(.+)@(\d+|trusted|best|last)", str(name))
     return (match[1], match[2]) if match else (str(name), None)
 
 
@@ -55,7 +55,7 @@ def marked_step(run: Run, mark: str | None) -> int | None:
         if step == 0:
             raise TillerError(f"the guard trusted no checkpoint of {run.path}; only the model that it began with")
         return step
-    return None if mark is None else int(mark)
+    return None if mark in (None, "last") else int(str(mark))
 
 
 def locate_reward(name: str | Path) -> str:

@@ -10,6 +10,7 @@ from tiller import ranks
 from tiller.errors import Interrupted, RewardError, TillerError, first_line
 from tiller.monitoring.reporting.report import write_report
 from tiller.result import Result
+from tiller.runs.cards import write_card
 from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run, is_run
 from tiller.settings.common import Job, Scaling
@@ -58,6 +59,8 @@ def conclude(run: Run, figures: Mapping[str, Any]) -> Result:
     page = run.path / "report.html"
     found = write_report([run], page, result=figures)
     result = Result({**figures, **found, "run": str(run.path), "report": str(page)})
+    if any((run.model / name).exists() for name in ("config.json", "adapter_config.json")):
+        write_card(run.model, str(run.path), run, result)
     run.write("result", result)
     # Only a run that `resume --steps` can lengthen has any more use for a checkpoint.
     checkpoints.prune(run.checkpoints, keep=int("steps" in run.settings))

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 
 from tiller.errors import TillerError
-from tiller.web.helper import Unavailable
+from tiller.helper import Unavailable
 
 
 class Forbidden(TillerError):

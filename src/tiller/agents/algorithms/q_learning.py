@@ -111,7 +111,7 @@ class QLearning:
                 raise RewardError(f"{self._spec.name} gave {brief(self._env.observation)}, outside its own space")
             row = self._rows[state] = self._table.values.numpy()[state].tolist()
         if self._env.mask is not None:  # a forbidden action is worth −∞, so the table needs no mask to act by
-            best = max(row)
+            self._table.expects_masks, best = True, max(row)
             allowed = self._table.allowed(self._env.mask).tolist()
             row[:] = [
                 (best if value == -math.inf else value) if flag else -math.inf

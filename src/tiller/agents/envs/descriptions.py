@@ -8,17 +8,18 @@ from gymnasium import spaces
 from tiller.agents.envs.spaces import Space, bounds
 
 
-def describe(space: Space) -> dict[str, Any]:
+def describe(space: Space, exact: bool = False) -> dict[str, Any]:
+    """Unless `exact`, a choice is the same whatever type of integer holds it."""
     if isinstance(space, spaces.Tuple):
-        return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+        return {"type": "Tuple", "parts": [describe(part, exact) for part in space.spaces]}
     if isinstance(space, spaces.Dict):
         keys = sorted(space.spaces)
-        return {"type": "Dict", "keys": keys, "parts": [describe(space[key]) for key in keys]}
+        return {"type": "Dict", "keys": keys, "parts": [describe(space[key], exact) for key in keys]}
     kinds = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
     # Bounds are text because JSON has no infinity.
     low, high = ((side[:1] if (side == side[0]).all() else side).astype(str).tolist() for side in bounds(space))
     kind = next(kind.__name__ for kind in kinds if isinstance(space, kind))
-    dtype = "int64" if kind == "Discrete" else str(space.dtype)
+    dtype = "int64" if kind == "Discrete" and not exact else str(space.dtype)
     return {"type": kind, "shape": list(space.shape or ()), "dtype": dtype, "low": low, "high": high}
 
 
@@ -35,4 +36,7 @@ def rebuild(description: dict[str, Any]) -> Space:
         return spaces.Box(low, high, dtype=dtype.type)
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(high - low + 1, dtype=dtype.type, start=low)
-    return spaces.MultiBinary(shape) if kind == "MultiBinary" else spaces.Discrete(int(high - low + 1), start=int(low))
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(shape)
+    own_type: dict[str, Any] = {} if dtype == np.int64 else {"dtype": dtype.type}  # Gymnasium 1.1 has no other
+    return spaces.Discrete(int(high - low + 1), start=int(low), **own_type)

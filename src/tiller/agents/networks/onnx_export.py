@@ -35,6 +35,8 @@ class _Greedy(nn.Module):
         if isinstance(policy, QTable):
             strides, low = torch.tensor(policy.observations.strides), torch.from_numpy(policy.observations.low)
             values = policy.values[((flat - low).long() * strides).sum(1)]
+            if masks is not None:
+                values = values.nan_to_num().where(masks[:, torch.from_numpy(policy.flags)].all(-1), -torch.inf)
             vectors = torch.from_numpy(actions.every())[values.argmax(1)]
         else:
             samples = policy.likeliest(policy.features(flat), masks).double()

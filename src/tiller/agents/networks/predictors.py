@@ -65,6 +65,12 @@ class Predictor:
 
     def __init__(self, agent: Any, spec: EnvSpec) -> None:
         self._agent, self._spec = agent, spec
+        self._normaliser = getattr(agent, "get_vec_normalize_env", lambda: None)()
+        if self._normaliser is None and _lost_its_normaliser(agent):
+            raise TillerError(
+                "this agent learned behind VecNormalize, and needs its statistics. Load it with them: "
+                "PPO.load(PATH, env=VecNormalize.load(STATISTICS, env))"
+            )
         self._takes = inspect.signature(agent.predict).parameters
 
     def acting(self, noise: Noise | None = None) -> Act:
@@ -78,8 +84,10 @@ class Predictor:
 
     def _predict(self, vector: Array, mask: Array | None, greedy: bool) -> Any:
         masking = {"action_masks": mask} if mask is not None and "action_masks" in self._takes else {}
+        observation = self._spec.observations.restore(vector)
         try:
-            given = self._agent.predict(self._spec.observations.restore(vector), deterministic=greedy, **masking)
+            observation = self._normaliser.normalize_obs(observation) if self._normaliser else observation
+            given = self._agent.predict(observation, deterministic=greedy, **masking)
         except Exception as error:
             raise TillerError(
                 f"predict raised {type(error).__name__} in {self._spec.name}: {first_line(error)}"
@@ -89,6 +97,11 @@ class Predictor:
         if given[1] is not None:
             raise TillerError("predict returned a state, and agents with a memory are not supported")
         return given[0]
+
+
+def _lost_its_normaliser(agent: Any) -> bool:
+    """Stable-Baselines3 saves no statistics with an agent. An on-policy one keeps a raw observation only if it had any."""
+    return hasattr(agent, "rollout_buffer") and getattr(agent, "_last_original_obs", None) is not None
 
 
 def open_policy(given: Any, spec: EnvSpec, module: nn.Module | None = None) -> Policy | Predictor:

@@ -25,7 +25,7 @@ KINDS = {ActorCritic: "network", SoftActor: "soft actor", QTable: "table"}
 
 def save_policy(policy: Policy, folder: Path) -> None:
     card = {"format": FORMAT, "kind": KINDS[type(policy)], "expects_masks": policy.expects_masks}
-    card |= {"observations": describe(policy.observations.space), "actions": describe(policy.actions.space)}
+    card |= {"observations": describe(policy.observations.space, True), "actions": describe(policy.actions.space, True)}
     if not isinstance(policy, QTable):
         made = policy.architecture
         module = None if made.module is None else type(made.module).__name__

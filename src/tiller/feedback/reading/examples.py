@@ -52,6 +52,7 @@ def read_examples(run: Run, option: str, settings: ReadingVerdicts) -> list[tupl
         names.append(pin(run, f"{option}-{at}", source, content, copy))
     if names:
         run.settings[option] = names[0] if len(names) == 1 else names
+        run.note_licences(each.origin.licence for each in every)
     return [(each.where, _with_weights(each)) for each in every]
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from tiller.feedback.store.connection import Store
+from tiller.helper import serve
 from tiller.labelling.lead.overview import overview
 from tiller.labelling.lead.search import find_answers
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.tasks import Task
-from tiller.web.helper import serve
 
 
 def read(request: dict[str, Any]) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, Field
 
+from tiller.helper import Helper
 from tiller.labelling.service import LabellingService
 from tiller.web.access import token_in
-from tiller.web.helper import Helper
 
 
 class Searching(BaseModel):

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from markdown_it.tree import SyntaxTreeNode
 
-from tiller.web.helper import serve
+from tiller.helper import serve
 
 LONGEST = 50_000
 """A longer text is shown raw, since parsing it would keep other labellers waiting."""

@@ -109,7 +109,8 @@ def wins(before: Replies, after: Replies, name: str, terms: Sequence[RewardTerm]
         return [None if lead is None else (float(np.sign(round(lead, TIE_DIGITS))) + 1) / 2 for lead in leads]
     # The two models may have been given a prompt in different forms.
     pairs = [
-        (new, replace(new, text=old.text)) for new, old in zip(after.batch.replies, before.batch.replies, strict=True)
+        (new, replace(old, prompt=new.prompt))
+        for new, old in zip(after.batch.replies, before.batch.replies, strict=True)
     ]
     judge = terms[0].judge
     assert judge
@@ -127,7 +128,7 @@ def win_rate(won: Scores, before: Replies, after: Replies) -> dict[str, Any]:
         figures["pairs_without_a_verdict"] = len(won) - len(kept)
     new, old = after.batch.replies, before.batch.replies
     # Equal replies tie whatever their length, and would pull the fit to ½ just where it is read.
-    differing = [at for at in kept if new[at].text != old[at].text]
+    differing = [at for at in kept if new[at].in_words != old[at].in_words]
     longer_by = np.array([new[at].length - old[at].length for at in differing], float)
     if min((longer_by <= 0).sum(), (longer_by >= 0).sum()) < min(FEWEST_OF_EACH_LENGTH, len(differing)):
         notice_once("Too few of either model's replies are the shorter for a win rate to be controlled for length.")

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.files.rows import Row
@@ -79,4 +82,15 @@ def answered(tasks: Sequence[EncodedPrompt], samples: Samples) -> tuple[list[Rep
     asked = [task for task in tasks for _ in range(len(samples.texts) // len(tasks))]
     columns = columns_of(asked)
     columns["completion_ids"] = [list(each.reply) for each in samples.continuations]
-    return [Reply(task.prompt, text) for task, text in zip(asked, samples.texts, strict=True)], columns
+    replies = [
+        Reply(task.prompt, text)
+        if isinstance(task.prompt, str)
+        else Reply(task.prompt, message.content, message.details)
+        for task, text, message in zip(asked, samples.texts, samples.messages, strict=True)
+    ]
+    return replies, columns
+
+
+def cut_in_a_chat(replies: Sequence[Reply], samples: Samples) -> Tensor:
+    """Which replies reached the limit where they should have ended. Plain text has no end to reach."""
+    return ~samples.stopped & torch.tensor([not isinstance(reply.prompt, str) for reply in replies])

@@ -12,6 +12,8 @@ from transformers import LogitsProcessorList
 from tiller import ranks
 from tiller.console import track
 from tiller.errors import TillerError
+from tiller.feedback.messages import Message
+from tiller.language.generation.replies import parse_reply
 from tiller.language.kernels.cuda_graph import as_cuda_graph
 from tiller.language.kernels.decoding import Decoding
 from tiller.language.kernels.matmul import prepared, prepared_bytes, prepared_layers
@@ -34,6 +36,8 @@ class Samples:
 
     continuations: list[Continuation]
     texts: list[str]
+    messages: list[Message]
+    """The same, for a prompt that is a conversation."""
     log_probs: Tensor
     mask: Tensor
     stopped: Tensor
@@ -102,8 +106,11 @@ def sample(
         Continuation(prompts[row // replies], tuple(tokens[row, :n].tolist())) for row, n in enumerate(lengths)
     ]
     texts = [decoder.encoder.text(each.prompt, each.reply) for each in continuations]
+    messages = [parse_reply(decoder.encoder, each.prompt, each.reply) for each in continuations]
     longest = max(lengths)
-    return Samples(continuations, texts, log_probs.where(mask, 0.0)[:, :longest], mask[:, :longest], is_stop.any(1))
+    return Samples(
+        continuations, texts, messages, log_probs.where(mask, 0.0)[:, :longest], mask[:, :longest], is_stop.any(1)
+    )
 
 
 def _packed(

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -14,14 +14,20 @@ TOLERANCE = 1e-3
 TRIAL_TOKENS = 8
 
 
-def add_lora(model: Any, rank: int, task_type: str | None) -> Any:
-    """Adapt `model` in place. Returns peft's wrapper, which saves, merges and switches off the adapter."""
+def add_lora(model: Any, rank: int, task_type: str | None, only: nn.Module | None = None) -> Any:
+    """Adapt `model`, or `only` one part, in place. Returns peft's wrapper, which saves and switches off the adapter."""
     from peft import LoraConfig, get_peft_model
     from transformers.pytorch_utils import Conv1D
 
     transposed = any(isinstance(module, Conv1D) for module in model.modules())
+    part = next((path for path, module in model.named_modules() if module is only), None)
     config = LoraConfig(
-        r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed, task_type=task_type
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules="all-linear",
+        exclude_modules=part and rf"(?!{re.escape(part)}\.).*",
+        fan_in_fan_out=transposed,
+        task_type=task_type,
     )
     try:
         adapted = get_peft_model(model, config).eval()
@@ -33,8 +39,14 @@ def add_lora(model: Any, rank: int, task_type: str | None) -> Any:
     return adapted
 
 
-def folded_in(model: Any, name: str, stored: Mapping[str, int]) -> Any:
-    """`model` with the adapter `name` in its weights. `stored` gives the rows of each of the adapter's tensors.
+def fit_of(stored: Iterable[str], model: nn.Module) -> int:
+    """How many of an adapter's tensors are named as this model's parts are."""
+    parts = dict(model.named_modules())
+    return sum(".".join(key.removeprefix("base_model.model.").split(".")[:2]) in parts for key in stored)
+
+
+def fold_in(model: Any, name: str, stored: Mapping[str, int]) -> None:
+    """Put the adapter `name` into `model`'s weights. `stored` gives the rows of each of the adapter's tensors.
 
     The result is tried against peft's own, unmerged model, so an adapter that cannot be folded in is refused.
     """
@@ -43,22 +55,36 @@ def folded_in(model: Any, name: str, stored: Mapping[str, int]) -> Any:
     config = PeftConfig.from_pretrained(name)
     if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
         raise TillerError(f"{name} changes the prompt, or acts on part of it, so it cannot be folded into the weights")
-    was_tied = bool(getattr(model.config.get_text_config(), "tie_word_embeddings", False))  # peft's merge unsets it
+    head, configs = model.get_output_embeddings(), (model.config, model.config.get_text_config())
+    was_tied = head is not None and head.weight is model.get_input_embeddings().weight
+    stated = [getattr(each, "tie_word_embeddings", False) for each in configs]  # peft's merge unsets it
     added = _make_room_for_tokens(model, name, stored, getattr(config, "trainable_token_indices", None))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # peft warns of tied weights, which are seen to below
         adapted = PeftModel.from_pretrained(model, name).eval()
+        if unused := _unused_keys(adapted, name):
+            raise TillerError(
+                f"{len(unused)} of the {len(stored)} weights of {name} fit no part of a {type(model).__name__}, such as "
+                f"{unused[0]}. It was made for another model; check base_model_name_or_path in its adapter_config.json"
+            )
         expected = _trial(adapted, added)
         _untie(adapted)
-        model = adapted.merge_and_unload()
+        adapted.merge_and_unload()
     embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
     if head is not None:
         is_tied = was_tied and embeddings.weight.equal(head.weight)
         head.weight = embeddings.weight if is_tied else head.weight
-        model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = is_tied
+        for each, before in zip(configs, stated, strict=True):
+            each.tie_word_embeddings = before and is_tied
     if (gap := float((_trial(model, added) - expected).abs().max())) > TOLERANCE * max(float(expected.abs().max()), 1):
         raise TillerError(f"{name} cannot be folded into its model: that would change its outputs by up to {gap:.3g}")
-    return model
+
+
+def _unused_keys(adapted: Any, name: str) -> list[str]:
+    """peft names them only when it loads an adapter again. It stores a whole layer twice, and reads one copy."""
+    wrapped = {path for path, part in adapted.named_modules() if hasattr(part, "original_module")}
+    passed_over = adapted.load_adapter(name, "default").unexpected_keys
+    return [key for key in passed_over if re.split(r"\.(?:modules_to_save|token_adapter)\.", key)[0] not in wrapped]
 
 
 def _make_room_for_tokens(model: Any, name: str, stored: Mapping[str, int], trainable: Any) -> list[int]:

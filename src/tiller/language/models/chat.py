@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from os.path import commonprefix
 from typing import Any
 
@@ -29,12 +29,21 @@ MARKER = "¶"
 class Continuation:
     prompt: Tokens
     reply: Tokens
-    counted: tuple[bool, ...] | None = None
-    """Which reply tokens are scored, where some are a user's later turns."""
+    counted: tuple[float, ...] | None = None
+    """Each reply token's weight, unless all are 1. One of 0, as in a user's later turn, is not scored."""
 
     @property
     def scored(self) -> int:
-        return len(self.reply) if self.counted is None else sum(self.counted)
+        return len(self.weights)
+
+    @property
+    def weights(self) -> list[float]:
+        """Of the tokens that are scored."""
+        return [1.0] * len(self.reply) if self.counted is None else [each for each in self.counted if each]
+
+    def times(self, weight: float) -> "Continuation":
+        weights = self.counted or [1.0] * len(self.reply)
+        return self if weight == 1 else replace(self, counted=tuple(weight * each for each in weights))
 
     def within(self, limit: int, bos: int | None, room_for_reply: int | None = None) -> "Continuation":
         """Cut to `limit` tokens: the oldest context first, down to a quarter of the limit, then the reply's end."""
@@ -99,12 +108,12 @@ class Encoder:
                 for at in range(0, len(ids) - 1, size)
             ]
         if isinstance(reply.prompt, str):
-            return [self.reply(reply)] if reply.turns[-1].weight else []
+            return [self.reply(reply).times(weight)] if (weight := reply.turns[-1].weight) else []
         turns = (*reply.prompt, *reply.turns)
         examples: list[Continuation] = []
         for at, turn in enumerate(turns):
             if at and turn.role == "assistant" and turn.weight:
-                example = self.reply(Reply.ending(turns[: at + 1]))
+                example = self.reply(Reply.ending(turns[: at + 1])).times(turn.weight)
                 joined = _join(examples[-1], example) if examples else None
                 if joined and len(joined.prompt) + len(joined.reply) <= limit:
                     examples[-1] = joined
@@ -112,11 +121,17 @@ class Encoder:
                     examples.append(example)
         return examples
 
-    def text(self, prompt: Sequence[int], reply: Sequence[int]) -> str:
+    def text(self, prompt: Sequence[int], reply: Sequence[int], with_control_tokens: bool = False) -> str:
         """Decode a reply after the end of its prompt, because alone it could lose its leading space."""
         reply = reply[:-1] if reply and reply[-1] in self.stop_tokens else reply
-        before, together, alone = map(self._decode, (prompt[-4:], (*prompt[-4:], *reply), reply))
+        decode = partial(self._decode, dropped=() if with_control_tokens else self._control_tokens)
+        before, together, alone = map(decode, (prompt[-4:], (*prompt[-4:], *reply), reply))
         return together[len(before) :] if together.startswith(before) else alone
+
+    def without_control_tokens(self, text: str) -> str:
+        for token in self.tokenizer.convert_ids_to_tokens(sorted(self._control_tokens)):
+            text = text.replace(token, "") if token else text
+        return text
 
     def _following(self, opening: str, text: str) -> Tokens:
         # Some tokenizers put a space before a text of its own, so read the reply in its place where that is possible.
@@ -172,8 +187,8 @@ class Encoder:
             found |= {token for token in self._ids(between) if token in added and added[token].special}
         return {token for token in found if token is not None}
 
-    def _decode(self, tokens: Sequence[int]) -> str:
-        said = [token for token in tokens if token not in self._control_tokens]
+    def _decode(self, tokens: Sequence[int], dropped: Collection[int]) -> str:
+        said = [token for token in tokens if token not in dropped]
         return str(self.tokenizer.decode(said, clean_up_tokenization_spaces=False))
 
     def _ids(self, text: str, special: bool = False) -> Tokens:
@@ -203,5 +218,6 @@ def _join(earlier: Continuation, later: Continuation) -> Continuation | None:
     if later.prompt[: len(seen)] != seen:
         return None
     between = later.prompt[len(seen) :]
-    counted = (*(earlier.counted or [True] * len(earlier.reply)), *[False] * len(between), *[True] * len(later.reply))
+    first, second = (each.counted or [1.0] * len(each.reply) for each in (earlier, later))
+    counted = (*first, *[0.0] * len(between), *second)
     return Continuation(earlier.prompt, (*earlier.reply, *between, *later.reply), counted)

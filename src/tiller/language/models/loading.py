@@ -1,4 +1,4 @@
-"""Opening models by name, and saving them so that transformers and peft open them alone."""
+"""Opening models by name."""
 
 import json
 import os
@@ -6,21 +6,18 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 from huggingface_hub.errors import HFValidationError, StrictDataclassError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils.hub import cached_file
 
-from tiller import ranks
 from tiller.errors import TillerError, first_line
 from tiller.language.models import adapters, weights
 from tiller.runs.folder import Run, is_run
-from tiller.training.shards import is_sharded, write_whole
 
 BASE_FOLDER = "base"
 """Beside an adapter, the weights that it adapts, when they exist nowhere else."""
@@ -104,30 +101,69 @@ def load_tokenizer(name: str, trust_remote_code: bool) -> Any:
     return tokenizer
 
 
-def load_model(
-    auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool = False, **config: Any
-) -> tuple[Any, list[str]]:
-    """The model with dropout off and any adapter folded in, and the weights that its files lacked.
+class Checkpoint(NamedTuple):
+    model: Any
+    whole: Any
+    """In its own class. That is `model`, or a multimodal model that has `model`'s layers as its part for text."""
+    missing: list[str]
+    """The weights that its files lacked."""
 
-    It is in float32, but for the matrices of one that is asked for `as_stored`.
-    """
+
+def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: Any) -> tuple[Any, list[str]]:
+    opened = open_checkpoint(auto_class, name, trust_remote_code, **config)
+    return opened.model, opened.missing
+
+
+def open_checkpoint(
+    auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool = False, **config: Any
+) -> Checkpoint:
+    """With dropout off and any adapter folded in. It is in float32, but for the matrices of one `as_stored`."""
     base = adapter_base(name)
-    stored = _adapter_rows(name) if base else {}
+    stored = adapter_rows(name) if base else {}
     # An adapter does not record how many labels its head has; its weights show it.
     if heads := [rows for key, rows in stored.items() if key.endswith(HEADS)]:
         config["num_labels"] = heads[0]
-    model, report = _whole_model(auto_class, base or name, trust_remote_code, as_stored and not base, config)
+    model, report = _from_files(auto_class, base or name, trust_remote_code, as_stored and not base, config)
     missing = sorted({*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])})
+    whole = _around(model, base or name, trust_remote_code, as_stored=not base)
     if base:
+        adapted = max(model, whole, key=lambda each: adapters.fit_of(stored, each))
         with _opening(name):
-            model = adapters.folded_in(model, name, stored)
+            adapters.fold_in(adapted, name, stored)
+        _share_the_head(adapted, whole if adapted is model else model)
         missing = [key for key in missing if not any(other.endswith(key) for other in stored)]
-    return model.eval().requires_grad_(True), missing
+    return Checkpoint(model.eval().requires_grad_(True), whole.eval(), missing)
 
 
-def _whole_model(
-    auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool, config: Mapping[str, Any]
-) -> Any:
+def own_class(config: Any) -> Any:
+    """None if it is not one of transformers'."""
+    return getattr(transformers, (config.architectures or ["None"])[0], None)
+
+
+def _around(model: Any, name: str, trust_remote_code: bool, as_stored: bool) -> Any:
+    """transformers opens only the part for text of some multimodal models. The rest stays in its files."""
+    config = load_config(name, trust_remote_code)
+    if type(config) is type(model.config) or not (model.can_generate() and own_class(config)):
+        return model
+    whole = _from_files(own_class(config), name, trust_remote_code, as_stored, {})[0].requires_grad_(False)
+    decoder = whole.get_decoder()
+    inner = decoder.base_model if decoder.get_output_embeddings() is not None else decoder
+    whole.set_submodule(next(path for path, part in whole.named_modules() if part is inner), model.base_model)
+    _share_the_head(model, whole)
+    return whole
+
+
+def _share_the_head(source: Any, other: Any) -> None:
+    if other is not source:
+        other.set_output_embeddings(source.get_output_embeddings())
+        own = source.config.get_text_config()
+        other.config.get_text_config().vocab_size = own.vocab_size
+        other.config.tie_word_embeddings = other.config.get_text_config().tie_word_embeddings = (
+            source.config.tie_word_embeddings
+        )
+
+
+def _from_files(auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool, config: Mapping[str, Any]) -> Any:
     """A quantised checkpoint serves if transformers can turn it back into plain weights."""
     quantised = getattr(load_config(name, trust_remote_code), "quantization_config", None)
     try:
@@ -174,31 +210,11 @@ def _without_conversion_service() -> Iterator[None]:
             os.environ[NO_CONVERSION] = before
 
 
-def _adapter_rows(name: str) -> dict[str, int]:
+def adapter_rows(name: str) -> dict[str, int]:
     if (path := _file(name, "adapter_model.safetensors")) is None:
         raise TillerError(f"{name} has no adapter_model.safetensors, and Tiller reads no pickle (.bin) files")
     with _opening(name), safe_open(path, "pt") as file:
         return {key: shape[0] for key in list(file.keys()) if (shape := file.get_slice(key).get_shape())}
-
-
-def save(folder: Path, model: Any, tokenizer: Any) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    state, joined = None, folder / "joined.safetensors"
-    if any(map(is_sharded, model.parameters())):  # they pass through a file, so that no process holds them all
-        is_adapter = hasattr(model, "active_peft_config")
-        every = model.state_dict(keep_vars=True)
-        names = {id(each): name for name, each in every.items() if each.requires_grad or not is_adapter}
-        write_whole(joined, {name: every[name] for name in names.values()})
-        mapped = load_file(joined) if ranks.leads() else {}
-        state = {name: mapped.get(names[id(each)]) for name, each in every.items() if id(each) in names}
-    if not ranks.leads():
-        return
-    with quiet():
-        # Tiller's adapters add no tokens, so peft need not ask the hub whether they did.
-        options = {"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {}
-        model.save_pretrained(folder, state_dict=state, **options)
-        tokenizer.save_pretrained(folder)
-    joined.unlink(missing_ok=True)
 
 
 def context_length(model: Any) -> int:

@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,8 @@ from tiller import ranks
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.kernels.fused import fuse_layers
-from tiller.language.models import adapters, loading
+from tiller.language.merging import merge
+from tiller.language.models import adapters, loading, saving
 from tiller.language.models.attention_backend import enable_packing, has_known_head, ignores_left_padding
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
@@ -28,14 +30,16 @@ from tiller.training.shards import is_sharded
 
 
 def load_decoder(name: str, compute: Compute, frozen: bool = False) -> Decoder:
-    decoder = _opened(name, compute)
+    decoder = _opened(name, compute)[0]
     decoder.model.requires_grad_(not frozen)
     return _placed(decoder)
 
 
-def _opened(name: str, compute: Compute) -> Decoder:
-    """With its matrices as they are stored. One that is to be sharded stays in its files."""
-    model, missing = loading.load_model(AutoModelForCausalLM, name, compute.trust_remote_code, as_stored=True)
+def _opened(name: str, compute: Compute) -> tuple[Decoder, Any]:
+    """With the whole checkpoint. Its matrices are as they are stored, and if it is to be sharded, stay in its files."""
+    model, whole, missing = loading.open_checkpoint(
+        AutoModelForCausalLM, name, compute.trust_remote_code, as_stored=True
+    )
     saved_as = " ".join(model.config.architectures or [])
     if missing or "ForSequenceClassification" in saved_as or "ForMaskedLM" in saved_as:
         raise TillerError(f"{name} is not a causal language model, so it cannot write replies")
@@ -56,7 +60,7 @@ def _opened(name: str, compute: Compute) -> Decoder:
         packed = known_head and enable_packing(model)
         pads = not packed and ignores_left_padding(model)
     fuse_layers(model)
-    return Decoder(model, encoder, compute, packed, known_head, pads)
+    return Decoder(model, encoder, compute, packed, known_head, pads), whole
 
 
 def _placed(decoder: Decoder) -> Decoder:
@@ -80,10 +84,11 @@ def _convert(decoder: Decoder, part: nn.Module) -> None:
 class TrainableModel:
     def __init__(self, name: str, compute: Compute, lora_rank: int, seed: int) -> None:
         self._name, self._lora = name, None
-        decoder = _opened(name, compute)
+        decoder, self._whole = _opened(name, compute)
         if lora_rank:
             torch.manual_seed(seed)
-            self._lora = adapters.add_lora(decoder.model, lora_rank, "CAUSAL_LM")
+            part = None if self._whole is decoder.model else decoder.model.base_model
+            self._lora = adapters.add_lora(self._whole, lora_rank, "CAUSAL_LM", part)
         self.decoder = _placed(decoder)
 
     def parameters(self) -> Iterator[nn.Parameter]:
@@ -128,9 +133,6 @@ class TrainableModel:
                 with atomic(base) as draft:
                     merge(self._name, draft, self.decoder.compute.trust_remote_code)
             self._lora.peft_config["default"].base_model_name_or_path = str(base)
-        loading.save(folder, self._lora or self.decoder.model, self.decoder.encoder.tokenizer)
-
-
-def merge(name: str, folder: Path, trust_remote_code: bool) -> None:
-    decoder = load_decoder(name, Compute(torch.device("cpu"), False, 1, trust_remote_code))
-    loading.save(folder, decoder.model, decoder.encoder.tokenizer)
+        if saving.save_like(self._name, folder, self._lora or self._whole):
+            encoder = self.decoder.encoder
+            saving.keep_chat_settings(folder, encoder.tokenizer, encoder.template.options, encoder.stop_tokens)

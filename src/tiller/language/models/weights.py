@@ -12,20 +12,29 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from transformers.utils.hub import cached_file
 
-HALVES = {"BF16": torch.bfloat16, "F16": torch.float16}
+FLOATS = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
+
+
+def files_of(name: str) -> list[str]:
+    files = ["model.safetensors"]
+    if index := cached_file(name, "model.safetensors.index.json", _raise_exceptions_for_missing_entries=False):
+        files = sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values()))
+    return list(filter(None, (cached_file(name, file, _raise_exceptions_for_missing_entries=False) for file in files)))
+
+
+def stored_types(name: str) -> dict[str, torch.dtype]:
+    """Of each weight that is in a plain type. The files say; the configuration may be wrong."""
+    kinds = {}
+    for path in files_of(name):
+        with safe_open(path, "pt") as file:
+            kinds |= {key: file.get_slice(key).get_dtype() for key in list(file.keys())}
+    return {key: FLOATS[kind] for key, kind in kinds.items() if kind in FLOATS}
 
 
 def stored_type(name: str) -> torch.dtype:
-    """The narrowest type that loses nothing. The files say; the configuration may be wrong."""
-    files = ["model.safetensors"]
-    if index := cached_file(name, "model.safetensors.index.json", _raise_exceptions_for_missing_entries=False):
-        files = list(set(json.loads(Path(index).read_bytes())["weight_map"].values()))
-    kinds = set()
-    for path in filter(None, (cached_file(name, file, _raise_exceptions_for_missing_entries=False) for file in files)):
-        with safe_open(path, "pt") as file:
-            kinds |= {file.get_slice(key).get_dtype() for key in list(file.keys())}
-    floats = [kind for kind in kinds if "F" in kind]
-    return HALVES.get(floats[0], torch.float32) if len(floats) == 1 else torch.float32
+    """The narrowest type that loses nothing."""
+    kinds = set(stored_types(name).values())
+    return kinds.pop() if len(kinds) == 1 else torch.float32
 
 
 def widen_all_but_matrices(model: Any) -> None:

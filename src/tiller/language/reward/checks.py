@@ -2,22 +2,28 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from tiller.console import notice_once
 from tiller.errors import RewardError, TillerError, brief
+from tiller.feedback.files.literals import parse_structure
 from tiller.feedback.files.rows import spelling
+from tiller.feedback.messages import as_fields
+from tiller.feedback.records import Reply
+from tiller.helper import Helper, Unavailable
 from tiller.language.reward.terms import Batch, Columns, RewardTerm, Scored
 from tiller.runs.models import CHECK
 
 REFERENCES = "answer", "solution", "ground_truth", "target", "reference", "expected"
-MARKED_ANSWERS = (
-    re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL),
-    re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}"),
-    re.compile(r"^####(.*)\s*\Z", re.MULTILINE),  # GSM8K's; anywhere but at the end, it is a heading
-)
+TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
+AFTER_HASHES = re.compile(r"^####(.*)\s*\Z", re.MULTILINE)  # GSM8K's; anywhere but at the end, it is a heading
+SYMBOLIC = re.compile(r"\\(?![$%()\[\]])|[\^_√π∞²³°]|\d\s*!=?\s*\d")
+ONE_QUANTITY = re.compile(r"(?i)(?:(?:[a-z' ]{4,}|[a-z]\s*=)[:=]?)?\s*[$€£]?\s*¶\s*(?:%|(?!pi\b)[a-z]{2,}[a-z /]*)?\.?")
+"""With ¶ for its number, as in "x = ¶" or "about ¶ apples"."""
+SECONDS_TO_COMPARE = 5
+_mathematics = Helper("tiller.language.reward.symbolic")
 NUMBER = re.compile(
     r"(?P<minus>(?<![\w)])[-−][$€£]?)?"  # in 5-3, the dash is no sign
     r"(?P<value>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?|(?<![\w.])\.\d+)"
@@ -33,15 +39,13 @@ def check_term(name: str, weight: float) -> RewardTerm | None:
     kind, argument = match.groups()
     if kind == "pattern":
         return RewardTerm(kind, partial(_matches, _compiled(argument)), weight)
-    read = last_number if kind == "numeric" else _words
-    references = partial(_references, kind, argument, read)
+    references, is_right = partial(_references, kind, argument), _same_value if kind == "numeric" else _same_words
 
     def score(batch: Batch) -> Scored:
-        scores: list[float | None] = []
-        for reply, right in zip(batch.replies, references(batch.columns), strict=True):
-            given = read(final_answer(reply.in_words))
-            scores.append(float(given is not None and any(_same(given, each) for each in right)) if right else None)
-        return Scored(scores)
+        both = zip(batch.replies, references(batch.columns), strict=True)
+        return Scored(
+            [float(any(is_right(reply.in_words, each) for each in right)) if right else None for reply, right in both]
+        )
 
     def check_columns(columns: Columns) -> None:
         rows = references(columns)
@@ -53,13 +57,22 @@ def check_term(name: str, weight: float) -> RewardTerm | None:
     return RewardTerm(kind, score, weight, check_columns=check_columns)
 
 
-def final_answer(text: str) -> str:
-    """What is marked as the answer, or else all that follows any reasoning."""
-    text = text.rpartition("</think>")[2]
-    for mark in MARKED_ANSWERS:
-        if found := mark.findall(text):
-            text = found[-1]
-    return text
+def final_answer(text: str) -> tuple[str, bool]:
+    """What is marked as the answer, or else all that follows any reasoning, and whether it was marked."""
+    whole = text = text.rpartition("</think>")[2].partition("<think>")[0]
+    for find in TAGGED.findall, _boxes, AFTER_HASHES.findall:
+        text = [text, *find(text)][-1]
+    return text, text != whole
+
+
+def _boxes(text: str) -> list[str]:
+    """What the last box holds. One that is never closed holds nothing."""
+    _, box, rest = text.rpartition("\\boxed{")
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", rest if box else ""):
+        if not (depth := depth + {"{": 1, "}": -1}.get(brace[0], 0)):
+            return [rest[: brace.start()]]
+    return [""] if box else []
 
 
 def last_number(text: str) -> float | None:
@@ -71,26 +84,68 @@ def last_number(text: str) -> float | None:
     return float(last["value"].replace(",", "")) / divisor if divisor else None
 
 
-def _same(given: Any, right: Any) -> bool:
-    is_fraction = isinstance(right, float) and not right.is_integer()
-    return math.isclose(given, right, rel_tol=TOLERANCE) if is_fraction else bool(given == right)
+def _quantity(text: str) -> float | None:
+    """Its number, if it is no more than one number with any unit."""
+    text = re.sub(r"\\[$%,!]|\*\*|\{,\}", lambda match: {"{,}": ","}.get(match[0], ""), text).strip().strip("$")
+    return last_number(text) if ONE_QUANTITY.fullmatch(NUMBER.sub("¶", text)) else None
 
 
-def _words(text: str) -> str | None:
-    return " ".join(text.split()).removesuffix(".").casefold() or None
+def _same_value(reply: str, reference: str) -> bool:
+    """Plain numbers are compared here, and all else by math-verify."""
+    (given, is_marked), right = final_answer(reply), final_answer(reference)[0]
+    if not given.strip():
+        return False
+    wanted = _quantity(right)
+    said = _quantity(given) if is_marked or SYMBOLIC.search(given) else last_number(given)
+    if wanted is not None and said is not None:
+        return said == wanted if wanted.is_integer() else math.isclose(said, wanted, rel_tol=TOLERANCE)
+    _mathematics.ask_within(None, None)  # its start must not count towards the limit
+    try:
+        return bool(
+            _mathematics.ask_within(SECONDS_TO_COMPARE, {"given": given, "is_marked": is_marked, "right": right})
+        )
+    except Unavailable:
+        notice_once(f"An answer could not be checked within {SECONDS_TO_COMPARE} s. Such answers count as wrong.")
+        return False
 
 
-def _references(kind: str, column: str | None, read: Callable[[str], Any], columns: Columns) -> list[list[Any]]:
-    """Each row's right answers. A cell may list several."""
+def _same_words(reply: str, reference: str) -> bool:
+    given, right = (" ".join(final_answer(each)[0].split()).removesuffix(".").casefold() for each in (reply, reference))
+    return given == right
+
+
+def _references(kind: str, column: str | None, columns: Columns) -> list[list[str]]:
+    """Each row's right answers. A cell may list several, and `column` may be a path within one."""
     names = {spelling(name): name for name in columns if name != "completion_ids"}
-    found = next((names[each] for each in ([spelling(column)] if column else REFERENCES) if each in names), None)
+    root, *path = [column or ""] if spelling(column) in names or not column else column.split(".")
+    found = next((names[each] for each in ([spelling(root)] if column else REFERENCES) if each in names), None)
     if found is None:
+        inner = [f"{name}.{key}" for name in names.values() for key in _fields(columns[name]) if key in REFERENCES]
         raise RewardError(
             f"the {kind} check needs the right answers in a column called {column or 'answer'!r}, and the rows have "
-            f"{brief(list(names.values()), 200) if names else 'no other columns'}; {kind}:COLUMN names another"
+            f"{brief(list(names.values()), 200) if names else 'no other columns'}; "
+            f"name another, as in {kind}:{[*inner, 'COLUMN'][0]}"
         )
-    cells = (cell if isinstance(cell, list) else [] if cell is None else [cell] for cell in columns[found])
-    return [[value for each in cell if (value := read(final_answer(str(each)))) is not None] for cell in cells]
+    cells = columns[found]
+    for key in path:
+        cells = [each.get(key) if isinstance(each, Mapping) else None for each in map(parse_structure, cells)]
+    if fields := _fields(cells):
+        likeliest = min(fields, key=lambda key: key not in REFERENCES)
+        raise RewardError(
+            f"{column or found} holds objects, with the fields {', '.join(fields)}; "
+            f"name the answer's, as in {kind}:{column or found}.{likeliest}"
+        )
+    listed = (cell if isinstance(cell, list) else [] if cell is None else [cell] for cell in cells)
+    return [[str(each) for each in own if _is_an_answer(kind, final_answer(str(each))[0])] for own in listed]
+
+
+def _fields(cells: Sequence[Any]) -> list[str]:
+    objects = (each for each in map(parse_structure, cells[:100]) if isinstance(each, Mapping))
+    return list(dict.fromkeys(str(key) for each in objects for key in each))
+
+
+def _is_an_answer(kind: str, text: str) -> bool:
+    return bool(text.strip() and (kind != "numeric" or re.search(r"[\d\\^+=π√]|^\s*-?[a-zA-Z]\s*$", text)))
 
 
 def _compiled(pattern: str | None) -> re.Pattern[str]:
@@ -103,4 +158,10 @@ def _compiled(pattern: str | None) -> re.Pattern[str]:
 
 
 def _matches(pattern: re.Pattern[str], batch: Batch) -> Scored:
-    return Scored([float(bool(pattern.search(reply.in_words.strip()))) for reply in batch.replies])
+    """It sees a reply's reasoning only if it asks for the tags around that."""
+
+    def text_of(reply: Reply) -> str:
+        reasoning = "think>" in pattern.pattern and as_fields(reply.details).get("reasoning_content")
+        return f"<think>\n{reasoning}\n</think>\n\n{reply.in_words}" if reasoning else reply.in_words
+
+    return Scored([float(bool(pattern.search(text_of(reply).strip()))) for reply in batch.replies])

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tiller import ranks
 from tiller.feedback.messages import plain
 from tiller.language.generation.description import describe
-from tiller.language.generation.prompts import EncodedPrompt, answered
+from tiller.language.generation.prompts import EncodedPrompt, answered, cut_in_a_chat
 from tiller.language.generation.sampler import Samples, sample
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.terms import Batch, Progress, RewardTerm, mean_scores, total_reward
@@ -22,6 +22,8 @@ from tiller.training.rollout import Evaluation, Rollout
 from tiller.training.seeds import seeded
 
 SAMPLES_LOGGED = 4
+MARGIN_FOR_FINISHING = 1.0
+"""In standard deviations of the batch's rewards. With a mere tie, the last replies that finish teach nothing."""
 
 
 def make_critic(decoder: Decoder, seed: int) -> nn.Module:
@@ -66,9 +68,10 @@ class LanguageActor:
         reference_log_probs = self._per_token(self.reference, samples, None)
         values = self._per_token(self.policy, samples, self.critic) if self.critic else None
 
-        # A reply that reaches the length limit is over, and is scored as it stands.
         last = torch.arange(samples.mask.shape[1]) == samples.mask.sum(1, keepdim=True) - 1
-        final_rewards = torch.tensor([score or 0.0 for score in scores]) - self.unfinished_penalty * ~samples.stopped
+        given, cut = torch.tensor([score or 0.0 for score in scores]), cut_in_a_chat(replies, samples)
+        final_rewards = below_the_finished(given, cut, samples.stopped & ~skipped, self.group_size)
+        final_rewards -= self.unfinished_penalty * ~samples.stopped
         by_term = {f"reward/{name}": own for name, own in total.by_term.items() if len(self.rewards) > 1}
         metrics = {
             **mean_scores({"reward": scores, **by_term, "judge": judged}),
@@ -97,7 +100,7 @@ class LanguageActor:
             inputs=samples.continuations,
             metrics=metrics,
             samples=[
-                {"prompt": plain(replies[at].prompt), "reply": replies[at].text, "reward": scores[at]}
+                {"prompt": plain(replies[at].prompt), "reply": replies[at].in_words, "reward": scores[at]}
                 | {name: values[at] for name, values in total.columns.items()}
                 for at in logged
             ],
@@ -123,6 +126,16 @@ class LanguageActor:
             if counts:
                 found[rows] = found[rows].masked_scatter(samples.mask[rows], values.cpu())
         return ranks.add_up(found)
+
+
+def below_the_finished(rewards: Tensor, cut: Tensor, finished: Tensor, group_size: int) -> Tensor:
+    """A reply that was cut earns less than the worst finished one of its group, or with no groups, of the batch.
+
+    A reward sees only how it began, and would otherwise teach the policy never to finish.
+    """
+    by_group = rewards.where(finished, torch.inf).view(-1, group_size if group_size > 1 else len(rewards))
+    worst = by_group.amin(1, keepdim=True).expand_as(by_group).flatten()
+    return rewards.minimum(worst - MARGIN_FOR_FINISHING * rewards.std(correction=0)).where(cut, rewards)
 
 
 def peak_memory(device: torch.device) -> int:

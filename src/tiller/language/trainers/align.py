@@ -89,9 +89,11 @@ class Alignment:
 
         metrics = self._run.read_log("metrics")
         span = max(1, len(metrics) // 10)
-        shown = "reward", "judge", "kl", "length", "distinct"
+        shown = "reward", "judge", "kl", "length", "distinct", "stopped"
         return {
-            **mean_scores({"reward_at_start": [line.get("reward") for line in metrics[:span]]}),
+            **mean_scores(
+                {f"{name}_at_start": [line.get(name) for line in metrics[:span]] for name in ("reward", "stopped")}
+            ),
             **mean_scores({name: [line.get(name) for line in metrics[-span:]] for name in shown}),
             **({"skipped": skipped} if (skipped := fmean(line.get("skipped", 0) for line in metrics)) else {}),
             **(self._evaluator.figures() if self._evaluator else {}),

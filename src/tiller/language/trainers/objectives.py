@@ -16,7 +16,7 @@ from tiller.maths.losses import dpo_loss, kto_loss
 
 @dataclass(frozen=True)
 class Imitation:
-    """The mean of −log π over reply tokens."""
+    """The mean of −log π over reply tokens, each times the weight of its turn."""
 
     decoder: Decoder
     examples: Sequence[Continuation]
@@ -28,7 +28,9 @@ class Imitation:
         return self.decoder.micro_batches(self.examples, sorted(batch, key=lambda at: len(self.examples[at].reply)))
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
-        return {"loss": -self.decoder.score([self.examples[at] for at in part]).log_probs.sum()}
+        log_probs = self.decoder.score([self.examples[at] for at in part]).log_probs
+        weights = log_probs.new_tensor([weight for at in part for weight in self.examples[at].weights])
+        return {"loss": -(weights * log_probs).sum()}
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.files.rows import Row
-from tiller.feedback.messages import as_messages
 from tiller.feedback.reading.examples import read_examples
 from tiller.feedback.splits import hold_out
 from tiller.language.generation.prompts import hint_at_chat, in_form
@@ -23,8 +21,6 @@ RATE = 1e-4
 def train_sft(settings: Sft, run: Run) -> dict[str, Any]:
     rows, test_rows = (read_examples(run, option, settings) for option in ("data", "eval_data"))
     replies = [reply for _, reply in rows + test_rows]
-    if any(turn.weight not in (0, 1) for reply in replies for turn in (*as_messages(reply.prompt), *reply.turns)):
-        notice("A turn is either imitated or not, so every weight above 0 counts as 1.")
     policy, settings = open_policy(settings, run, [reply.prompt for reply in replies], RATE)
     encoder = policy.decoder.encoder
     replies = [in_form(reply, bool(settings.chat)) for reply in replies]

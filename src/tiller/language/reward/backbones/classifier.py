@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tiller.feedback.messages import followed_by
 from tiller.feedback.records import Reply
 from tiller.language.kernels.packing import Pack
-from tiller.language.models import loading
+from tiller.language.models import saving
 from tiller.language.models.attention_backend import padded
 from tiller.language.models.chat import latest
 from tiller.language.reward.backbones.base import Backbone, Encoded
@@ -74,7 +74,7 @@ class ClassifierBackbone(Backbone):
         self.tokenizer.model_max_length = self.limit
         self.model.set_submodule(self._last_name, layer)
         try:
-            loading.save(folder, self.model, self.tokenizer)
+            saving.save(folder, self.model, self.tokenizer)
         finally:
             self.model.set_submodule(self._last_name, nn.Identity())
 

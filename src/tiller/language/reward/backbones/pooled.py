@@ -16,7 +16,7 @@ from tiller.errors import TillerError
 from tiller.feedback.messages import as_messages
 from tiller.feedback.records import Reply
 from tiller.language.kernels.packing import Pack
-from tiller.language.models import loading
+from tiller.language.models import saving
 from tiller.language.models.attention_backend import padded
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.reward.backbones import surface
@@ -59,7 +59,7 @@ class PooledBackbone(Backbone):
         return [weight for name, weight in self.model.base_model.named_parameters() if not name.startswith("pooler")]
 
     def save(self, folder: Path) -> None:
-        loading.save(folder, self.model.base_model, self.tokenizer)
+        saving.save(folder, self.model.base_model, self.tokenizer)
 
     @cached_property
     def _encoder(self) -> Encoder:

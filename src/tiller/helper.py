@@ -1,10 +1,11 @@
-"""A process that does a server's slow work. A thread would not do, since it takes turns with the server's own."""
+"""A process for slow work. A thread would not do, since it takes turns with the others, and cannot be ended."""
 
 import asyncio
 import json
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,10 +26,11 @@ class Helper:
         self._process: subprocess.Popen[bytes] | None = None
 
     async def ask(self, request: object) -> Any:
-        reply = await asyncio.wrap_future(self._turns.submit(self._exchange, json.dumps(request).encode() + b"\n"))
-        if "error" in reply:
-            raise Unavailable(reply["error"])
-        return reply["result"]
+        return await asyncio.wrap_future(self._turns.submit(self._exchange, request, None))
+
+    def ask_within(self, seconds: float | None, request: object) -> Any:
+        """Past the time limit, the process is ended."""
+        return self._turns.submit(self._exchange, request, seconds).result()
 
     def close(self) -> None:
         if self._process:
@@ -36,16 +38,24 @@ class Helper:
         self._turns.shutdown(cancel_futures=True)
         self._end_process()
 
-    def _exchange(self, line: bytes) -> dict[str, Any]:
+    def _exchange(self, request: object, seconds: float | None) -> Any:
         process = self._running()
         assert process.stdin and process.stdout
+        limit = threading.Timer(seconds or 0, process.kill)
+        if seconds:
+            limit.start()
         try:
-            process.stdin.write(line)
+            process.stdin.write(json.dumps(request).encode() + b"\n")
             process.stdin.flush()
-            return dict(json.loads(process.stdout.readline()))
+            reply = json.loads(process.stdout.readline())
         except (OSError, ValueError):
             self._end_process()
-            return {"error": "a process of the server has ended, and is started again"}
+            raise Unavailable("a helping process has ended, and is started again") from None
+        finally:
+            limit.cancel()
+        if "error" in reply:
+            raise Unavailable(reply["error"])
+        return reply["result"]
 
     def _running(self) -> subprocess.Popen[bytes]:
         if self._process is None or self._process.poll() is not None:

@@ -1,0 +1,156 @@
+"""Saving a model as the checkpoint that it came from, with other weights: the same class, types and other files."""
+
+import json
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import Tensor
+from transformers.utils.hub import cached_file
+
+from tiller import ranks
+from tiller.language.models import loading, weights
+from tiller.training.shards import is_sharded, write_whole
+
+SIDE_FILES = (
+    *("*token*.json", "vocab.*", "merges.txt", "*.model", "*.tiktoken", "tekken.json", "chat_template.*"),
+    *("*processor*.json", "generation_config.json", "*.py", "LICENSE*", "NOTICE*", "additional_chat_templates/*"),
+)
+ROUNDED_AT_ONCE = 2**22
+
+
+def save(folder: Path, model: Any, tokenizer: Any) -> None:
+    """As it is in memory."""
+    if _save_weights(folder, model, None):
+        with loading.quiet():
+            tokenizer.save_pretrained(folder)
+
+
+def save_like(source: str, folder: Path, model: Any) -> bool:
+    """`model` came from the checkpoint or adapter `source`. Returns whether this is the rank that writes."""
+    base = loading.adapter_base(source) or source
+    if not _save_weights(folder, model, base):
+        return False
+    for name in dict.fromkeys([base, source]):
+        own = list(_side_files(name))
+        if any(file.startswith("tokenizer") for file, _ in own):  # the base's template would override the adapter's
+            for template in folder.glob("chat_template.*"):
+                template.unlink()
+        for file, path in own:
+            (folder / file).parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / file)
+    return True
+
+
+def keep_chat_settings(folder: Path, tokenizer: Any, options: Mapping[str, Any], stop_tokens: Sequence[int]) -> None:
+    """So that any program prompts and stops the model as it was trained. The `options` become the template's defaults."""
+    with loading.quiet():
+        saved = type(tokenizer).from_pretrained(folder)
+        if isinstance(tokenizer.chat_template, str) and (options or saved.chat_template != tokenizer.chat_template):
+            defaults = (_as_a_default(name, value) for name, value in options.items())
+            saved.chat_template = "".join(defaults) + tokenizer.chat_template
+            (folder / "chat_template.json").unlink(missing_ok=True)  # a processor would prefer it
+            saved.save_pretrained(folder)
+    path = folder / "generation_config.json"
+    settings = json.loads(path.read_bytes()) if path.exists() else {}
+    known = settings.get("eos_token_id")
+    known = known if isinstance(known, list) else [] if known is None else [known]
+    if added := [token for token in stop_tokens if token not in known]:
+        path.write_text(json.dumps(settings | {"eos_token_id": [*known, *added]}, indent=2))
+
+
+def rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """Each number goes up or down at random, so that it keeps its expectation.
+
+    Training moves most weights by less than half a step of bfloat16, and the nearest number would be the old one.
+    """
+    weight, generator = weight.detach().cpu().contiguous(), torch.Generator().manual_seed(weight.numel())
+    if not weight.is_floating_point() or weight.dtype.itemsize <= dtype.itemsize:
+        return weight.to(dtype) if weight.is_floating_point() else weight
+    result = weight.to(dtype)
+    for exact, near in zip(*(each.view(-1).split(ROUNDED_AT_ONCE) for each in (weight, result)), strict=True):
+        error = exact - near
+        other = near.nextafter(torch.full_like(near, torch.inf).copysign(error.to(dtype)))
+        moves = torch.rand(len(exact), generator=generator) * (other.float() - near).abs() < error.abs()
+        near.copy_(other.where(moves, near))
+    return result
+
+
+def _save_weights(folder: Path, model: Any, like: str | None) -> bool:
+    folder.mkdir(parents=True, exist_ok=True)
+    state, joined, is_adapter = None, folder / "joined.safetensors", hasattr(model, "active_peft_config")
+    if any(map(is_sharded, model.parameters())):  # they pass through a file, so that no process holds them all
+        every = model.state_dict(keep_vars=True)
+        names = {id(each): name for name, each in every.items() if each.requires_grad or not is_adapter}
+        write_whole(joined, {name: every[name] for name in names.values()})
+        mapped = load_file(joined) if ranks.leads() else {}
+        state = {name: mapped.get(names[id(each)]) for name, each in every.items() if id(each) in names}
+    if not ranks.leads():
+        return False
+    with loading.quiet():
+        if is_adapter:  # Tiller's adapters add no tokens, so peft need not ask the hub whether they did
+            model.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
+        elif like:
+            state = _in_stored_types(state or model.state_dict(), weights.stored_types(like))
+            usual = Counter(each.dtype for each in state.values() if each.dim() > 1).most_common(1)[0][0]
+            model.save_pretrained(folder, state_dict=state | _never_loaded(model, like, state))
+            _state_the_type(folder / "config.json", str(usual).removeprefix("torch."))
+        else:
+            model.save_pretrained(folder, state_dict=state)
+    joined.unlink(missing_ok=True)
+    return True
+
+
+def _in_stored_types(state: Mapping[str, Any], stored: Mapping[str, torch.dtype]) -> dict[str, Any]:
+    """transformers renames some weights as it loads them, so one that is not in the files goes by its name's end."""
+    usual = Counter(stored.values()).most_common(1)[0][0]
+    by_ending = {tuple(name.split(".")[-2:]): dtype for name, dtype in stored.items()}
+    converted: dict[Any, Tensor] = {}  # weights that are tied stay one
+    found = {}
+    for name, weight in state.items():
+        if (key := (weight.data_ptr(), weight.shape)) not in converted:
+            converted[key] = rounded(weight, stored.get(name) or by_ending.get(tuple(name.split(".")[-2:]), usual))
+        found[name] = converted[key]
+    return found
+
+
+def _never_loaded(model: Any, source: str, state: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Weights that transformers passes over, and an inference engine may use, such as a head that drafts tokens."""
+    patterns, found = getattr(model, "_keys_to_ignore_on_load_unexpected", None) or (), {}
+    for path in weights.files_of(source):
+        with safe_open(path, "pt") as file:
+            names = (name for name in list(file.keys()) if any(re.search(each, name) for each in patterns))
+            found |= {name: file.get_tensor(name) for name in names if name not in state and "lm_head" not in name}
+    return found
+
+
+def _state_the_type(path: Path, dtype: str) -> None:
+    config = json.loads(
+        path.read_bytes(), object_hook=lambda each: each | {"dtype": dtype} if "dtype" in each else each
+    )
+    path.write_text(json.dumps(config, indent=2) + "\n")
+
+
+def _side_files(name: str) -> Iterator[tuple[str, Path]]:
+    folder = Path(name)
+    if not folder.is_dir():
+        with suppress(OSError), loading.quiet():  # offline, those in the cache must do
+            snapshot_download(name, allow_patterns=list(SIDE_FILES))
+        folder = Path(cached_file(name, "adapter_config.json" if loading.adapter_base(name) else "config.json")).parent
+    for path in *folder.iterdir(), *folder.glob("additional_chat_templates/*"):
+        file = path.relative_to(folder).as_posix()
+        if path.is_file() and any(fnmatch(file, pattern) for pattern in SIDE_FILES):
+            yield file, path
+
+
+def _as_a_default(name: str, value: Any) -> str:
+    return f"{{%- set {name} = {name} if {name} is defined else {value!r} -%}}"
