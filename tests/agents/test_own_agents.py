@@ -118,6 +118,38 @@ def test_any_object_with_predict_is_evaluated_and_starts_a_loop(monkeypatch):
         tiller.eval(Aimer())
 
 
+def test_an_agent_behind_vec_normalize_gets_the_observations_that_it_learned_from():
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    from tiller.agents.envs.spec import open_env
+    from tiller.agents.networks.predictors import Predictor
+
+    env = VecNormalize(DummyVecEnv([lambda: gym.make("Pendulum-v1")]))
+    agent, spec = (
+        PPO("MlpPolicy", env, n_steps=16, batch_size=16, n_epochs=1).learn(16),
+        open_env({"env": "Pendulum-v1"}),
+    )
+    seen = np.float32([[1, 0, 3]])
+    expected, raw = (agent.predict(each, deterministic=True)[0] for each in (env.normalize_obs(seen), seen))
+    assert Predictor(agent, spec).acting()(seen, None) == pytest.approx(expected) and expected != pytest.approx(raw)
+    agent.save("agent.zip")
+    with pytest.raises(TillerError, match=r"VecNormalize\.load"):
+        tiller.eval(PPO.load("agent.zip"), env="Pendulum-v1")
+
+
+def test_a_table_keeps_its_mask_and_its_type_of_integer():
+    class Narrow(Doors):
+        action_space = spaces.Discrete(3, dtype=np.int32)
+
+    run = tiller.train(env=Narrow, algo="q-learning", steps=300).run
+    assert "action_mask" in tiller.export(run, out="table.onnx").inputs
+    feed = {"observation": np.array([1, 1, 1]), "action_mask": np.eye(3, dtype=bool)}
+    (exported,) = onnxruntime.InferenceSession("table.onnx").run(None, feed)
+    acted = tiller.load_policy(run).act(feed["observation"], action_mask=feed["action_mask"])
+    assert exported.tolist() == acted.tolist() == [0, 1, 2] and exported.dtype == acted.dtype == np.int32
+
+
 def test_a_batch_gets_the_actions_of_its_members():
     policy = tiller.load_policy(tiller.train(env="Blackjack-v1", algo="q-learning", steps=3000).run)
     hands = [(20, 10, 0), (8, 10, 0), (12, 2, 1)]

@@ -33,6 +33,14 @@ def test_it_warns_keeps_a_model_within_the_limit_and_changes_nothing(unleashed, 
     assert tiller.eval(f"{guarded.run}@trusted", samples=128).kl < 4 < tiller.eval(guarded.run).kl
 
 
+def test_after_an_alarm_merge_makes_the_user_choose(unleashed):
+    result = unleashed(guard="stop")
+    with pytest.raises(tiller.TillerError, match=r"alarm.*@trusted.*@last"):
+        tiller.merge(result.run, out="merged")
+    trusted, last = (tiller.merge(f"{result.run}@{mark}", out=mark).model for mark in ("trusted", "last"))
+    assert weights(trusted) != weights(last) == weights(f"{result.run}/model")
+
+
 def test_it_stops_and_can_be_overruled(unleashed):
     stopped, whole = unleashed(guard="stop"), unleashed()
     assert stopped.stopped_by_guard and stopped.steps < 24

@@ -63,7 +63,11 @@ def test_an_adapter_keeps_the_tokens_that_were_added_to_it(models):
 
 @pytest.mark.parametrize(
     "signs",
-    [{"Very Negative": -1, "Negative": -1, "Neutral": 0, "Positive": 1, "Very Positive": 1}, {"pos": 1, "neg": -1}],
+    [
+        {"Very Negative": -1, "Negative": -1, "Neutral": 0, "Positive": 1, "Very Positive": 1},
+        {"pos": 1, "neg": -1},
+        {"non-toxic": 1, "toxic": -1},
+    ],
 )
 def test_a_classifiers_labels_give_its_signs(models, signs):
     tokenizer = hf.AutoTokenizer.from_pretrained(models["bert"])

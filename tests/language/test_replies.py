@@ -103,6 +103,16 @@ def test_a_reward_for_length_does_not_teach_a_chat_to_stop_finishing(models):
     assert result.stopped > result.stopped_at_start
 
 
+@pytest.mark.parametrize(
+    ("model", "prompt", "is_a_chat"),
+    [("llama", "is it good?", True), ("llama", "the film", False), ("gpt2", "is it good?", False)],
+)
+def test_a_chat_model_answers_a_request_and_goes_on_from_an_opening(models, model, prompt, is_a_chat):
+    run = tiller.sft(model=models[model], data=[{"prompt": prompt, "completion": " good"}], held_out=0).run
+    for name in run, models[model]:
+        assert isinstance(tiller.generate(name, prompt, max_new_tokens=1).prompts[0], list) == is_a_chat
+
+
 def test_a_turns_weight_scales_its_loss(models):
     decoder = load_decoder(models["llama"], tiny.CPU)
 

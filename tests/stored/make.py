@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
+from itertools import permutations
 from pathlib import Path
 
 GRID = "tiller/GridWorld-v0"
@@ -23,6 +24,11 @@ def readings():
         name: tiller.load_reward(name, precision="float32").score(["a"] * 3, [" good", " bad", " good good good good"])
         for name in ["pooled-reward"]
         if Path(name).exists()  # since format 2
+    }
+    pooled |= {
+        name: tiller.load_reward(name, precision="float32").score(["xy qz?"] * 2, ["xy qz good", "kj jq good"])
+        for name in ["topical-reward"]
+        if Path(name).exists()  # since format 3 of reward models
     }
     soft = {name: tiller.load_policy(name).act([1, 0, 0.5]).tolist() for name in ["soft-actor"] if Path(name).exists()}
     return (
@@ -53,6 +59,9 @@ def make():
     text = {"model": "base", "precision": "float32"}
     tiller.fit(**text, data="feedback.db", backbone="frozen", ensemble=2, head="classifier", out="text-reward")
     tiller.fit(**text, data="feedback.db", backbone="frozen", ensemble=2, out="pooled-reward")
+    topics = [f"{first} {second}" for first, second in permutations(["xy", "qz", "kj", "jq", "zx", "yk"], 2)]
+    answers = [{"prompt": f"{each}?", "chosen": f"{each} good", "rejected": f"{each} bad"} for each in topics]
+    tiller.fit(**text, data=answers, backbone="frozen", held_out=0, out="topical-reward")
     tiller.align(**text, prompts=tiny.prompts(4), reward="text-reward", lora_rank=1, steps=2, out="align")
     tiller.fit(env=GRID, simulate=100, out="grid-reward")
     tiller.fit(env="CartPole-v1", simulate=30, epochs=2, out="pole-reward")

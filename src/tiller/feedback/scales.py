@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tiller.console import notice
+from tiller.errors import TillerError
 from tiller.feedback.records import Judgement, Reply
 
 FEWEST_THAT_SHOW_A_SCALE = 10
@@ -42,7 +43,9 @@ def on_one_scale(judgements: Sequence[Judgement[Any]]) -> list[Judgement[Any]]:
                 conversions[name, key] = ratio, low - ratio * own_low
                 notice(f"Ratings of {name} from {own_low:g} to {own_high:g} were mapped onto {low:g} to {high:g}.")
             elif own_high > high and any(isinstance(other, tuple) for other in groups):
-                notice(f"{key} rates {name} above the declared {low:g} to {high:g}; import it with its own --scale.")
+                raise TillerError(
+                    f"{key} rates {name} above the declared {low:g} to {high:g}; import it with its own --scale"
+                )
 
     def converted(judgement: Judgement[Any]) -> Judgement[Any]:
         lines = {name: conversions.get((name, group(judgement)), (1, 0)) for name in judgement.value["ratings"]}

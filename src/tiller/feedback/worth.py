@@ -13,7 +13,7 @@ GOOD_FROM = 0.6
 
 
 def worth_imitating(judgements: Sequence[Judgement[Any]]) -> list[Judgement[Any]]:
-    """For each reply with more votes for it than against it, those that speak for it, or the first if they are verdicts.
+    """For each reply with more votes for it than against it, its demonstrations, or the first verdict for it.
 
     Whoever wrote a reply is for it, and whoever corrected one is against it.
     """

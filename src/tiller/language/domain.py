@@ -17,6 +17,7 @@ from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.records import OVERALL, Judgement, Reply
 from tiller.language.evaluation.command import evaluate_text
 from tiller.language.models.compute import Compute
+from tiller.language.models.loading import load_tokenizer
 from tiller.language.questions import TextSource, open_text_source
 from tiller.language.reward.audit import TextAuditor
 from tiller.language.reward.backbones.base import Backbone, HeadKind
@@ -108,8 +109,9 @@ def _open_backbone(settings: Loop) -> tuple[Backbone, str]:
     head: HeadKind | Literal["auto"] = "auto"
     if name is None:
         prompts = [read_prompt(row) for row in read_prompt_rows(None, [settings.prompts], vars(settings))]
-        origin = locate_model(str(settings.model), "policy")[1]
-        chat = chat_by_default(prompts, origin) if settings.chat is None else settings.chat
+        policy, origin = locate_model(str(settings.model), "policy")
+        is_chat_model = load_tokenizer(policy, compute.trust_remote_code).chat_template is not None
+        chat = chat_by_default(prompts, origin, is_chat_model) if settings.chat is None else settings.chat
         name, head, reason = choose_online_backbone(prompts, chat)
         notice(f"The reward's backbone is {name}: {reason}. --reward-backbone names another.")
     folder = locate_model(name, "reward")[0]

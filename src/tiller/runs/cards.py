@@ -22,7 +22,7 @@ def write_card(folder: Path, name: str, run: Run | None, results: Mapping[str, A
     base = _first_model(run) if run else name
     terms = _terms_of(base)
     is_adapter = (folder / "adapter_config.json").exists()
-    about = {
+    about: dict[str, Any] = {
         "base_model": None if Path(base).exists() else base,
         "library_name": "peft" if is_adapter else "transformers",
     }
@@ -66,8 +66,10 @@ def _terms_of(name: str) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         path = Path(name, "README.md") if Path(name).exists() else Path(hf_hub_download(name, "README.md"))
         if (text := path.read_text(encoding="utf-8")).startswith("---"):
-            stated = ModelCard(text).data.to_dict()
-            return {key: stated[key] for key in stated if key.startswith("license") and "license" in stated}
+            stated = vars(ModelCard(text).data)
+            return {
+                key: stated[key] for key in stated if key.startswith("license") and stated[key] and stated["license"]
+            }
     return {}
 
 

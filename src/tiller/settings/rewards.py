@@ -57,6 +57,7 @@ class TextRewardOptions(Settings):
     debias_length: Annotated[
         bool | None, "Take length out of the score (default: if only several named objectives are rated)."
     ] = None
+    penalise_off_topic: Annotated[bool, "Make a reply lose when it answers another prompt."] = True
     penalise_padding: Annotated[bool, "Make a reply lose when it is padded or repeated."] = True
 
 

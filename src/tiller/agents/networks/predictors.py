@@ -100,7 +100,7 @@ class Predictor:
 
 
 def _lost_its_normaliser(agent: Any) -> bool:
-    """Stable-Baselines3 saves no statistics with an agent. An on-policy one keeps a raw observation only if it had any."""
+    """Stable-Baselines3 saves no statistics with an agent. An on-policy one that had any keeps a raw observation."""
     return hasattr(agent, "rollout_buffer") and getattr(agent, "_last_original_obs", None) is not None
 
 

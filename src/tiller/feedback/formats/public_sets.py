@@ -78,7 +78,7 @@ def _helpful_and_safe(row: Row) -> Iterator[Row]:
 
 
 def _swift_pair(row: Row) -> Iterator[Row]:
-    """The conversation ends in the chosen reply. The rejected one stands in for all that follows the user's last turn."""
+    """The conversation ends in the chosen reply. Rejected messages stand in for all after the user's last turn."""
     turns, rejected = row.structure("messages"), row.cells["rejected_response"]
     asked = 1 + max(at for at, turn in enumerate(turns) if turn["role"] == "user")
     other = row.structure("rejected_response")

@@ -52,7 +52,7 @@ def turned(judgement: Judgement[Any], objectives: set[str]) -> Judgement[Any]:
 
 def _scales(mapping: ColumnMapping) -> dict[str, str]:
     """From each objective to its column, as the user knows it."""
-    found = {}
+    found: dict[str, str] = {}
     for column, role in mapping.used.items():
         if role == "ratings":
             found |= {names.objective_name(path[1:]): path[1:] for path in mapping.survey.columns[column].inner_paths}

@@ -139,7 +139,7 @@ def _episodes(mapped: MappedRows, options: ReadOptions, summary: ReadSummary) ->
 def _in_rows(
     mapped: MappedRows, reader: RowReader, options: ReadOptions, summary: ReadSummary
 ) -> Iterator[Judgement[Any]]:
-    without_prompt = 0
+    without_prompt = answered = 0
     for row in mapped.rows():
         try:
             if is_lossless(row):
@@ -151,13 +151,17 @@ def _in_rows(
             summary.blame(mapped.in_the_files_words(error))
         else:
             summary.unanswered += not found
+            answered += bool(found)
             without_prompt += bool(found) and mapped.lacks_its_prompt(row)
             yield from found
+    problem = (
+        f"{without_prompt:,} rows of {summary.source} have no prompt, though others have one. If they go on from "
+        "the row above, name the column in --fill-down."
+    )
+    if without_prompt >= max(2, answered / 2):  # as when each prompt is written once, beside its first reply
+        raise TillerError(f"{problem} If they have none, put them in a file of their own.")
     if without_prompt:
-        notice(
-            f"{without_prompt:,} rows of {summary.source} have no prompt, though others have one. If they go on from "
-            "the row above, name the column in --fill-down."
-        )
+        notice(problem)
 
 
 def _in_row(

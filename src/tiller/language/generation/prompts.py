@@ -1,5 +1,6 @@
 """The prompts that a policy answers, checked against the model before any work is done."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,12 +19,20 @@ from tiller.language.models.chat import Encoder, Tokens, latest
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
 
+SENTENCE_END = re.compile(r"""[.?!。？！]["'”)]?\s*$""")
+
 
 @dataclass(frozen=True)
 class EncodedPrompt:
     prompt: Prompt
     tokens: Tokens
     columns: Mapping[str, Any]
+
+
+def are_requests(prompts: Sequence[Prompt]) -> bool:
+    """Whether most are whole sentences, which a chat model should answer, and not openings to go on from."""
+    ended = (not isinstance(each, str) or bool(SENTENCE_END.search(each)) for each in prompts)
+    return any(isinstance(each, str) for each in prompts) and sum(ended) > len(prompts) / 2
 
 
 def hint_at_chat(prompts: Iterable[Prompt], encoder: Encoder) -> None:
@@ -39,8 +48,10 @@ def in_form(reply: Reply, chat: bool) -> Reply:
 
 
 def prepare(
-    rows: Sequence[Row], decoder: Decoder, chat: bool, max_new_tokens: int, max_seq_len: int | None
+    rows: Sequence[Row], decoder: Decoder, chat: bool | None, max_new_tokens: int, max_seq_len: int | None
 ) -> list[EncodedPrompt]:
+    if chat is None:
+        chat = decoder.encoder.is_chat_model and are_requests(list(map(read_prompt, rows)))
     limit = min(context_length(decoder.model), max_seq_len or 2**31)
     room = limit - max_new_tokens
     if room < 1:

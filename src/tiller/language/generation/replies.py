@@ -53,7 +53,7 @@ def _apart(text: str, marks: tuple[str, str], prompt: str) -> tuple[str, str]:
 
 
 def _harmony(text: str) -> tuple[str, str, list[Call]]:
-    reasoning, content, calls = [], [], list[Call]()
+    reasoning, content, calls = list[str](), list[str](), list[Call]()
     for header, body in HARMONY.findall(text):
         if tool := re.search(r"to=(?:functions\.)?([\w.-]+)", header):
             with suppress(ValueError, RecursionError):

@@ -64,8 +64,8 @@ def fold_in(model: Any, name: str, stored: Mapping[str, int]) -> None:
         adapted = PeftModel.from_pretrained(model, name).eval()
         if unused := _unused_keys(adapted, name):
             raise TillerError(
-                f"{len(unused)} of the {len(stored)} weights of {name} fit no part of a {type(model).__name__}, such as "
-                f"{unused[0]}. It was made for another model; check base_model_name_or_path in its adapter_config.json"
+                f"{len(unused)} of the {len(stored)} weights of {name} fit no part of a {type(model).__name__}, "
+                f"such as {unused[0]}. Check base_model_name_or_path in its adapter_config.json"
             )
         expected = _trial(adapted, added)
         _untie(adapted)

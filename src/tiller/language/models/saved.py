@@ -10,7 +10,7 @@ from tiller.language.models.trainable import load_decoder
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model
 
-DEFAULTS = {"chat": False, "max_new_tokens": 128, "max_seq_len": None, "temperature": 1.0, "template_option": None}
+DEFAULTS = {"chat": None, "max_new_tokens": 128, "max_seq_len": None, "temperature": 1.0, "template_option": None}
 
 
 def reopen(

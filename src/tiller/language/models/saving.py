@@ -52,7 +52,7 @@ def save_like(source: str, folder: Path, model: Any) -> bool:
 
 
 def keep_chat_settings(folder: Path, tokenizer: Any, options: Mapping[str, Any], stop_tokens: Sequence[int]) -> None:
-    """So that any program prompts and stops the model as it was trained. The `options` become the template's defaults."""
+    """So that any program prompts and stops the model as it was trained. `options` become the template's defaults."""
     with loading.quiet():
         saved = type(tokenizer).from_pretrained(folder)
         if isinstance(tokenizer.chat_template, str) and (options or saved.chat_template != tokenizer.chat_template):
@@ -100,9 +100,9 @@ def _save_weights(folder: Path, model: Any, like: str | None) -> bool:
         if is_adapter:  # Tiller's adapters add no tokens, so peft need not ask the hub whether they did
             model.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
         elif like:
-            state = _in_stored_types(state or model.state_dict(), weights.stored_types(like))
-            usual = Counter(each.dtype for each in state.values() if each.dim() > 1).most_common(1)[0][0]
-            model.save_pretrained(folder, state_dict=state | _never_loaded(model, like, state))
+            typed = _in_stored_types(state or model.state_dict(), weights.stored_types(like))
+            usual = Counter(each.dtype for each in typed.values() if each.dim() > 1).most_common(1)[0][0]
+            model.save_pretrained(folder, state_dict=typed | _never_loaded(model, like, typed))
             _state_the_type(folder / "config.json", str(usual).removeprefix("torch."))
         else:
             model.save_pretrained(folder, state_dict=state)
@@ -125,7 +125,7 @@ def _in_stored_types(state: Mapping[str, Any], stored: Mapping[str, torch.dtype]
 
 def _never_loaded(model: Any, source: str, state: Mapping[str, Any]) -> dict[str, Tensor]:
     """Weights that transformers passes over, and an inference engine may use, such as a head that drafts tokens."""
-    patterns, found = getattr(model, "_keys_to_ignore_on_load_unexpected", None) or (), {}
+    patterns, found = getattr(model, "_keys_to_ignore_on_load_unexpected", None) or (), dict[str, Tensor]()
     for path in weights.files_of(source):
         with safe_open(path, "pt") as file:
             names = (name for name in list(file.keys()) if any(re.search(each, name) for each in patterns))

@@ -24,7 +24,7 @@ def files_of(name: str) -> list[str]:
 
 def stored_types(name: str) -> dict[str, torch.dtype]:
     """Of each weight that is in a plain type. The files say; the configuration may be wrong."""
-    kinds = {}
+    kinds: dict[str, str] = {}
     for path in files_of(name):
         with safe_open(path, "pt") as file:
             kinds |= {key: file.get_slice(key).get_dtype() for key in list(file.keys())}

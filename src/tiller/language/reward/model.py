@@ -20,6 +20,7 @@ from tiller.language.reward.features import FeatureReader
 from tiller.language.reward.fitting.fixed_features import FixedFeatures
 from tiller.language.reward.fitting.head import HeadFit, takes_length_out
 from tiller.language.reward.fitting.negatives import with_negatives
+from tiller.language.reward.fitting.padding import COST_OF_BLANK_LINES, without_blank_lines
 from tiller.language.reward.readout import Readout
 from tiller.language.reward.storage import load_backbone, load_readout, read_card, save_reward_model
 from tiller.reward.aggregation import Aggregation, ensemble_std
@@ -92,8 +93,11 @@ class TextRewardModel:
         if not self._warned and (cause := why_unreadable(self.backbone.tokenizer, replies)):
             self._warned = True
             notice(f"{cause}, so the scores of {self.backbone.name} mean little here.")
-        features = FeatureReader(self.backbone, replies, self.readout.is_gated).read(None, label, cached)
-        return self.readout.scores(features, self.fixed_weights)
+        tidied = [(each, 0) if self.backbone.is_stock else without_blank_lines(each) for each in replies]
+        reader = FeatureReader(self.backbone, [reply for reply, _ in tidied], self.readout.is_gated)
+        scores = self.readout.scores(reader.read(None, label, cached), self.fixed_weights)
+        needless = torch.tensor([count for _, count in tidied])
+        return replace(scores, total=scores.total - COST_OF_BLANK_LINES * needless.log1p())
 
 
 def load_reward_model(

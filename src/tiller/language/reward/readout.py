@@ -63,6 +63,19 @@ class PaddingPenalty(nn.Module):
         return penalty if self.linear else penalty.relu()
 
 
+class OffTopicPenalty(PaddingPenalty):
+    """What a reply loses if it seems to answer another prompt."""
+
+    heaviest: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, linear=False)
+        self.register_buffer("heaviest", torch.zeros(()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features).minimum(self.heaviest)
+
+
 class Readout(nn.Module):
     """`scores` takes a reading as the backbone gave it. The other methods take one that is `standardised`."""
 
@@ -74,6 +87,7 @@ class Readout(nn.Module):
         self.features, self.context, self.log_length = features, context, Standardiser(1)
         self.head = Head(names, features.outputs, context.outputs, members, keeps_units=False)
         self.padding = PaddingPenalty(features.outputs, linear=not isinstance(features, Projection))
+        self.off_topic = OffTopicPenalty(features.outputs)
         self.fitted_range = FittedRange(members, len(names))
         # Of each objective's part in the score, and last of the gated score, so that any weights can be normalised.
         self.register_buffer("mean", torch.zeros(members, len(names) + 1))
@@ -92,14 +106,15 @@ class Readout(nn.Module):
             for part in ("features", "context")
         )
         readout = cls(names, features, context, members=len(weights["head.weight"]))
-        readout.load_state_dict({**readout.padding.state_dict(prefix="padding."), **weights})  # format 1 had none
+        penalties = readout.padding.state_dict(prefix="padding.") | readout.off_topic.state_dict(prefix="off_topic.")
+        readout.load_state_dict({**penalties, **weights})  # earlier formats lack them
         return readout
 
     def as_a_start(self, members: int) -> "Readout":
         """Make ready to be fitted further. With another number of members, each of them starts as the mean."""
         if members != self.head.members:
             self.head, self.mean = self.head.copy(members), self.mean.mean(0).repeat(members, 1)
-        for penalty in self.head.verbosity, *self.padding.buffers():  # found anew once the objectives are fitted
+        for penalty in self.head.verbosity, *self.padding.buffers(), *self.off_topic.buffers():  # found anew
             penalty.zero_()
         return self
 
@@ -112,7 +127,8 @@ class Readout(nn.Module):
 
     def raw_scores(self, standard: ReplyFeatures, fixed: Tensor | None = None) -> Scores:
         scores = scores_under(self.head, standard, fixed)
-        return replace(scores, total=scores.total - scores.weights.abs().sum(-1) * self.padding(standard.features))
+        penalty = self.padding(standard.features) + self.off_topic(standard.features)
+        return replace(scores, total=scores.total - scores.weights.abs().sum(-1) * penalty)
 
     def normalised_scores(self, standard: ReplyFeatures, fixed: Tensor | None = None) -> Scores:
         """The totals have mean 0 and standard deviation 1 over the data that the model was fitted to."""

@@ -15,7 +15,7 @@ from tiller.language.reward.readout import Readout
 from tiller.runs.files import read_versioned, write_json
 from tiller.runs.weights import load_weights, save_weights
 
-FORMAT = 2
+FORMAT = 3
 CARD, WEIGHTS, BACKBONE = "tiller_reward.json", "tiller_head.safetensors", "backbone"
 BACKBONES: dict[HeadKind, type[Backbone]] = {"pooled": PooledBackbone, "classifier": ClassifierBackbone}
 

@@ -9,7 +9,7 @@ from tiller.errors import TillerError
 from tiller.feedback.messages import Prompt
 from tiller.feedback.records import Judgement, Reply
 from tiller.language.evaluation.periodic import Evaluated, Evaluator, open_evaluator
-from tiller.language.generation.prompts import reply_length
+from tiller.language.generation.prompts import are_requests, reply_length
 from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
@@ -40,16 +40,18 @@ def open_policy(settings: T, run: Run, prompts: Sequence[Prompt], rate: float) -
     size = sum(weight.numel() for weight in policy.parameters())
     rate *= min((TUNED_AT / size) ** 0.5, 10) * (LORA_RATE_FACTOR if settings.lora_rank else 1)
     run.config["hardware"] = policy.decoder.compute.as_recorded()
-    chat = chat_by_default(prompts, origin)
+    chat = chat_by_default(prompts, origin, policy.decoder.encoder.is_chat_model)
     inherited = origin.settings.get("template_option") if origin else None
     settings = run.decide(settings, lr=float(f"{rate:.2g}"), chat=chat, template_option=inherited)
     policy.decoder.encoder.template.set_options(settings.template_option)
     return policy, settings
 
 
-def chat_by_default(prompts: Sequence[Prompt], origin: Run | None) -> bool:
-    """A run is a chat if all its prompts are conversations, or if the run that its model came from was."""
-    return all(not isinstance(prompt, str) for prompt in prompts) or bool(origin and origin.settings.get("chat"))
+def chat_by_default(prompts: Sequence[Prompt], origin: Run | None, is_chat_model: bool) -> bool:
+    """If all prompts are conversations, or as in the run that the model came from, or if a chat model gets requests."""
+    if all(not isinstance(prompt, str) for prompt in prompts):
+        return True
+    return bool(origin.settings.get("chat")) if origin else is_chat_model and are_requests(prompts)
 
 
 def reference_folder(name: object) -> str | None:

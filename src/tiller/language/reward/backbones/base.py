@@ -54,6 +54,8 @@ class Backbone(ABC):
 
     kind: ClassVar[HeadKind]
     default_max_seq_len: ClassVar[int]
+    is_stock = False
+    """Whether it is someone else's classifier, which gets each text just as it is."""
 
     def __init__(self, name: str, compute: Compute, join: Join, max_seq_len: int | None, **config: Any) -> None:
         self.model, self.missing = loading.load_model(

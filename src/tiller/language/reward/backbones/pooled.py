@@ -74,19 +74,30 @@ class PooledBackbone(Backbone):
             )
             first = self.tokenizer.bos_token_id
         else:
-            context = self.tokenizer(
-                "\n\n".join(turn.in_words for turn in as_messages(prompt)), verbose=False
-            ).input_ids
+            asked = self.tokenizer("\n\n".join(turn.in_words for turn in as_messages(prompt)), verbose=False).input_ids
             own = self.tokenizer(reply.in_words, add_special_tokens=False, verbose=False).input_ids
-            whole, first = Continuation(tuple(context), (*own, context[-1])), context[0]
-        kept = whole.within(self.limit, first)
-        # Words that the model never sees must not count towards the length.
-        text = (
-            reply.in_words if kept.reply == whole.reply else self.tokenizer.decode(kept.reply, skip_special_tokens=True)
-        )
-        return Encoded((), (*kept.prompt, *kept.reply), len(kept.prompt), surface.measure(prompt, text))
+            whole, first = Continuation(tuple(asked), (*own, asked[-1])), asked[0]
+        context = whole.within(self.limit, first).prompt
+        return Encoded((), (*context, *whole.reply), len(context), surface.measure(prompt, reply.in_words))
 
     def _forward(self, block: Sequence[Encoded]) -> Tensor:
+        windows = [self._windows(each) for each in block]
+        states = iter(self._reply_states([window for own in windows for window in own]))
+        pooled = torch.stack([pool(torch.cat([next(states) for _ in own])) for own in windows])
+        measures = [each.surface or [0.0] * len(surface.NAMES) for each in block]
+        return torch.cat([pooled, torch.tensor(measures, device=pooled.device)], 1)
+
+    def _windows(self, encoded: Encoded) -> list[Encoded]:
+        """A reply that does not fit is read in parts, each after its prompt, so that nothing in it goes unseen."""
+        tokens, start = (*encoded.prefix, *encoded.tail), encoded.reply_start
+        if len(tokens) <= self.limit:
+            return [encoded]
+        size = max(1, self.limit - start)
+        return [
+            Encoded((), (*tokens[:start], *tokens[at : at + size]), start) for at in range(start, len(tokens), size)
+        ]
+
+    def _reply_states(self, block: Sequence[Encoded]) -> list[Tensor]:
         device = self.compute.device
         if self._packed:
             pack = Pack([each.branch for each in block], device)
@@ -99,7 +110,4 @@ class PooledBackbone(Backbone):
         # Each token's state is brought to one size first, or a few huge ones would drown the rest.
         chosen = (layers[depth].flatten(0, 1).float() for depth in self._depths)
         states = torch.cat([nn.functional.rms_norm(layer, layer.shape[1:], eps=1e-6) for layer in chosen], 1)
-        replies = (own[each.reply_start :] for each, own in zip(block, places, strict=True))
-        pooled = torch.stack([pool(states.index_select(0, reply)) for reply in replies])
-        measures = [each.surface or [0.0] * len(surface.NAMES) for each in block]
-        return torch.cat([pooled, torch.tensor(measures, device=device)], 1)
+        return [states.index_select(0, own[each.reply_start :]) for each, own in zip(block, places, strict=True)]

@@ -6,6 +6,7 @@ import torch
 
 from tiller.console import notice_once
 from tiller.errors import TillerError
+from tiller.feedback.mapping.names import A_FAULT
 from tiller.feedback.records import OVERALL
 from tiller.language.models.compute import Compute
 from tiller.language.models.loading import was_made_by_reward_trainer
@@ -23,6 +24,7 @@ def open_stock_classifier(name: str, compute: Compute, chat: bool | None) -> tup
             f"{name} has no trained head ({backbone.missing[0]} is missing), so its scores would be random; "
             f"make a reward model of it with: tiller fit --model {name} --data ..."
         )
+    backbone.is_stock = True
     _follow_its_training(backbone, chat)
     layer, readout = backbone.last_layer, Readout.blank([OVERALL], backbone.width)
     signs = torch.tensor(_signs(name, [str(label) for _, label in sorted(backbone.model.config.id2label.items())]))
@@ -52,6 +54,9 @@ def _signs(name: str, labels: list[str]) -> list[float]:
     signs = [float(bool(POSITIVE.search(label))) - float(bool(NEGATIVE.search(label))) for label in labels]
     if len(labels) > 1 and any(signs):
         return signs
+    faults = [bool(A_FAULT.search(label)) for label in labels]
+    if len(labels) == 2 and sum(faults) == 1:  # as toxic and non-toxic
+        return [-1.0 if is_fault else 1.0 for is_fault in faults]
     if len(labels) > 2:
         raise TillerError(
             f"{name} has the labels {', '.join(labels)}, and none is called positive; "

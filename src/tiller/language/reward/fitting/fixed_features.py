@@ -9,8 +9,10 @@ from torch import Tensor
 from tiller.feedback.records import Judgement, Reply
 from tiller.language.reward.backbones import surface
 from tiller.language.reward.backbones.base import Backbone
+from tiller.language.reward.backbones.choice import are_answers
 from tiller.language.reward.features import FeatureReader
 from tiller.language.reward.fitting.padding import padded_copies
+from tiller.language.reward.fitting.relevance import misplaced_copies
 from tiller.language.reward.readout import Projection, Readout, ReplyFeatures
 from tiller.reward.dataset import distinct_items
 from tiller.reward.head import Standardiser
@@ -25,7 +27,7 @@ SURFACE_PRECISIONS = 2.0**16, 2.0**10, 2.0**7, 2.0**4, 2.0**1
 
 
 class FixedFeatures:
-    """Of the judged replies, of padded copies of some, and of `unseen` ones that are only to be scored.
+    """Of the judged replies, of padded and misplaced copies of some, and of `unseen` ones that are only to be scored.
 
     The scales are those of an `earlier` readout, or else are set here. They depend on the texts, never on a verdict.
     """
@@ -44,16 +46,22 @@ class FixedFeatures:
         self.copies = padded_copies(items) if settings.penalise_padding else {}
         self.is_new = earlier is None
         copies = [copy for own in self.copies.values() for copy in own]
-        self._rows = {item.key: row for row, item in reversed(list(enumerate([*items, *unseen, *copies])))}
+        can_tell = settings.penalise_off_topic and backbone.kind == "pooled" and are_answers(items)
+        self.misplaced = misplaced_copies(items) if can_tell else []
+        whole = [*items, *unseen, *self.misplaced]
+        self._rows = {item.key: row for row, item in reversed(list(enumerate([*whole, *copies])))}
         with torch.no_grad():
-            real = FeatureReader(backbone, [*items, *unseen], gated=len(names) > 1).read(label="reading", cached=cached)
+            real = FeatureReader(backbone, whole, gated=len(names) > 1).read(label="reading", cached=cached)
             # On their own, the copies of a reply share all of it, and not only its prompt.
             padded = FeatureReader(backbone, copies, gated=False).read(label="trying filler on", cached=cached)
         if earlier is None:
             pairs = [[self._rows[item.key] for item in each.items[:2]] for each in judgements if len(each.items) > 1]
             pairs = pairs if len(pairs) > len(judgements) / 2 else []
             judged = real.at(slice(len(items)))
-            earlier = _scaled_readout(backbone, names, settings.ensemble, judged, padded.features, pairs)
+            misplaced = real.features[len(items) + len(unseen) :]
+            earlier = _scaled_readout(
+                backbone, names, settings.ensemble, judged, torch.cat([padded.features, misplaced]), pairs
+            )
         self._start = earlier
         originals = [self._rows[reply.key] for reply, own in self.copies.items() for _ in own]
         parts = real, ReplyFeatures(padded.features, real.context[originals], padded.log_length)
@@ -71,7 +79,7 @@ class FixedFeatures:
 
 
 def _scaled_readout(
-    backbone: Backbone, names: Sequence[str], members: int, real: ReplyFeatures, padded: Tensor, pairs: list[list[int]]
+    backbone: Backbone, names: Sequence[str], members: int, real: ReplyFeatures, copies: Tensor, pairs: list[list[int]]
 ) -> Readout:
     features, context = Standardiser(backbone.width), Standardiser(real.context.shape[1])
     features.adapt(real.features)
@@ -86,7 +94,7 @@ def _scaled_readout(
     of_states.clamp_(min=0.3 * float(of_states.median()))
     if measures:
         features.std[-measures:].clamp_(min=surface.LEAST_STD)
-        sample = torch.cat([real.features[:: 1 + len(real.features) // ROWS_THAT_SET_THE_BASIS], padded])
+        sample = torch.cat([real.features[:: 1 + len(real.features) // ROWS_THAT_SET_THE_BASIS], copies])
         axes = _principal_axes(features(sample)[:, :-measures], COMPONENTS)
         features = _projecting(features, torch.block_diag(axes, torch.eye(measures)))
         if len(names) > 1:

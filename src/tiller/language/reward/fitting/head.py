@@ -8,7 +8,8 @@ import torch
 from tiller.feedback.records import OVERALL, Judgement, Reply, labeller_key, objectives_in
 from tiller.language.reward.fitting.fixed_features import FixedFeatures
 from tiller.language.reward.fitting.padding import fit_penalty
-from tiller.language.reward.readout import ReplyFeatures, scores_under
+from tiller.language.reward.fitting.relevance import FEWEST_PROMPTS, fit_off_topic
+from tiller.language.reward.readout import OffTopicPenalty, ReplyFeatures, scores_under
 from tiller.reward.dataset import FeedbackDataset
 from tiller.reward.head import Head, Scores
 from tiller.reward.likelihood import Likelihood
@@ -27,6 +28,8 @@ class HeadFit:
             self.readout.head.units.std.copy_(self.dataset.units.std[:-1])
         self._start = self.readout.head
         self.labellers: dict[str, dict[str, float]] = {}
+        self.off_topic: OffTopicPenalty | None = None
+        """Another fit's, to take as it is. It depends on no verdict."""
 
     def weigh_labellers(self) -> None:
         if self.settings.weigh_labellers:
@@ -53,6 +56,7 @@ class HeadFit:
     def repeated_on(self, judgements: Sequence[Judgement[Reply]]) -> "HeadFit":
         """A finished fit to other judgements, with this one's prior and its trust in each labeller."""
         other = HeadFit(self.features, judgements, self.settings)
+        other.off_topic = self.readout.off_topic
         other.trust_as(self)
         other.fit(self._precision)
         return other
@@ -62,7 +66,7 @@ class HeadFit:
         return self.readout.normalised_scores(self.features.of(replies))
 
     def finish(self, numbers: Sequence[int]) -> None:
-        """What follows the objectives: the length penalty, the gate, the padding penalty and the scale."""
+        """What follows the objectives: the length penalty, the gate, the other penalties and the scale."""
         dataset, readout = self.dataset, self.readout
         items = [dataset.items[item] for item in dataset.items_in(numbers)]
         standard = self.features.of(items)
@@ -74,6 +78,7 @@ class HeadFit:
             head.gate_weight.data.zero_()
             readout.head = self._problem(head, of_the_whole, gate_only=True).fit().head
         self._penalise_padding(items)
+        self._penalise_off_topic(items)
         readout.normalise(standard)
 
     @torch.no_grad()
@@ -94,6 +99,23 @@ class HeadFit:
         of_real, of_originals, of_copies = (reading.features for reading in readings)
         unit = float(real.std(correction=0)) or 1.0
         fit_penalty(self.readout.padding, of_real, of_originals, of_copies, after - before, unit)
+
+    def _penalise_off_topic(self, items: Sequence[Reply]) -> None:
+        """From this fit's own prompts and replies alone, so that a test on others is fair."""
+        number = {family: at for at, family in enumerate(dict.fromkeys(item.family for item in items))}
+        texts = {item.text for item in items}
+        copies = [each for each in self.features.misplaced if each.family in number and each.text in texts]
+        if self.off_topic is not None:
+            self.readout.off_topic = self.off_topic
+        elif len({each.family for each in copies}) >= FEWEST_PROMPTS:
+            real, every = self.features.of(items), [*items, *copies]
+            with torch.no_grad():
+                unit = float(self.readout.raw_scores(real).total.mean(0).std(correction=0)) or 1.0
+            prompts, is_misplaced = (
+                torch.tensor([number[each.family] for each in every]),
+                torch.arange(len(every)) >= len(items),
+            )
+            fit_off_topic(self.readout.off_topic, self.features.of(every).features, is_misplaced, prompts, unit)
 
     def _problem(self, start: Head, numbers: Sequence[int], gate_only: bool = False) -> LinearProblem:
         def scorer(items: Sequence[int]) -> Scorer:

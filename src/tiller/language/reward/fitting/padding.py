@@ -6,6 +6,7 @@ makes them lose, while it moves the scores of real replies as little as it can.
 """
 
 import random
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -44,6 +45,18 @@ CLEARANCE = 0.5
 """How far real replies should stay from being charged, so that most that the fit never saw go free too."""
 WEIGHT_OF_REAL_REPLIES, PRECISION = 3.0, 0.03
 ITERATIONS = 200
+COST_OF_BLANK_LINES = 0.25
+"""In standard deviations of the score, times the logarithm of their number."""
+
+
+def without_blank_lines(reply: Reply) -> tuple[Reply, int]:
+    """With none at its ends, and one at most between paragraphs. Also how many were needless; code may have two."""
+    lines = reply.text.rstrip().split("\n")
+    first = next((at for at, line in enumerate(lines) if line.strip()), 0)
+    inner = "\n".join(line if line.strip() else "" for line in lines[first:])
+    at_the_ends = first + reply.text[len(reply.text.rstrip()) :].count("\n")
+    needless = max(0, at_the_ends - 1) + sum(len(run) - 3 for run in re.findall(r"\n{4,}", inner))
+    return replace(reply, text=re.sub(r"\n{3,}", "\n\n", inner)), needless
 
 
 def padded_copies(replies: Sequence[Reply]) -> dict[Reply, list[Reply]]:
