@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tiller.errors import TillerError, brief
 from tiller.feedback.files.rows import spelling
@@ -75,15 +75,14 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
         raise Unclear(problem, suggest_verdicts(mapping, "", signs or inner), otherwise)
 
 
-def cautions(mapping: ColumnMapping, source: str) -> Iterator[str]:
-    """For a file that is clear enough to read."""
+def caution(mapping: ColumnMapping, source: str) -> str:
+    """If a file's replies are taken for demonstrations, though it has other columns."""
     filled = [name for name, column in spare_columns(mapping).items() if column.filled]
     spare = [name for name in filled if not names.NOT_A_RATING.fullmatch(names.in_words(name))]
-    if spare and mapping.holds_demonstrations and mapping.purpose == "verdicts":
-        yield (
-            f"{source} shows no verdicts, so each reply counts as one to imitate. If one of {brief(spare, 200)} "
-            "judges them, name it, as in --columns label=NAME."
-        )
+    return bool(spare and mapping.holds_demonstrations and mapping.purpose == "verdicts") * (
+        f"{source} shows no verdicts, so each reply counts as one to imitate. If one of {brief(spare, 200)} "
+        "judges them, name it, as in --columns label=NAME."
+    )
 
 
 def unread_parts(mapping: ColumnMapping) -> list[str]:

@@ -46,12 +46,9 @@ class RowReader:
             return []
         if "rejected" in row.cells and _holds_an_item(row, "chosen"):
             return [preference(item_in(row, "chosen"), item_in(row, "rejected"), 1.0, self._strength(row))]
-        sides = (
-            [(name, each) for each in _alternatives(row.cells[name])]
-            for name in ("chosen", "rejected")
-            if name in row.cells
-        )
-        pairs = (read_pair(row.with_cells({**row.cells, **dict(pair)})).items for pair in product(*sides))
+        sides = {name: _alternatives(row.cells[name]) for name in ("chosen", "rejected") if name in row.cells}
+        rows = (row.with_cells({**row.cells, **dict(zip(sides, own, strict=True))}) for own in product(*sides.values()))
+        pairs = (read_pair(each).items for each in rows)
         return [preference(chosen, rejected, 1.0, self._strength(row)) for chosen, rejected in pairs]
 
     def _two_sides(self, row: Row, metadata: Mapping[str, Any]) -> list[Judgement[Any]]:

@@ -11,16 +11,8 @@ from tiller.errors import TillerError, brief
 from tiller.feedback.files.literals import parse_structure
 from tiller.feedback.files.options import FileOptions
 from tiller.feedback.files.rows import Row, spelling
-from tiller.feedback.mapping.names import (
-    KNOWN,
-    LABELLER,
-    METADATA_PREFIX,
-    RANKING,
-    RATING_PREFIX,
-    TIME,
-    UNRANKED,
-    VERDICTS,
-)
+from tiller.feedback.mapping import names
+from tiller.feedback.mapping.names import KNOWN, LABELLER, METADATA_PREFIX, RATING_PREFIX, TIME, VERDICTS
 from tiller.feedback.mapping.splitting import one_row_a_labeller, one_row_a_turn, one_row_an_entry
 from tiller.feedback.parsing.clips import CLIP_COLUMNS
 from tiller.feedback.parsing.conversations import lists_several
@@ -30,7 +22,7 @@ STEP = re.compile(r'(?:"([^"]*)"|([^.\[\]]+))?((?:\[[^\]]*\])*)\.?')
 """One step of a path: a name, which may be quoted, and any subscripts."""
 ABOUT = {*VERDICTS, *LABELLER, *TIME}
 """The roles that speak of an item, and are no part of it."""
-ONE_AT_A_TIME = KNOWN - {*ABOUT, *RANKING, *UNRANKED, *CLIP_COLUMNS, *SETTING, "scale"} | {"system"}
+ONE_AT_A_TIME = KNOWN - {*ABOUT, *names.RANKING, *names.UNRANKED, *CLIP_COLUMNS, *SETTING, "scale"} | {"system"}
 """A list in one of these roles makes several questions of a row."""
 
 
@@ -94,14 +86,11 @@ class NamedColumns:
         if by_turn := {role: found for role, found in within.items() if "[*]" in found.name}:
             fields = {role: partial(_in_a_turn, found.name.partition("[*].")[2]) for role, found in by_turn.items()}
             return one_row_a_turn(row, next(iter(by_turn.values())).keys[0], fields)
-        verdicts = [role for role in roles if is_verdict(role)]
-        alternatives = () if "prompt" in roles and lists_several(roles["prompt"]) else (*CHOSEN, *REJECTED)
-        if listed := [
-            role for role in roles if role in ONE_AT_A_TIME.difference(alternatives) and lists_several(roles[role])
-        ]:
-            listed += [
-                role for role in roles if role not in ONE_AT_A_TIME and _is_one_each(role, roles[role], given[role])
-            ]
+        verdicts = [role for role in roles if _is_verdict(role)]
+        lists = [role for role in roles if role in ONE_AT_A_TIME and lists_several(roles[role])]
+        if listed := [role for role in lists if "prompt" in lists or role not in (*CHOSEN, *REJECTED)]:
+            others = (role for role in roles if role not in ONE_AT_A_TIME and isinstance(roles[role], list))
+            listed += [role for role in others if role in (*verdicts, *ABOUT) or len(given[role]) > 1]
             return one_row_an_entry(row, listed, verdicts)
         several = [role for role in verdicts if isinstance(roles[role], list)]
         columns = {role: [each.name for each in parts] for role, parts in given.items() if len(parts) > 1}
@@ -125,12 +114,12 @@ class NamedColumns:
         self.seen |= dict.fromkeys(row.cells)
         given = {}
         for role, column in self.columns.items():
-            for names in [column], [part.strip() for part in column.split(",")]:
+            for paths in [column], [part.strip() for part in column.split(",")]:
                 parts = [
-                    _follow(name, row.cells) or _as_unpacked(_follow(name, original.cells), row.cells) for name in names
+                    _follow(name, row.cells) or _as_unpacked(_follow(name, original.cells), row.cells) for name in paths
                 ]
-                if any(parts) and (all(parts) or is_verdict(role)):
-                    given[role] = [part or Found(name, None, ()) for name, part in zip(names, parts, strict=True)]
+                if any(parts) and (all(parts) or _is_verdict(role)):
+                    given[role] = [part or Found(name, None, ()) for name, part in zip(paths, parts, strict=True)]
                     self.found.update([role] * all(parts))
                     break
         return given
@@ -154,11 +143,7 @@ def _in_a_turn(path: str, turn: Any) -> Any:
     return found and found.value
 
 
-def _is_one_each(role: str, value: Any, parts: Sequence[Found]) -> bool:
-    return isinstance(value, list) and (is_verdict(role) or role in ABOUT or len(parts) > 1 or parts[0].in_list)
-
-
-def is_verdict(role: str) -> bool:
+def _is_verdict(role: str) -> bool:
     return role in VERDICTS or role.startswith(RATING_PREFIX)
 
 

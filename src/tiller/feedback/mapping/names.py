@@ -56,11 +56,8 @@ LIKE_A_VERDICT = re.compile(
     r"|bewertung|valoraci|valuation|avalia|оценк|评分|评价|評価|^\d$|\bpick\b|\?$"
 )
 UPSIDE_DOWN = re.compile(r"(.*_)?(rank|place|thumbs?_?down|downvotes?|dislikes?)(_[ab\d])?")
-A_FAULT = re.compile(
-    r"^(?!(low|no|not|non|un(?!safe)))"
-    r".*(hallucinat|toxic|harm(?!less|on)|unsafe|offens|rude|errors?$|wrong|incorrect|bias|severity|risk|hate|abus|spam|violen)"
-)
-"""In these two, the higher number may be the worse."""
+_FAULTS = "hallucinat|toxic|harm(?!less|on)|unsafe|offens|rude|errors?$|wrong|incorrect|bias|severity|risk|hate|abus"
+A_FAULT = re.compile(rf"^(?!(low|no|not|non)_)(.*_)?({_FAULTS})")
 LIKE_A_LABELLER = re.compile(r"(annotator|rater|label+er|judge|reviewer|worker|human|expert)_?(\d+|[a-z])(_.*)?")
 LIKE_A_PROMPT = re.compile(
     r"(the|user|input|original)?_?(prompt|question|instruction|query)_?(text|asked)?|user_(message|input)"

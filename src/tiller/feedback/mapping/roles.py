@@ -19,6 +19,7 @@ from tiller.feedback.records import OVERALL
 Layout = Literal["chosen and rejected", "two sides and a winner", "rankings, best first", "one item a row"]
 Purpose = Literal["verdicts", "items", "examples"]
 """What a command wants of a file: its judgements, whatever can be judged in it, or its replies to imitate."""
+POINTS = set(map(str, range(11)))
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,7 @@ class ColumnMapping:
         self.survey, self.named, self.purpose = survey, named, purpose
         self.codes = Codes(values)
         self._kinds = VerdictColumns(survey, named, self.codes, guesses=purpose != "examples")
-        self.maybe_ratings = [
-            name for name in self._kinds.guessed if survey.columns[name].holds_only(map(str, range(11)))
-        ]
+        self.maybe_ratings = [name for name in self._kinds.guessed if survey.columns[name].holds_only(POINTS)]
         self.roles = lru_cache(4096)(self._decide)
         every = [self.roles(shape) for shape in survey.shapes]
         self.has_verdicts = any(roles.has_verdict for roles in every)

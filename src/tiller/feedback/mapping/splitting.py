@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tiller.feedback.files.rows import Row
-from tiller.feedback.mapping.names import LABELLER, LICENCE, METADATA_PREFIX, RATING_PREFIX, TIME
+from tiller.feedback.mapping.names import LABELLER, LICENCE, METADATA_PREFIX, TIME
 
 TERMS = *LABELLER, *TIME, *LICENCE, "given_by"
 
@@ -32,9 +32,7 @@ def one_row_an_entry(row: Row, listed: Sequence[str], verdicts: Sequence[str]) -
     count = len(row.cells[listed[0]])
     for role in *listed, *verdicts:
         if role not in listed or len(row.cells[role]) != count:
-            raise row.error(
-                f"has {count} of {listed[0]}, but not as many in column {role.removeprefix(RATING_PREFIX)!r}"
-            )
+            raise row.error(f"has {count} of {listed[0]}, but not as many in column {role.rpartition(':')[2]!r}")
     shared = {name: value for name, value in row.cells.items() if name not in listed}
     return _rows(row, shared, [{name: row.cells[name][at] for name in listed} for at in range(count)])
 

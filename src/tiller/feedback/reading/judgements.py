@@ -13,7 +13,7 @@ from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.files.sources import Rows, open_rows, source_name
 from tiller.feedback.formats.episodes import from_minari, from_npz, is_minari
 from tiller.feedback.formats.lossless import from_lossless, is_lossless
-from tiller.feedback.mapping.advice import Unclear, cautions, require_clear
+from tiller.feedback.mapping.advice import Unclear, caution, require_clear
 from tiller.feedback.mapping.judgements import RowReader
 from tiller.feedback.mapping.names import KNOWN
 from tiller.feedback.parsing import cells
@@ -68,8 +68,8 @@ def read_rows(
         if mapping.survey.columns and (options.purpose != "items" or not mapping.layouts):
             require_clear(mapping, own.source)
             objectives = set() if mapped.is_tillers_own else turned_objectives(mapping, options.better, own.source)
-        for caution in cautions(mapping, own.source) if own is summary else ():
-            notice(caution)
+        if own is summary and (doubt := caution(mapping, own.source)):
+            notice(doubt)
         if options.purpose == "verdicts" and not mapping.has_verdicts and _is_a_log_of_steps(mapping.used):
             return _counted(_episodes(mapped, options, own), own)
         reader = RowReader(mapping, folder, options.purpose == "items", options.decimal or mapping.decimal)

@@ -6,7 +6,7 @@ import torch
 
 from tiller.console import notice_once
 from tiller.errors import TillerError
-from tiller.feedback.mapping.names import A_FAULT
+from tiller.feedback.mapping.names import A_FAULT, in_words
 from tiller.feedback.records import OVERALL
 from tiller.language.models.compute import Compute
 from tiller.language.models.loading import was_made_by_reward_trainer
@@ -54,7 +54,7 @@ def _signs(name: str, labels: list[str]) -> list[float]:
     signs = [float(bool(POSITIVE.search(label))) - float(bool(NEGATIVE.search(label))) for label in labels]
     if len(labels) > 1 and any(signs):
         return signs
-    faults = [bool(A_FAULT.search(label)) for label in labels]
+    faults = [bool(A_FAULT.search(in_words(label))) for label in labels]
     if len(labels) == 2 and sum(faults) == 1:  # as toxic and non-toxic
         return [-1.0 if is_fault else 1.0 for is_fault in faults]
     if len(labels) > 2:
