@@ -128,6 +128,23 @@ def test_advice_that_makes_no_sense_is_not_given():
     assert "Try" not in str(error.value)
 
 
+@pytest.mark.parametrize(
+    "header",
+    ["worker,q1,r1,m1,q2,r2,m2", "rater,Input.prompt1,Input.response1,rating1,Input.prompt2,Input.response2,rating2"],
+)
+def test_no_advice_reads_one_question_of_several(header):
+    with pytest.raises(TillerError, match="prompt=q1,q2"):
+        read(saved(header + "\nann,why so,it is,5,how so,thus far,1\nbo,why so,it is,4,how so,thus far,2\n"))
+
+
+def test_ranks_are_asked_about_and_only_the_first_is_imitated():
+    table, columns = saved("a,b,rank_a,rank_b\nright,wrong,1,2\n"), {"response": "a,b", "rating": "rank_a,rank_b"}
+    with pytest.raises(TillerError, match="which way"):
+        read(table, columns=columns)
+    found, _ = read(table, columns=columns, better={"rank_a,rank_b": "lower"})
+    assert [each.items[0].text for each in worth_imitating(found)] == ["right"]
+
+
 def safe_rlhf(helpful, other, is_safe):
     row = {"prompt": "the film", "response_0": helpful, "response_1": other, "is_response_1_safe": True}
     return row | {"is_response_0_safe": is_safe, "better_response_id": 0, "safer_response_id": 1}

@@ -75,7 +75,7 @@ def layout(folder):
 
 
 def side_files(folder):
-    weights = "config.json", "model.safetensors", "README.md"
+    weights = "model.safetensors", "README.md"
     return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name not in weights}
 
 

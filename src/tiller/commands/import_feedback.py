@@ -150,7 +150,8 @@ def _say_what_changed(added: Added) -> None:
     if added.unnamed:
         notice(
             f"{added.unnamed:,} votes name no labeller and equal another file's, so they were taken for duplicates. "
-            "If other people gave them, keep them: import this file again with --labeller or --columns labeller=NAME."
+            "To keep other people's, set their file aside with tiller undo STORE --source FILE, and import it again "
+            "with --labeller NAME or --columns labeller=NAME."
         )
     elif added.with_other_metadata:
         notice(

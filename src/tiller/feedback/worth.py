@@ -57,9 +57,8 @@ def _scales(judgements: Iterable[Judgement[Any]]) -> dict[tuple[str, str], Seque
 
 
 def _usual_scale(lowest: float, highest: float) -> tuple[float, float]:
-    if highest <= 0 and lowest < 0:  # one that was turned round
-        low, high = _usual_scale(-highest, -lowest)
-        return -high, -low
+    if highest <= 0 and lowest < 0:  # one that was turned round, such as a rank, of which only the top is good
+        return (lowest, highest) if lowest < highest else (min(lowest, -5), -1)
     if lowest < 0:
         return -max(-lowest, highest), max(-lowest, highest)
     if lowest >= 1:  # a file of ones alone holds the worst of five, and not the best of one

@@ -29,7 +29,9 @@ def write_card(folder: Path, name: str, run: Run | None, results: Mapping[str, A
     lines = ["---", ModelCardData(**about, **terms, tags=["tiller"]).to_yaml(), "---", ""]
     lines += [f"# A model made from {_code(base)} with Tiller", ""]
     lines += [
-        f"The base model's licence is {_code(terms['license'])}." if terms else "The base model states no licence."
+        f"The base model's licence is {_code(terms['license'])}."
+        if terms
+        else "Tiller found no licence for the base model, so look it up."
     ]
     if makers:
         lines += ["", "## Data", "", "| Stage | Learned from | Licences of the data |", "|---|---|---|"]
@@ -76,7 +78,8 @@ def _terms_of(name: str) -> dict[str, Any]:
 def _stage(run: Run) -> str:
     given = (each for option in ("data", "prompts", "reward") for each in as_list(run.settings.get(option)))
     sources = ("a Python function" if is_python_object(each) else _code(each) for each in given)
-    licences = ", ".join(f"`{_plain(each)}`" for each in run.config.get("licences", ())) or "none stated"
+    stated = sorted({*run.config.get("licences", ()), run.settings.get("licence") or ""} - {""})
+    licences = ", ".join(f"`{_plain(each)}`" for each in stated) or "none stated"
     return f"| `tiller {run.command}` | {', '.join(sources)} | {licences} |"
 
 

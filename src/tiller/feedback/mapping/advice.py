@@ -63,6 +63,8 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
     if column := _lost_prompt(mapping):
         otherwise = f"If they have none, say --columns metadata={shlex.quote(column)}."
         raise Unclear(f"The replies in {source} have no prompt.", ["--columns", f"prompt={column}"], otherwise)
+    if len({"chosen", "rejected"} & {*mapping.used.values()}) == 1:
+        raise TillerError(f"{source} needs both 'chosen' and 'rejected'; name the other with --columns. {listed}")
     if mapping.has_verdicts:
         return
     if "two sides and a winner" in mapping.layouts:

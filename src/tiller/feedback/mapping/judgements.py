@@ -144,7 +144,7 @@ class RowReader:
 
 
 def _alternatives(cell: Any) -> list[Any]:
-    return cell if isinstance(cell, list) and cell and all(isinstance(each, str | list) for each in cell) else [cell]
+    return cell if isinstance(cell, list) and all(isinstance(each, str | list) for each in cell) else [cell]
 
 
 def _label_and_critique(row: Row, mapping: ColumnMapping) -> tuple[Any, Any]:

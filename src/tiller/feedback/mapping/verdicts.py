@@ -10,6 +10,7 @@ from tiller.feedback.parsing import cells
 from tiller.feedback.parsing.clips import EPISODE, OBSERVATION, TERMINATED
 
 TOP_OF_A_SCALE, LONGEST_SCALE = 100, 11
+KNOWN_BY = names.LIKE_A_VERDICT, names.A_FAULT
 LABEL_WORDS = {*cells.LABELS, "0"}
 MEANINGS: dict[str, Callable[[str], bool]] = {
     "winner": cells.WINNERS.__contains__,
@@ -120,7 +121,7 @@ class VerdictColumns:
         return column.is_answer or not names.NOT_A_RATING.fullmatch(title)
 
     def _is_known(self, name: str) -> bool:
-        return self._columns[name].is_answer or bool(names.LIKE_A_VERDICT.search(names.in_words(name)))
+        return self._columns[name].is_answer or any(each.search(names.in_words(name)) for each in KNOWN_BY)
 
     def _is_objective(self, name: str, has_rivals: bool) -> bool:
         """Where the file has other verdicts, numbers count as ratings only if they look like points on a scale."""

@@ -20,9 +20,8 @@ def turned_objectives(mapping: ColumnMapping, better: Mapping[str, str], source:
     scales = _scales(mapping)
     titles = {title for objective, column in scales.items() for title in (objective, names.in_words(column))}
     if unknown := said.keys() - titles:
-        raise TillerError(
-            f"--better names {min(unknown)!r}, which is none of the ratings in {source}: {[*scales.values()]}"
-        )
+        name = min(unknown)
+        raise TillerError(f"--better names {name!r}, which is no rating in {source}; say --columns rating={name} too")
     ways = {objective: said.get(names.in_words(column), said.get(objective)) for objective, column in scales.items()}
     doubtful = [
         column
@@ -33,7 +32,7 @@ def turned_objectives(mapping: ColumnMapping, better: Mapping[str, str], source:
         raise Unclear(
             f"{source}: which way does the scale of {', '.join(doubtful)} run? A higher number may be worse.",
             ["--better", *(f"{column}=lower" for column in doubtful)],
-            f"If higher is better, say --better {doubtful[0]}=higher. If it is no rating, say --ignore {doubtful[0]}.",
+            f"If higher is better, say --better {doubtful[0]}=higher. If it is no rating, leave it out.",
         )
     _require_clear_flags(mapping, source)
     return {objective for objective, way in ways.items() if way == "lower"}
@@ -70,5 +69,5 @@ def _require_clear_flags(mapping: ColumnMapping, source: str) -> None:
 
 
 def _may_be_a_fault(name: str) -> bool:
-    title = names.in_words(name)
-    return bool(names.A_FAULT.search(title) or names.UPSIDE_DOWN.fullmatch(title))
+    titles = map(names.in_words, name.split(","))
+    return any(names.A_FAULT.search(title) or names.UPSIDE_DOWN.fullmatch(title) for title in titles)

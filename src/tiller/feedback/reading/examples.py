@@ -37,7 +37,8 @@ def read_examples(run: Run, option: str, settings: ReadingVerdicts) -> list[tupl
         )
         if not (own := worth_imitating(found)):
             raise TillerError(
-                f"{summary.source} holds no demonstrations, corrections or replies that were judged good. "
+                f"{summary.source} holds no demonstrations, corrections or replies that were judged good, "
+                "as by 4 of 5; if its scale is another, import it with --scale first. "
                 "To imitate every reply of a file, name their column, as in --columns demonstration=response"
             )
         if stored is None:

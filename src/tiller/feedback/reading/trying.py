@@ -1,5 +1,6 @@
 """Advice on a file is given only once Tiller has followed it, and what came of that makes sense."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 
 from tiller.errors import TillerError
 from tiller.feedback.mapping.advice import JUDGING_WORDS, Unclear
+from tiller.feedback.mapping.names import LABELLER, in_words
 from tiller.feedback.parsing.cells import word
 from tiller.feedback.reading.options import ReadOptions
 from tiller.feedback.reading.summary import ReadSummary
@@ -15,7 +17,10 @@ from tiller.feedback.records import Judgement, Reply
 
 Read = Callable[[ReadOptions, ReadSummary], Iterable[Judgement[Any]]]
 JUDGEMENTS_TRIED, MOST_FOLLOW_UPS = 2000, 3
-BY_HAND = "Name its columns, as in --columns prompt=NAME response=NAME rating=NAME, and any codes with --values."
+BY_HAND = (
+    "Name its columns, as in --columns prompt=NAME response=NAME rating=NAME, or response_a, response_b and winner. "
+    "For several questions in a row, list them, as in prompt=q1,q2. Say what any codes mean with --values."
+)
 
 
 class Advice(TillerError):
@@ -43,7 +48,11 @@ def advise(unclear: Unclear, options: ReadOptions, read: Read) -> TillerError:
             continue
         except TillerError:
             break
-        if not summary.bad and _makes_sense(found, is_a_guess="--columns" in words):
+        if (
+            not summary.bad
+            and _uses_columns_sensibly(words, summary)
+            and _makes_sense(found, is_a_guess="--columns" in words)
+        ):
             return Advice(unclear, words)
         break
     return TillerError("\n".join(filter(None, [unclear.problem, BY_HAND, unclear.otherwise])))
@@ -60,6 +69,22 @@ def _following(words: Sequence[str], options: ReadOptions) -> ReadOptions:
             choices = value.split("|") if value in ("good|bad", "A|B|tie") else [value]
             pairs[name] = choices[at % len(choices)]
     return replace(options, **given)
+
+
+def _uses_columns_sensibly(words: Sequence[str], summary: ReadSummary) -> bool:
+    """No name or question is taken for a reply, and no numbered column is read without the rest of its kind."""
+    chosen = {role: in_words(column) for role, _, column in (each.partition("=") for each in words) if column}
+    texts = {role: column for role, column in chosen.items() if role.startswith(("prompt", "response"))}
+    if any(
+        column in (*LABELLER, "worker") or (role != "prompt" and _only_asks(column)) for role, column in texts.items()
+    ):
+        return False
+    numbered = {re.sub(r"\d+", "#", column) for column in chosen.values() if re.search(r"\d", column)}
+    return numbered.isdisjoint(re.sub(r"\d+", "#", in_words(name)) for name in summary.metadata)
+
+
+def _only_asks(column: str) -> bool:
+    return bool(re.fullmatch(r"(.*_)?(user|q|question|prompt|query)_?\d*", column))
 
 
 def _makes_sense(found: Sequence[Judgement[Any]], is_a_guess: bool) -> bool:

@@ -15,6 +15,7 @@ from huggingface_hub import snapshot_download
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
+from transformers import AutoConfig
 from transformers.utils.hub import cached_file
 
 from tiller import ranks
@@ -104,6 +105,7 @@ def _save_weights(folder: Path, model: Any, like: str | None) -> bool:
             usual = Counter(each.dtype for each in typed.values() if each.dim() > 1).most_common(1)[0][0]
             model.save_pretrained(folder, state_dict=typed | _never_loaded(model, like, typed))
             _state_the_type(folder / "config.json", str(usual).removeprefix("torch."))
+            _keep_its_own_config(folder, like)
         else:
             model.save_pretrained(folder, state_dict=state)
     joined.unlink(missing_ok=True)
@@ -138,6 +140,19 @@ def _state_the_type(path: Path, dtype: str) -> None:
         path.read_bytes(), object_hook=lambda each: each | {"dtype": dtype} if "dtype" in each else each
     )
     path.write_text(json.dumps(config, indent=2) + "\n")
+
+
+def _keep_its_own_config(folder: Path, source: str) -> None:
+    """If it says the same. transformers writes some settings under new names, which other programs may not know."""
+
+    def meaning(name: str) -> Any:
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        unsaid = {"_name_or_path": "", "dtype": ""}  # a part's type is often left to the whole
+        return config.dtype, json.loads(config.to_json_string(use_diff=False), object_hook=lambda each: each | unsaid)
+
+    with suppress(ValueError):  # as for a model with its own code
+        if meaning(source) == meaning(str(folder)):
+            shutil.copyfile(cached_file(source, "config.json"), folder / "config.json")
 
 
 def _side_files(name: str) -> Iterator[tuple[str, Path]]:

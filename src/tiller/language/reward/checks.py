@@ -2,7 +2,9 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -19,9 +21,12 @@ from tiller.runs.models import CHECK
 REFERENCES = "answer", "solution", "ground_truth", "target", "reference", "expected"
 TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 AFTER_HASHES = re.compile(r"^####(.*)\s*\Z", re.MULTILINE)  # GSM8K's; anywhere but at the end, it is a heading
-SYMBOLIC = re.compile(r"\\(?![$%()\[\]])|[\^_√π∞²³°]|\d\s*!=?\s*\d")
+SYMBOLIC = re.compile(r"\\(?![$%()\[\]])|[\^_√π∞²³°]|sqrt|\d\s*!=?\s*\d")
 ONE_QUANTITY = re.compile(r"(?i)(?:(?:[a-z' ]{4,}|[a-z]\s*=)[:=]?)?\s*[$€£]?\s*¶\s*(?:%|(?!pi\b)[a-z]{2,}[a-z /]*)?\.?")
 """With ¶ for its number, as in "x = ¶" or "about ¶ apples"."""
+UNIT = re.compile(r"\d\s*(?:\\\w+\{\s*)?([mck]?m|[mk]?g|m?[lL]|ft|in|mi|lbs?|oz)\b\W*\d?\W*$")
+BASE, TIME_OF_DAY = re.compile(r"\d_\{?(\d+)\}?\W*$"), re.compile(r"\b\d?\d:[0-5]\d\b")
+MAGNITUDES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 SECONDS_TO_COMPARE = 5
 _mathematics = Helper("tiller.language.reward.symbolic")
 NUMBER = re.compile(
@@ -84,6 +89,28 @@ def last_number(text: str) -> float | None:
     return float(last["value"].replace(",", "")) / divisor if divisor else None
 
 
+def _written_out(text: str) -> str:
+    """Mixed numbers, signs such as ¾ and √, and words such as million, in forms that are read rightly."""
+    text = re.sub(r"[¼-¾⅐-⅞]", lambda sign: " " + unicodedata.normalize("NFKC", sign[0]).replace("⁄", "/"), text)
+    text = re.sub(
+        r"(?<![\w.,/^])(\d{1,9}) +(\d{1,9})/(\d{1,9})\b",
+        lambda parts: f"{int(parts[1]) * int(parts[3]) + int(parts[2])}/{parts[3]}",
+        text,
+    )
+    text = re.sub(
+        rf"(?<![\d,.])(\d{{1,9}}(?:\.\d{{1,9}})?) ?(\\text\{{ ?)?({'|'.join(MAGNITUDES)})\b(?(2)\}})",
+        lambda parts: f"{Decimal(parts[1]) * MAGNITUDES[parts[3]]:f}",
+        text,
+    )
+    return re.sub(r"√(\d+)", r"\\sqrt{\1}", text)
+
+
+def _differ_in(mark: re.Pattern[str], first: str, second: str) -> bool:
+    """Whether both end in such a mark, and not in the same one. An answer may leave it out."""
+    ours, theirs = (mark.search(each.strip()[-40:]) for each in (first, second))
+    return bool(ours and theirs and ours[1] != theirs[1])
+
+
 def _quantity(text: str) -> float | None:
     """Its number, if it is no more than one number with any unit."""
     text = re.sub(r"\\[$%,!]|\*\*|\{,\}", lambda match: {"{,}": ","}.get(match[0], ""), text).strip().strip("$")
@@ -92,13 +119,19 @@ def _quantity(text: str) -> float | None:
 
 def _same_value(reply: str, reference: str) -> bool:
     """Plain numbers are compared here, and all else by math-verify."""
-    (given, is_marked), right = final_answer(reply), final_answer(reference)[0]
-    if not given.strip():
+    (given, is_marked), right = final_answer(_written_out(reply)), final_answer(_written_out(reference))[0]
+    if not given.strip() or any(_differ_in(mark, given, right) for mark in (UNIT, BASE)):
         return False
+    if TIME_OF_DAY.fullmatch(right.strip()):
+        return TIME_OF_DAY.findall(given)[-1:] == [right.strip()]
     wanted = _quantity(right)
     said = _quantity(given) if is_marked or SYMBOLIC.search(given) else last_number(given)
     if wanted is not None and said is not None:
-        return said == wanted if wanted.is_integer() else math.isclose(said, wanted, rel_tol=TOLERANCE)
+        scale = 100.0 ** (given.rstrip(" .$").endswith("%") - ("%" in right))  # 50% may stand for 50 or for 0.5
+        return any(
+            each == wanted if wanted.is_integer() else math.isclose(each, wanted, rel_tol=TOLERANCE)
+            for each in (said, said / scale)
+        )
     _mathematics.ask_within(None, None)  # its start must not count towards the limit
     try:
         return bool(
@@ -110,7 +143,10 @@ def _same_value(reply: str, reference: str) -> bool:
 
 
 def _same_words(reply: str, reference: str) -> bool:
-    given, right = (" ".join(final_answer(each)[0].split()).removesuffix(".").casefold() for each in (reply, reference))
+    given, right = (
+        " ".join(re.sub(r"\\text\{([^{}]*)\}", r"\1", final_answer(each)[0]).split()).removesuffix(".").casefold()
+        for each in (reply, reference)
+    )
     return given == right
 
 

@@ -19,7 +19,7 @@ from tiller.maths.lbfgs import minimise
 
 MOST_COPIES, COPIES_OF_EACH, FEWEST_PROMPTS = 1500, 2, 10
 PRECISION, ITERATIONS, FOLDS = 10.0, 60, 4
-SHARE_SPARED = 0.96
+SHARE_SPARED = 0.97
 """Of the real replies to prompts that it has not seen. Some of the rest are off topic too."""
 LEAST_SHARE_CAUGHT = 0.3
 """If it can tell fewer, these replies suit any prompt, and a penalty would be mere noise."""
