@@ -1,5 +1,6 @@
 import json
 import random
+from functools import partial
 from pathlib import Path
 from statistics import fmean, pstdev
 
@@ -74,7 +75,7 @@ def test_old_context_is_cut_first(models):
     assert len(set(tiller.load_reward(result.run).score([" film" * 200] * 2, [" good", " bad"]))) == 2
 
 
-@pytest.mark.parametrize("command", [tiller.fit, tiller.dpo])
+@pytest.mark.parametrize("command", [partial(tiller.fit, head="classifier"), tiller.dpo], ids=["fit", "dpo"])
 def test_pairs_that_collapse_are_counted_and_none_left_is_an_error(models, command):
     same = [{"prompt": "a", "chosen": " film" * 20 + " good" + " film" * 20, "rejected": " film" * 41}]
     assert command(model=models["gpt2"], data=tiny.pairs(8) + same, max_seq_len=16).dropped == 1

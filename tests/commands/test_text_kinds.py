@@ -235,6 +235,6 @@ def test_whatever_takes_data_takes_a_store(fit, models):
     rows = [new | {"prompt": row["prompt"]} for row in tiny.pairs(6) for kind in FORMATS for new in FORMATS[kind](row)]
     store, quick = tiller.import_feedback(rows, store="s.db").store, {"model": models["gpt2"], "held_out": 0}
     assert fit(store, held_out=0).trained_on == 36
-    assert tiller.sft(data=store, **quick).trained_on == 12
+    assert tiller.sft(data=store, **quick).trained_on == 6  # each good reply once
     assert tiller.dpo(data=store, **quick).trained_on == 24
     assert tiller.align(model=models["gpt2"], prompts=store, reward=tiny.kindness, steps=1, max_new_tokens=2).steps == 1

@@ -59,10 +59,11 @@ def test_kept_replies_go_to_sft_with_their_other_columns(models, reward_run):
 
 
 @pytest.mark.parametrize("answer", [4, "4"])
-def test_a_check_keeps_the_right_answers(answer):
+def test_a_check_keeps_the_right_answers(answer, models):
     data = [{"prompt": "2 + 2", "completion": f"It is {said}.", "answer": answer} for said in (3, 4)]
     tiller.score("numeric", data=data, min_score=1, out="right.jsonl")
     assert lines("right.jsonl") == [{**data[1], "score": 1}]
+    assert tiller.sft(model=models["gpt2"], data="right.jsonl", held_out=0).trained_on == 1
 
 
 def test_requests_that_wait_are_scored_together(reward_run):

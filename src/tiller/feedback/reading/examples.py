@@ -1,9 +1,14 @@
 """Reading the replies that `sft` imitates."""
 
+import math
+import re
 from dataclasses import replace
+from fractions import Fraction
+from typing import Any
 
 from tiller.console import notice
 from tiller.errors import TillerError
+from tiller.feedback.files.rows import Row
 from tiller.feedback.files.sources import source_name
 from tiller.feedback.formats.lossless import as_lossless
 from tiller.feedback.formats.trl import completion
@@ -30,7 +35,7 @@ def read_examples(run: Run, option: str, settings: ReadingVerdicts) -> list[tupl
         files = options.for_files(KNOWN)
         rows, stored = rows_or_judgements(run, source, files)
         summary = ReadSummary(source_name(source))
-        found = stored if stored is not None else list(read_rows(lambda _: rows.__iter__, options, summary))  # noqa: B023
+        found = stored if stored is not None else _in_rows(rows, options, summary)
         summary.require_no_faults()
         found = list(
             select((_with_ratings(each) for each in found if isinstance(each.items[0], Reply)), settings.where)
@@ -55,6 +60,24 @@ def read_examples(run: Run, option: str, settings: ReadingVerdicts) -> list[tupl
         run.settings[option] = names[0] if len(names) == 1 else names
         run.note_licences(each.origin.licence for each in every)
     return [(each.where, _with_weights(each)) for each in every]
+
+
+def _in_rows(rows: list[Row], options: ReadOptions, summary: ReadSummary) -> list[Judgement[Reply]]:
+    """Two sorts of column are no verdict on a row's reply: those of a pair beside it, and what `tiller score` wrote."""
+    columns = {name for row in rows for name in row.cells}
+    others = (
+        {name for name in columns if re.search("chosen|rejected", name)} if {"chosen", "rejected"} <= columns else set()
+    )
+    others |= {"score"} if _are_a_rewards([row.cells.get("score") for row in rows]) else set()
+    marked = [replace(row, context=row.context | others) for row in rows]
+    return list(read_rows(lambda _: marked.__iter__, options, summary))
+
+
+def _are_a_rewards(scores: list[Any]) -> bool:
+    """A check keeps only 1.0. A model's scores are no simple fractions, as people's ratings and their means are."""
+    if not all(isinstance(each, float) and math.isfinite(each) for each in scores):
+        return False
+    return set(scores) == {1.0} or any(float(Fraction(each).limit_denominator(10_000)) != each for each in scores)
 
 
 def _with_ratings(judgement: Judgement[Reply]) -> Judgement[Reply]:

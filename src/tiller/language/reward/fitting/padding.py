@@ -6,11 +6,10 @@ makes them lose, while it moves the scores of real replies as little as it can.
 """
 
 import random
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice, zip_longest
+from itertools import islice, pairwise, zip_longest
 
 import torch
 from torch import Tensor
@@ -51,12 +50,12 @@ COST_OF_BLANK_LINES = 0.25
 
 def without_blank_lines(reply: Reply) -> tuple[Reply, int]:
     """With none at its ends, and one at most between paragraphs. Also how many were needless; code may have two."""
-    lines = reply.text.rstrip().split("\n")
-    first = next((at for at, line in enumerate(lines) if line.strip()), 0)
-    inner = "\n".join(line if line.strip() else "" for line in lines[first:])
-    at_the_ends = first + reply.text[len(reply.text.rstrip()) :].count("\n")
-    needless = max(0, at_the_ends - 1) + sum(len(run) - 3 for run in re.findall(r"\n{4,}", inner))
-    return replace(reply, text=re.sub(r"\n{3,}", "\n\n", inner)), needless
+    lines = reply.text.split("\n")
+    filled = [at for at, line in enumerate(lines) if line.strip()] or [0]
+    gaps = [later - earlier - 1 for earlier, later in pairwise(filled)]
+    at_the_ends = filled[0] + len(lines) - 1 - filled[-1]
+    text = "".join("\n" * min(gap + 1, 2) + lines[at] for gap, at in zip([-1, *gaps], filled, strict=True))
+    return replace(reply, text=text), max(0, at_the_ends - 1) + sum(max(0, gap - 2) for gap in gaps)
 
 
 def padded_copies(replies: Sequence[Reply]) -> dict[Reply, list[Reply]]:
