@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/python -m compileall -q src  # many tests start a new process
 
 quick: lint
-	$(PYTEST) --numprocesses 2 --quick
+	$(PYTEST) --numprocesses 2 --quick --ignore tests/commands --ignore tests/released  # nearly all of those train
 
 test: lint
 	$(PYTEST) --numprocesses 3 -rfEs  # many tests wait for a browser or a server, so two cores keep three busy

@@ -79,6 +79,7 @@ def side_files(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name not in weights}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_adapter_comes_back_with_the_same_logits_class_types_and_files(family, dtype):

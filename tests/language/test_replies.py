@@ -157,6 +157,7 @@ def symbolic(rng):
     )
 
 
+@pytest.mark.slow
 def test_numeric_pays_for_each_right_symbolic_answer_and_for_no_wrong_one():
     rng = random.Random(0)
     problems = [symbolic(rng) for _ in range(90)]
@@ -205,6 +206,7 @@ def test_numeric(said, right, score):
     assert scores("numeric", (said, right)) == [score]
 
 
+@pytest.mark.slow
 def test_an_answer_that_takes_too_long_is_wrong_and_the_next_is_checked(monkeypatch):
     monkeypatch.setattr(checks, "SECONDS_TO_COMPARE", 2)
     assert scores("numeric", (r"\boxed{9^{9^{9^{9}}}}", r"\sqrt{2}"), (r"\boxed{2^3}", "8")) == [0, 1]
