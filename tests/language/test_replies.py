@@ -183,6 +183,8 @@ def test_numeric_pays_for_each_right_symbolic_answer_and_for_no_wrong_one():
         (r"\boxed{7}", "7", 1),
         ("<think>6*7 = 42", "42", 0),
         ("It is 1 1/2.", "1/2", 0),
+        ("It is 42.", "Six boxes of 7 make 42.", 1),
+        (r"\boxed{sqrt 7}", "7", 0),
         ("It is 1½.", "1.5", 1),
         (r"\boxed{\frac{1}{2^{98}}}", r"\frac{1}{2^{99}}", 0),
         (r"\boxed{2^{-99}}", r"\frac{1}{2^{99}}", 1),

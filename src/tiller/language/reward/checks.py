@@ -114,7 +114,8 @@ def _differ_in(mark: re.Pattern[str], first: str, second: str) -> bool:
 def _quantity(text: str) -> float | None:
     """Its number, if it is no more than one number with any unit."""
     text = re.sub(r"\\[$%,!]|\*\*|\{,\}", lambda match: {"{,}": ","}.get(match[0], ""), text).strip().strip("$")
-    return last_number(text) if ONE_QUANTITY.fullmatch(NUMBER.sub("¶", text)) else None
+    is_plain = ONE_QUANTITY.fullmatch(NUMBER.sub("¶", text)) and not re.search("sqrt|root|negative|minus", text)
+    return last_number(text) if is_plain else None
 
 
 def _same_value(reply: str, reference: str) -> bool:
@@ -124,7 +125,8 @@ def _same_value(reply: str, reference: str) -> bool:
         return False
     if TIME_OF_DAY.fullmatch(right.strip()):
         return TIME_OF_DAY.findall(given)[-1:] == [right.strip()]
-    wanted = _quantity(right)
+    is_prose = len(re.findall(r"[a-zA-Z]{3,}", right)) > 1 and not SYMBOLIC.search(right)
+    wanted = last_number(right) if is_prose else _quantity(right)
     said = _quantity(given) if is_marked or SYMBOLIC.search(given) else last_number(given)
     if wanted is not None and said is not None:
         scale = 100.0 ** (given.rstrip(" .$").endswith("%") - ("%" in right))  # 50% may stand for 50 or for 0.5
