@@ -201,6 +201,8 @@ def flat_curve(history: History) -> str | None:
     progress = history.progress
     if reward_hacking(history) and history["labels"]:  # the judge's curve is not flat, but falling
         return None
+    if (stopped := history["stopped"]) and stopped.rises and history.settings.get("chat"):  # it learned to finish
+        return None
     entropy, clipped = history["entropy"], history["clipped"]
     if (
         entropy
