@@ -80,7 +80,7 @@ VOTES = {
     "pku": lambda p, a, b, side, who: {
         **{"prompt": p, "response_0": a, "response_1": b},
         **{"better_response_id": side, "safer_response_id": 1 - side},
-        f"is_response_{side}_safe": True,
+        **{"is_response_0_safe": True, "is_response_1_safe": True},
     },
     "summaries": lambda p, a, b, side, who: {
         "info": {"post": p},

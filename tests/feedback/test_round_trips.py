@@ -117,6 +117,7 @@ def whole(found):
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
 @settings(max_examples=60)
 @given(st.lists(judgements(), min_size=1, max_size=5))
+@pytest.mark.slow
 def test_every_kind_comes_back_from_an_export(name, given):
     with tempfile.TemporaryDirectory() as folder:
         with Store(Path(folder, "s.db"), create=True) as store:

@@ -39,6 +39,7 @@ def failing_after(count, failure):
 
 @pytest.mark.parametrize("answered", [10, 57])
 @pytest.mark.parametrize("failure", [SPENT, "", completion("A", "length"), (200, b"<html>", {}), "I cannot say."])
+@pytest.mark.slow
 def test_label_stops_when_the_judge_does_and_the_same_command_goes_on(cli, failure, answered):
     with endpoint(failing_after(answered, failure)) as server:
         words = "label", "f.db", "--data", tiny.write_rows("r.jsonl", rows(30)), "--teacher", "llm:m"

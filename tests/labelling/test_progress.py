@@ -181,6 +181,7 @@ def test_a_request_that_arrives_after_its_tab_closed_holds_nothing(clock):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_the_counts_equal_the_stores_whatever_happens(seed, clock):
     rng, held, given = random.Random(seed), [], []
     with served_here(about_text(12), answers_each=2, goal=20) as client:
@@ -233,6 +234,7 @@ def test_the_terminal_never_counts_past_its_total(sitting, monkeypatch, capsys):
     assert answered > 20 and shown[-1] == (answered, answered) and all(done <= total for done, total in shown)
 
 
+@pytest.mark.slow
 def test_the_terminal_says_when_an_undo_opens_the_job_again():
     with served("label", "f.db", "--data", tiny.write_rows("r.jsonl", rows(1))) as client:
         client.answer(client.next(), winner="tie")
@@ -251,6 +253,7 @@ def test_rewording_asks_nothing_again_and_another_kind_or_file_is_another_task(s
     assert [each["kind"] for each in sitting(99)[0]] == ["rating"]
 
 
+@pytest.mark.slow
 def test_a_store_is_about_one_environment(sitting):
     sitting(1, env=GRID)
     assert sitting(env=GRID, kind="label")[0][0]["kind"] == "label"

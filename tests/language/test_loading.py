@@ -115,6 +115,7 @@ def trained(model, **options):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_merged_model_gives_the_adapters_logits(models, tied, added, options):
     model, tokenizer = llama(models, tied)
     tokenizer.add_tokens([f"<new{at}>" for at in range(added)])

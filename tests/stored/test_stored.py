@@ -11,6 +11,7 @@ import tiller
 
 
 @pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("format-*.zip")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_it_opens_says_the_same_and_goes_on(archive):
     shutil.unpack_archive(archive)
     now, then_read = make.readings(), json.loads(Path("readings.json").read_text())
