@@ -160,6 +160,7 @@ def test_a_correction_shows_its_changes_and_outlives_a_reload(page):
     assert [each.value.get("label") or each.items[0].text[:6] for each in stored("f.db")] == ["bad", "us two"]
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_a_correction_edits_removes_and_adds_tool_calls(page):
     calls = [{"id": name, "function": {"name": name, "arguments": '{"order": 1}'}} for name in ("refund", "delete")]
     row = {"prompt": "Refund order 2.", "completion": [{"role": "assistant", "content": None, "tool_calls": calls}]}
@@ -212,6 +213,7 @@ def test_an_empty_unchanged_or_partial_answer_gets_a_check(page):
     assert stored("f.db")[0].items[0].text == "" and stored("f.db")[1].value["ratings"] == {"tone": 4}
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_a_skip_is_not_called_done_and_a_closed_tab_frees_its_questions(page):
     with served_here(about_text(4, "label")) as client:
         sign_in(page, client)

@@ -34,6 +34,7 @@ def about_an_agent(env, *kinds, **options):
     return compose(open_agent_source(None, None, settings), settings, len(kinds), None, 0, 0)
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_a_reply_of_several_turns_is_shown_whole_and_its_answer_keeps_the_rows_columns(page):
     call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "sky", "arguments": "{}"}}]}
     looked = [call, {"role": "tool", "content": "cloudless"}, {"role": "assistant", "content": "Sunny."}]
@@ -114,6 +115,7 @@ def test_a_short_clip_plays_slowly_shows_its_end_and_can_be_stepped(page):
         assert ready(page) == ticket and stored("f.db") == []
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_every_observation_has_a_trace_on_axes_that_stay(page):
     def clip(seed, size):
         walk = size * np.random.default_rng(seed).normal(size=(21 - seed, 17)).cumsum(0)
@@ -244,6 +246,7 @@ def test_the_lead_follows_withdraws_and_gives_links_by_keyboard(page):
 
 
 @pytest.mark.draws
+@pytest.mark.screen("chromium-desktop")
 def test_watch_follows_a_run_and_compares(page):
     def log(run, steps):
         for step in steps:
