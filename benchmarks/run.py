@@ -11,6 +11,8 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+import tasks
+
 HERE = Path(__file__).resolve().parent
 PEERS = {
     "trl": (["trl==1.20.0"], ["torch", "transformers", "datasets", "peft"]),
@@ -25,12 +27,15 @@ ALLOCATOR = {
 }
 """Both sides keep freed memory, in huge pages. Without this, page faults take a large part of TRL's time."""
 FOR_A_GPU = "1b", "1b-lora", "gemma-1b", "8b-lora"
+RACES = {"refund": 0.9, "instructions": 0.35}
+"""The score to reach."""
+TRL_RATES = 3e-6, 1e-5, 3e-5
 
 
 def works(options, precision):
     """By name: the peer, the function that both sides have for it, and that function's arguments."""
     timed = {"steps": options.steps, "precision": precision}
-    variants = {"": {}, "-lora": {"lora": True}, "-float32": {"precision": "float32"}}
+    variants = {"": {}, "-lora": {"lora": True}}
     data = {"pairs": options.pairs and str(options.pairs.resolve()), "rows": options.rows, "precision": precision}
     labels = {"labels": options.labels and str(options.labels.resolve()), "precision": precision}
     supervised = {name: {"method": name} for name in ("sft", "dpo", "fit")}
@@ -48,6 +53,8 @@ def works(options, precision):
             name: ("trl", "grpo", {"shape": name.removesuffix("-lora"), "lora": "lora" in name, **timed})
             for name in FOR_A_GPU
         },
+        "sums": ("trl", "sums", {"precision": precision}),
+        **{name: ("trl", "to_score", {"task": name, "target": RACES[name], "precision": precision}) for name in RACES},
         "sampling": ("trl", "sampling", timed),
         **{name: ("trl", "supervised", {**data, **own}) for name, own in supervised.items() if options.pairs},
         **({"kto": ("trl", "kto", labels)} if options.labels else {}),
@@ -81,6 +88,17 @@ def measure(side, work, python=sys.executable, **arguments):
     return json.loads(output.stdout.splitlines()[-1])
 
 
+def settings_to_try(work, options, ours):
+    """The peer runs with each, and its best counts."""
+    tuned = {"micro_batch": options.micro_batch} if options.micro_batch else {}
+    limit = {"limit": max(options.patience * ours["seconds"], 120)}
+    if work in ("grpo", "sums"):
+        return [tuned | {"continuous": each} for each in (False, True)]
+    if work == "to_score":
+        return [tuned | limit | {"rate": rate} for rate in TRL_RATES]
+    return [{"supervised": tuned, "to_target": limit}.get(work, {})]
+
+
 def describe(found):
     return ", ".join([f"{found['seconds']:.3g} s", f"{found['peak_gb']:.1f} GB", *filter(None, [found.get("quality")])])
 
@@ -95,15 +113,16 @@ def main() -> None:
     parser.add_argument("--large-steps", type=int, default=1, help="the same for large-lora; a lone step counts")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--slow-seeds", type=int, default=3, help="for lander, acrobot, hopper and preferences")
-    parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 in GRPO, 1 for conversations, else 4)")
-    parser.add_argument("--patience", type=float, help="stop a slow peer's agent at so many times Tiller's time")
+    parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 or 16 in GRPO, 1 for conversations, else 4)")
+    parser.add_argument("--patience", type=float, default=10, help="stop a race at so many times Tiller's time")
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--installed", action="store_true", help="use the peers that this environment already has")
     options = parser.parse_args()
 
     from tiller.language.models.compute import Compute
     from tiller.settings.common import Hardware
 
-    every = works(options, Compute.choose(Hardware()).precision)
+    every = works(options, Compute.choose(Hardware(precision=options.precision)).precision)
     if unknown := set(options.works) - set(every):
         parser.error(
             f"{', '.join(unknown)} is not among {', '.join(every)}; fit, dpo and sft need --pairs, and kto --labels"
@@ -111,13 +130,17 @@ def main() -> None:
     print("| Work | Tiller | Peer | Faster by | Share of the product rate |\n|---|---|---|---|---|")
     for name in options.works or [name for name in every if name not in FOR_A_GPU]:
         peer, work, arguments = every[name]
-        tuned = {"micro_batch": options.micro_batch} if options.micro_batch and work in ("grpo", "supervised") else {}
+        if work == "to_score":
+            arguments["start"] = tasks.start_of(name, os.environ["RANDOM_MODELS"])
         shared = {key: value for key, value in arguments.items() if key not in ("backbone", "algo")}
         python = sys.executable if options.installed else environment_for(peer)
-        ours = measure("tiller", work, **arguments)
-        if work == "to_target" and options.patience:
-            tuned["limit"] = max(options.patience * ours["seconds"], 120)
-        theirs = measure(peer, work, python, **shared, **tuned)
+        ours, tries = measure("tiller", work, **arguments), []
+        for tuned in settings_to_try(work, options, ours):
+            tries.append(measure(peer, work, python, **shared, **tuned))
+            print(f"{name}: {peer} with {tuned}: {describe(tries[-1])}", file=sys.stderr, flush=True)
+        theirs = min(
+            tries, key=lambda each: (1, -each.get("score", 0)) if each.get("at_least") else (0, each["seconds"])
+        )
         share = ""
         if "operations" in ours:
             rate = measure("tiller", "product_rate", precision=arguments["precision"])["rate"]

@@ -42,7 +42,7 @@ def bytes_a_parameter(model, count, lora):
         compute = Compute(torch.device("cpu"), bfloat16=True, token_budget=8, shard=count > 1)
         policy = TrainableModel(folder, compute, int(lora), 0)
         reference, replies = policy.reference(None), [Continuation((7,), (8,))]
-        optimiser = Optimiser((policy.parameters(), 0.0), max_grad_norm=1)
+        optimiser = Optimiser((policy.parameters(), 0.0), max_grad_norm=1, moments=torch.bfloat16)
         for step in range(2):
             sample(policy.decoder, [(7,)] * count, 1, 2, 1.0, torch.Generator())
             with torch.no_grad():
@@ -51,7 +51,7 @@ def bytes_a_parameter(model, count, lora):
                 policy.decoder.score(replies).log_probs.sum().backward()
             optimiser.step()
 
-    no_room = patch("tiller.language.generation.sampler.free_memory", return_value=0)  # for its copy of the weights
+    no_room = patch("tiller.language.generation.drawing.room_for_copies", return_value=0)  # for its copy of the weights
     with tempfile.TemporaryDirectory() as folder, one_of(count), no_room:
         model.to(torch.float16).save_pretrained(folder)  # so that no weight stays mapped from its file, and uncounted
         tiny.tokenizer(eos_token="<eos>").save_pretrained(folder)

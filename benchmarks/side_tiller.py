@@ -7,6 +7,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+import tasks
 import workloads as w
 
 import tiller
@@ -23,7 +24,10 @@ def grpo(shape, steps, precision, lora=False):
         batch_size=w.PROMPTS_A_STEP,
         group_size=w.REPLIES_A_PROMPT,
         max_new_tokens=work.new_tokens,
+        temperature=1.0,
         kl_beta=w.KL_BETA,
+        reward_kind="model",
+        held_out=0,
         lr=w.GRPO_RATE,
         lora_rank=w.LORA_RANK * lora,
         precision=precision,
@@ -34,6 +38,36 @@ def grpo(shape, steps, precision, lora=False):
     length = statistics.mean(line["length"] for line in lines)
     found = {"seconds": w.steady(seconds), "quality": f"{length:.0f} tokens a reply"}
     return found | ({"operations": operations(work, length)} if work.prompt_tokens and not lora else {})
+
+
+def sums(precision):
+    sizes = tasks.SUMS
+    result = tiller.align(
+        model=w.CHAT,
+        prompts=tasks.sums(sizes["steps"] * sizes["prompts"]),
+        reward=tasks.right_sum,
+        steps=sizes["steps"],
+        batch_size=sizes["prompts"],
+        group_size=sizes["replies"],
+        max_new_tokens=sizes["new_tokens"],
+        temperature=tasks.TEMPERATURE,
+        algo="grpo",
+        lr=w.GRPO_RATE,
+        reward_kind="check",
+        held_out=0,
+        precision=precision,
+    )
+    lines = [json.loads(line) for line in Path(result.run, "metrics.jsonl").read_text().splitlines()]
+    print(json.dumps(lines[-1]), file=sys.stderr)
+    return {
+        "seconds": lines[-1]["seconds"],
+        "quality": f"{statistics.mean(line['reward'] for line in lines):.0%} right",
+    }
+
+
+def to_score(task, target, start, precision):
+    options = {"model": start, "prompts": tasks.prompts_of(task, 0)[0], "steps": 1000, "precision": precision}
+    return tasks.race(task, target, 3600, lambda reward: tiller.align(reward=reward, **options))
 
 
 def operations(work, length):
@@ -121,4 +155,4 @@ def product_rate(precision):
 
 
 if __name__ == "__main__":
-    w.serve(grpo, sampling, supervised, kto, sac, to_target, preferences, product_rate)
+    w.serve(grpo, sums, to_score, sampling, supervised, kto, sac, to_target, preferences, product_rate)

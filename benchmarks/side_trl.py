@@ -3,6 +3,7 @@
 import statistics
 import time
 
+import tasks
 import torch
 import trl
 import workloads as w
@@ -39,28 +40,66 @@ def shared(precision, batch, micro_batch):
     }
 
 
-def grpo(shape, steps, precision, lora=False, micro_batch=8):
-    work, timer = w.ROLLOUTS[shape], StepTimer()
+def train_grpo(model, prompts, reward, precision, batch, micro_batch, continuous, lora=False, **options):
+    """Returns each step's seconds, and the log."""
     config = trl.GRPOConfig(
-        **shared(precision, w.PROMPTS_A_STEP * w.REPLIES_A_PROMPT, micro_batch),
+        **shared(precision, batch, micro_batch),
+        use_transformers_continuous_batching=continuous,
+        transformers_continuous_batching_config={"max_memory_percent": 0.1} if continuous else None,
+        lr_scheduler_type="constant",
+        disable_dropout=True,
+        **options,
+    )
+    trainer = trl.GRPOTrainer(
+        model=model,
+        reward_funcs=reward,
+        args=config,
+        train_dataset=Dataset.from_list(prompts),
+        peft_config=LoraConfig(r=w.LORA_RANK, target_modules="all-linear", task_type="CAUSAL_LM") if lora else None,
+        callbacks=[timer := StepTimer()],
+    )
+    trainer.train()
+    return timer.seconds, [line for line in trainer.state.log_history if "reward" in line]
+
+
+def grpo(shape, steps, precision, lora=False, micro_batch=8, continuous=False):
+    work, batch = w.ROLLOUTS[shape], w.PROMPTS_A_STEP * w.REPLIES_A_PROMPT
+    seconds, log = train_grpo(
+        *(work.located(), work.prompts(steps * w.PROMPTS_A_STEP), w.count_characters),
+        *(precision, batch, micro_batch, continuous, lora),
         max_steps=steps,
         num_generations=w.REPLIES_A_PROMPT,
         max_completion_length=work.new_tokens,
         beta=w.KL_BETA,
         learning_rate=w.GRPO_RATE,
-        disable_dropout=True,
     )
-    trainer = trl.GRPOTrainer(
-        model=work.located(),
-        reward_funcs=w.count_characters,
-        args=config,
-        train_dataset=Dataset.from_list(work.prompts(steps * w.PROMPTS_A_STEP)),
-        peft_config=LoraConfig(r=w.LORA_RANK, target_modules="all-linear", task_type="CAUSAL_LM") if lora else None,
-        callbacks=[timer],
+    length = statistics.mean(line["completions/mean_length"] for line in log)
+    return {"seconds": w.steady(seconds), "quality": f"{length:.0f} tokens a reply"}
+
+
+def sums(precision, micro_batch=16, continuous=False):
+    sizes = tasks.SUMS
+    seconds, log = train_grpo(
+        *(w.CHAT, tasks.sums(sizes["steps"] * sizes["prompts"]), tasks.right_sum),
+        *(precision, sizes["prompts"] * sizes["replies"], micro_batch, continuous),
+        max_steps=sizes["steps"],
+        num_generations=sizes["replies"],
+        max_completion_length=sizes["new_tokens"],
+        temperature=tasks.TEMPERATURE,
+        learning_rate=w.GRPO_RATE,
     )
-    trainer.train()
-    length = statistics.mean(line["completions/mean_length"] for line in trainer.state.log_history if "reward" in line)
-    return {"seconds": w.steady(timer.seconds), "quality": f"{length:.0f} tokens a reply"}
+    return {"seconds": sum(seconds), "quality": f"{statistics.mean(line['reward'] for line in log):.0%} right"}
+
+
+def to_score(task, target, start, precision, rate, limit, micro_batch=16, continuous=False):
+    """8 replies to each of 8 prompts, with the temperature and the length limit that Tiller chooses."""
+    options = {"num_generations": 8, "max_completion_length": 128, "temperature": tasks.TEMPERATURE}
+
+    def train(reward):
+        work = start, tasks.prompts_of(task, 0)[0], reward, precision, 64, micro_batch, continuous
+        train_grpo(*work, max_steps=1000, learning_rate=rate, **options)
+
+    return tasks.race(task, target, limit, train)
 
 
 def sampling(steps, precision):
@@ -133,4 +172,4 @@ def loss_a_token(trainer):
 
 
 if __name__ == "__main__":
-    w.serve(grpo, sampling, supervised, kto)
+    w.serve(grpo, sums, to_score, sampling, supervised, kto)

@@ -129,7 +129,7 @@ def test_the_first_ratio_is_one_with_saturated_actions():
         rollout = actor.collect(step)
         (seen,) = actor.evaluate(rollout, torch.arange(80))
         assert (rollout.inputs[1].abs() > 1).float().mean() > 0.5
-        assert_close(seen.log_probs, rollout.log_probs.flatten())
+        assert_close(seen.log_probs, rollout.trainer_log_probs.flatten())
 
 
 @given(nested_spaces)

@@ -16,7 +16,7 @@ from tiller import TillerError
 @pytest.fixture
 def align(models):
     quick = {"model": models["gpt2"], "prompts": tiny.prompts(16), "reward": tiny.kindness, "max_new_tokens": 6}
-    return lambda **options: tiller.align(**quick | {"steps": 2, "lr": 3e-3} | options)
+    return lambda **options: tiller.align(**quick | {"steps": 2, "lr": 3e-3, "reward_kind": "model"} | options)
 
 
 @pytest.mark.parametrize("algo", ["reinforce", "rloo", "grpo", "ppo"])
@@ -34,7 +34,8 @@ def test_a_reward_that_ignores_the_reply_teaches_nothing(align):
 @pytest.mark.parametrize(("precision", "rounding"), [("float32", 1e-4), ("bfloat16", 0.05)])
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
 def test_the_first_step_has_no_kl_and_clips_nothing(align, models, name, precision, rounding):
-    first = tiny.log(align(model=models[name], algo="grpo", precision=precision, temperature=0.6, clip=1e-6).run)[0]
+    options = {"algo": "grpo", "kl_beta": 0.05, "temperature": 0.6, "clip": 1e-6}
+    first = tiny.log(align(model=models[name], precision=precision, **options).run)[0]
     assert abs(first["kl"]) < rounding and first["clipped"] == 0
     logged = "reward entropy length repetition distinct tokens_per_second seconds_sample peak_memory_gb grad_norm"
     assert set(logged.split()) <= first.keys()

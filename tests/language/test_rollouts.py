@@ -10,6 +10,7 @@ from tiller.feedback.files.rows import Row
 from tiller.feedback.records import Reply
 from tiller.language.generation.description import repetition
 from tiller.language.generation.prompts import prepare
+from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.trainable import TrainableModel
 from tiller.language.reward.functions import function_scorer
 from tiller.language.reward.terms import Batch, RewardTerm, Scored, total_reward
@@ -26,7 +27,15 @@ def actor_of(name, compute=tiny.CPU):
     tasks = prepare([Row("test", cells) for cells in tiny.prompts(4)], policy.decoder, False, 6, None)
     length = RewardTerm("length", lambda batch: Scored([1.0 + len(reply.text) for reply in batch.replies]))
     return LanguageActor(
-        policy.decoder, policy.reference(None), make_critic(policy.decoder, 0), tasks, [length], 4, 8, 6
+        policy.decoder,
+        LocalSampler(policy.decoder),
+        policy.reference(None),
+        make_critic(policy.decoder, 0),
+        tasks,
+        [length],
+        4,
+        8,
+        6,
     )
 
 
@@ -36,7 +45,9 @@ def test_rewards_sum_to_the_score_less_the_kl_at_every_length(models):
         actor.reference.model.transformer.wpe.weight.mul_(2)
     rollout = actor.collect(0)
     assert {1, 3, 6} <= set(rollout.mask.sum(1).tolist())
-    rewards = penalised_rewards(rollout.rewards, rollout.log_probs, rollout.reference_log_probs, rollout.mask, 0.3)
+    rewards = penalised_rewards(
+        rollout.rewards, rollout.trainer_log_probs, rollout.reference_log_probs, rollout.mask, 0.3
+    )
     scores = torch.tensor([1.0 + len(actor.policy.encoder.text(each.prompt, each.reply)) for each in rollout.inputs])
     divergence = actor.policy.reply_log_probs(rollout.inputs) - actor.reference.reply_log_probs(rollout.inputs)
     assert divergence.abs().mean() > 0.1

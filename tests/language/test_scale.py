@@ -15,7 +15,7 @@ from tiller import TillerError, ranks
 from tiller.devices import choose_device
 from tiller.language.generation import sampler
 from tiller.language.kernels.attention import Scoring
-from tiller.language.kernels.packing import Branch, Pack
+from tiller.language.kernels.prefix_tree import TreePass
 from tiller.language.models import memory
 from tiller.language.models.chat import Continuation
 from tiller.language.models.compute import Compute
@@ -28,21 +28,21 @@ LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers"
 LLAMA_8B |= {"num_attention_heads": 32, "num_key_value_heads": 8}
 
 
-def kept_by_attention(branches):
+def kept_by_attention(prompt, lengths):
     """In bytes a token, for each further layer, with Llama 3's sharing of keys. All layers share one mask."""
-    pack = Pack(branches, CPU.device)
-    states = [torch.zeros(len(pack.tokens), heads, 128, requires_grad=True) for heads in (4, 1, 1)]
+    tree = TreePass([(0,) * prompt + (at,) * length for at, length in enumerate(lengths, 1)], CPU.device)
+    states = [torch.zeros(len(tree.tokens), heads, 128, requires_grad=True) for heads in (4, 1, 1)]
     one, two = (
-        memory.bytes_kept(lambda layers=layers: [pack.attend(None, *states, Scoring(1.0)) for _ in range(layers)])
+        memory.bytes_kept(lambda layers=layers: [tree.attend(None, *states, Scoring(1.0)) for _ in range(layers)])
         for layers in (1, 2)
     )
-    return (two - one) / len(pack.tokens)
+    return (two - one) / len(tree.tokens)
 
 
 def test_one_long_reply_or_prompt_does_not_make_the_others_cost_more():
-    even = kept_by_attention([Branch((), (1,) * 60)] * 99)
-    assert kept_by_attention([Branch((2,) * 20, (1,) * length) for length in [60] * 98 + [1000]]) < 1.6 * even
-    assert kept_by_attention([Branch((2,) * 2000, (1,) * 10)] * 64) < 3 * even
+    even = kept_by_attention(0, [60] * 99)
+    assert kept_by_attention(20, [60] * 98 + [1000]) < 1.6 * even
+    assert kept_by_attention(2000, [10] * 64) < 3 * even
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -56,7 +56,7 @@ def test_padding_counts_towards_the_budget(seed):
 
 def test_one_long_prompt_does_not_widen_the_samplers_cache_for_the_others(models, monkeypatch):
     seen = []
-    monkeypatch.setattr(sampler, "_packed", lambda decoder, prompts, *_: seen.append(list(map(len, prompts))))
+    monkeypatch.setattr(sampler, "draw_packed", lambda decoder, prompts, _: seen.append(list(map(len, prompts))) or [])
     decoder = load_decoder(models["llama"], replace(CPU, token_budget=32))
     sampler.sample(decoder, [(7,) * 3] * 9 + [(7,) * 110] + [(7,) * 3] * 9, 2, 4, 1.0, seeded(0, "test"))
     assert seen == [[110], [3] * 18]

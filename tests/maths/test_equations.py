@@ -57,9 +57,15 @@ def test_group_advantages_by_hand():
 
 def test_a_level_groups_kl_penalty_stays_as_small_as_it_is():
     rewards = tensor([[0.0, 2.0, 4.0], [0.99, 1.0, 1.01]])
-    for level, expected in ([False, True], 0.005), ([True, True], 0.01):
-        found = advantages.group_advantage(rewards, level=torch.tensor(level), epsilon=0)[1]
-        assert_close(found, tensor([-expected, 0, expected]))
+    for level, divisor in ([False, True], 2.0001), ([True, True], 1.0001):
+        found = advantages.group_advantage(rewards, level=torch.tensor(level))[1]
+        assert_close(found, tensor([-0.01, 0, 0.01]) / divisor)
+
+
+def test_likelihood_advantages_divide_by_the_chance_of_being_right():
+    rewards = tensor([[1.0, 0, 0, 0], [1, 1, 1, 0], [7, 5, 5, 5]])
+    found = advantages.likelihood_advantage(rewards, torch.ones(3, 4, dtype=torch.bool))
+    assert_close(found, tensor([[3, -1, -1, -1], [1 / 3, 1 / 3, 1 / 3, -1], [3, -1, -1, -1]]), atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize("compare", [advantages.leave_one_out, advantages.group_advantage])
@@ -83,15 +89,15 @@ def test_normalising_equal_values_gives_exactly_zero(count):
 
 def test_clipped_loss_by_hand():
     ratios, weights = tensor([1.5, 1.5, 0.5, 0.5]), tensor([1.0, -1.0, 1.0, -1.0])
-    loss, clipped = losses.clipped_loss(ratios.log(), torch.zeros(4), weights, 0.2)
-    assert_close(loss, tensor([-1.2, 1.5, -0.5, 0.8]))
+    loss, clipped = losses.clipped_loss(ratios.log(), weights, 0.2, 0.3)
+    assert_close(loss, tensor([-1.3, 1.5, -0.5, 0.8]))
     assert clipped.tolist() == [True, False, False, True]
 
 
 @given(seeds)
 def test_clipped_loss_has_the_gradient_of_reinforce_on_policy(seed):
     log_probs, weights = noise(seed, 6).requires_grad_(), noise(seed + 1, 6)
-    clipped = losses.clipped_loss(log_probs, log_probs.detach(), weights, 0.2)[0]
+    clipped = losses.clipped_loss(log_probs - log_probs.detach(), weights, 0.2, 0.2)[0]
     plain = losses.reinforce_loss(log_probs, weights)
     assert_close(*(torch.autograd.grad(loss.sum(), log_probs) for loss in (clipped, plain)))
 

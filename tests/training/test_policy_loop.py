@@ -67,7 +67,7 @@ def test_the_clip_holds_a_policy_near_the_one_that_played(make):
     def after_many_passes(clip):
         bandit = Bandit(episodes=256)
         before = bandit.logits.detach().softmax(-1)
-        metrics = bandit.loop(make(clip=clip), rate=0.003, epochs=250).update(0).metrics
+        metrics = bandit.loop(make(surrogate=algorithms.clipped(clip)), rate=0.003, epochs=250).update(0).metrics
         return float((bandit.logits.detach().softmax(-1) / before)[0, PAYS.argmin()]), metrics["clipped"]
 
     (ratio, clipped), (free_ratio, never) = after_many_passes(0.2), after_many_passes(1e9)
@@ -103,3 +103,29 @@ def test_an_infinite_reward_stops_before_the_update():
     with pytest.raises(RewardError, match="episode 5"):
         bandit.loop(algorithms.rloo()).update(0)
     assert torch.equal(bandit.logits, before)
+
+
+def drawn_by(sampler, bandit):
+    """Every pair of one-step episodes that another policy could draw, with its chance."""
+    for arms in product(range(3), repeat=2):
+        arms = torch.tensor(arms)[:, None]
+        yield sampler[arms].prod(), replace(bandit.play(arms), sampler_log_probs=sampler[arms].log())
+
+
+def test_the_importance_weight_removes_a_samplers_bias_up_to_its_cap():
+    bandit, algorithm = Bandit(group_size=2), algorithms.reinforce(baseline="none")
+    chances = bandit.logits[0].softmax(0)
+    for sampler in torch.tensor([0.45, 0.25, 0.3]), torch.tensor([0.6, 0.05, 0.35]):
+        expected = sum(chance * bandit.gradient(algorithm, rollout) for chance, rollout in drawn_by(sampler, bandit))
+        counted = chances.detach().minimum(2 * sampler)
+        assert counted.equal(chances) == bool(sampler[1] == 0.25)
+        assert_close(expected, *torch.autograd.grad(-(counted * PAYS * chances.log()).sum(), bandit.logits, None, True))
+
+
+def test_a_samplers_rounding_is_not_charged_as_kl():
+    bandit = Bandit()
+    bandit.reference = bandit.logits[0].detach().softmax(0)
+    exact = bandit.collect(0)
+    bandit.collect = lambda _: replace(exact, sampler_log_probs=exact.sampler_log_probs + 0.1, trainer_log_probs=None)
+    metrics = bandit.loop(algorithms.rloo(), kl_beta=1.0).update(0).metrics
+    assert metrics["kl"] == pytest.approx(0, abs=1e-6) and metrics["sampler_gap"] == pytest.approx(0.1, abs=1e-6)

@@ -8,7 +8,5 @@ from tiller.settings.language import Align
 
 
 def main(settings: Align, run: Run) -> dict[str, Any]:
-    if run.is_new:
-        settings.require_applicable("algo", settings.algo, f"--algo {settings.algo}")
     training = Alignment(settings, run)
     return training.train(training.learner)

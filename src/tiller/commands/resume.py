@@ -17,13 +17,14 @@ from tiller.settings.catalogue import COMMANDS
 from tiller.settings.common import Job
 from tiller.settings.options import as_list, resolve
 from tiller.settings.runs import Resume
+from tiller.training import checkpoints
 from tiller.training.jobs import LENGTHS, work
 
 
 def main(settings: Resume) -> Result:
     run = Run.open(settings.run)
     changes = {name: value for name, value in vars(settings).items() if value is not None and name != "run"}
-    if unknown := changes.keys() - run.settings.keys():
+    if unknown := changes.keys() - run.settings.keys() - {"drop_checkpoint"}:
         raise TillerError(f"{run.path} was made by {run.command}, which has no {_flag(min(unknown))}")
     if len(rewards := as_list(changes.get("reward"))) == 1 and not isinstance(run.settings["reward"], list):
         changes["reward"] = rewards[0]  # an agent has one, and only align has several
@@ -35,7 +36,20 @@ def main(settings: Resume) -> Result:
         changes = _extending(run, settings.labels) | changes
     if (result := run.read("result")) and not changes.keys() & LENGTHS:
         notice(f"{run.path} is already finished.")
+        if settings.drop_checkpoint:
+            for each in _trained(run):
+                checkpoints.prune(each.checkpoints, keep=0)
+            notice("Its checkpoint is deleted. Its models are kept.")
         return Result(result)
+    for each in _trained(run) if result else ():
+        if (
+            "steps" in each.settings
+            and (each.path / "metrics.jsonl").exists()
+            and not checkpoints.exists(each.checkpoints)
+        ):
+            raise TillerError(
+                f"{each.path} has no checkpoint any more, so it cannot be lengthened; start a new run from its model"
+            )
     for name, value in run.settings.items():
         objects = [part for part in as_list(value) if is_python_object(part)]
         if objects and name not in changes:
@@ -51,6 +65,12 @@ def main(settings: Resume) -> Result:
     assert isinstance(job, Job)
     with ranks.joined():
         return work(job, run, do_job)
+
+
+def _trained(run: Run) -> list[Run]:
+    """The runs that have, or had, checkpoints: this one, or those within it."""
+    inner = [*run.parts(), *run.seeds()]
+    return [each for part in inner for each in _trained(part)] if inner else [run]
 
 
 def _flag(option: str) -> str:

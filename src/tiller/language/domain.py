@@ -95,11 +95,11 @@ class TextDomain:
     def start_training(
         self, settings: Loop, policy: Align, run: Run, earlier: Sequence[Judgement[Reply]]
     ) -> tuple[Alignment, TextSource, TextRewardModel]:
-        training = Alignment(policy, run)
+        training = Alignment(run.decide(policy, held_out=0.0), run)  # a loop tests its result with its teacher
         actor, model = training.actor, training.actor.rewards[0].model
         assert model
         source = TextSource(
-            actor.policy, actor.tasks, actor.max_new_tokens, actor.temperature, untrained=actor.reference
+            actor.policy, actor.tasks, actor.max_new_tokens, actor.temperature, untrained=training.reference
         )
         return training, source, model
 

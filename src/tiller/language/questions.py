@@ -1,7 +1,7 @@
 """A language model as a source of questions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,10 +29,10 @@ class TextSource:
     max_new_tokens: int
     temperature: float
     context: Mapping[str, Any] = field(default_factory=dict)
-    untrained: Decoder | None = None
+    untrained: Callable[[], Decoder] | None = None
 
     def reference(self) -> "TextSource":
-        return replace(self, decoder=self.untrained or self.decoder)
+        return replace(self, decoder=self.untrained() if self.untrained else self.decoder)
 
     def draw(self, items: int, spare: bool, seed: int) -> Groups:
         prompts = math.ceil(items / (2 if spare else REPLIES_A_PROMPT))

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from tiller.maths.returns import reward_to_go
 
+EPSILON = 1e-4
+
 
 def mean_baseline(returns: Tensor, mask: Tensor) -> Tensor:
     """b_{i,t} = the mean of G_{j,t} over the other episodes j that reached step t, or 0 if none did.
@@ -51,13 +53,11 @@ def leave_one_out(rewards: Tensor, kept: Tensor | None = None) -> Tensor:
 
     rewards, kept: [groups, replies], at least two replies. One that is not kept gets 0, and is in no baseline.
     """
-    centred, count = _centre(rewards, kept)
-    return centred * count / (count - 1).clamp(min=1)
+    around_mean, count = _centre(rewards, kept)
+    return around_mean * count / (count - 1).clamp(min=1)
 
 
-def group_advantage(
-    rewards: Tensor, kept: Tensor | None = None, level: Tensor | None = None, epsilon: float = 1e-4
-) -> Tensor:
+def group_advantage(rewards: Tensor, kept: Tensor | None = None, level: Tensor | None = None) -> Tensor:
     """A_i = (r_i − group mean) / (group std + ε) (Shao et al., 2024).
 
     Dividing by the standard deviation gives each prompt the same say, at the price of bias.
@@ -67,11 +67,35 @@ def group_advantage(
 
     rewards, kept: as for `leave_one_out`. level: [groups].
     """
-    centred, count = _centre(rewards, kept)
-    std = (centred.square().sum(1, keepdim=True) / (count - 1).clamp(min=1)).sqrt()
+    around_mean, count = _centre(rewards, kept)
+    std = (around_mean.square().sum(1, keepdim=True) / (count - 1).clamp(min=1)).sqrt()
+    return _divided(around_mean, std, level)
+
+
+def _divided(around_mean: Tensor, scales: Tensor, level: Tensor | None) -> Tensor:
     if level is not None:
-        std[level] = 1.0 if level.all() else std[~level].mean()
-    return centred / (std + epsilon)
+        scales[level] = 1.0 if level.all() else scales[~level].mean()
+    return around_mean / (scales + EPSILON)
+
+
+def centred(rewards: Tensor, kept: Tensor | None = None) -> Tensor:
+    """A_i = r_i − group mean (Dr. GRPO; Liu et al., 2025). Arguments as for `leave_one_out`."""
+    return _centre(rewards, kept)[0]
+
+
+def batch_advantage(rewards: Tensor, kept: Tensor) -> Tensor:
+    """A_i = (r_i − group mean) / (std of the whole batch + ε). Arguments as for `leave_one_out`."""
+    return centred(rewards, kept) / (rewards[kept].std(correction=min(int(kept.sum()) - 1, 1)) + EPSILON)
+
+
+def likelihood_advantage(rewards: Tensor, kept: Tensor, level: Tensor | None = None) -> Tensor:
+    """A_i = (r_i − group mean) / (group mean − the group's lowest + ε). Arguments as for `group_advantage`.
+
+    With rewards of 0 and 1, the divisor is the chance p of being right, so the gradient is that of log p and not of p.
+    A prompt that is seldom answered rightly then pulls as hard as an easy one, and is not given up for the others.
+    """
+    around_mean = centred(rewards, kept)
+    return _divided(around_mean, -around_mean.amin(1, keepdim=True), level)
 
 
 def _centre(rewards: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -11,14 +11,36 @@ def reinforce_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
     return -advantages * log_probs
 
 
-def clipped_loss(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> tuple[Tensor, Tensor]:
-    """L = −min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A), with ρ = π/π_old (Schulman et al., 2017).
+def clipped_loss(log_ratios: Tensor, advantages: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
+    """L = −min(ρ·A, clip(ρ, 1 − low, 1 + high)·A), with ρ = π/π_old (Schulman et al., 2017).
 
     At ρ = 1 its gradient is REINFORCE's. Returns the loss, and where the clip took the gradient away.
     """
-    ratio = (log_probs - old_log_probs).exp()
-    free, bounded = ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages
+    ratio = log_ratios.exp()
+    free, bounded = ratio * advantages, ratio.clamp(1 - low, 1 + high) * advantages
     return -torch.minimum(free, bounded), bounded < free
+
+
+def capped_loss(log_probs: Tensor, log_ratios: Tensor, advantages: Tensor, high: float) -> tuple[Tensor, Tensor]:
+    """L = −min(ρ, 1 + high)·A·log π, with no gradient through ρ (CISPO; MiniMax, 2025).
+
+    Unlike the clip, the cap leaves every token a gradient. Returns the loss, and where the cap applied.
+    """
+    return importance_weight(log_ratios, 1 + high) * reinforce_loss(log_probs, advantages), log_ratios.exp() > 1 + high
+
+
+def importance_weight(log_ratios: Tensor, cap: float) -> Tensor:
+    """min(π/μ, cap) for an action drawn from μ, with no gradient. The cap trades a little bias for variance."""
+    return log_ratios.detach().exp().clamp(max=cap)
+
+
+def sequence_log_ratios(log_ratios: Tensor, sequences: Tensor) -> Tensor:
+    """Each token gets the mean of its sequence's, the log of their ratios' geometric mean (GSPO; Zheng et al., 2025).
+
+    Both [tokens]. sequences: the number of each token's sequence.
+    """
+    counts = sequences.bincount().clamp(min=1)
+    return (log_ratios.new_zeros(len(counts)).index_add(0, sequences, log_ratios) / counts).index_select(0, sequences)
 
 
 def value_loss(values: Tensor, targets: Tensor) -> Tensor:
@@ -40,6 +62,17 @@ def dpo_loss(
     This is Bradley-Terry with β·log(π/π_ref) as the reward. A tie (`first_wins` ½) counts half each way.
     """
     return bradley_terry(beta * first_log_ratio, beta * second_log_ratio, first_wins)
+
+
+def ipo_loss(
+    first_log_ratio: Tensor, second_log_ratio: Tensor, beta: float, first_wins: Tensor | float = 1.0
+) -> Tensor:
+    """L = (log π/π_ref of the winner − log π/π_ref of the loser − 1/2β)² (Azar et al., 2023).
+
+    DPO widens that gap without end, and this stops at 1/2β. A tie (`first_wins` ½) counts half each way.
+    """
+    gap, aim = first_log_ratio - second_log_ratio, 1 / (2 * beta)
+    return first_wins * (gap - aim).square() + (1 - first_wins) * (gap + aim).square()
 
 
 def kto_loss(log_ratios: Tensor, is_good: Tensor, reference_point: float, beta: float) -> Tensor:

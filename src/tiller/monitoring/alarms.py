@@ -27,27 +27,28 @@ def strongest_first(log: Log, settings: Mapping[str, Any]) -> list[Alarm]:
     """As they stand at the end of `log`."""
     start, now = _means(log[:WINDOW]), _means(log[-WINDOW:])
     both = {name: (start[name], now[name]) for name in start.keys() & now.keys()}
-    alarms = [*_of_the_reward(both), *(_of_text(both, settings) if {"kl", "length"} <= both.keys() else ())]
+    alarms = [*_of_the_reward(both), *(_of_text(both, settings) if {"distinct", "length"} <= both.keys() else ())]
     return sorted(alarms, key=lambda alarm: -alarm.pressure)
 
 
 def _of_text(both: Mapping[str, tuple[float, float]], settings: Mapping[str, Any]) -> Iterator[Alarm]:
-    (first_kl, kl), (first_length, length) = both["kl"], (max(each, 1) for each in both["length"])
-    # A separate reference is some way off from the start.
-    head_start = max(first_kl, 0) if settings.get("ref_model") else 0
-    usual = max(head_start + KL_BY_ROOT_LENGTH * math.sqrt(first_length), 2 * (settings.get("kl_target") or 0))
-    limit = settings.get("kl_limit") or usual
-    yield Alarm("runaway_kl", kl / limit, f"KL is {kl:.3g} nats a reply, against a limit of {limit:.3g}")
+    first_length, length = (max(each, 1) for each in both["length"])
+    if "kl" in both:
+        first_kl, kl = both["kl"]
+        # A separate reference is some way off from the start.
+        head_start = max(first_kl, 0) if settings.get("ref_model") else 0
+        usual = max(head_start + KL_BY_ROOT_LENGTH * math.sqrt(first_length), 2 * (settings.get("kl_target") or 0))
+        limit = settings.get("kl_limit") or usual
+        yield Alarm("runaway_kl", kl / limit, f"KL is {kl:.3g} nats a reply, against a limit of {limit:.3g}")
     drift = abs(math.log(length / first_length, LENGTH_FACTOR))
     yield Alarm("length_drift", drift, f"Replies went from {first_length:.3g} tokens to {length:.3g}")
     if "repetition" in both:
         first, last = both["repetition"]
         evidence = f"The share of a reply that repeats itself went from {first:.0%} to {last:.0%}"
         yield Alarm("repetitive_text", (last - first) / MORE_REPETITION, evidence)
-    if "distinct" in both:
-        first, last = both["distinct"]
-        evidence = f"The share of distinct replies went from {first:.0%} to {last:.0%}"
-        yield Alarm("repetitive_text", (first - last) / FEWER_DISTINCT, evidence)
+    first, last = both["distinct"]
+    evidence = f"The share of distinct replies went from {first:.0%} to {last:.0%}"
+    yield Alarm("repetitive_text", (first - last) / FEWER_DISTINCT, evidence)
 
 
 def _of_the_reward(both: Mapping[str, tuple[float, float]]) -> Iterator[Alarm]:

@@ -108,7 +108,7 @@ def exploding_gradients(history: History) -> str | None:
 def vanishing_gradients(history: History) -> str | None:
     """Steps that are too large leave a network's units dead. A solved task has no gradient either."""
     norms, progress = history["grad_norm"], history.progress
-    if not norms or (progress and progress.rises) or history.settings.get("init") or history["kl"]:
+    if not norms or (progress and progress.rises) or history.settings.get("init") or history["distinct"]:
         return None
     first, last = norms.values[0], float(np.median(norms.tail))
     return f"The gradient's norm fell from {first:.3g} to {last:.3g}" if last < GRADIENT_LEFT * first else None
@@ -122,12 +122,12 @@ def questions_taught_nothing(history: History) -> str | None:
 
 
 def entropy_collapse(history: History) -> str | None:
-    """An agent should become sure of itself, but only as it gets better."""
+    """An agent, or a policy under a check, should become sure of itself, but only as it gets better."""
     entropy, progress = history["entropy"], history.progress
     if not entropy or history.settings.get("algo") == "sac":  # SAC lowers its entropy to a target on purpose
         return None
     first, last = entropy.values[0], entropy.tail.mean()
-    if history["kl"]:
+    if history["distinct"] and history.settings.get("reward_kind") != "check":
         return f"Entropy fell from {first:.2g} to {last:.2g}" if last < ENTROPY_LEFT_IN_TEXT * first else None
     stuck = progress and not progress.rises and not history.settings.get("init")
     if stuck and last < ENTROPY_LEFT_IN_AN_AGENT * max(first, 0.5):

@@ -64,6 +64,8 @@ class Run:
         run = cls(path, read_versioned(path / "config.json", FORMAT), is_new=False)
         if alpha := run.settings.pop("alpha", None):  # as earlier releases stored q-learning's step size
             run.settings["lr"] = alpha
+        if run.command == "align" and "reward_kind" not in run.settings:  # they trained on every prompt alike
+            run.settings.update(reward_kind="model", held_out=0.0)
         run._follow_move()
         return run
 

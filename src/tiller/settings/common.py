@@ -72,6 +72,7 @@ class Training(Job):
     max_grad_norm: Annotated[NotNegative, "Clip the gradient to this norm; 0 turns clipping off."] = 1.0
     save_every: Annotated[Count | None, "Updates between checkpoints (default: a checkpoint every two minutes)."] = None
     keep_every: Annotated[Count | None, "Also keep the model every N updates, to use as RUN@STEP."] = None
+    drop_checkpoint: Annotated[bool, "At the end, delete the checkpoint that resume --steps would need."] = False
     tensorboard: Annotated[bool, "Also log the metrics for TensorBoard, in the run's folder."] = False
     licence: Annotated[str | None, "The data's licence or consent note, to be recorded with the run."] = None
 

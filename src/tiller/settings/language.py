@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Lt
 
 from tiller.settings.common import (
+    TRAINING,
     Aggregating,
     Count,
     Data,
@@ -42,6 +43,26 @@ class Tuning(Training, Scaling):
     lora_rank: Annotated[int, Ge(0), "Train a LoRA adapter of this rank; 0 trains all weights."] = 0
     chat: ChatOption = None
     template_option: TemplateOption = None
+    lora_alpha: Annotated[
+        Positive | None, TRAINING, "The adapter counts alpha / rank times (default: twice the rank)."
+    ] = None
+    lora_targets: Annotated[
+        Sequence[str] | str,
+        Takes.MANY,
+        TRAINING,
+        "The layers to adapt, as in q_proj v_proj (default: all linear ones).",
+    ] = ()
+    warmup: Annotated[
+        Annotated[int, Ge(0)] | None,
+        TRAINING,
+        "Updates over which the rate rises (default: 5% of them; none in align).",
+    ] = None
+    schedule: Annotated[
+        Literal["constant", "linear", "cosine"] | None,
+        TRAINING,
+        "How the rate falls to 0 over the run (default: linear; constant in align).",
+    ] = None
+    weight_decay: Annotated[NotNegative, TRAINING, "AdamW's decay. Norms and biases have none."] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +97,6 @@ class Evaluating(Judging):
 class Direct(Supervised, Evaluating, ReadingFeedback):
     """Training on feedback with no reward model."""
 
-    beta: Annotated[Positive, "How close to stay to the reference."] = 0.1
     ref_model: ReferenceOption = None
     judge: Annotated[
         Reward | None,
@@ -92,6 +112,14 @@ class Dpo(Direct):
     """Train a language model on preferences directly, with no reward model."""
 
     command = "dpo"
+    loss: Annotated[
+        Literal["sigmoid", "ipo", "length-normalised"],
+        "DPO's own loss; IPO's; or DPO's on the mean over a reply's tokens.",
+    ] = "sigmoid"
+    beta: Annotated[
+        Positive | None, "How close to stay to the reference (default: 0.1, or 5 if length-normalised)."
+    ] = None
+    sft_weight: Annotated[NotNegative, "Add this much of sft's loss on the chosen replies."] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,18 +127,37 @@ class Kto(Direct):
     """Train a language model on thumbs up and down, with no reward model."""
 
     command = "kto"
+    beta: Annotated[Positive, "How close to stay to the reference."] = 0.1
     good_weight: Annotated[Positive | None, "Of each good reply (default: so that good and bad count alike)."] = None
     bad_weight: Annotated[Positive | None, "Of each bad reply (default: likewise)."] = None
+
+
+GRPO_AND_ITS_KIN = "grpo", "dapo", "dr-grpo", "gspo", "cispo"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClippedOptions(Settings):
     """Only an algorithm with a probability ratio can learn from a rollout after the policy has moved."""
 
-    group = Group("with --algo grpo or ppo", "algo", ("grpo", "ppo"))
+    group = Group("with any --algo but reinforce and rloo", "algo", (*GRPO_AND_ITS_KIN, "ppo"))
     epochs: Annotated[Count | None, "Passes over each rollout (default: 2 for ppo, else 1)."] = None
     minibatches: Annotated[Count, "Gradient steps in each pass."] = 1
-    clip: Annotated[Positive, "How far a probability ratio may move from 1."] = 0.2
+    clip: Annotated[Positive | None, "How far a probability ratio may fall below 1 (default: by --algo, or 0.2)."] = (
+        None
+    )
+    clip_high: Annotated[Positive | None, "How far it may rise above 1 (default: by --algo, or as --clip)."] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrpoOptions(Settings):
+    group = Group("with --algo grpo and its variants", "algo", GRPO_AND_ITS_KIN)
+    ratio: Annotated[
+        Literal["token", "sequence"] | None, "One probability ratio for each token, or each reply (default: by --algo)."
+    ] = None
+    scale_advantages: Annotated[
+        Literal["group", "batch", "none", "likelihood"] | None,
+        "Divide by the group's or the batch's spread, by nothing, or by the chance of success (default: by --algo).",
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,31 +165,56 @@ class SamplingOptions(Settings):
     group = Group("sampling replies")
     max_new_tokens: Annotated[Count | None, "Tokens a reply (default: 128 in a chat, else 32)."] = None
     max_seq_len: Annotated[Count | None, "Cut the start of a prompt, so that it fits in this with its reply."] = None
-    temperature: Annotated[Positive, "Of the policy and of the reference alike."] = 1.0
+    temperature: Annotated[
+        Positive | None, "Of the policy and the reference alike (default: the model's own; 0.7 in a chat; else 1)."
+    ] = None
+    redraws: Annotated[
+        Annotated[int, Ge(0)] | None,
+        "More batches to draw in a step while few groups disagree (default: 2 for a check, unless you set a size).",
+    ] = None
     unfinished_penalty: Annotated[NotNegative, "Taken from the reward of a reply that hits the length limit."] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class KlOptions(Settings):
     group = Group("the KL penalty")
-    kl_beta: Annotated[NotNegative, "The penalty for each nat of KL from the reference."] = 0.05
+    kl_beta: Annotated[
+        NotNegative | None, "The penalty for each nat of KL from the reference (default: 0.05, or 0 for a check)."
+    ] = None
     kl_target: Annotated[Positive | None, "Steer --kl-beta towards this KL, in nats a reply."] = None
     kl_limit: KlLimitOption = None
     ref_model: ReferenceOption = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Align(SamplingOptions, KlOptions, ClippedOptions, Guarded, Aggregating, Tuning, Evaluating, ReadingFiles):
-    """Train a language model to earn a reward, with a KL penalty."""
+class Align(
+    SamplingOptions, KlOptions, ClippedOptions, GrpoOptions, Guarded, Aggregating, Tuning, Evaluating, ReadingFiles
+):
+    """Train a language model to earn a reward."""
 
     command = "align"
     prompts: Annotated[Data, Takes.NAME, "A file or hub data set of prompts."]
     reward: Annotated[Reward, Takes.NAME, Takes.MANY, REWARDS]
     reward_weight: Annotated[Sequence[float] | float, Takes.MANY, "A weight for each --reward (default: 1)."] = ()
-    algo: Annotated[Literal["reinforce", "rloo", "grpo", "ppo"], "The algorithm."] = "rloo"
+    reward_kind: Annotated[
+        Literal["check", "model"] | None, "What the defaults are chosen for (default: a check if it has few scores)."
+    ] = None
+    algo: Annotated[
+        Literal["reinforce", "rloo", "grpo", "dapo", "dr-grpo", "gspo", "cispo", "ppo"] | None,
+        "The algorithm (default: grpo for a check, else rloo).",
+    ] = None
     steps: Annotated[Count, "Updates to make."] = 50
-    batch_size: Annotated[Count, "Prompts a step."] = 8
-    group_size: Annotated[Count, "Replies a prompt."] = 4
+    batch_size: Annotated[Count | None, "Prompts a step (default: 8, or 16 for a check of short answers)."] = None
+    group_size: Annotated[Count | None, "Replies a prompt (default: 4, or 8 to 16 for a check)."] = None
+    held_out: Annotated[
+        Annotated[float, Ge(0), Lt(1)] | None,
+        "The share of prompts kept back, to compare before and after (default: a tenth, up to 128).",
+    ] = None
+    step_kl: Annotated[
+        NotNegative | None,
+        TRAINING,
+        "Steer the rate so that an update moves the policy this far; 0 does not (default: 0 if --lr is given).",
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,7 @@ class Resume(Settings):
     network: OwnNetworkOption = None
     init: Annotated[Any | None, Takes.NAME, "The agent to start from again, if the run got a Python object."] = None
     guard: Annotated[GuardMode | None, "warn or off goes on with a run that the guard stopped."] = None
+    drop_checkpoint: Annotated[bool | None, "Delete the checkpoint once the run is finished, or now if it is."] = None
     port: Annotated[Port | None, "Serve the page on another port."] = None
     episodes: Annotated[Count | None, "A new total, for a run that counts episodes."] = None
     device: Annotated[str | None, "Go on on another device."] = None

@@ -14,9 +14,10 @@ from tiller.training.rollout import Rollout
 Advantage = Callable[[Rollout], tuple[Tensor, Tensor | None]]
 """Gives each step's advantage, and the critic's target if there is a critic."""
 Surrogate = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-"""From log-probabilities, old log-probabilities and advantages to each step's loss and whether it was clipped."""
-Reduction = Callable[[Rollout], float]
-"""How much one step of a rollout counts towards the number that the summed loss is divided by."""
+"""From log π, log(π/π_old) and advantages to each step's loss and whether it was clipped."""
+Reduction = Callable[[Rollout], Tensor]
+"""For each row, what the loss of its steps is divided by before the mean over all steps is taken."""
+Scale = Literal["group", "batch", "none", "likelihood"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,34 @@ class Algorithm:
     surrogate: Surrogate
     reduction: Reduction
     needs_critic: bool = False
+    sequence_ratio: bool = False
+    """Whether all steps of a row share one probability ratio."""
+
+
+def clipped(low: float = 0.2, high: float | None = None) -> Surrogate:
+    return lambda _, log_ratios, weights: losses.clipped_loss(log_ratios, weights, low, low if high is None else high)
+
+
+def capped(high: float) -> Surrogate:
+    return partial(losses.capped_loss, high=high)
+
+
+def per_step(rollout: Rollout) -> Tensor:
+    """Every step counts alike."""
+    return torch.ones(len(rollout.mask))
+
+
+def per_episode(rollout: Rollout, length: int = 1) -> Tensor:
+    """The mean over episodes of each one's sum, divided by a fixed `length`."""
+    return per_step(rollout) * (length * int(rollout.mask.any(1).sum()) / int(rollout.mask.sum()))
+
+
+def episode_means(rollout: Rollout) -> Tensor:
+    """The mean over episodes of each one's mean."""
+    return per_episode(rollout) * rollout.mask.sum(1)
+
+
+CLIPPED = clipped()
 
 
 def reinforce(
@@ -49,30 +78,41 @@ def reinforce(
             weights = advantages.normalise(weights, rollout.mask)
         return weights, credit if baseline == "value" else None
 
-    return Algorithm(advantage, _unclipped, _per_episode, needs_critic=baseline == "value")
+    return Algorithm(advantage, _unclipped, per_episode, needs_critic=baseline == "value")
 
 
 def rloo() -> Algorithm:
-    return Algorithm(_within_groups(advantages.leave_one_out), _unclipped, _per_episode)
+    return Algorithm(_within_groups(advantages.leave_one_out), _unclipped, per_episode)
 
 
-def grpo(clip: float = 0.2) -> Algorithm:
-    """Unlike the paper, the KL penalty is part of the reward, and the mean runs over all tokens, as in DAPO."""
+def grpo(
+    surrogate: Surrogate = CLIPPED,
+    scale: Scale = "group",
+    reduction: Reduction = per_step,
+    sequence_ratio: bool = False,
+) -> Algorithm:
+    """And its variants. Unlike the paper, the KL penalty is part of the reward, and by default tokens count alike."""
 
     def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
-        return _within_groups(partial(advantages.group_advantage, level=rollout.level))(rollout)
+        comparisons: dict[Scale, Callable[[Tensor, Tensor], Tensor]] = {
+            "group": partial(advantages.group_advantage, level=rollout.level),
+            "batch": advantages.batch_advantage,
+            "none": advantages.centred,
+            "likelihood": partial(advantages.likelihood_advantage, level=rollout.level),
+        }
+        return _within_groups(comparisons[scale])(rollout)
 
-    return Algorithm(advantage, _clipped(clip), _per_step)
+    return Algorithm(advantage, surrogate, reduction, sequence_ratio=sequence_ratio)
 
 
-def ppo(gamma: float = 1.0, lam: float = 0.95, clip: float = 0.2) -> Algorithm:
+def ppo(gamma: float = 1.0, lam: float = 0.95, surrogate: Surrogate = CLIPPED) -> Algorithm:
     def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
         values, next_values = _critic(rollout)
         ends = rollout.terminated | rollout.truncated
         estimates = advantages.gae(rollout.rewards, values, next_values, rollout.terminated, ends, gamma, lam)
         return advantages.normalise(estimates, rollout.mask), estimates + values
 
-    return Algorithm(advantage, _clipped(clip), _per_step, needs_critic=True)
+    return Algorithm(advantage, surrogate, per_step, needs_critic=True)
 
 
 def _within_groups(compare: Callable[[Tensor, Tensor], Tensor]) -> Advantage:
@@ -89,17 +129,5 @@ def _critic(rollout: Rollout) -> tuple[Tensor, Tensor]:
     return rollout.values, rollout.next_values
 
 
-def _unclipped(log_probs: Tensor, old_log_probs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def _unclipped(log_probs: Tensor, log_ratios: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return losses.reinforce_loss(log_probs, weights), torch.zeros_like(weights, dtype=torch.bool)
-
-
-def _clipped(clip: float) -> Surrogate:
-    return lambda log_probs, old_log_probs, weights: losses.clipped_loss(log_probs, old_log_probs, weights, clip)
-
-
-def _per_episode(rollout: Rollout) -> float:
-    return int(rollout.mask.any(1).sum()) / int(rollout.mask.sum())
-
-
-def _per_step(rollout: Rollout) -> float:
-    return 1.0

@@ -42,6 +42,10 @@ def prune(folder: Path, keep: int) -> None:
         remove(path)
 
 
+def exists(folder: Path) -> bool:
+    return bool(_newest_first(folder))
+
+
 def load_latest(folder: Path) -> dict[str, Any] | None:
     for path in _newest_first(folder):
         try:

@@ -63,7 +63,7 @@ def conclude(run: Run, figures: Mapping[str, Any]) -> Result:
         write_card(run.model, str(run.path), run, result)
     run.write("result", result)
     # Only a run that `resume --steps` can lengthen has any more use for a checkpoint.
-    checkpoints.prune(run.checkpoints, keep=int("steps" in run.settings))
+    checkpoints.prune(run.checkpoints, keep=int("steps" in run.settings and not run.settings.get("drop_checkpoint")))
     return result
 
 

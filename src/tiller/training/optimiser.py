@@ -1,7 +1,7 @@
 """PyTorch's AdamW, with gradients summed over the ranks and clipped, and a state that a checkpoint can hold."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,23 +13,34 @@ from tiller.errors import Diverged
 from tiller.training.shards import is_sharded, local, own_rows
 
 MOMENTS = "exp_avg", "exp_avg_sq"
-ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
+BETA1, EPSILON = 0.9, 1e-8
+BETA2 = {torch.float32: 0.999, torch.bfloat16: 0.99}
+"""By the type that the moments are kept in. bfloat16 would round away a change of a thousandth."""
+ADAM: dict[str, Any] = {"beta1": BETA1, "eps": EPSILON, "amsgrad": False, "maximize": False, "fused": True}
 
 
 class Optimiser:
     """Each group is (parameters, learning rate) and is clipped alone, so a critic cannot shrink the policy's step.
 
     It calls AdamW's function and not its class, whose bookkeeping takes longer than a small network's whole update.
+    Moments in bfloat16 take half the room, in memory and in a checkpoint.
     """
 
     def __init__(
-        self, *groups: tuple[Iterable[Tensor], float], max_grad_norm: float, weight_decay: float = 0.0
+        self,
+        *groups: tuple[Iterable[Tensor], float],
+        max_grad_norm: float,
+        weight_decay: float = 0.0,
+        decays: Callable[[Tensor], bool] = lambda weight: True,
+        moments: torch.dtype = torch.float32,
     ) -> None:
         self._groups = [[weight for weight in weights if weight.requires_grad] for weights, _ in groups]
         self._max_grad_norm = max_grad_norm or math.inf
         self.weights = [weight for group in self._groups for weight in group]
-        self._rates, self._weight_decay = [rate for _, rate in groups], weight_decay
+        self.rates, self._moments = [rate for _, rate in groups], moments
+        self._decay = {weight: weight_decay * decays(weight) for weight in self.weights}
         self._state: dict[Tensor, dict[str, Tensor]] = {}
+        self._last_step: tuple[Sequence[Tensor], float] = (), 0.0
 
     @torch.no_grad()
     def step(self, rate_scale: float = 1.0) -> float:
@@ -43,32 +54,55 @@ class Optimiser:
         norms = list(map(_norm, used))
         if not math.isfinite(sum(norms)):
             raise Diverged("the gradient is no longer finite; start again with a lower --lr")
-        for group, rate, norm in zip(used, self._rates, norms, strict=True):
-            if group:
-                self._update(group, rate * rate_scale, norm / self._max_grad_norm)
+        self._last_step = used[0], self.rates[0] * rate_scale
+        for group, rate, norm in zip(used, self.rates, norms, strict=True):
+            for part in self._parts(group):
+                self._update(part, rate * rate_scale, norm / self._max_grad_norm)
         for weight in self.weights:
             weight.grad = None
         return norms[0]
 
+    def _parts(self, weights: Sequence[Tensor]) -> list[list[Tensor]]:
+        """Those that one call updates. Narrow moments are widened for it, so they go one weight at a time."""
+        if self._moments != torch.float32:
+            return [[weight] for weight in weights]
+        decays = dict.fromkeys(self._decay[weight] for weight in weights)
+        return [[weight for weight in weights if self._decay[weight] == decay] for decay in decays]
+
     def _update(self, weights: Sequence[Tensor], rate: float, excess: float) -> None:
         """Gradients that are `excess` times too long are divided by that as they are read, which saves a pass."""
         states = [self._state.get(weight) or self._new_state(weight) for weight in weights]
-        first, second = ([local(state[name]) for state in states] for name in MOMENTS)
+        kept = [local(state[name]) for name in MOMENTS for state in states]
+        wide = [each.float() for each in kept]
         adamw(
             params=[local(weight) for weight in weights],
             grads=[local(weight.grad) for weight in weights],
-            exp_avgs=first,
-            exp_avg_sqs=second,
+            exp_avgs=wide[: len(states)],
+            exp_avg_sqs=wide[len(states) :],
             max_exp_avg_sqs=[],
             state_steps=[state["step"] for state in states],
             grad_scale=states[0]["step"].new_full((), excess) if excess > 1 else None,
             lr=rate,
-            weight_decay=self._weight_decay,
+            beta2=BETA2[self._moments],
+            weight_decay=self._decay[weights[0]],
             **ADAM,
         )
+        for own, new in zip(kept, wide, strict=True):
+            if new is not own:
+                own.copy_(new)
+
+    @torch.no_grad()
+    def take_back(self, share: float) -> None:
+        """Undo this share of the first group's last step, which the moments still describe. Its decay stays."""
+        weights, rate = self._last_step
+        for weight in weights:
+            state = self._state[weight]
+            (first, second), steps = (local(state[name]).float() for name in MOMENTS), float(state["step"])
+            divisor = (second / (1 - BETA2[self._moments] ** steps)).sqrt_().add_(EPSILON)
+            local(weight).addcdiv_(first, divisor, value=share * rate / (1 - BETA1**steps))
 
     def _new_state(self, weight: Tensor) -> dict[str, Tensor]:
-        moments = {name: torch.zeros_like(weight) for name in MOMENTS}
+        moments = {name: torch.zeros_like(weight, dtype=self._moments) for name in MOMENTS}
         return self._state.setdefault(weight, {"step": torch.zeros((), device=weight.device), **moments})
 
     def copy_weights(self) -> list[Tensor]:
@@ -90,8 +124,10 @@ class Optimiser:
             if saved:
                 own = self._new_state(weight)
                 own["step"].copy_(saved["step"])
-                for name in MOMENTS:
-                    local(own[name]).copy_(own_rows(weight, saved[name]))
+                first, second = (own_rows(weight, saved[name]) for name in MOMENTS)
+                now, then = (1 - BETA2[each] ** float(saved["step"]) for each in (self._moments, second.dtype))
+                local(own[MOMENTS[0]]).copy_(first)
+                local(own[MOMENTS[1]]).copy_(second * (now / then))  # it may have been kept with the other β₂
 
 
 def _sum_over_ranks(weights: Sequence[Tensor]) -> None:

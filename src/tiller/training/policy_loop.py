@@ -15,9 +15,14 @@ from tiller.maths import kl, losses
 from tiller.training.algorithms import Algorithm
 from tiller.training.learner import Update
 from tiller.training.optimiser import Optimiser
+from tiller.training.pacing import Pacing
 from tiller.training.rollout import Actor, Rollout
 from tiller.training.seeds import seeded
 
+MOST_IMPORTANCE = 2.0
+"""The cap on π_trainer/π_sampler of one action."""
+EPISODES_MEASURED = 16
+"""An update's KL is measured on whole groups, until they hold this many distinct episodes."""
 KL_HORIZON = 200
 """Episodes over which β reacts. Ziegler et al. use 10,000, for runs a hundred times as long as a laptop's."""
 
@@ -34,63 +39,95 @@ class PolicyLoop:
     kl_beta: float = 0.0
     kl_target: float | None = None
     rate_scale: float = 1.0
+    """Of the learning rate, for whoever has a schedule."""
+    pacing: Pacing | None = None
 
     def update(self, step: int) -> Update:
         rollout = self.actor.collect(step)
         _require_finite_rewards(rollout)
         began = time.perf_counter()
         rollout, group_metrics = _mark_level_groups(rollout)
+        needs_old = rollout.reference_log_probs is not None or self.epochs * self.minibatches > 1
+        if needs_old and rollout.trainer_log_probs is None:
+            rollout = replace(rollout, trainer_log_probs=self._log_probs(rollout, rollout.mask))
         rollout, kl_metrics = self._charge_for_kl(rollout)
         if rollout.skipped is not None:
             rollout = replace(rollout, mask=rollout.mask & ~rollout.skipped[:, None])
-        if not rollout.mask.any():
-            return Update({**rollout.metrics, **kl_metrics}, rollout.samples)
-        advantages, targets = self.algorithm.advantage(rollout)
+        learned = self._learn(rollout, step) if rollout.mask.any() else {}
+        timing = {"seconds_update": time.perf_counter() - began}
+        return Update({**rollout.metrics, **group_metrics, **kl_metrics, **learned, **timing}, rollout.samples)
 
+    def _learn(self, rollout: Rollout, step: int) -> dict[str, float]:
+        advantages, targets = self.algorithm.advantage(rollout)
+        if rollout.whole_rows and targets is None and not advantages[rollout.mask].any():
+            return {"loss": 0.0, "clipped": 0.0, "grad_norm": 0.0, "trained": 0.0}
         generator = seeded(self.seed, "minibatches", step)
         batches = [steps for _ in range(self.epochs) for steps in _split(rollout, self.minibatches, generator)]
-        logged = []
+        logged, scale = [], self.rate_scale * (self.pacing.pace if self.pacing else 1)
+        measured = _to_measure(rollout, advantages) if self.pacing else None
+        before = rollout.trainer_log_probs
+        if measured is not None and before is None:
+            before = self._log_probs(rollout, measured)
         for index, steps in enumerate(batches):
             terms = self.accumulate_gradient(rollout, steps, advantages, targets, on_policy=index == 0)
-            logged.append(terms | {"grad_norm": self.optimiser.step(self.rate_scale)})
-
+            logged.append(terms | {"grad_norm": self.optimiser.step(scale)})
         means = {name: fmean(each[name] for each in logged if name in each) for name in logged[0]}
-        metrics = {
-            **rollout.metrics,
-            **group_metrics,
-            **kl_metrics,
-            **means,
-            "seconds_update": time.perf_counter() - began,
-        }
-        return Update(metrics, rollout.samples)
+        if self.pacing and before is not None and measured is not None and measured.any():
+            moved, episodes = kl.k2(before, self._log_probs(rollout, measured))[measured], int(measured.any(1).sum())
+            means["step_kl"] = float(moved.sum()) / episodes / (len(moved) / episodes) ** 0.5
+            if share := self.pacing.adjust(means["step_kl"] / self.rate_scale**2):
+                self.optimiser.take_back(share)
+        return means | {"lr": self.optimiser.rates[0] * scale}
 
     def accumulate_gradient(
         self, rollout: Rollout, steps: Tensor, advantages: Tensor, targets: Tensor | None, on_policy: bool
     ) -> dict[str, float]:
-        """Backpropagate the loss of one minibatch. The divisor is fixed first, so micro-batches cannot change it."""
-        divisor = len(steps) * self.algorithm.reduction(rollout)
+        """Backpropagate the loss of one minibatch. Its divisors are fixed first, so micro-batches change nothing."""
+        count, width, divisors = len(steps), rollout.mask.shape[1], self.algorithm.reduction(rollout)
         sums: dict[str, Tensor] = {}
+        if rollout.whole_rows and targets is None:  # a row with no advantage has no gradient
+            steps = steps[(advantages * rollout.mask).any(1)[steps // width]]
+            sums["trained"] = torch.tensor(len(steps))
         for seen in self.actor.evaluate(rollout, steps):
+            rows, now = seen.steps // width, seen.log_probs
             # Before the first update the policy is the old one, so the ratio is exactly 1 at any precision.
-            old = seen.log_probs.detach() if on_policy else rollout.log_probs.take(seen.steps).to(seen.log_probs)
-            surrogate, clipped = self.algorithm.surrogate(seen.log_probs, old, advantages.take(seen.steps).to(old))
-            terms = {"loss": surrogate.sum(), "entropy": seen.entropy.sum(), "clipped": clipped.sum()}
-            if on_policy and rollout.reference_log_probs is not None:  # rounding, which is charged as KL
-                terms["sampler_gap"] = (old - rollout.log_probs.take(seen.steps).to(old)).abs().sum()
-            loss = (terms["loss"] - self.entropy_bonus * terms["entropy"]) / divisor
+            known = None if on_policy else rollout.trainer_log_probs
+            old = now.detach() if known is None else known.take(seen.steps).to(now)
+            log_ratios = now - old
+            if self.algorithm.sequence_ratio:
+                log_ratios = losses.sequence_log_ratios(log_ratios, rows.to(now.device))
+            surrogate, clipped = self.algorithm.surrogate(now, log_ratios, advantages.take(seen.steps).to(now))
+            terms = {"clipped": clipped.sum()}
+            if rollout.trainer_log_probs is not rollout.sampler_log_probs:
+                gap = old - rollout.sampler_log_probs.take(seen.steps).to(now)
+                surrogate = surrogate * losses.importance_weight(gap, MOST_IMPORTANCE)
+                terms["sampler_gap"] = gap.abs().sum()
+            own_divisors = divisors[rows].to(now)
+            loss = terms["loss"] = (surrogate / own_divisors).sum()
+            if seen.entropy is not None:
+                terms["entropy"] = seen.entropy.sum()
+                loss = loss - self.entropy_bonus * (seen.entropy / own_divisors).sum()
             if targets is not None and seen.values is not None:
-                terms["value_loss"] = losses.value_loss(seen.values, targets.take(seen.steps).to(old)).sum()
-                loss = loss + terms["value_loss"] / len(steps)
+                terms["value_loss"] = losses.value_loss(seen.values, targets.take(seen.steps).to(now)).sum()
+                loss = loss + terms["value_loss"]
             if seen.extra_loss is not None:
-                loss = loss + seen.extra_loss.sum() / len(steps)
-            loss.backward()
-            sums = {name: term.detach() + sums.get(name, 0) for name, term in terms.items()}
-        return ranks.add_up_named({name: float(total) / len(steps) for name, total in sums.items()})
+                loss = loss + seen.extra_loss.sum()
+            (loss / count).backward()
+            sums |= {name: term.detach() + sums.get(name, 0) for name, term in terms.items()}
+        return ranks.add_up_named({name: float(total) / count for name, total in sums.items()})
+
+    @torch.no_grad()
+    def _log_probs(self, rollout: Rollout, mask: Tensor) -> Tensor:
+        """Of these steps, under the trainer's weights as they now are."""
+        found = torch.zeros_like(rollout.sampler_log_probs)
+        for seen in self.actor.evaluate(rollout, mask.flatten().nonzero()[:, 0]):
+            found.put_(seen.steps, seen.log_probs.cpu())
+        return ranks.add_up(found)
 
     def _charge_for_kl(self, rollout: Rollout) -> tuple[Rollout, dict[str, float]]:
-        if rollout.reference_log_probs is None:
+        if rollout.reference_log_probs is None or rollout.trainer_log_probs is None:
             return rollout, {}
-        both, episodes = (rollout.log_probs, rollout.reference_log_probs), len(rollout.mask)
+        both, episodes = (rollout.trainer_log_probs, rollout.reference_log_probs), len(rollout.mask)
         metrics = {"kl": float(kl.k1(*both)[rollout.mask].sum()) / episodes, "kl_beta": self.kl_beta}
         rewards = kl.penalised_rewards(rollout.rewards, *both, rollout.mask, self.kl_beta)
         if self.kl_target is not None:
@@ -98,11 +135,23 @@ class PolicyLoop:
         return replace(rollout, rewards=rewards), metrics
 
     def state_dict(self) -> dict[str, Any]:
-        return {"optimiser": self.optimiser.state_dict(), "kl_beta": self.kl_beta}
+        pace = {"pace": self.pacing.pace} if self.pacing else {}
+        return {"optimiser": self.optimiser.state_dict(), "kl_beta": self.kl_beta, **pace}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.optimiser.load_state_dict(state["optimiser"])
         self.kl_beta = state["kl_beta"]
+        if self.pacing:
+            self.pacing.pace = state["pace"]
+
+
+def _to_measure(rollout: Rollout, advantages: Tensor) -> Tensor:
+    """The steps of the first groups that teach something."""
+    teaching = (advantages * rollout.mask).view(-1, rollout.group_size * rollout.mask.shape[1]).any(1)
+    totals = rollout.sampler_log_probs.sum(1).view(-1, rollout.group_size).sort(1).values
+    distinct = (1 + (totals.diff(dim=1) != 0).sum(1)) * teaching  # equal episodes are equally likely
+    chosen = teaching & (distinct.cumsum(0) - distinct < EPISODES_MEASURED)
+    return rollout.mask & chosen.repeat_interleave(rollout.group_size)[:, None]
 
 
 def _split(rollout: Rollout, count: int, generator: torch.Generator) -> list[Tensor]:

@@ -15,7 +15,10 @@ class Rollout:
     mask: Tensor
     terminated: Tensor
     truncated: Tensor
-    log_probs: Tensor
+    sampler_log_probs: Tensor
+    """Of each action, under whatever drew it."""
+    trainer_log_probs: Tensor | None = None
+    """The same under the trainer's weights before this update. If there are none, the loop finds them as needed."""
     reference_log_probs: Tensor | None = None
     values: Tensor | None = None
     next_values: Tensor | None = None
@@ -39,7 +42,7 @@ class Evaluation:
 
     steps: Tensor
     log_probs: Tensor
-    entropy: Tensor
+    entropy: Tensor | None = None
     values: Tensor | None = None
     extra_loss: Tensor | None = None
 

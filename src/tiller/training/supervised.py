@@ -12,6 +12,7 @@ from tiller import ranks
 from tiller.training.batching import shuffled
 from tiller.training.learner import Update
 from tiller.training.optimiser import Optimiser
+from tiller.training.schedule import RateSchedule
 from tiller.training.shards import own_rows, split_like
 
 WARM_UP_SHARE = 0.05
@@ -98,12 +99,12 @@ class SupervisedLoop:
         self._clusters = [group[at : at + size] for group in by_key.values() for at in range(0, len(group), size)]
         self._steps_an_epoch = math.ceil(len(examples) / batch_size)
         self.steps = max(1, round(epochs * self._steps_an_epoch))
+        self.schedule = RateSchedule(self.steps, math.ceil(WARM_UP_SHARE * self.steps), "linear")
         self._order: tuple[int, list[int]] = (-1, [])
 
     def update(self, step: int) -> Update:
         metrics = measure(self._objective, self._batch(step), learn=True)
-        warm_up = (step + 1) / math.ceil(WARM_UP_SHARE * self.steps)
-        metrics["grad_norm"] = self._optimiser.step(min(warm_up, 1.0) * (1 - step / self.steps))
+        metrics["grad_norm"] = self._optimiser.step(self.schedule.at(step))
         stopping = self._stopping
         if stopping and ((step + 1) % stopping.every == 0 or step + 1 == self.steps):
             metrics["validation_loss"] = stopping.check(self._optimiser)

@@ -53,7 +53,7 @@ def _policy_gradient(
     assert settings.lr is not None and settings.gamma is not None
     if settings.algo == "ppo":
         assert settings.gae_lambda is not None
-        algorithm = algorithms.ppo(settings.gamma, settings.gae_lambda, settings.clip)
+        algorithm = algorithms.ppo(settings.gamma, settings.gae_lambda, algorithms.clipped(settings.clip))
         steps, epochs, minibatches = settings.rollout_steps, settings.epochs or 1, settings.minibatches or 1
     else:
         algorithm = algorithms.reinforce(settings.gamma, settings.reward_to_go, settings.baseline, settings.normalise)

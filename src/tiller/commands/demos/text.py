@@ -62,7 +62,10 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
         fitting = {"data": feedback, "model": settings.reward_backbone, "epochs": 1, "out": reward}
         fitted = complete(resolve(Fit, fitting | shared), fit.main)
         notice("The policy trains on that reward model alone.")
-        complete(resolve(Align, {**aligning, "reward": reward, "steps": settings.steps, "out": policy}), align.main)
+        complete(
+            resolve(Align, {**aligning, "reward": reward, "steps": settings.steps, "held_out": 0, "out": policy}),
+            align.main,
+        )
     notice("The classifier judges replies to openings that neither model has seen.")
     testing = {"run": policy, "prompts": unseen, "judge": settings.judge, "samples": REPLIES_TESTED}
     judged = eval.main(resolve(Eval, testing | shared))

@@ -4,18 +4,26 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import torch
-
-from tiller.console import notice, track
+from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.files.rows import Row
-from tiller.feedback.messages import as_messages, plain
+from tiller.feedback.messages import as_messages
 from tiller.feedback.parsing.text import read_prompt
 from tiller.feedback.reading.inputs import sources
 from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.records import content_key
 from tiller.judging.cache import FILE
-from tiller.language.evaluation.comparison import Drawing, Measures, Replies, checks, gains, win_rate, wins
+from tiller.language.evaluation.comparison import (
+    Drawing,
+    Measures,
+    Replies,
+    checks,
+    divergence,
+    examples,
+    gains,
+    win_rate,
+    wins,
+)
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
 from tiller.language.generation.sampler import Samples
 from tiller.language.models.compute import Compute
@@ -24,7 +32,6 @@ from tiller.language.models.loading import context_length
 from tiller.language.models.saved import reopen
 from tiller.language.reward.opening import open_terms
 from tiller.language.reward.terms import require_columns, usage_of
-from tiller.maths.kl import exact_kl
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.files import is_writable
 from tiller.runs.folder import Run
@@ -33,7 +40,6 @@ from tiller.settings.runs import Eval
 from tiller.training.batching import cycle
 
 FEWEST_SAMPLES, MOST_SAMPLES = 64, 256
-EXAMPLES_KEPT = 16
 
 
 def evaluate_text(settings: Eval, run: Run | None) -> dict[str, Any]:
@@ -150,10 +156,7 @@ def _figures(before: Replies | None, after: Replies, measures: Measures, setting
     if by := "judge" if "judge" in measures else "reward" if settings.against else None:
         figures |= win_rate(wins(before, after, by, measures[by], "judging"), before, after)
         figures["win_rate_by"] = ", ".join(term.name for term in measures[by])
-    shown = zip(before.batch.replies[:EXAMPLES_KEPT], after.batch.replies, strict=False)
-    return figures | {
-        "examples": [{"prompt": plain(new.prompt), "before": old.text, "after": new.text} for old, new in shown]
-    }
+    return figures | {"examples": examples(before, after)}
 
 
 def _can_read(other: Decoder, policy: Decoder, samples: Samples) -> bool:
@@ -163,14 +166,3 @@ def _can_read(other: Decoder, policy: Decoder, samples: Samples) -> bool:
     )
     longest = max(len(each.prompt) + len(each.reply) for each in samples.continuations)
     return ours == theirs and longest <= context_length(other.model)
-
-
-@torch.no_grad()
-def divergence(policy: Decoder, reference: Decoder, samples: Samples, temperature: float) -> float:
-    """Nats a reply: the exact KL over the vocabulary, summed along replies that the policy drew."""
-    total = 0.0
-    for rows in track(policy.micro_batches(samples.continuations), "measuring KL"):
-        batch = [samples.continuations[row] for row in rows]
-        for ours, theirs in zip(policy.logits(batch, temperature), reference.logits(batch, temperature), strict=True):
-            total += float(exact_kl(ours, theirs).sum())
-    return total / len(samples.continuations)

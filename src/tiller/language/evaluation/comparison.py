@@ -8,15 +8,18 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from tiller import ranks
-from tiller.console import notice_once
+from tiller.console import notice_once, track
 from tiller.errors import RewardError
+from tiller.feedback.messages import plain
 from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt, answered
-from tiller.language.generation.sampler import sample
+from tiller.language.generation.sampler import Samples, sample
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.terms import Batch, RewardTerm, mean_scores, total_reward
+from tiller.maths.kl import exact_kl
 from tiller.maths.resampling import Floats, at_equal_length, cluster_weights, interval_of_a_share
 from tiller.maths.statistics import mean_interval, pass_at
 from tiller.training.seeds import seeded
@@ -24,6 +27,7 @@ from tiller.training.seeds import seeded
 TIE_DIGITS = 4
 """The same reply may score a little differently in another batch."""
 FEWEST_OF_EACH_LENGTH = 5
+EXAMPLES_KEPT = 16
 Measures = Mapping[str, Sequence[RewardTerm]]
 """It may hold a "reward" and a "judge"."""
 Scores = Sequence[float | None]
@@ -139,6 +143,22 @@ def win_rate(won: Scores, before: Replies, after: Replies) -> dict[str, Any]:
     controlled = at_equal_length(np.array([won[at] for at in differing]), longer_by, own) if differing else 0.5
     rates = 0.5 + (controlled - 0.5) * own.sum(1) / weights.sum(1)
     return figures | _with_interval("length_controlled_win_rate", rates, clusters)
+
+
+def examples(before: Replies, after: Replies, every: int = 1) -> list[dict[str, Any]]:
+    shown = zip(before.batch.replies[::every][:EXAMPLES_KEPT], after.batch.replies[::every], strict=False)
+    return [{"prompt": plain(new.prompt), "before": old.text, "after": new.text} for old, new in shown]
+
+
+@torch.no_grad()
+def divergence(policy: Decoder, reference: Decoder, samples: Samples, temperature: float) -> float:
+    """Nats a reply: the exact KL over the vocabulary, summed along replies that the policy drew."""
+    total = 0.0
+    for rows in track(policy.micro_batches(samples.continuations), "measuring KL"):
+        batch = [samples.continuations[row] for row in rows]
+        for ours, theirs in zip(policy.logits(batch, temperature), reference.logits(batch, temperature), strict=True):
+            total += float(exact_kl(ours, theirs).sum())
+    return total / len(samples.continuations)
 
 
 def _compares(name: str, terms: Sequence[RewardTerm]) -> bool:

@@ -33,7 +33,7 @@ DECIDERS = {"eval_win_rate": 1, "eval_judge": 1, "eval_reward": 1, "eval_loss": 
 class Evaluator:
     run: Run
     policy: TrainableModel
-    reference: Decoder
+    reference: Callable[[], Decoder]
     tasks: Sequence[EncodedPrompt]
     drawing: Drawing
     measures: Measures
@@ -65,7 +65,7 @@ class Evaluator:
 
     @cached_property
     def _before(self) -> Replies:
-        return Replies(self.reference, self.tasks, self.drawing, self.measures, None)
+        return Replies(self.reference(), self.tasks, self.drawing, self.measures, None)
 
     @property
     def _at_start(self) -> dict[str, float]:
@@ -113,7 +113,7 @@ def open_evaluator(
     settings: Align | Direct,
     run: Run,
     policy: TrainableModel,
-    reference: Decoder,
+    reference: Callable[[], Decoder],
     measures: Measures,
     trained_on: Sequence[Prompt],
     held_out_loss: Callable[[], float] | None = None,

@@ -1,38 +1,32 @@
 """Drawing replies from exactly the distribution that training scores: softmax(logits / temperature), uncut."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessorList
+from torch.nn.utils.rnn import pad_sequence
 
 from tiller import ranks
-from tiller.console import track
+from tiller.console import progress
 from tiller.errors import TillerError
 from tiller.feedback.messages import Message
+from tiller.language.generation.drawing import Draws, cached_tokens, draw_packed, draw_plain
 from tiller.language.generation.replies import parse_reply
-from tiller.language.kernels.cuda_graph import as_cuda_graph
-from tiller.language.kernels.decoding import Decoding
-from tiller.language.kernels.matmul import prepared, prepared_bytes, prepared_layers
-from tiller.language.models.attention_backend import padded, steady_length, stock_attention
-from tiller.language.models.chat import Continuation, Tokens
+from tiller.language.models.attention_backend import steady_length
+from tiller.language.models.chat import Continuation, Encoder, Tokens
 from tiller.language.models.decoder import Decoder
-from tiller.language.models.loading import quiet
-from tiller.language.models.memory import room_for_copies
 from tiller.training.batching import micro_batches
 
-CACHED_TOKENS_PER_BUDGET = 16
-"""A cached token takes far less memory than one that is kept for the gradient."""
-STEPS_BETWEEN_LOOKS = 16
-"""Asking a GPU whether every reply has ended makes it wait for the host."""
+KEYS_OF_A_SLOTS_REPLIES, FEWEST_IN_A_SLOT, MOST_IN_A_SLOT = 512, 4, 64
+"""A reply attends over all the keys of its slot, its neighbours' too, so fewer long replies share one."""
 
 
 @dataclass(frozen=True)
 class Samples:
-    """A prompt's replies are neighbours. `log_probs` and `mask` are `[replies, longest]`."""
+    """A prompt's replies are neighbours. The sampler's `log_probs` and the `mask` are `[replies, longest]`."""
 
     continuations: list[Continuation]
     texts: list[str]
@@ -42,25 +36,73 @@ class Samples:
     mask: Tensor
     stopped: Tensor
 
+    @classmethod
+    def of(cls, encoder: Encoder, prompts: Sequence[Tokens], tokens: Tensor, log_probs: Tensor) -> "Samples":
+        """From each reply's prompt, tokens and their log-probabilities. Whatever follows a stop token is dropped."""
+        is_stop = torch.isin(tokens, torch.tensor(encoder.stop_tokens))
+        mask = is_stop.cumsum(1) - is_stop.long() == 0
+        if not log_probs[mask].isfinite().all():
+            raise TillerError("the model's probabilities are no longer finite; start again with a lower --lr")
+        lengths = mask.sum(1).tolist()
+        rows = zip(prompts, tokens.tolist(), lengths, strict=True)
+        continuations = [Continuation(prompt, tuple(reply[:length])) for prompt, reply, length in rows]
+        texts = [encoder.text(each.prompt, each.reply) for each in continuations]
+        messages = [parse_reply(encoder, each.prompt, each.reply) for each in continuations]
+        kept = slice(max(lengths))
+        return cls(continuations, texts, messages, log_probs.where(mask, 0.0)[:, kept], mask[:, kept], is_stop.any(1))
 
-@dataclass
-class _Drawn:
-    """Where some rows' tokens go. Their random numbers are drawn beforehand, so batching cannot change a reply."""
+    @classmethod
+    def joined(cls, parts: Sequence["Samples"]) -> "Samples":
+        def stacked(tensors: Iterable[Tensor]) -> Tensor:
+            return pad_sequence([row for each in tensors for row in each], batch_first=True)
 
-    noise: Tensor
-    tokens: Tensor
-    log_probs: Tensor
+        return cls(
+            [each for part in parts for each in part.continuations],
+            [each for part in parts for each in part.texts],
+            [each for part in parts for each in part.messages],
+            stacked(part.log_probs for part in parts),
+            stacked(part.mask for part in parts),
+            torch.cat([part.stopped for part in parts]),
+        )
 
-    def draw(self, logits: Tensor, rows: Tensor, step: int, greedy: bool) -> Tensor:
-        chances = logits.float().softmax(-1)
-        if greedy:
-            tokens = chances.argmax(-1, keepdim=True)
-        else:
-            cumulative = chances.cumsum(-1)
-            tokens = torch.searchsorted(cumulative, self.noise[rows, step, None] * cumulative[:, -1:], right=True)
-            tokens.clamp_(max=logits.shape[1] - 1)
-        self.tokens[rows, step], self.log_probs[rows, step] = tokens[:, 0], chances.gather(1, tokens)[:, 0].log()
-        return tokens[:, 0]
+
+class Sampler(Protocol):
+    """Draws the replies that a policy is trained on. It may use cheaper weights than the trainer does."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its log-probabilities are the trainer's, but for the last digits of float32."""
+
+    def sample(
+        self,
+        prompts: Sequence[Tokens],
+        replies: int,
+        max_new_tokens: int,
+        temperature: float,
+        generator: torch.Generator,
+    ) -> Samples:
+        """So many replies to each prompt, from the policy as it now is."""
+
+
+@dataclass(frozen=True)
+class LocalSampler:
+    """The trainer's own model, in this process."""
+
+    decoder: Decoder
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.decoder.compute.bfloat16
+
+    def sample(
+        self,
+        prompts: Sequence[Tokens],
+        replies: int,
+        max_new_tokens: int,
+        temperature: float,
+        generator: torch.Generator,
+    ) -> Samples:
+        return sample(self.decoder, prompts, replies, max_new_tokens, temperature, generator)
 
 
 @torch.no_grad()
@@ -74,89 +116,50 @@ def sample(
     label: str | None = None,
 ) -> Samples:
     """A temperature of 0 takes the likeliest token. Each rank answers its own prompts, and all get every reply."""
-    device = decoder.compute.device
-    noise = torch.rand(len(prompts), replies, max_new_tokens, generator=generator).to(device)
+    noise = torch.rand(len(prompts), replies, max_new_tokens, generator=generator)
+    # A prompt with many replies takes several slots, and the last is filled up with copies of the last reply.
+    slots = math.ceil(replies / min(max(KEYS_OF_A_SLOTS_REPLIES // max_new_tokens, FEWEST_IN_A_SLOT), MOST_IN_A_SLOT))
+    width = math.ceil(replies / slots)
+    noise = torch.cat([noise, noise[:, -1:].expand(-1, slots * width - replies, -1)], 1).view(-1, width, max_new_tokens)
+    asked = [prompt for prompt in prompts for _ in range(slots)]
     tokens, log_probs = torch.zeros_like(noise, dtype=torch.long), torch.zeros_like(noise)
-    stops = torch.tensor(decoder.encoder.stop_tokens, device=device)
+
     is_steady = max(map(len, prompts)) + max_new_tokens <= steady_length(decoder.model)
-    packed = decoder.packed and is_steady
-    together = packed or (decoder.ignores_left_padding and is_steady)
-    budget = CACHED_TOKENS_PER_BUDGET * decoder.compute.token_budget if together else 0
-
-    def cost(at: int) -> dict[Any, int]:  # reading a prompt needs room beyond its cache
-        return {at: 4 * len(prompts[at]) * (1 if packed else replies) + replies * max_new_tokens}
-
-    batches = ranks.dealt(range(len(prompts)), lambda own: micro_batches(own, cost, budget, padded=True))
-    with decoder.running():
-        for batch, counts in track(batches, label):
-            drawn = _Drawn(*(tensor[batch].flatten(0, 1) for tensor in (noise, tokens, log_probs)))
-            (_packed if packed else _plain)(decoder, [prompts[at] for at in batch], replies, drawn, stops, temperature)
+    draw = draw_packed if decoder.packed and is_steady else draw_plain
+    batches, done = ranks.dealt(range(len(asked)), _batching(decoder, asked, width, max_new_tokens, is_steady)), 0
+    with decoder.running(), progress(label, sum(len(batch) for batch, _ in batches)) as show:
+        for batch, counts in batches:
+            draws = Draws(noise[batch].to(decoder.compute.device), temperature)
+            for finished in draw(decoder, [asked[at] for at in batch], draws):
+                show(done + finished, "")
+            done += len(batch)
             if counts:
-                tokens[batch], log_probs[batch] = (
-                    each.unflatten(0, (-1, replies)) for each in (drawn.tokens, drawn.log_probs)
-                )
+                tokens[batch], log_probs[batch] = draws.tokens.cpu(), draws.log_probs.cpu()
 
-    tokens, log_probs = (ranks.add_up(each.flatten(0, 1).cpu()) for each in (tokens, log_probs))
-    is_stop = torch.isin(tokens, stops.cpu())
-    mask = is_stop.cumsum(1) - is_stop.long() == 0
-    if not log_probs[mask].isfinite().all():
-        raise TillerError("the model's probabilities are no longer finite; start again with a lower --lr")
-    lengths = mask.sum(1).tolist()
-    continuations = [
-        Continuation(prompts[row // replies], tuple(tokens[row, :n].tolist())) for row, n in enumerate(lengths)
-    ]
-    texts = [decoder.encoder.text(each.prompt, each.reply) for each in continuations]
-    messages = [parse_reply(decoder.encoder, each.prompt, each.reply) for each in continuations]
-    longest = max(lengths)
-    return Samples(
-        continuations, texts, messages, log_probs.where(mask, 0.0)[:, :longest], mask[:, :longest], is_stop.any(1)
-    )
+    def by_reply(values: Tensor) -> Tensor:
+        return ranks.add_up(values).view(len(prompts), -1, max_new_tokens)[:, :replies].flatten(0, 1)
+
+    every = [prompt for prompt in prompts for _ in range(replies)]
+    return Samples.of(decoder.encoder, every, by_reply(tokens), by_reply(log_probs))
 
 
-def _packed(
-    decoder: Decoder, prompts: Sequence[Tokens], replies: int, drawn: _Drawn, stops: Tensor, temperature: float
-) -> None:
-    (rows, steps), trunk, compute = drawn.noise.shape, decoder.model.base_model, decoder.compute
-    head, fixed = decoder.head().at(temperature or 1.0), compute.fixed_shapes
-    matmul = prepared(head.weight, head.bias, rows)
-    decoding = Decoding(trunk, prompts, replies, steps, compute.device, fixed)
-    advance = as_cuda_graph(decoding.advance) if fixed and not compute.shard else decoding.advance
-    finished = torch.zeros(rows, dtype=torch.bool, device=compute.device)
-    copies = prepared_bytes(trunk, compute.dtype) < room_for_copies(compute)
-    with nullcontext() if compute.shard else prepared_layers(trunk, rows, compute.dtype, copies):
-        hidden = decoding.start()
-        for step in range(steps):
-            tokens = drawn.draw(head.logits(hidden, matmul), decoding.rows, step, temperature == 0)
-            finished = finished | (tokens[:, None] == stops).any(1)
-            looks = not fixed or (step + 1) % STEPS_BETWEEN_LOOKS == 0
-            if step == steps - 1 or (looks and _all_have(finished, compute.shard)):
-                return
-            if not fixed and finished.any():
-                decoding.keep(~finished)
-                tokens, finished = tokens[~finished], finished[~finished]
-            hidden = advance(tokens)
+def _batching(
+    decoder: Decoder, prompts: Sequence[Tokens], width: int, steps: int, is_steady: bool
+) -> Callable[[Sequence[int]], list[list[int]]]:
+    """Where prompts can wait for a free slot, a batch is all those of like size. Otherwise it is what fits at once."""
+    packed = decoder.packed and is_steady
+    budget = cached_tokens(decoder.compute) if packed or (decoder.ignores_left_padding and is_steady) else 0
 
+    def size(at: int) -> int:  # reading a prompt needs room beyond its cache
+        return 4 * len(prompts[at]) * (1 if packed else width) + width * steps
 
-def _all_have(finished: Tensor, sharded: bool) -> bool:
-    """A sharded model needs every rank in every pass, so they stop together."""
-    return not ranks.anyone(not finished.all()) if sharded else bool(finished.all())
+    def cut(own: Sequence[int]) -> list[list[int]]:
+        batches: list[list[int]] = []
+        for batch in micro_batches(own, lambda at: {at: size(at)}, budget, padded=True):
+            if packed and not decoder.compute.fixed_shapes and batches and size(batch[0]) > size(batches[-1][0]) / 2:
+                batches[-1] += batch
+            else:
+                batches.append(batch)
+        return batches
 
-
-def _plain(
-    decoder: Decoder, prompts: Sequence[Tokens], replies: int, drawn: _Drawn, stops: Tensor, temperature: float
-) -> None:
-    """transformers keeps the cache; the draw is still ours."""
-    inputs = padded([prompt for prompt in prompts for _ in range(replies)], stops.device, side="left")
-    rows, read = torch.arange(len(drawn.noise), device=stops.device), inputs["input_ids"].shape[1]
-
-    def force_our_draw(so_far: Tensor, logits: Tensor) -> Tensor:
-        tokens = drawn.draw(logits / (temperature or 1.0), rows, so_far.shape[1] - read, greedy=temperature == 0)
-        return torch.full_like(logits, -torch.inf).scatter_(1, tokens[:, None], 0.0)
-
-    with quiet(), stock_attention(decoder.model):
-        decoder.model.generate(
-            **inputs,
-            max_new_tokens=drawn.noise.shape[1],
-            synced_gpus=decoder.compute.shard,
-            logits_processor=LogitsProcessorList([force_our_draw]),
-        )
+    return cut

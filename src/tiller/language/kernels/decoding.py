@@ -1,98 +1,101 @@
-"""Attention for sampling: a prompt's keys are stored once, however many replies follow it."""
+"""Attention for sampling. A slot of the cache holds one prompt's keys, and then those of all its replies as they come.
+
+Each reply has a mask of the keys that are its own. Replies that are equal so far share their keys, and one of them
+goes through the model for all. So nothing is copied when they part, or when one ends.
+"""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from tiller.language.kernels.attention import Scoring, run_trunk, soft_cap
-from tiller.language.kernels.packing import Branch, Pack, gather, padded_places
+from tiller.language.kernels.attention import Scoring, masked_attention, run_trunk
+from tiller.language.kernels.prefix_tree import ALIGNMENT, TreePass, gather, padded_places
 from tiller.language.models.chat import Tokens
 
 
 class Decoding:
-    """Holds `replies` rows a prompt, and gives the hidden state that predicts each live row's next token.
+    """`slots` prompts at a time, each with `width` replies and `room` for so many keys.
 
-    With `fixed`, every step has the same shapes and reads no number back from the device, so CUDA can replay it.
+    With `fixed`, every reply goes through the model at every step. The shapes then stay the same and no number is read
+    back from the device, so CUDA can replay the step.
     """
 
     def __init__(
-        self,
-        trunk: nn.Module,
-        prompts: Sequence[Tokens],
-        replies: int,
-        steps: int,
-        device: torch.device,
-        fixed: bool = False,
+        self, trunk: nn.Module, slots: int, width: int, room: int, device: torch.device, fixed: bool = False
     ) -> None:
-        self._trunk, self._replies, self._steps = trunk, replies, steps
-        self._pack = Pack([Branch((), prompt) for prompt in prompts], device)
-        self._places, self._in_prompt = padded_places(self._pack.tails, device)
-        self._lengths = self._in_prompt.sum(1)
-        self._masks: dict[int | None, Tensor] = {}
-        self._prompt_cache: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-        self._reply_cache: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-        self._cursor = torch.tensor([-1], device=device)
-        self._visible = steps if fixed else 0
-        self.rows = torch.arange(len(prompts) * replies, device=device)
+        self._trunk, self._fixed, room = trunk, fixed, -(-room // ALIGNMENT) * ALIGNMENT
+        self._cache: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+        self._owns = torch.zeros(slots, width, room, dtype=torch.bool, device=device)
+        self._key_positions = torch.zeros(slots, room, dtype=torch.long, device=device)
+        self._filled, self._position = torch.zeros(2, slots, dtype=torch.long, device=device)
+        self._equal = torch.ones(slots, width, width, dtype=torch.bool, device=device)
+        self._numbers = torch.arange(slots * width, device=device).view(slots, width)
+        self.state_of = self._numbers
+        """`[slots, width]`: which of the states from the last `advance` is each reply's."""
 
-    def start(self) -> Tensor:
-        states = self._pack.tail_states(self._trunk, self._attend_prompts)
-        return states[self._lengths.cumsum(0) - 1].repeat_interleave(self._replies, 0)
+    def read(self, slots: Tensor, prompts: Sequence[Tokens]) -> Tensor:
+        """Begin these prompts in these slots. Returns the states that predict their first tokens."""
+        (count, _, room), device = self._owns.shape, self._owns.device
+        tree = TreePass(prompts, device)
+        places, in_prompt = padded_places(tree.paths, device)
+        self._filled[slots] = self._position[slots] = lengths = in_prompt.sum(1)
+        self._key_positions[slots] = every = torch.arange(room, device=device)
+        self._owns[slots], self._equal[slots] = every < lengths[:, None, None], True
 
-    def advance(self, tokens: Tensor) -> Tensor:
-        self._cursor += 1
-        self._visible = min(self._visible + 1, self._steps)
-        self._masks = {}
-        positions = self._lengths[self.rows // self._replies] + self._cursor
-        hidden: Tensor = run_trunk(self._trunk, tokens, positions, self._attend_step).last_hidden_state
+        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+            if layer not in self._cache:
+                keys, values = (each.new_zeros(count, each.shape[1], room, each.shape[2]) for each in (key, value))
+                self._cache[layer] = keys, values
+            for cache, new in zip(self._cache[layer], (key, value), strict=True):
+                cache[slots, :, : places.shape[1]] = gather(new, places)
+            return tree.attend(layer, query, key, value, scoring)
+
+        return tree.final_states(self._trunk, attend)
+
+    def advance(self, tokens: Tensor, live: Tensor) -> Tensor:
+        """Give each `live` reply its token, both `[slots, width]`. Returns the states that predict the next ones."""
+        width = tokens.shape[1]
+        leader, runs = self._leaders(tokens, live)
+        numbers = self._numbers.flatten() if self._fixed else self._numbers[runs]
+        slot, turn = numbers // width, (runs.cumsum(1) - 1).clamp(min=0)
+        written = (self._filled[:, None] + turn.gather(1, leader)).clamp(max=self._owns.shape[2] - 1)
+        self._owns.scatter_(2, written[:, :, None], True)
+        place, positions, turn_of_state = written.take(numbers), self._position[slot], turn.take(numbers)
+        self._key_positions[slot, place] = positions
+        self._filled += runs.sum(1)
+        self._position += 1
+
+        # Attention covers only the slots, the replies and the keys that are in use.
+        first, used, most, keys = 0, slice(None), width, self._owns.shape[2]
+        if not self._fixed:
+            first, most, keys = int(slot[0]), int(turn_of_state.max()) + 1, int(place.max()) + 1
+            used = slice(first, int(slot[-1]) + 1)
+            self.state_of = (runs.flatten().cumsum(0) - 1).view_as(runs).gather(1, leader).clamp(min=0)
+        queries = torch.zeros_like(self._numbers[used, :most])
+        queries[slot - first, turn_of_state] = self._numbers.flatten()[: len(numbers)]
+        masks: dict[int | None, Tensor] = {}
+
+        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+            if (window := scoring.window) not in masks:
+                seen = self._owns.flatten(0, 1)[numbers, :keys]
+                if window:
+                    seen &= self._key_positions[slot, :keys] > positions[:, None] - window
+                masks[window] = seen.to(query.dtype).log()[queries].repeat(1, query.shape[1] // key.shape[1], 1)
+            all_keys, all_values = self._cache[layer]
+            all_keys[slot, :, place], all_values[slot, :, place] = key, value
+            cached = all_keys[used, :, :keys], all_values[used, :, :keys]
+            mixed = masked_attention(gather(query, queries), *cached, masks[window][:, None], scoring)
+            return mixed[slot - first, :, turn_of_state]
+
+        hidden: Tensor = run_trunk(self._trunk, tokens.take(numbers), positions, attend).last_hidden_state
         return hidden[0]
 
-    def keep(self, live: Tensor) -> None:
-        """Drop the rows that have finished."""
-        self.rows = self.rows[live]
-        for caches in self._reply_cache.values():
-            for cache in caches:
-                cache[: len(self.rows), :, : self._visible] = cache[: len(live), :, : self._visible][live]
-
-    def _attend_prompts(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
-        keys, shape = key.float(), (len(self.rows), key.shape[1], self._steps)  # so that the scores are float32
-        self._prompt_cache[layer] = gather(keys, self._places).contiguous(), gather(value, self._places).contiguous()
-        self._reply_cache[layer] = keys.new_zeros(*shape, key.shape[2]), value.new_zeros(*shape, value.shape[2])
-        return self._pack.attend(layer, query, key, value, scoring)
-
-    def _attend_step(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
-        prompt_keys, prompt_values = self._prompt_cache[layer]
-        keys, values = (cache[: len(self.rows), :, : self._visible] for cache in self._reply_cache[layer])
-        keys.index_copy_(2, self._cursor, key[:, :, None].to(keys))
-        values.index_copy_(2, self._cursor, value[:, :, None])
-        # [rows, key heads, queries that share a key head, size]
-        query = (query.to(keys) * scoring.scale).unflatten(1, (key.shape[1], -1))
-        scores = torch.cat([self._by_row(self._by_prompt(query) @ prompt_keys.mT), query @ keys.mT], -1)
-        weights = (soft_cap(scores, scoring.cap) + self._barred(scoring.window)).softmax(-1).to(values)
-        to_prompt, to_reply = weights.split([prompt_keys.shape[2], self._visible], -1)
-        return torch.flatten(self._by_row(self._by_prompt(to_prompt) @ prompt_values) + to_reply @ values, 1, 2)
-
-    def _barred(self, window: int | None) -> Tensor:
-        """0 for each of the prompt's and then the reply's keys that this step sees, and −∞ for the others."""
-        if window not in self._masks:
-            prompts, device = self.rows // self._replies, self.rows.device
-            since_written = (self._cursor - torch.arange(self._visible, device=device)).expand(len(prompts), -1)
-            since_read = (
-                self._cursor + self._lengths[prompts, None] - torch.arange(self._places.shape[1], device=device)
-            )
-            seen = torch.cat([self._in_prompt[prompts], since_written >= 0], 1)
-            if window:
-                seen &= torch.cat([since_read, since_written], 1) < window
-            self._masks[window] = seen[:, None, None].float().log()
-        return self._masks[window]
-
-    def _by_prompt(self, live: Tensor) -> Tensor:
-        """From `[live rows, heads, n, size]` to `[prompts, heads, replies · n, size]`, with zeros for finished rows."""
-        every = len(self._lengths) * self._replies
-        full = live if len(live) == every else live.new_zeros(every, *live.shape[1:]).index_copy_(0, self.rows, live)
-        return torch.unflatten(full, 0, (-1, self._replies)).transpose(1, 2).flatten(2, 3)
-
-    def _by_row(self, grouped: Tensor) -> Tensor:
-        full = torch.unflatten(grouped, 2, (self._replies, -1)).transpose(1, 2).flatten(0, 1)
-        return full if len(full) == len(self.rows) else full.index_select(0, self.rows)
+    def _leaders(self, tokens: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
+        """For each reply, the first that equals it so far; and which replies go through the model."""
+        own = self._numbers % tokens.shape[1]
+        if self._fixed:
+            return own, torch.ones_like(live)
+        self._equal &= tokens[:, :, None] == tokens[:, None]
+        leader = self._equal.byte().argmax(2)
+        return leader, live & (leader == own)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 
+from tiller.language.kernels.linear import LAYERS
+
 BEFORE_PRODUCTS = "input_layernorm", "post_attention_layernorm", "pre_feedforward_layernorm"
 """These norms give the working precision, so that each product that reads them does not cast a copy of its own."""
 
@@ -15,6 +17,8 @@ def fuse_layers(model: nn.Module) -> None:
     for name, module in list(model.named_modules()):
         if isinstance(module, NewGELUActivation):
             model.set_submodule(name, nn.GELU(approximate="tanh"))
+        elif type(module) in LAYERS:
+            module.__class__ = LAYERS[type(module)]
         elif type(module).__name__.endswith("RMSNorm"):
             _fuse_norm(module, name.endswith(BEFORE_PRODUCTS))
 

@@ -13,20 +13,15 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from tiller.language.kernels.linear import LAYERS, suits_onednn
 from tiller.language.kernels.private_ops import Matmul, onednn_linear, plain_linear
 
-FEWEST_ROWS = 4
-"""Below this, a product only streams the weight through memory, however it is arranged."""
-SMALLEST_WEIGHT = 2**16
 SAME_INPUT = ("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")
 
 
 def prepared(weight: Tensor, bias: Tensor | None, rows: int, copies: bool = True) -> Matmul:
     """x → x·Wᵀ + b at the weight's precision, for repeated use without gradients on about `rows` rows."""
-    on_x86 = weight.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if on_x86 and rows >= FEWEST_ROWS and weight.numel() >= SMALLEST_WEIGHT:
-        return onednn_linear(weight, bias, rows, rearrange=copies)
-    return plain_linear(weight, bias)
+    return onednn_linear(weight, bias, rows if copies else None) if suits_onednn(weight) else plain_linear(weight, bias)
 
 
 @contextmanager
@@ -56,7 +51,7 @@ def _linear_layers(parent: nn.Module) -> dict[Any, None]:
     """In order. A layer with an adapter counts as one, and its parts do not."""
     found: dict[Any, None] = {}
     for child in parent.children():
-        is_stock = type(_base(child)) in (nn.Linear, Conv1D) and "forward" not in vars(child)
+        is_stock = type(_base(child)) in (*LAYERS, *LAYERS.values()) and "forward" not in vars(child)
         found |= {child: None} if is_stock else _linear_layers(child)
     return found
 

@@ -21,15 +21,15 @@ def plain_linear(weight: Tensor, bias: Tensor | None) -> Matmul:
     return lambda x: linear(x.to(weight.dtype), weight, bias)
 
 
-def onednn_linear(weight: Tensor, bias: Tensor | None, rows: int, rearrange: bool = True) -> Matmul:
-    """The same with no gradient. With `rearrange`, on a copy that is laid out for products with about `rows` rows."""
+def onednn_linear(weight: Tensor, bias: Tensor | None, rows: int | None = None) -> Matmul:
+    """The same with no gradient. With `rows`, on a copy that is laid out for products with about so many rows."""
     reorder, multiply, takes_bfloat16 = map(
         _onednn_operator, ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
     )
     dtype = weight.dtype
     if not (reorder and multiply and takes_bfloat16) or not (dtype == torch.float32 or takes_bfloat16()):
         return plain_linear(weight, bias)
-    packed, product = reorder(weight.contiguous(), rows) if rearrange else weight, multiply.default
+    packed, product = reorder(weight.contiguous(), rows) if rows else weight, multiply.default
     return lambda x: product(x.to(dtype), packed, bias, "none", [], "")
 
 

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,17 +14,32 @@ TOLERANCE = 1e-3
 TRIAL_TOKENS = 8
 
 
-def add_lora(model: Any, rank: int, task_type: str | None, only: nn.Module | None = None) -> Any:
+def add_lora(
+    model: Any,
+    rank: int,
+    task_type: str | None,
+    only: nn.Module | None = None,
+    alpha: float | None = None,
+    targets: Sequence[str] = (),
+) -> Any:
     """Adapt `model`, or `only` one part, in place. Returns peft's wrapper, which saves and switches off the adapter."""
     from peft import LoraConfig, get_peft_model
     from transformers.pytorch_utils import Conv1D
 
     transposed = any(isinstance(module, Conv1D) for module in model.modules())
     part = next((path for path, module in model.named_modules() if module is only), None)
+    head = model.get_output_embeddings()
+    within = (only or model).named_modules()
+    layers = [path for path, each in within if isinstance(each, nn.Linear | Conv1D) and each is not head]
+    names = [name for each in targets for name in re.split(r"[,\s]+", each) if name not in ("", "all-linear")]
+    for name in names:  # peft passes over a name that fits nothing, so long as another fits
+        if not any(f".{path}".endswith(f".{name}") for path in layers):
+            known = ", ".join(dict.fromkeys(path.rpartition(".")[2] for path in layers))
+            raise TillerError(f"--lora-targets cannot be {name}; the layers that can be adapted are {known}")
     config = LoraConfig(
         r=rank,
-        lora_alpha=2 * rank,
-        target_modules="all-linear",
+        lora_alpha=alpha or 2 * rank,
+        target_modules=names or "all-linear",
         exclude_modules=part and rf"(?!{re.escape(part)}\.).*",
         fan_in_fan_out=transposed,
         task_type=task_type,

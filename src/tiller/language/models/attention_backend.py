@@ -11,12 +11,11 @@ from torch.nn.utils.rnn import pad_sequence
 from tiller.console import notice
 from tiller.language.kernels.attention import ATTENTION, CannotPack, Scoring
 from tiller.language.kernels.decoding import Decoding
-from tiller.language.kernels.packing import Branch, Pack
+from tiller.language.kernels.prefix_tree import TreePass
 from tiller.language.kernels.vocabulary import Head
 from tiller.language.models.loading import context_length, quiet
 
-TRIAL = [Branch((5, 3, 7), (4, 6)), Branch((5, 3, 7), (8, 5, 9)), Branch((6,), (7,))]
-TRIAL_ROWS = [(*prefix, *tail) for prefix, tail in TRIAL]
+TRIAL_ROWS = [(5, 3, 7, 4, 6), (5, 3, 7, 8, 5, 9), (6, 7)]
 TOLERANCE = 1e-3
 """Relative to the largest output. In a trained model with outlying activations, float32 rounding alone reaches 1e-4."""
 
@@ -85,13 +84,6 @@ def padded(
     return {"input_ids": pad_sequence(rows, True, pad, side).to(device), "attention_mask": mask.to(device)}
 
 
-def tails_of(output: Tensor, branches: Sequence[Branch]) -> Tensor:
-    """The tail positions of a padded `[rows, time, size]` output, end to end."""
-    starts = (row * output.shape[1] + len(prefix) for row, (prefix, _) in enumerate(branches))
-    places = [place for at, (_, tail) in zip(starts, branches, strict=True) for place in range(at, at + len(tail))]
-    return output.flatten(0, 1).index_select(0, torch.tensor(places, device=output.device))
-
-
 def _stated_obstacle(model: Any, longest: int) -> str | None:
     """What the model says of itself, which a short trial might not show."""
     kinds = getattr(model.config.get_text_config(), "layer_types", None) or []
@@ -110,24 +102,25 @@ def _stated_windows(model: Any, layers: int) -> list[int]:
 @torch.no_grad()
 def _trial_obstacle(model: Any) -> str | None:
     stock_attention, device, trunk = _attention_of(model), model.device, model.base_model
-    stock = trunk(**padded(TRIAL_ROWS, device), use_cache=False)[0]
-    pack, context, windows = Pack(TRIAL, device), context_length(model), []
+    stock = trunk(**(inputs := padded(TRIAL_ROWS, device)), use_cache=False)[0]
+    tree, context, windows = TreePass(TRIAL_ROWS, device), context_length(model), []
 
     def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         windows.append(min(scoring.window or context, context))
-        return pack.attend(layer, query, key, value, scoring)
+        return tree.attend(layer, query, key, value, scoring)
 
     try:
         _set_attention(model, ATTENTION)
         if _attention_of(model) != ATTENTION:
             raise CannotPack("attention that cannot be replaced")
-        packed = pack.tail_states(trunk, attend)
+        packed = tree.states(trunk, attend)[[place for path in tree.paths for place in path]]
         if windows != _stated_windows(model, len(windows)):
             raise CannotPack("a window that its attention is not told of")
-        decoding = Decoding(trunk, [TRIAL[0].prefix], replies=1, steps=1, device=device)
-        decoding.start()
-        stepped = decoding.advance(torch.tensor(TRIAL[0].tail[:1], device=device))
-        expected = torch.cat([tails_of(stock, TRIAL), stock[0, len(TRIAL[0].prefix)][None]])
+        *prompt, last = TRIAL_ROWS[0]
+        decoding, token = Decoding(trunk, 1, 1, len(prompt) + 1, device), torch.tensor([[last]], device=device)
+        decoding.read(token.new_zeros(1), [tuple(prompt)])
+        stepped = decoding.advance(token, token > 0)
+        expected = torch.cat([stock[inputs["attention_mask"].bool()], stock[0, len(prompt)][None]])
         if _agree(torch.cat([packed, stepped]), expected):
             vars(model)["tiller_stock_attention"] = stock_attention
             return None

@@ -33,6 +33,16 @@ class Continuation:
     """Each reply token's weight, unless all are 1. One of 0, as in a user's later turn, is not scored."""
 
     @property
+    def read(self) -> Tokens:
+        """What the model reads in order to score the reply."""
+        return *self.prompt, *self.reply[:-1]
+
+    @property
+    def scored_places(self) -> Sequence[int]:
+        """Within the reply."""
+        return range(len(self.reply)) if self.counted is None else [at for at, each in enumerate(self.counted) if each]
+
+    @property
     def scored(self) -> int:
         return len(self.weights)
 

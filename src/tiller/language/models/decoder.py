@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tiller.language.kernels.packing import Branch, Pack
+from tiller.language.kernels.prefix_tree import PrefixTree, TreePass
 from tiller.language.kernels.vocabulary import CHUNK, Head
-from tiller.language.models.attention_backend import head_of, padded, steady_length, tails_of
+from tiller.language.models.attention_backend import head_of, padded, steady_length
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
-from tiller.maths.losses import entropy
 from tiller.training.batching import micro_batches
 from tiller.training.shards import gathered
 
@@ -24,8 +22,6 @@ class TokenScores:
     """One entry for each scored reply token, end to end."""
 
     log_probs: Tensor
-    entropy: Tensor
-    """Only where gradients are enabled."""
     hidden: Tensor
 
 
@@ -38,6 +34,8 @@ class Decoder:
     has_known_head: bool = True
     """Without one, the logits are the model's own, for every token at once."""
     ignores_left_padding: bool = False
+    own_temperature: float | None = None
+    """What its makers sample it at, if they say."""
     mode: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Entered for every pass. A LoRA run's reference is the policy itself, with its adapter switched off here."""
 
@@ -47,27 +45,29 @@ class Decoder:
             yield
 
     def score(self, continuations: Sequence[Continuation], temperature: float = 1.0) -> TokenScores:
-        tokens = self._counted(continuations, list(chain.from_iterable(each.reply for each in continuations)))
-        hidden, logits = self._forward(continuations)
+        tokens = [each.reply[at] for each in continuations for at in each.scored_places]
+        hidden, logits, state_of = self._forward(continuations)
+        chosen = torch.tensor(tokens, device=hidden.device)
         if logits is None:
-            return TokenScores(*self.head().at(temperature).token_scores(hidden, tokens), hidden)
-        logits = logits.float() / temperature
-        return TokenScores(logits.log_softmax(-1).gather(1, tokens[:, None])[:, 0], entropy(logits.detach()), hidden)
+            log_probs = self.head().at(temperature).log_probs(hidden, state_of, chosen)
+        else:
+            log_probs = (logits.float() / temperature).log_softmax(-1)[state_of, chosen]
+        return TokenScores(log_probs, hidden.index_select(0, state_of))
 
     def reply_log_probs(self, continuations: Sequence[Continuation]) -> Tensor:
         """log π(reply | prompt), one a continuation."""
         pieces = self.score(continuations).log_probs.split([each.scored for each in continuations])
         return torch.stack([piece.sum() for piece in pieces])
 
-    def hidden(self, continuations: Sequence[Continuation]) -> Tensor:
-        return self._forward(continuations)[0]
-
     def logits(self, continuations: Sequence[Continuation], temperature: float) -> Iterator[Tensor]:
         """The whole distribution at each reply token, a chunk of tokens at a time."""
-        hidden, logits = self._forward(continuations)
-        if logits is not None:
-            return iter(torch.split(logits.float() / temperature, CHUNK))
-        return map(self.head().at(temperature).logits, hidden.split(CHUNK))
+        hidden, logits, state_of = self._forward(continuations)
+        head = self.head().at(temperature) if logits is None else None
+        for states in state_of.split(CHUNK):
+            if head:
+                yield head.logits(hidden[states])
+            elif logits is not None:
+                yield logits[states].float() / temperature
 
     def head(self) -> Head:
         """The output layer at the working precision."""
@@ -85,41 +85,47 @@ class Decoder:
         """Into micro-batches. `parts` gives the continuations of an example."""
         budget, steady = self.compute.token_budget, steady_length(self.model)
 
+        every = [each for example in examples for each in parts(example)]
+        shared = PrefixTree([each.read for each in every]).stretches() if self.packed and every else []
+        stretches = dict(zip(map(id, every), shared, strict=False))
+
         def cost(example: int) -> dict[Any, int]:
             pieces: dict[Any, int] = {}
             for each in parts(example):
-                length = len(each.prompt) + len(each.reply)
-                if length - 1 > steady:  # it would change the others' positions, so it runs alone
+                if len(each.read) > steady:  # it would change the others' positions, so it runs alone
                     pieces[id(each)] = budget
                 elif self.packed:
-                    pieces |= {each.prompt: self.compute.prompt_cost(len(each.prompt)), id(each): len(each.reply)}
+                    free = len(each.prompt) - self.compute.prompt_cost(len(each.prompt))
+                    for stretch in stretches[id(each)]:
+                        pieces[stretch], free = max(len(stretch) - free, 0), max(free - len(stretch), 0)
                 else:
-                    pieces[id(each)] = length
+                    pieces[id(each)] = len(each.read) + 1
             return pieces
 
         return micro_batches(examples, cost, budget, padded=not self.packed)
 
-    def _forward(self, continuations: Sequence[Continuation]) -> tuple[Tensor, Tensor | None]:
-        """The states that predict the reply tokens, and the model's own logits if its head is not known."""
-        branches = [Branch(each.prompt[:-1], (each.prompt[-1], *each.reply[:-1])) for each in continuations]
-        device, trunk, logits = self.compute.device, self.model.base_model, None
+    def _forward(self, continuations: Sequence[Continuation]) -> tuple[Tensor, Tensor | None, Tensor]:
+        """The distinct states that predict scored tokens, the model's own logits for them if its head is not known,
+        and which state predicts each token.
+        """
+        sequences, device = [each.read for each in continuations], self.compute.device
+        trunk, logits = self.model.base_model, None
+        paths: Sequence[Sequence[int]]
         with self.running():
             if self.packed:
-                hidden = Pack(branches, device).tail_states(trunk)
+                tree = TreePass(sequences, device)
+                hidden, paths = tree.states(trunk), tree.paths
             else:
-                inputs = padded([(*prefix, *tail) for prefix, tail in branches], device) | {"use_cache": False}
+                inputs, longest = padded(sequences, device) | {"use_cache": False}, max(map(len, sequences))
+                paths = [range(row * longest, (row + 1) * longest) for row in range(len(sequences))]
                 if self.has_known_head:
-                    hidden = tails_of(trunk(**inputs)[0], branches)
+                    hidden = trunk(**inputs)[0].flatten(0, 1)
                 else:
                     output = self.model(**inputs, output_hidden_states=True)
-                    hidden, logits = tails_of(output.hidden_states[-1], branches), tails_of(output.logits, branches)
-        if all(each.counted is None for each in continuations):
-            return hidden.float(), logits
-        kept = self._counted(continuations, range(len(hidden)))
-        return hidden.index_select(0, kept).float(), None if logits is None else logits.index_select(0, kept)
-
-    def _counted(self, continuations: Sequence[Continuation], values: Sequence[int]) -> Tensor:
-        counted = chain.from_iterable(each.counted or [True] * len(each.reply) for each in continuations)
-        return torch.tensor(
-            [value for value, kept in zip(values, counted, strict=True) if kept], device=self.compute.device
+                    hidden, logits = output.hidden_states[-1].flatten(0, 1), output.logits.flatten(0, 1)
+        both = zip(continuations, paths, strict=True)
+        places = [path[len(each.prompt) - 1 + at] for each, path in both for at in each.scored_places]
+        kept, state_of = (
+            each.to(device) for each in torch.tensor(places, dtype=torch.long).unique(return_inverse=True)
         )
+        return hidden.index_select(0, kept).float(), None if logits is None else logits.index_select(0, kept), state_of

@@ -1,6 +1,6 @@
 """A language model opened to sample from or to train, with its reference."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -47,6 +47,8 @@ def _opened(name: str, compute: Compute) -> tuple[Decoder, Any]:
     vocabulary = model.get_input_embeddings().num_embeddings
     tokenizer = loading.load_tokenizer(name, compute.trust_remote_code)
     encoder = Encoder(tokenizer, [token for token in stops if token < vocabulary], vocabulary)
+    saved = model.generation_config
+    temperature = saved.temperature if saved.do_sample and saved.temperature != 1 else None
     # Only the stop tokens are kept: a saved top-k or penalty would make the sampler differ from the trained policy.
     padding = encoder.stop_tokens[0] if tokenizer.pad_token_id is None else tokenizer.pad_token_id
     model.generation_config = GenerationConfig(
@@ -60,7 +62,7 @@ def _opened(name: str, compute: Compute) -> tuple[Decoder, Any]:
         packed = known_head and enable_packing(model)
         pads = not packed and ignores_left_padding(model)
     fuse_layers(model)
-    return Decoder(model, encoder, compute, packed, known_head, pads), whole
+    return Decoder(model, encoder, compute, packed, known_head, pads, temperature), whole
 
 
 def _placed(decoder: Decoder) -> Decoder:
@@ -82,20 +84,28 @@ def _convert(decoder: Decoder, part: nn.Module) -> None:
 
 
 class TrainableModel:
-    def __init__(self, name: str, compute: Compute, lora_rank: int, seed: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        compute: Compute,
+        lora_rank: int,
+        seed: int,
+        alpha: float | None = None,
+        targets: Sequence[str] = (),
+    ) -> None:
         self._name, self._lora = name, None
         decoder, self._whole = _opened(name, compute)
         if lora_rank:
             torch.manual_seed(seed)
             part = None if self._whole is decoder.model else decoder.model.base_model
-            self._lora = adapters.add_lora(self._whole, lora_rank, "CAUSAL_LM", part)
+            self._lora = adapters.add_lora(self._whole, lora_rank, "CAUSAL_LM", part, alpha, targets)
         self.decoder = _placed(decoder)
 
     def parameters(self) -> Iterator[nn.Parameter]:
         yield from self.decoder.model.parameters()
 
-    def reference(self, name: str | None) -> Decoder:
-        """The model `name`, or else this one as it is before training."""
+    def reference(self, name: str | None, untrained: bool = True) -> Decoder:
+        """The model `name`, or else this one as it was at the start. While it is `untrained`, a copy will do."""
         if name is not None and name != self._name:
             other = self._frozen(name)
             if other.encoder.tokenizer.get_vocab() != self.decoder.encoder.tokenizer.get_vocab():
@@ -105,7 +115,7 @@ class TrainableModel:
             return other
         if self._lora:
             return replace(self.decoder, mode=self._lora.disable_adapter)
-        if self.decoder.compute.shard:
+        if self.decoder.compute.shard or not untrained:
             return self._frozen(self._name)
         copy = replace(self.decoder, model=deepcopy(self.decoder.model).requires_grad_(False))
         _convert(copy, copy.model)

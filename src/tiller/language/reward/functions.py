@@ -14,6 +14,7 @@ from tiller.language.reward.terms import Batch, Progress, Scored, Scorer
 
 _OWN_METRICS = (
     "step seconds reward judge kl kl_beta loss entropy clipped value_loss grad_norm length stopped distinct repetition "
+    "lr step_kl trained retired prompts_drawn sampler_gap "
     "skipped level_groups pressure trusted diverged labels accuracy beyond_fit disagreement true_reward env_steps"
 )
 TAKEN_METRICS, TAKEN_COLUMNS = frozenset(_OWN_METRICS.split()), frozenset({"step", "prompt", "reply", "reward"})

@@ -88,7 +88,7 @@ def _term(reward: Any, name: str, weight: float, aggregation: Aggregation) -> Re
     if is_url(reward):
         remote = RemoteReward(reward)
         remote.score([])  # a wrong address should show before a policy is loaded
-        return RewardTerm(Path(without_token(reward)).name, shared_by_ranks(remote), weight)
+        return RewardTerm(Path(without_token(reward)).name, shared_by_ranks(remote), weight, is_remote=True)
     if isinstance(reward, str) and (check := check_term(reward, weight)):
         return check
     if not callable(reward):

@@ -54,6 +54,7 @@ class RewardTerm:
     """A judging model is better at comparing two replies than at scoring each."""
     check_columns: Callable[[Columns], object] | None = None
     """Raises an error if the prompts' rows lack what it needs."""
+    is_remote: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,11 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import psutil
 import torch
@@ -14,14 +17,17 @@ from tiller import ranks
 from tiller.feedback.messages import plain
 from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt, answered, cut_in_a_chat
-from tiller.language.generation.sampler import Samples, sample
+from tiller.language.generation.sampler import Sampler, Samples
 from tiller.language.models.decoder import Decoder
-from tiller.language.reward.terms import Batch, Progress, RewardTerm, mean_scores, total_reward
+from tiller.language.reward.terms import Batch, Progress, RewardTerm, Total, mean_scores, total_reward
+from tiller.language.trainers.curriculum import Curriculum
 from tiller.training.batching import cycle
 from tiller.training.rollout import Evaluation, Rollout
 from tiller.training.seeds import seeded
 
 SAMPLES_LOGGED = 4
+ENOUGH_DISAGREEING = 0.75
+"""Of a batch's groups. To make up the last few would take a whole further draw."""
 MARGIN_FOR_FINISHING = 1.0
 """In standard deviations of the batch's rewards. With a mere tie, the last replies that finish teach nothing."""
 
@@ -37,10 +43,21 @@ def make_critic(decoder: Decoder, seed: int) -> nn.Module:
     return critic.to(decoder.compute.device)
 
 
-@dataclass(frozen=True)
+class _Draw(NamedTuple):
+    """One batch of prompts' replies, with their scores."""
+
+    samples: Samples
+    batch: Batch
+    total: Total
+    passed_over: list[float]
+    """The last rewards of the prompts that rested."""
+
+
+@dataclass
 class LanguageActor:
     policy: Decoder
-    reference: Decoder
+    sampler: Sampler
+    reference: Decoder | None
     critic: nn.Module | None
     tasks: Sequence[EncodedPrompt]
     rewards: Sequence[RewardTerm]
@@ -52,45 +69,62 @@ class LanguageActor:
     seed: int = 0
     judge: Sequence[RewardTerm] = ()
     steps: int = 0
+    curriculum: Curriculum | None = None
+    """Under a check, it rests the prompts that teach nothing."""
+    redraws: int = 0
+    """Further batches that a step may draw, while too few groups disagree."""
 
     def collect(self, step: int) -> Rollout:
-        tasks = [self.tasks[at] for at in cycle(len(self.tasks), self.batch_size, self.seed, step)]
-        prompts, generator = [task.tokens for task in tasks], seeded(self.seed, "sampling", step)
-        began = time.perf_counter()
-        samples = sample(self.policy, prompts, self.group_size, self.max_new_tokens, self.temperature, generator)
-        sampled = time.perf_counter()
-        replies, columns = answered(tasks, samples)
-        batch = Batch(replies, columns, Progress(step, self.steps, step * self.batch_size / len(self.tasks)))
-        total = total_reward(self.rewards, batch)
-        scores, skipped = total.scores, torch.tensor([score is None for score in total.scores])
-        judged = total_reward(self.judge, batch).scores if self.judge else []
-        scored = time.perf_counter()
-        reference_log_probs = self._per_token(self.reference, samples, None)
-        values = self._per_token(self.policy, samples, self.critic) if self.critic else None
+        seconds = dict.fromkeys(("seconds_sample", "seconds_score"), 0.0)
+        curriculum = deepcopy(self.curriculum)  # if a reward fails, the run is saved as it was before this step
+        draws = list(self._draws(step, curriculum, seconds))
+        samples, first = Samples.joined([each.samples for each in draws]), draws[0]
+        replies = [reply for each in draws for reply in each.batch.replies]
+        scores = [score for each in draws for score in each.total.scores]
+        with _timed(seconds, "seconds_score"):
+            judged = total_reward(self.judge, first.batch).scores if self.judge else []
+        self.curriculum = curriculum
+
+        own_log_probs = samples.log_probs if self.sampler.is_exact else None
+        reference_log_probs = values = None
+        if self.reference:
+            with _timed(seconds, "seconds_reference"):
+                reference_log_probs = self._per_token(self.reference, samples)[0]
+        if self.critic:
+            own_log_probs, values = self._per_token(self.policy, samples, self.critic)
 
         last = torch.arange(samples.mask.shape[1]) == samples.mask.sum(1, keepdim=True) - 1
         given, cut = torch.tensor([score or 0.0 for score in scores]), cut_in_a_chat(replies, samples)
-        final_rewards = below_the_finished(given, cut, samples.stopped & ~skipped, self.group_size)
+        skipped = torch.tensor([score is None for score in scores])
+        wrong = curriculum.lowest if curriculum and curriculum.lowest < curriculum.highest else None
+        final_rewards = below_the_finished(given, cut, samples.stopped & ~skipped, self.group_size, wrong)
         final_rewards -= self.unfinished_penalty * ~samples.stopped
-        by_term = {f"reward/{name}": own for name, own in total.by_term.items() if len(self.rewards) > 1}
+
+        rested = [reward for each in draws for reward in each.passed_over] * self.group_size
+        by_term = {
+            f"reward/{name}": [score for each in draws for score in each.total.by_term[name]]
+            for name in first.total.by_term
+            if len(self.rewards) > 1
+        }
         metrics = {
-            **mean_scores({"reward": scores, **by_term, "judge": judged}),
+            **mean_scores({"reward": scores + rested, **by_term, "judge": judged}),
             **({"skipped": float(skipped.double().mean())} if skipped.any() else {}),
-            **total.metrics,
-            **describe(samples),
-            "tokens_per_second": int(samples.mask.sum()) / (sampled - began),
-            "seconds_sample": sampled - began,
-            "seconds_score": scored - sampled,
-            "seconds_reference": time.perf_counter() - scored,
+            **({"prompts_drawn": len(draws) * self.batch_size, "retired": curriculum.retired} if curriculum else {}),
+            **first.total.metrics,
+            **describe(first.samples),
+            "entropy": -float(samples.log_probs[samples.mask].mean()),
+            "tokens_per_second": int(samples.mask.sum()) / seconds["seconds_sample"],
+            **seconds,
             "peak_memory_gb": peak_memory(self.policy.compute.device) / 1e9,
         }
-        logged = range(0, len(replies), max(1, len(replies) // SAMPLES_LOGGED))[:SAMPLES_LOGGED]
+        count = len(first.batch.replies)
         return Rollout(
             rewards=final_rewards[:, None] * last,
             mask=samples.mask,
             terminated=last,
             truncated=torch.zeros_like(last),
-            log_probs=samples.log_probs,
+            sampler_log_probs=samples.log_probs,
+            trainer_log_probs=None if own_log_probs is None else own_log_probs.clone(),
             reference_log_probs=reference_log_probs,
             values=values,
             next_values=None if values is None else values.roll(-1, 1),
@@ -101,10 +135,33 @@ class LanguageActor:
             metrics=metrics,
             samples=[
                 {"prompt": plain(replies[at].prompt), "reply": replies[at].in_words, "reward": scores[at]}
-                | {name: values[at] for name, values in total.columns.items()}
-                for at in logged
+                | {name: values[at] for name, values in first.total.columns.items()}
+                for at in range(0, count, max(1, count // SAMPLES_LOGGED))[:SAMPLES_LOGGED]
             ],
         )
+
+    def _draws(self, step: int, curriculum: Curriculum | None, seconds: dict[str, float]) -> Iterator[_Draw]:
+        generator, disagreeing, size = seeded(self.seed, "sampling", step), 0, self.group_size
+        for _ in range(1 + self.redraws):
+            if curriculum:
+                passes, (numbers, passed_over) = curriculum.passes, curriculum.take(self.batch_size)
+            else:
+                passes, passed_over = step * self.batch_size / len(self.tasks), []
+                numbers = cycle(len(self.tasks), self.batch_size, self.seed, step)
+            tasks = [self.tasks[at] for at in numbers]
+            with _timed(seconds, "seconds_sample"):
+                prompts = [task.tokens for task in tasks]
+                samples = self.sampler.sample(prompts, size, self.max_new_tokens, self.temperature, generator)
+            with _timed(seconds, "seconds_score"):
+                batch = Batch(*answered(tasks, samples), Progress(step, self.steps, passes))
+                total = total_reward(self.rewards, batch)
+            yield _Draw(samples, batch, total, passed_over)
+            if not curriculum:
+                return
+            groups = (total.scores[at : at + size] for at in range(0, len(total.scores), size))
+            disagreeing += curriculum.note(numbers, [[each for each in group if each is not None] for group in groups])
+            if disagreeing >= ENOUGH_DISAGREEING * self.batch_size:
+                return
 
     def evaluate(self, rollout: Rollout, steps: Tensor) -> Iterator[Evaluation]:
         numbered = torch.arange(rollout.mask.numel()).view_as(rollout.mask)
@@ -112,29 +169,41 @@ class LanguageActor:
         for rows, counts in ranks.dealt(wanted, partial(self.policy.micro_batches, rollout.inputs)):
             scores = self.policy.score([rollout.inputs[row] for row in rows], self.temperature)
             kept = slice(None if counts else 0)
-            values = self.critic(scores.hidden.detach())[kept] if self.critic else None
-            places = numbered[rows][rollout.mask[rows]]
-            yield Evaluation(places[kept], scores.log_probs[kept], scores.entropy[kept], values)
+            values = self.critic(scores.hidden.detach())[kept] if self.critic and torch.is_grad_enabled() else None
+            yield Evaluation(numbered[rows][rollout.mask[rows]][kept], scores.log_probs[kept], values=values)
 
     @torch.no_grad()
-    def _per_token(self, decoder: Decoder, samples: Samples, critic: nn.Module | None) -> Tensor:
-        """The log-probability of each sampled token, or with a critic, the value before it."""
-        found, every = torch.zeros_like(samples.log_probs), samples.continuations
+    def _per_token(self, decoder: Decoder, samples: Samples, critic: nn.Module | None = None) -> tuple[Tensor, Tensor]:
+        """The log-probability of each sampled token, and with a critic, the value before it."""
+        found, every = samples.log_probs.new_zeros(2, *samples.mask.shape), samples.continuations
         for rows, counts in ranks.dealt(range(len(every)), partial(decoder.micro_batches, every)):
-            batch = [every[row] for row in rows]
-            values = critic(decoder.hidden(batch)) if critic else decoder.score(batch, self.temperature).log_probs
+            scores = decoder.score([every[row] for row in rows], self.temperature)
+            both = torch.stack([scores.log_probs, critic(scores.hidden) if critic else scores.log_probs])
             if counts:
-                found[rows] = found[rows].masked_scatter(samples.mask[rows], values.cpu())
-        return ranks.add_up(found)
+                found[:, rows] = found[:, rows].masked_scatter(samples.mask[rows], both.cpu())
+        log_probs, values = ranks.add_up(found)
+        return log_probs, values
 
 
-def below_the_finished(rewards: Tensor, cut: Tensor, finished: Tensor, group_size: int) -> Tensor:
+@contextmanager
+def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
+    began = time.perf_counter()
+    yield
+    seconds[name] = seconds.get(name, 0.0) + time.perf_counter() - began
+
+
+def below_the_finished(
+    rewards: Tensor, cut: Tensor, finished: Tensor, group_size: int, wrong: float | None = None
+) -> Tensor:
     """A reply that was cut earns less than the worst finished one of its group, or with no groups, of the batch.
 
-    A reward sees only how it began, and would otherwise teach the policy never to finish.
+    A reward sees only how it began, and would otherwise teach the policy never to finish. Under a check it earns what
+    a `wrong` answer does, so that giving up quickly is no better than trying.
     """
     by_group = rewards.where(finished, torch.inf).view(-1, group_size if group_size > 1 else len(rewards))
     worst = by_group.amin(1, keepdim=True).expand_as(by_group).flatten()
+    if wrong is not None:
+        return rewards.masked_fill(cut & worst.isfinite(), wrong)
     return rewards.minimum(worst - MARGIN_FOR_FINISHING * rewards.std(correction=0)).where(cut, rewards)
 
 

@@ -1,61 +1,91 @@
-"""Reinforcement learning for a language model: REINFORCE, RLOO, GRPO or PPO, with a KL penalty."""
+"""Reinforcement learning for a language model."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from tiller.errors import TillerError
+import torch
+
 from tiller.feedback.parsing.text import read_prompt
 from tiller.feedback.reading.prompts import read_prompt_rows
+from tiller.language.evaluation import held_out
+from tiller.language.evaluation.comparison import Drawing
 from tiller.language.evaluation.periodic import open_evaluator
 from tiller.language.generation.prompts import columns_of, prepare, reply_length
+from tiller.language.generation.sampler import LocalSampler
+from tiller.language.models.decoder import Decoder
 from tiller.language.reward.opening import open_for_run
 from tiller.language.reward.terms import mean_scores, require_columns, usage_of
+from tiller.language.trainers import recipes
 from tiller.language.trainers.actor import LanguageActor, make_critic
-from tiller.language.trainers.setup import open_policy, reference_folder, tune
+from tiller.language.trainers.curriculum import Curriculum
+from tiller.language.trainers.setup import open_policy, optimiser_for, reference_folder, schedule_of, tune
 from tiller.runs.folder import Run
 from tiller.settings.language import Align
-from tiller.training import algorithms
-from tiller.training.learner import Learner
-from tiller.training.optimiser import Optimiser
+from tiller.training.learner import Learner, Update
+from tiller.training.pacing import Pacing
 from tiller.training.policy_loop import PolicyLoop
+from tiller.training.schedule import RateSchedule
 
 RATE, RATE_WITH_LORA = 3e-5, 7.5e-5
 """An adapter starts at 0, and a run of a few dozen updates would be over before it had moved."""
 CRITIC_RATE = 1e-3
 
 
+@dataclass(frozen=True)
+class LanguageLearner:
+    """The policy loop, with its schedule and the actor's own state."""
+
+    loop: PolicyLoop
+    actor: LanguageActor
+    schedule: RateSchedule
+
+    def update(self, step: int) -> Update:
+        self.loop.rate_scale = self.schedule.at(step)
+        return self.loop.update(step)
+
+    def state_dict(self) -> dict[str, Any]:
+        curriculum = self.actor.curriculum
+        return self.loop.state_dict() | ({"curriculum": curriculum.state_dict()} if curriculum else {})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.loop.load_state_dict(state)
+        if self.actor.curriculum:
+            self.actor.curriculum.load_state_dict(state["curriculum"])
+
+
 class Alignment:
-    """A policy, its reference and its rewards, ready to train."""
+    """A policy and its rewards, ready to train."""
 
     explores = False
 
     def __init__(self, settings: Align, run: Run) -> None:
-        if settings.algo in ("rloo", "grpo") and settings.group_size < 2:
-            raise TillerError(
-                f"{settings.algo} compares replies to one prompt, so it needs a --group-size of at least 2"
-            )
-        if settings.kl_target and not settings.kl_beta:
-            raise TillerError("--kl-target scales --kl-beta, which must therefore start above 0")
+        if run.is_new:
+            recipes.require_consistent(settings)
         rows = read_prompt_rows(run, [settings.prompts], vars(settings))
-        prompts = [read_prompt(row) for row in rows]
         rewards, judge = (open_for_run(option, settings, run) for option in ("reward", "judge"))
-        policy, settings = open_policy(settings, run, prompts, RATE_WITH_LORA if settings.lora_rank else RATE)
-        length = reply_length(settings.chat, settings.max_seq_len)
-        settings = run.decide(settings, max_new_tokens=length, epochs=2 if settings.algo == "ppo" else 1)
-        assert settings.lr and settings.max_new_tokens and settings.epochs
+        rate, rate_is_given = RATE_WITH_LORA if settings.lora_rank else RATE, settings.lr is not None
+        policy, settings = open_policy(settings, run, [read_prompt(row) for row in rows], rate)
+        settings = run.decide(settings, max_new_tokens=reply_length(settings.chat, settings.max_seq_len))
+        assert settings.max_new_tokens
         tasks = prepare(rows, policy.decoder, bool(settings.chat), settings.max_new_tokens, settings.max_seq_len)
         require_columns([*rewards, *judge], columns_of(tasks))
+        if settings.held_out is None:
+            settings = run.decide(
+                settings, held_out=0.0 if settings.eval_prompts is not None else held_out.usual_share(tasks)
+            )
+        tasks, self._unseen = held_out.split_prompts(tasks, settings.held_out or 0, settings.seed)
+        settings = recipes.with_defaults(settings, run, rate_is_given, policy.decoder, tasks, rewards)
+        assert settings.batch_size and settings.group_size and settings.max_new_tokens and settings.temperature
 
-        algorithm = {
-            "reinforce": algorithms.reinforce(),
-            "rloo": algorithms.rloo(),
-            "grpo": algorithms.grpo(settings.clip),
-            "ppo": algorithms.ppo(clip=settings.clip),
-        }[settings.algo]
+        algorithm = recipes.algorithm_of(settings)
         critic = make_critic(policy.decoder, settings.seed) if algorithm.needs_critic else None
+        measures_kl = settings.kl_beta or settings.kl_limit or settings.ref_model
         self.actor = LanguageActor(
             policy.decoder,
-            policy.reference(reference_folder(settings.ref_model)),
+            LocalSampler(policy.decoder),
+            policy.reference(reference_folder(settings.ref_model)) if measures_kl else None,
             critic,
             tasks,
             rewards,
@@ -67,22 +97,30 @@ class Alignment:
             settings.seed,
             judge,
             settings.steps,
+            Curriculum(len(tasks), settings.seed) if settings.reward_kind == "check" else None,
+            settings.redraws or 0,
         )
-        measures = {"reward": rewards, "judge": judge}
-        self._evaluator = open_evaluator(settings, run, policy, self.actor.reference, measures, prompts)
+        self.total, self._settings, self._policy, self._run = settings.steps, settings, policy, run
+        self._measures = {name: terms for name, terms in (("reward", rewards), ("judge", judge)) if terms}
+        trained_on = [task.prompt for task in tasks]
+        self._evaluator = open_evaluator(settings, run, policy, self.reference, self._measures, trained_on)
         critic_group = [(critic.parameters(), CRITIC_RATE)] if critic else []
-        optimiser = Optimiser((policy.parameters(), settings.lr), *critic_group, max_grad_norm=settings.max_grad_norm)
-        self.learner = PolicyLoop(
+        loop = PolicyLoop(
             self.actor,
             algorithm,
-            optimiser,
+            optimiser_for(settings, policy, *critic_group, moments=torch.bfloat16),
             settings.seed,
-            settings.epochs,
+            settings.epochs or 1,
             settings.minibatches,
-            kl_beta=settings.kl_beta,
+            kl_beta=settings.kl_beta or 0.0,
             kl_target=settings.kl_target,
+            pacing=Pacing(settings.step_kl) if settings.step_kl else None,
         )
-        self.total, self._policy, self._run = settings.steps, policy, run
+        self.learner = LanguageLearner(loop, self.actor, schedule_of(settings, settings.steps))
+
+    def reference(self) -> Decoder:
+        """A run with no KL keeps none, so it is read from its files for as long as it is needed."""
+        return self.actor.reference or self._policy.reference(None, untrained=False)
 
     def train(self, learner: Learner) -> dict[str, Any]:
         position = tune(self._run, self._policy, learner, self.total, self._evaluator)
@@ -96,9 +134,23 @@ class Alignment:
             ),
             **mean_scores({name: [line.get(name) for line in metrics[-span:]] for name in shown}),
             **({"skipped": skipped} if (skipped := fmean(line.get("skipped", 0) for line in metrics)) else {}),
+            **self._beside_the_start(),
             **(self._evaluator.figures() if self._evaluator else {}),
             **usage_of([*self.actor.rewards, *self.actor.judge]),
             **position.verdict,
             "steps": position.step,
             "seconds": position.seconds,
         }
+
+    def _beside_the_start(self) -> dict[str, Any]:
+        actor, evaluator = self.actor, self._evaluator
+        drawing, unseen = Drawing(actor.max_new_tokens, actor.temperature, actor.seed), self._unseen
+        if actor.reference and not (unseen or evaluator):
+            return {}
+        start = self._policy.reference(None, untrained=False) if self._settings.ref_model else self.reference()
+        figures = {} if actor.reference else {"kl": held_out.distance(actor.policy, start, actor.tasks, drawing)}
+        if evaluator and not unseen:
+            drawing, unseen = evaluator.drawing, list(evaluator.tasks)
+        return figures | (
+            held_out.before_and_after(start, actor.policy, unseen, drawing, self._measures) if unseen else {}
+        )

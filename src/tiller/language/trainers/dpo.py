@@ -22,6 +22,8 @@ from tiller.runs.folder import Run
 from tiller.settings.language import Dpo
 
 RATE = 2e-5
+BETAS = {"sigmoid": 0.1, "ipo": 0.1, "length-normalised": 5.0}
+"""A mean over tokens is far smaller than their sum, so it needs a larger β."""
 
 
 def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
@@ -46,13 +48,16 @@ def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
     training, test = split(usable, test and _with_one_prompt(test), settings.held_out, settings.seed)
     pairs = [Pair(tokens(each)[0], tokens(each)[1], each.value["first_wins"]) for each in training + test]
     reference = policy.reference(reference_folder(settings.ref_model))
-    objective = DirectPreference(policy.decoder, reference, pairs, settings.beta)
+    settings = run.decide(settings, beta=BETAS[settings.loss])
+    assert settings.beta
+    objective = DirectPreference(policy.decoder, reference, pairs, settings.beta, settings.loss, settings.sft_weight)
     evaluator = evaluator_for(settings, run, policy, reference, objective, training, test)
     examples = {at: pairs[at].first.prompt for at in range(len(training))}
     position = tune_supervised(settings, run, policy, objective, examples, evaluator)
 
     replies = {item.key: side for each in test for item, side in zip(each.items, tokens(each), strict=True)}
-    ratios = implied_rewards(policy.decoder, reference, replies)
+    implied = implied_rewards(policy.decoder, reference, replies)
+    ratios = {key: implied[key] / objective.divisor(reply) for key, reply in replies.items()}
     return {
         **assess(test, {OVERALL: ratios}),
         "trained_on": len(training),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from tiller import ranks
 from tiller.console import track
 from tiller.language.models.chat import Continuation
 from tiller.language.models.decoder import Decoder
-from tiller.maths.losses import dpo_loss, kto_loss
+from tiller.maths.losses import dpo_loss, ipo_loss, kto_loss
 
 
 @dataclass(frozen=True)
@@ -40,35 +41,51 @@ class Pair:
     first_wins: float
 
 
+@dataclass
 class DirectPreference:
-    """A reply that is in several of a micro-batch's pairs runs once."""
+    """A reply that is in several of a micro-batch's pairs runs once. In the log, a tie counts half each way."""
 
-    def __init__(self, policy: Decoder, reference: Decoder, pairs: Sequence[Pair], beta: float) -> None:
-        self._policy, self._reference, self._pairs, self._beta = policy, reference, pairs, beta
+    policy: Decoder
+    reference: Decoder
+    pairs: Sequence[Pair]
+    beta: float
+    loss: Literal["sigmoid", "ipo", "length-normalised"] = "sigmoid"
+    sft_weight: float = 0.0
+    """Of the mean of −log π over the tokens of the batch's chosen replies. A tie has none."""
+    _chosen_tokens_a_pair: float = 1.0
 
     def begin(self, batch: Sequence[int]) -> float:
+        pairs = (self.pairs[at] for at in batch)
+        tokens = sum(
+            each.first.scored * (each.first_wins > 0.5) + each.second.scored * (each.first_wins < 0.5) for each in pairs
+        )
+        self._chosen_tokens_a_pair = tokens / len(batch) if tokens else 1.0
         return len(batch)
 
     def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:
-        return self._policy.cut(batch, lambda at: (self._pairs[at].first, self._pairs[at].second))
+        return self.policy.cut(batch, lambda at: (self.pairs[at].first, self.pairs[at].second))
+
+    def divisor(self, reply: Continuation) -> int:
+        """Of its log(π/π_ref). IPO's authors take the mean over tokens too."""
+        return 1 if self.loss == "sigmoid" else reply.scored
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
-        first, second = self._log_ratios(part)
-        wins = torch.tensor([self._pairs[at].first_wins for at in part]).to(first)
-        return {
-            "loss": dpo_loss(first, second, self._beta, wins).sum(),
-            "margin": self._beta * ((first - second) * (2 * wins - 1)).sum(),
-        }
-
-    def _log_ratios(self, part: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """log(π/π_ref) of the first and of the second replies in one micro-batch."""
-        pairs = [self._pairs[at] for at in part]
+        pairs = [self.pairs[at] for at in part]
         replies = list(dict.fromkeys(reply for pair in pairs for reply in (pair.first, pair.second)))
         with torch.no_grad():
-            before = self._reference.reply_log_probs(replies)
-        ratios = self._policy.reply_log_probs(replies) - before
+            before = self.reference.reply_log_probs(replies)
+        now = self.policy.reply_log_probs(replies)
+        ratios = (now - before) / now.new_tensor(list(map(self.divisor, replies)))
         first, second = ([replies.index(getattr(pair, side)) for pair in pairs] for side in ("first", "second"))
-        return ratios[first], ratios[second]
+        wins = now.new_tensor([pair.first_wins for pair in pairs])
+        loss = (ipo_loss if self.loss == "ipo" else dpo_loss)(ratios[first], ratios[second], self.beta, wins).sum()
+        imitation = -(now[first] * (wins > 0.5) + now[second] * (wins < 0.5)).sum() / self._chosen_tokens_a_pair
+        return {
+            "loss": loss + self.sft_weight * imitation,
+            "margin": self.beta * ((ratios[first] - ratios[second]) * (2 * wins - 1)).sum(),
+            "chosen_log_prob": (wins * now[first] + (1 - wins) * now[second]).sum(),
+            "rejected_log_prob": (wins * now[second] + (1 - wins) * now[first]).sum(),
+        }
 
 
 @dataclass(frozen=True)

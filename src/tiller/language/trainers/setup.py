@@ -1,8 +1,11 @@
 """What `sft`, `dpo`, `kto` and `align` share: opening the policy, and training it in a run folder."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
+
+import torch
+from torch import Tensor
 
 from tiller.console import notice
 from tiller.errors import TillerError
@@ -19,9 +22,11 @@ from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model
 from tiller.settings.language import Direct, Supervised, Tuning
+from tiller.settings.options import as_list
 from tiller.training.learner import Learner
 from tiller.training.optimiser import Optimiser
 from tiller.training.runner import Position, train
+from tiller.training.schedule import RateSchedule
 from tiller.training.supervised import Objective, SupervisedLoop, measure
 
 T = TypeVar("T", bound=Tuning)
@@ -33,8 +38,10 @@ LORA_RATE_FACTOR = 10
 def open_policy(settings: T, run: Run, prompts: Sequence[Prompt], rate: float) -> tuple[TrainableModel, T]:
     """`rate` is the method's learning rate for all weights of a model of size `TUNED_AT`; larger models get less."""
     folder, origin = locate_model(settings.model, "policy")
-    compute = Compute.for_training(settings)
-    policy = TrainableModel(folder, compute, settings.lora_rank, settings.seed)
+    if not settings.lora_rank and (settings.lora_alpha or settings.lora_targets):
+        raise TillerError("--lora-alpha and --lora-targets go with --lora-rank")
+    compute, lora = Compute.for_training(settings), (settings.lora_alpha, as_list(settings.lora_targets))
+    policy = TrainableModel(folder, compute, settings.lora_rank, settings.seed, *lora)
     if settings.find_token_budget and not settings.token_budget:
         settings = run.decide(settings, token_budget=policy.fill_memory())
     size = sum(weight.numel() for weight in policy.parameters())
@@ -58,6 +65,27 @@ def reference_folder(name: object) -> str | None:
     return None if name is None else locate_model(str(name), "policy")[0]
 
 
+def optimiser_for(
+    settings: Tuning,
+    policy: TrainableModel,
+    *others: tuple[Iterable[Tensor], float],
+    moments: torch.dtype = torch.float32,
+) -> Optimiser:
+    assert settings.lr is not None
+    return Optimiser(
+        (policy.parameters(), settings.lr),
+        *others,
+        max_grad_norm=settings.max_grad_norm,
+        weight_decay=settings.weight_decay,
+        decays=lambda weight: weight.dim() > 1,
+        moments=moments,
+    )
+
+
+def schedule_of(settings: Tuning, steps: int) -> RateSchedule:
+    return RateSchedule(steps, settings.warmup or 0, settings.schedule or "constant")
+
+
 def tune(
     run: Run, policy: TrainableModel, learner: Learner, steps: int, evaluator: Evaluator | None = None
 ) -> Position:
@@ -76,9 +104,10 @@ def tune_supervised(
     examples: Mapping[int, Hashable],
     evaluator: Evaluator | None = None,
 ) -> Position:
-    assert settings.lr is not None
-    optimiser = Optimiser((policy.parameters(), settings.lr), max_grad_norm=settings.max_grad_norm)
+    optimiser = optimiser_for(settings, policy)
     loop = SupervisedLoop(objective, examples, optimiser, settings.batch_size, settings.epochs, settings.seed)
+    settings = run.decide(settings, warmup=loop.schedule.warmup, schedule=loop.schedule.shape)
+    loop.schedule = schedule_of(settings, loop.steps)
     return tune(run, policy, loop, loop.steps, evaluator)
 
 
@@ -106,7 +135,7 @@ def evaluator_for(
         return measure(objective, held_out)["loss"]
 
     measures, prompts = {"judge": open_for_run("judge", settings, run)}, [each.items[0].prompt for each in training]
-    return open_evaluator(settings, run, policy, reference, measures, prompts, loss if test else None)
+    return open_evaluator(settings, run, policy, lambda: reference, measures, prompts, loss if test else None)
 
 
 def report_cuts(places: Sequence[str], limit: int) -> None:

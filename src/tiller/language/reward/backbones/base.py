@@ -18,7 +18,6 @@ from tiller.console import progress
 from tiller.feedback.messages import Prompt
 from tiller.feedback.records import Reply
 from tiller.language.kernels.fused import fuse_layers
-from tiller.language.kernels.packing import Branch
 from tiller.language.models import loading
 from tiller.language.models.attention_backend import enable_packing
 from tiller.language.models.chat import Tokens, require_embeddings
@@ -45,8 +44,8 @@ class Encoded(NamedTuple):
     """Plain measures of the reply's wording."""
 
     @property
-    def branch(self) -> Branch:
-        return Branch(self.prefix, self.tail)
+    def tokens(self) -> Tokens:
+        return *self.prefix, *self.tail
 
 
 class Backbone(ABC):

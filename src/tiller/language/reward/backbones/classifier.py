@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from tiller.feedback.messages import followed_by
 from tiller.feedback.records import Reply
-from tiller.language.kernels.packing import Pack
+from tiller.language.kernels.prefix_tree import TreePass
 from tiller.language.models import saving
 from tiller.language.models.attention_backend import padded
 from tiller.language.models.chat import latest
@@ -94,10 +94,9 @@ class ClassifierBackbone(Backbone):
         return Encoded((), latest(tuple(ids), self.limit, self.tokenizer.bos_token_id) or (self._pad or 0,))
 
     def _forward(self, block: Sequence[Encoded]) -> Tensor:
-        lengths = torch.tensor([len(each.tail) for each in block])
         if self._packed:
-            pack = Pack([each.branch for each in block], self.compute.device)
-            return pack.tail_states(self.model.base_model)[lengths.cumsum(0) - 1]
+            return TreePass([each.tokens for each in block], self.compute.device).final_states(self.model.base_model)
+        lengths = torch.tensor([len(each.tail) for each in block])
         inputs = padded([each.tail for each in block], self.compute.device, self._pad or 0)
         if not self.is_decoder:
             logits: Tensor = self.model(**inputs).logits

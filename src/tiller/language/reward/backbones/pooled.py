@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tiller.errors import TillerError
 from tiller.feedback.messages import as_messages
 from tiller.feedback.records import Reply
-from tiller.language.kernels.packing import Pack
+from tiller.language.kernels.prefix_tree import TreePass
 from tiller.language.models import saving
 from tiller.language.models.attention_backend import padded
 from tiller.language.models.chat import Continuation, Encoder
@@ -89,7 +89,7 @@ class PooledBackbone(Backbone):
 
     def _windows(self, encoded: Encoded) -> list[Encoded]:
         """A reply that does not fit is read in parts, each after its prompt, so that nothing in it goes unseen."""
-        tokens, start = (*encoded.prefix, *encoded.tail), encoded.reply_start
+        tokens, start = encoded.tokens, encoded.reply_start
         if len(tokens) <= self.limit:
             return [encoded]
         size = max(1, self.limit - start)
@@ -100,8 +100,9 @@ class PooledBackbone(Backbone):
     def _reply_states(self, block: Sequence[Encoded]) -> list[Tensor]:
         device = self.compute.device
         if self._packed:
-            pack = Pack([each.branch for each in block], device)
-            layers, places = pack.layer_states(self.model.base_model), pack.places()
+            tree = TreePass([each.tokens for each in block], device)
+            layers = tree.layer_states(self.model.base_model)
+            places = [torch.tensor(path, device=device) for path in tree.paths]
         else:
             inputs = padded([each.tail for each in block], device)
             layers = self.model.base_model(**inputs, output_hidden_states=True).hidden_states

@@ -1,0 +1,127 @@
+"""The loops that draw one token after another, on the fast path and on the plain one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessorList
+
+from tiller import ranks
+from tiller.language.kernels.cuda_graph import as_cuda_graph
+from tiller.language.kernels.decoding import Decoding
+from tiller.language.kernels.matmul import prepared, prepared_bytes, prepared_layers
+from tiller.language.models.attention_backend import padded, stock_attention
+from tiller.language.models.chat import Tokens
+from tiller.language.models.compute import Compute
+from tiller.language.models.decoder import Decoder
+from tiller.language.models.loading import quiet
+from tiller.language.models.memory import room_for_copies
+
+CACHED_TOKENS_PER_BUDGET = 16
+"""A cached token takes far less memory than one that is kept for the gradient."""
+STEPS_BETWEEN_LOOKS = 16
+"""Asking a GPU whether every reply has ended makes it wait for the host."""
+FREE_SHARE_WORTH_FILLING = 0.25
+"""Reading new prompts takes a pass of its own, so it waits until a few slots are free."""
+STEPS_WORTH_A_COPY = 12
+
+
+class Draws:
+    """`[prompts, replies, steps]`. The random numbers are drawn beforehand, so batching cannot change a reply."""
+
+    def __init__(self, noise: Tensor, temperature: float) -> None:
+        self.noise, self.temperature = noise, temperature
+        self.tokens, self.log_probs = torch.zeros_like(noise, dtype=torch.long), torch.zeros_like(noise)
+
+    def pick(self, logits: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """By inverse CDF, a token and its log-probability for each of a row's random numbers."""
+        chances = logits.float().softmax(-1)
+        if self.temperature == 0:
+            tokens = chances.argmax(-1, keepdim=True).expand_as(noise)
+        else:
+            cumulative = chances.cumsum(-1)
+            tokens = torch.searchsorted(cumulative, noise * cumulative[:, -1:], right=True)
+            tokens.clamp_(max=logits.shape[1] - 1)
+        return tokens, chances.gather(1, tokens).log()
+
+
+def cached_tokens(compute: Compute) -> int:
+    return CACHED_TOKENS_PER_BUDGET * compute.token_budget
+
+
+def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws) -> Iterator[int]:
+    """Prompts whose replies have all ended give their slots to waiting ones. Yields how many are done."""
+    trunk, compute, (count, width, steps) = decoder.model.base_model, decoder.compute, draws.noise.shape
+    device, fixed, longest = compute.device, compute.fixed_shapes, max(map(len, prompts))
+    slots = min(count, max(1, cached_tokens(compute) // (4 * longest + width * steps)))
+    decoding = Decoding(trunk, slots, width, longest + width * steps, device, fixed)
+    advance = as_cuda_graph(decoding.advance) if fixed and not compute.shard else decoding.advance
+    head, stops = decoder.head().at(draws.temperature or 1.0), torch.tensor(decoder.encoder.stop_tokens, device=device)
+    copies = prepared_bytes(trunk, compute.dtype) < room_for_copies(compute)
+    copies &= compute.bfloat16 or steps * count / slots >= STEPS_WORTH_A_COPY
+    matmul = prepared(head.weight, head.bias, slots * width, copies)
+
+    live = torch.zeros(slots, width, dtype=torch.bool, device=device)
+    prompt, step = torch.zeros(2, slots, dtype=torch.long, device=device)
+    slot_of = torch.arange(slots, device=device)[:, None].expand_as(live)
+    reply_of, state_of = torch.arange(width, device=device).expand_as(live), slot_of.clone()
+    hidden, begun = head.weight[:0], 0
+    with nullcontext() if compute.shard else prepared_layers(trunk, slots * width, compute.dtype, copies):
+        for turn in range(count * steps):
+            if begun < count and len(free := (~live.any(1)).nonzero()[: count - begun, 0]) >= min(
+                count - begun, math.ceil(FREE_SHARE_WORTH_FILLING * slots)
+            ):
+                yield begun - int(live.any(1).sum())
+                new = torch.arange(len(free), device=device)
+                live[free], prompt[free], step[free], state_of[free] = True, begun + new, 0, len(hidden) + new[:, None]
+                hidden = torch.cat([hidden, decoding.read(free, prompts[begun : begun + len(free)])])
+                begun += len(free)
+
+            # A reply that has ended puts its random number in a spare row, and adds nothing to the draws.
+            noise = draws.noise.new_zeros(len(hidden) + 1, width)
+            noise[state_of.where(live, len(hidden)), reply_of] = draws.noise[prompt, :, step]
+            tokens, log_probs = (
+                each[state_of, reply_of] for each in draws.pick(head.logits(hidden, matmul), noise[:-1])
+            )
+            places = prompt[:, None].expand_as(live), reply_of, step[:, None].expand_as(live)
+            draws.tokens.index_put_(places, tokens * live, accumulate=True)
+            draws.log_probs.index_put_(places, log_probs.where(live, 0.0), accumulate=True)
+            live = live & (tokens[:, :, None] != stops).all(2) & (step < steps - 1)[:, None]
+            step = (step + 1).clamp(max=steps - 1)
+
+            looks = not fixed or (turn + 1) % STEPS_BETWEEN_LOOKS == 0 or turn + 1 == steps
+            if not looks or _any_is(live, compute.shard):
+                hidden, state_of = advance(tokens, live), decoding.state_of
+            elif begun < count:
+                hidden, state_of = hidden[:0], torch.zeros_like(state_of)
+            else:
+                break
+    yield count
+
+
+def _any_is(live: Tensor, sharded: bool) -> bool:
+    """A sharded model needs every rank in every pass, so they stop together."""
+    return ranks.anyone(bool(live.any())) if sharded else bool(live.any())
+
+
+def draw_plain(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws) -> Iterator[int]:
+    """transformers keeps the cache; the draw is still ours."""
+    noise, tokens, log_probs = (each.flatten(0, 1) for each in (draws.noise, draws.tokens, draws.log_probs))
+    inputs = padded([prompt for prompt in prompts for _ in range(draws.noise.shape[1])], noise.device, side="left")
+    read = inputs["input_ids"].shape[1]
+
+    def force_our_draw(so_far: Tensor, logits: Tensor) -> Tensor:
+        step = slice(so_far.shape[1] - read, so_far.shape[1] - read + 1)
+        tokens[:, step], log_probs[:, step] = draws.pick(logits / (draws.temperature or 1.0), noise[:, step])
+        return torch.full_like(logits, -torch.inf).scatter_(1, tokens[:, step], 0.0)
+
+    with quiet(), stock_attention(decoder.model):
+        decoder.model.generate(
+            **inputs,
+            max_new_tokens=noise.shape[1],
+            synced_gpus=decoder.compute.shard,
+            logits_processor=LogitsProcessorList([force_our_draw]),
+        )
+    yield len(prompts)

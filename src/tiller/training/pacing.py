@@ -1,0 +1,32 @@
+"""Steering the learning rate so that each update moves the policy about as far as the one before.
+
+A fixed rate moves a policy too far in Adam's first steps, and too little later on. How far a rate moves it also
+depends on the model, the adapter and the task. So each update is measured, in KL from the policy before it.
+"""
+
+from dataclasses import dataclass
+
+FIRST, SLOWEST, FASTEST = 0.25, 0.05, 3.0
+"""As multiples of the given rate. Rounding alone looks like some KL, and must not bring training to a halt."""
+MOST_GROWTH = 1.5
+MOST_OVERSHOOT = 2.0
+"""An update with more than so many times the budget's KL is shortened at once."""
+
+
+@dataclass
+class Pacing:
+    budget: float
+    """Nats an episode, for each square root of its steps."""
+    pace: float = FIRST
+
+    def adjust(self, kl: float) -> float:
+        """After an update with this KL, in the budget's unit. Returns the share of the update to take back.
+
+        KL grows as the square of a step's size. One measurement is noisy, so the pace goes half of the way.
+        """
+        before, fitting = self.pace, (self.budget / max(kl, 1e-12)) ** 0.5
+        if kl > MOST_OVERSHOOT * self.budget:
+            self.pace = max(before * fitting, SLOWEST)
+            return 1 - self.pace / before
+        self.pace = min(max(before * min(fitting**0.5, MOST_GROWTH), SLOWEST), FASTEST)
+        return 0.0

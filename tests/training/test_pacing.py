@@ -1,0 +1,78 @@
+import math
+
+import pytest
+import torch
+from bandit import Bandit
+from torch.testing import assert_close
+
+from tiller.training import algorithms
+from tiller.training.optimiser import Optimiser
+from tiller.training.pacing import Pacing
+from tiller.training.schedule import RateSchedule
+
+
+def distances(rate, pacing):
+    """The exact KL of each of the first updates."""
+    bandit, found = Bandit(episodes=512, group_size=16), []
+    loop = bandit.loop(algorithms.grpo(), rate, pacing=pacing)
+    for step in range(12):
+        before = bandit.logits.detach().log_softmax(-1)
+        loop.update(step)
+        found.append(float((before.exp() * (before - bandit.logits.detach().log_softmax(-1))).sum()))
+    return found
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.1, 0.6])
+def test_updates_keep_to_the_budget_whatever_the_rate(rate):
+    paced = distances(rate, Pacing(budget := 0.002))
+    assert max(paced) < 2.5 * budget and sum(paced[-4:]) / 4 == pytest.approx(budget, rel=0.35)
+
+
+def test_at_a_fixed_rate_they_do_not():
+    assert distances(0.6, None)[0] > 0.1
+
+
+def test_the_pace_by_hand():
+    pacing = Pacing(0.16, pace=1.0)
+    assert pacing.adjust(0.16 / 1.2**4) == 0 and pacing.pace == pytest.approx(1.2)
+    assert pacing.adjust(0.16 * 16) == pytest.approx(0.75) and pacing.pace == pytest.approx(0.3)
+    assert pacing.adjust(0.0) == 0 and pacing.pace == pytest.approx(0.45)
+
+
+@pytest.mark.parametrize(("moments", "error"), [(torch.float32, 1e-6), (torch.bfloat16, 1e-3)])
+def test_a_step_that_is_partly_taken_back_equals_a_smaller_one(moments, error):
+    ends = []
+    for scale, share in (1.0, 0.75), (0.25, 0.0):
+        weight, generator = torch.zeros(50, requires_grad=True), torch.Generator().manual_seed(0)
+        optimiser = Optimiser(([weight], 0.1), max_grad_norm=1, moments=moments)
+        for own in 1.0, 1.0, scale:
+            weight.grad = torch.randn(50, generator=generator)
+            optimiser.step(own)
+        optimiser.take_back(share)
+        ends.append(weight.detach())
+    assert_close(*ends, atol=error, rtol=0)
+
+
+def test_moments_that_were_kept_in_float32_give_the_same_next_step():
+    weights = [torch.zeros(1, requires_grad=True) for _ in range(2)]
+    wide, narrow = (
+        Optimiser(([weight], 0.1), max_grad_norm=0, moments=moments)
+        for weight, moments in zip(weights, (torch.float32, torch.bfloat16), strict=True)
+    )
+    for _ in range(30):
+        weights[0].grad = torch.ones(1)
+        wide.step()
+    narrow.load_state_dict(wide.state_dict())
+    weights[1].grad = torch.ones(1)
+    narrow.step()
+    assert weights[1].item() == pytest.approx(-3.1, abs=0.002)
+
+
+def test_schedules_by_hand():
+    def shares(*shape):
+        return list(map(RateSchedule(4, *shape).at, range(4)))
+
+    assert shares() == [1] * 4
+    assert shares(4) == [0.25, 0.5, 0.75, 1]
+    assert shares(2, "linear") == [0.5, 0.75, 0.5, 0.25]
+    assert shares(0, "cosine") == pytest.approx([1, (2 + math.sqrt(2)) / 4, 0.5, (2 - math.sqrt(2)) / 4])
