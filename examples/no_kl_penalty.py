@@ -85,7 +85,8 @@ def main():
     reward = weak_reward(classifier, replies, ensemble=options.ensemble, seed=options.seed)
     task = {"model": MODEL, "prompts": [{"prompt": each} for each in OPENINGS], "max_new_tokens": TOKENS}
     task |= {"judge": make_judge(classifier, replies[0]), "keep_every": KEEP_EVERY}
-    task |= {"steps": options.steps, "lr": 1e-4, "seed": options.seed}
+    task |= {"steps": options.steps, "lr": 1e-4, "held_out": 0, "seed": options.seed}
+    task["kl_limit"] = 15  # with no penalty, KL is measured only if it has a limit
     for beta in options.kl_beta:
         print(f"--kl-beta {beta}")
         tell(tiller.align(**task, reward=reward, kl_beta=beta, caution=float(options.ensemble > 1)), task["judge"])

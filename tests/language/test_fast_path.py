@@ -103,6 +103,7 @@ def test_waiting_prompts_take_the_slots_of_finished_ones(models):
 @pytest.mark.parametrize("seed", range(3))
 def test_any_tree_with_gaps_has_the_plain_gradient(models, name, seed, monkeypatch):
     monkeypatch.setattr(linear, "SMALLEST_WEIGHT", 0)
+    monkeypatch.setattr(linear, "MKL_IS_FASTER", seed == 0)
     rng, every = random.Random(seed), []
     for _ in range(24):
         earlier = rng.choice(every) if every else Continuation(LONG, SHORT)

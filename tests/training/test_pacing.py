@@ -36,7 +36,7 @@ def test_the_pace_by_hand():
     pacing = Pacing(0.16, pace=1.0)
     assert pacing.adjust(0.16 / 1.2**4) == 0 and pacing.pace == pytest.approx(1.2)
     assert pacing.adjust(0.16 * 16) == pytest.approx(0.75) and pacing.pace == pytest.approx(0.3)
-    assert pacing.adjust(0.0) == 0 and pacing.pace == pytest.approx(0.45)
+    assert pacing.adjust(0.0) == 0 and pacing.pace == pytest.approx(0.6)
 
 
 @pytest.mark.parametrize(("moments", "error"), [(torch.float32, 1e-6), (torch.bfloat16, 1e-3)])

@@ -170,7 +170,7 @@ class SamplingOptions(Settings):
     ] = None
     redraws: Annotated[
         Annotated[int, Ge(0)] | None,
-        "More batches to draw in a step while few groups disagree (default: 2 for a check, unless you set a size).",
+        "More batches to draw in a step while few groups disagree (default: 2 for a check of short answers, else 0).",
     ] = None
     unfinished_penalty: Annotated[NotNegative, "Taken from the reward of a reply that hits the length limit."] = 0.0
 

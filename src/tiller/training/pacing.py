@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 FIRST, SLOWEST, FASTEST = 0.25, 0.05, 3.0
 """As multiples of the given rate. Rounding alone looks like some KL, and must not bring training to a halt."""
-MOST_GROWTH = 1.5
+MOST_GROWTH = 2.0
 MOST_OVERSHOOT = 2.0
 """An update with more than so many times the budget's KL is shortened at once."""
 

@@ -1,4 +1,4 @@
-"""Linear layers whose float32 products go to oneDNN on x86. PyTorch's choice, MKL, can be half as fast."""
+"""Linear layers whose float32 products go to oneDNN on AMD's CPUs, where PyTorch's choice, MKL, is half as fast."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from tiller.language.kernels.private_ops import onednn_linear
 
 SMALLEST_WEIGHT = 2**16
 IS_X86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+MKL_IS_FASTER = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def suits_onednn(weight: Tensor) -> bool:
@@ -19,7 +20,8 @@ def suits_onednn(weight: Tensor) -> bool:
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x·Wᵀ + b, with its gradient."""
-    if not (x.dtype == weight.dtype == torch.float32 and suits_onednn(weight)) or torch.is_autocast_enabled("cpu"):
+    is_float32 = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if MKL_IS_FASTER or not (is_float32 and suits_onednn(weight)):
         return linear(x, weight, bias)
     result: Tensor = _Product.apply(x, weight, bias)  # type: ignore[no-untyped-call]
     return result

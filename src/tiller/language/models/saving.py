@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
@@ -158,7 +159,7 @@ def _keep_its_own_config(folder: Path, source: str) -> None:
 def _side_files(name: str) -> Iterator[tuple[str, Path]]:
     folder = Path(name)
     if not folder.is_dir():
-        with suppress(OSError), loading.quiet():  # offline, those in the cache must do
+        with suppress(OSError), disable_progress_bars():  # offline, those in the cache must do
             snapshot_download(name, allow_patterns=list(SIDE_FILES))
         folder = Path(cached_file(name, "adapter_config.json" if loading.adapter_base(name) else "config.json")).parent
     for path in *folder.iterdir(), *folder.glob("additional_chat_templates/*"):
