@@ -1,6 +1,7 @@
 """What comes out is the checkpoint that went in, with other weights."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import peft
@@ -11,8 +12,9 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 
 import tiller
-from tiller.language.models.saving import rounded
-from tiller.language.models.trainable import load_decoder
+from tiller.language.models import saving
+from tiller.language.models.rounding import at_random, dither
+from tiller.language.models.trainable import TrainableModel, load_decoder
 
 WORDS = tiny.tokenizer(
     tiny.CHAT_TEMPLATE + "{% if enable_thinking is false %} plot{% endif %}", eos_token="<eos>", pad_token="<pad>"
@@ -158,5 +160,31 @@ def test_rounding_keeps_an_update_that_is_smaller_than_a_step(dtype):
     torch.manual_seed(0)
     before = (1 + torch.rand(200_000)).to(dtype) * torch.randn(200_000).sign().to(dtype)
     after = before.float() + 1e-4
-    assert after.to(dtype).equal(before) and rounded(before.float(), dtype).equal(before)
-    assert float((rounded(after, dtype).float() - before).mean()) == pytest.approx(1e-4, rel=0.05)
+    assert after.to(dtype).equal(before) and at_random(before.float(), dtype).equal(before)
+    assert float((at_random(after, dtype).float() - before).mean()) == pytest.approx(1e-4, rel=0.05)
+
+
+def test_dithered_weights_round_as_before_and_show_an_update_that_is_smaller_than_a_step():
+    torch.manual_seed(0)
+    before = torch.randn(400, 500).bfloat16()
+    before[0, :4] = torch.tensor([0.0, -0.0, 1.0, -2.0])
+    dither([weight := before.float()])
+    assert weight.bfloat16().equal(before)
+    moved, unseen = (float(((each + 1e-4).bfloat16().float() - before).mean()) for each in (weight, before.float()))
+    assert moved == pytest.approx(1e-4, rel=0.05) and unseen < 1e-5
+
+
+def test_a_policy_in_bfloat16_is_dithered_and_saved_as_its_passes_see_it(models):
+    hf.AutoModelForCausalLM.from_pretrained(models["llama"], dtype=torch.bfloat16).save_pretrained("base")
+    hf.AutoTokenizer.from_pretrained(models["llama"]).save_pretrained("base")
+    policy = TrainableModel("base", replace(tiny.CPU, bfloat16=True), 0, seed=0)
+    assert not any(each.bfloat16().float().equal(each) for each in policy.parameters())
+    policy.save(Path(), Path("saved"))
+    torch.testing.assert_close(*(load_file(f"{each}/model.safetensors") for each in ("base", "saved")), atol=0, rtol=0)
+
+
+def test_the_tokenizer_is_saved_even_if_its_files_have_gone(models, monkeypatch):
+    policy = TrainableModel(str(models["llama"]), tiny.CPU, 0, seed=0)
+    monkeypatch.setattr(saving, "_side_files", lambda name: ())
+    policy.save(Path(), Path("saved"))
+    assert hf.AutoTokenizer.from_pretrained("saved").get_vocab() == policy.decoder.encoder.tokenizer.get_vocab()

@@ -23,6 +23,8 @@ MOST_IMPORTANCE = 2.0
 """The cap on π_trainer/π_sampler of one action."""
 EPISODES_MEASURED = 16
 """An update's KL is measured on whole groups, until they hold this many distinct episodes."""
+MOST_PUT_DOWN_TO_ROUNDING = 0.75
+"""Of an update's measured KL, since a sampler may be coarser than the trainer."""
 KL_HORIZON = 200
 """Episodes over which β reacts. Ziegler et al. use 10,000, for runs a hundred times as long as a laptop's."""
 
@@ -73,8 +75,7 @@ class PolicyLoop:
             logged.append(terms | {"grad_norm": self.optimiser.step(scale)})
         means = {name: fmean(each[name] for each in logged if name in each) for name in logged[0]}
         if self.pacing and before is not None and measured is not None and measured.any():
-            moved, episodes = kl.k2(before, self._log_probs(rollout, measured))[measured], int(measured.any(1).sum())
-            means["step_kl"] = float(moved.sum()) / episodes / (len(moved) / episodes) ** 0.5
+            means["step_kl"] = _step_kl(rollout.sampler_log_probs, before, self._log_probs(rollout, measured), measured)
             if share := self.pacing.adjust(means["step_kl"] / self.rate_scale**2):
                 self.optimiser.take_back(share)
         return means | {"lr": self.optimiser.rates[0] * scale}
@@ -143,6 +144,12 @@ class PolicyLoop:
         self.kl_beta = state["kl_beta"]
         if self.pacing:
             self.pacing.pace = state["pace"]
+
+
+def _step_kl(sampler: Tensor, before: Tensor, after: Tensor, mask: Tensor) -> float:
+    """In `Pacing`'s unit, from log-probabilities. Rounding looks like KL, and the sampler's gap shows how much."""
+    moved, rounding = (float(kl.k2(before, other)[mask].sum()) for other in (after, sampler))
+    return (moved - min(rounding, MOST_PUT_DOWN_TO_ROUNDING * moved)) / float(mask.any(1).sum() * mask.sum()) ** 0.5
 
 
 def _to_measure(rollout: Rollout, advantages: Tensor) -> Tensor:

@@ -21,13 +21,18 @@ from transformers.utils.hub import cached_file
 
 from tiller import ranks
 from tiller.language.models import loading, weights
+from tiller.language.models.rounding import Rounding, at_random
 from tiller.training.shards import is_sharded, write_whole
 
 SIDE_FILES = (
     *("*token*.json", "vocab.*", "merges.txt", "*.model", "*.tiktoken", "tekken.json", "chat_template.*"),
     *("*processor*.json", "generation_config.json", "*.py", "LICENSE*", "NOTICE*", "additional_chat_templates/*"),
 )
-ROUNDED_AT_ONCE = 2**22
+USUAL_SIDE_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", "chat_template.jinja", "generation_config.json"),
+)
+"""They are also asked for by name. A hub may not list its files, and may have moved on to another commit."""
 
 
 def save(folder: Path, model: Any, tokenizer: Any) -> None:
@@ -37,17 +42,17 @@ def save(folder: Path, model: Any, tokenizer: Any) -> None:
             tokenizer.save_pretrained(folder)
 
 
-def save_like(source: str, folder: Path, model: Any) -> bool:
+def save_like(source: str, folder: Path, model: Any, rounding: Rounding = at_random) -> bool:
     """`model` came from the checkpoint or adapter `source`. Returns whether this is the rank that writes."""
     base = loading.adapter_base(source) or source
-    if not _save_weights(folder, model, base):
+    if not _save_weights(folder, model, base, rounding):
         return False
     for name in dict.fromkeys([base, source]):
-        own = list(_side_files(name))
-        if any(file.startswith("tokenizer") for file, _ in own):  # the base's template would override the adapter's
+        own = dict(_side_files(name))
+        if any(file.startswith("tokenizer") for file in own):  # the base's template would override the adapter's
             for template in folder.glob("chat_template.*"):
                 template.unlink()
-        for file, path in own:
+        for file, path in own.items():
             (folder / file).parent.mkdir(exist_ok=True)
             shutil.copyfile(path, folder / file)
     return True
@@ -56,6 +61,8 @@ def save_like(source: str, folder: Path, model: Any) -> bool:
 def keep_chat_settings(folder: Path, tokenizer: Any, options: Mapping[str, Any], stop_tokens: Sequence[int]) -> None:
     """So that any program prompts and stops the model as it was trained. `options` become the template's defaults."""
     with loading.quiet():
+        if not any(folder.glob("tokenizer*")):  # the hub could not give its files again
+            tokenizer.save_pretrained(folder)
         saved = type(tokenizer).from_pretrained(folder)
         if isinstance(tokenizer.chat_template, str) and (options or saved.chat_template != tokenizer.chat_template):
             defaults = (_as_a_default(name, value) for name, value in options.items())
@@ -70,24 +77,7 @@ def keep_chat_settings(folder: Path, tokenizer: Any, options: Mapping[str, Any],
         path.write_text(json.dumps(settings | {"eos_token_id": [*known, *added]}, indent=2))
 
 
-def rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """Each number goes up or down at random, so that it keeps its expectation.
-
-    Training moves most weights by less than half a step of bfloat16, and the nearest number would be the old one.
-    """
-    weight, generator = weight.detach().cpu().contiguous(), torch.Generator().manual_seed(weight.numel())
-    if not weight.is_floating_point() or weight.dtype.itemsize <= dtype.itemsize:
-        return weight.to(dtype) if weight.is_floating_point() else weight
-    result = weight.to(dtype)
-    for exact, near in zip(*(each.view(-1).split(ROUNDED_AT_ONCE) for each in (weight, result)), strict=True):
-        error = exact - near
-        other = near.nextafter(torch.full_like(near, torch.inf).copysign(error.to(dtype)))
-        moves = torch.rand(len(exact), generator=generator) * (other.float() - near).abs() < error.abs()
-        near.copy_(other.where(moves, near))
-    return result
-
-
-def _save_weights(folder: Path, model: Any, like: str | None) -> bool:
+def _save_weights(folder: Path, model: Any, like: str | None, rounding: Rounding = at_random) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     state, joined, is_adapter = None, folder / "joined.safetensors", hasattr(model, "active_peft_config")
     if any(map(is_sharded, model.parameters())):  # they pass through a file, so that no process holds them all
@@ -102,7 +92,7 @@ def _save_weights(folder: Path, model: Any, like: str | None) -> bool:
         if is_adapter:  # Tiller's adapters add no tokens, so peft need not ask the hub whether they did
             model.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
         elif like:
-            typed = _in_stored_types(state or model.state_dict(), weights.stored_types(like))
+            typed = _in_stored_types(state or model.state_dict(), weights.stored_types(like), rounding)
             usual = Counter(each.dtype for each in typed.values() if each.dim() > 1).most_common(1)[0][0]
             model.save_pretrained(folder, state_dict=typed | _never_loaded(model, like, typed))
             _state_the_type(folder / "config.json", str(usual).removeprefix("torch."))
@@ -113,7 +103,7 @@ def _save_weights(folder: Path, model: Any, like: str | None) -> bool:
     return True
 
 
-def _in_stored_types(state: Mapping[str, Any], stored: Mapping[str, torch.dtype]) -> dict[str, Any]:
+def _in_stored_types(state: Mapping[str, Any], stored: Mapping[str, torch.dtype], rounding: Rounding) -> dict[str, Any]:
     """transformers renames some weights as it loads them, so one that is not in the files goes by its name's end."""
     usual = Counter(stored.values()).most_common(1)[0][0]
     by_ending = {tuple(name.split(".")[-2:]): dtype for name, dtype in stored.items()}
@@ -121,7 +111,7 @@ def _in_stored_types(state: Mapping[str, Any], stored: Mapping[str, torch.dtype]
     found = {}
     for name, weight in state.items():
         if (key := (weight.data_ptr(), weight.shape)) not in converted:
-            converted[key] = rounded(weight, stored.get(name) or by_ending.get(tuple(name.split(".")[-2:]), usual))
+            converted[key] = rounding(weight, stored.get(name) or by_ending.get(tuple(name.split(".")[-2:]), usual))
         found[name] = converted[key]
     return found
 
@@ -161,6 +151,9 @@ def _side_files(name: str) -> Iterator[tuple[str, Path]]:
     if not folder.is_dir():
         with suppress(OSError), disable_progress_bars():  # offline, those in the cache must do
             snapshot_download(name, allow_patterns=list(SIDE_FILES))
+        for file in USUAL_SIDE_FILES:
+            if found := cached_file(name, file, _raise_exceptions_for_missing_entries=False):
+                yield file, Path(found)
         folder = Path(cached_file(name, "adapter_config.json" if loading.adapter_base(name) else "config.json")).parent
     for path in *folder.iterdir(), *folder.glob("additional_chat_templates/*"):
         file = path.relative_to(folder).as_posix()

@@ -17,7 +17,7 @@ from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.kernels.fused import fuse_layers
 from tiller.language.merging import merge
-from tiller.language.models import adapters, loading, saving
+from tiller.language.models import adapters, loading, rounding, saving
 from tiller.language.models.attention_backend import enable_packing, has_known_head, ignores_left_padding
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
@@ -100,6 +100,8 @@ class TrainableModel:
             part = None if self._whole is decoder.model else decoder.model.base_model
             self._lora = adapters.add_lora(self._whole, lora_rank, "CAUSAL_LM", part, alpha, targets)
         self.decoder = _placed(decoder)
+        if compute.bfloat16:
+            rounding.dither(weight for weight in self.parameters() if weight.requires_grad)
 
     def parameters(self) -> Iterator[nn.Parameter]:
         yield from self.decoder.model.parameters()
@@ -143,6 +145,8 @@ class TrainableModel:
                 with atomic(base) as draft:
                     merge(self._name, draft, self.decoder.compute.trust_remote_code)
             self._lora.peft_config["default"].base_model_name_or_path = str(base)
-        if saving.save_like(self._name, folder, self._lora or self._whole):
+        # In bfloat16, the nearest numbers are the very ones that the passes used.
+        narrowing = rounding.to_nearest if self.decoder.compute.bfloat16 else rounding.at_random
+        if saving.save_like(self._name, folder, self._lora or self._whole, narrowing):
             encoder = self.decoder.encoder
             saving.keep_chat_settings(folder, encoder.tokenizer, encoder.template.options, encoder.stop_tokens)
