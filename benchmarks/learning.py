@@ -50,8 +50,8 @@ def main() -> None:
                 learn, what = (with_a_teacher, given.openings) if work == "loop" else (with_a_check, work)
                 result, minutes, found, score = learn(what, seed, given.keep or Path(temporary), options)
                 print(
-                    f"| {work} | seed {seed} | {found.before[score]:.1%} -> {found.after[score]:.1%} | {minutes:.1f} min "
-                    f"| KL {found.kl:.1f} | {[each['code'] for each in result.findings]} | {Path(result.run).name} |",
+                    f"| {work} | seed {seed} | {found.before[score]:.1%} -> {found.after[score]:.1%} "
+                    f"| {minutes:.1f} min | KL {found.kl:.1f} | {[each['code'] for each in result.findings]} |",
                     flush=True,
                 )
 

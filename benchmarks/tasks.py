@@ -14,7 +14,7 @@ RULES = "refund", "shipping", "match"
 """Yes if both facts hold, if either does, or if they agree."""
 ITEMS = "lamp kettle jacket novel helmet blanket camera backpack toaster guitar monitor saucepan".split()  # noqa: SIM905
 NAMES = "Ana Ben Chen Dara Eli Fay Gus Hana Ivo Jo Kai Lena".split()  # noqa: SIM905
-TOPICS = (
+TOPICS = (  # noqa: SIM905
     "rain cats trains bread music winter rivers chess coffee gardens books bicycles mountains bees cities sleep paint "
     "bridges tea football stars deserts clocks islands maps horses glass wind markets candles forests snow ships salt "
     "kites apples museums rice volcanoes pianos owls cheese castles wool robots lakes honey tennis"

@@ -68,7 +68,8 @@ def test_a_variant_of_grpo(models, moved, algo, options, config):
     theirs = trl.GRPOTrainer(models["llama"], lambda **_: scores, config, Dataset.from_list(tiny.prompts(3)))
     theirs.model.train()
     theirs.current_gradient_accumulation_steps = 1
-    batch = theirs._generate_and_score_completions([row for row in tiny.prompts(3) for _ in range(4)])
+    rows = [row for row in tiny.prompts(3) for _ in range(4)]
+    batch = theirs._generate_and_score_completions(rows)  # noqa: SLF001
     theirs.model.load_state_dict(hf.AutoModelForCausalLM.from_pretrained(moved).state_dict())
     (expected := theirs.compute_loss(theirs.model, batch)).backward()
 
@@ -128,5 +129,6 @@ def test_a_variant_of_dpo(models, moved, options, config):
     found = measure(DirectPreference(policy, reference, pairs, 0.2, **options), range(5), learn=True)
     assert found["loss"] == pytest.approx(expected.item(), rel=1e-5)
     for side in "chosen", "rejected":
-        assert found[f"{side}_log_prob"] == pytest.approx(theirs._metrics["train"][f"logps/{side}"][0], rel=1e-5)
+        logged = theirs._metrics["train"][f"logps/{side}"][0]  # noqa: SLF001
+        assert found[f"{side}_log_prob"] == pytest.approx(logged, rel=1e-5)
     assert_same_gradient(policy.model, theirs.model)

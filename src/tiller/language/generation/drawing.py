@@ -68,7 +68,10 @@ def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws) -> It
     slot_of = torch.arange(slots, device=device)[:, None].expand_as(live)
     reply_of, state_of = torch.arange(width, device=device).expand_as(live), slot_of.clone()
     hidden, begun = head.weight[:0], 0
-    with nullcontext() if compute.shard else prepared_layers(trunk, slots * width, compute.dtype, copies):
+    with (
+        nullcontext() if compute.shard else prepared_layers(trunk, slots * width, compute.dtype, copies),
+        nullcontext() if fixed else torch.inference_mode(),  # on a CPU, bookkeeping is a tenth of a small step
+    ):
         for turn in range(count * steps):
             if begun < count and len(free := (~live.any(1)).nonzero()[: count - begun, 0]) >= min(
                 count - begun, math.ceil(FREE_SHARE_WORTH_FILLING * slots)

@@ -1,7 +1,7 @@
 """What `align` does where the user says nothing: by the kind of reward, the model, and the algorithm's paper."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -16,10 +16,10 @@ from tiller.settings.language import Align
 from tiller.training import algorithms
 from tiller.training.batching import cycle
 
-FOR_A_MODEL = {"algo": "rloo", "kl_beta": 0.05, "batch_size": 8, "group_size": 4, "step_kl": 0.025}
+FOR_A_MODEL = {"algo": "rloo", "kl_beta": 0.05, "batch_size": 8, "group_size": 4, "step_kl": 0.035}
 """A fitted reward can be gamed, so the policy is held near its reference."""
-FOR_A_CHECK = {"algo": "grpo", "kl_beta": 0.0, "batch_size": 8, "group_size": 8, "step_kl": 0.06}
-FOR_SHORT_ANSWERS, SHORT = {"batch_size": 16, "group_size": 16, "redraws": 2}, 6
+FOR_A_CHECK = {"algo": "grpo", "kl_beta": 0.0, "batch_size": 8, "group_size": 8, "step_kl": 0.12}
+FOR_SHORT_ANSWERS, SHORT = {"batch_size": 16, "group_size": 16, "step_kl": 0.06, "redraws": 2}, 6
 """Replies of fewer tokens are mostly equal, and equal ones cost no more than one."""
 CHAT_TEMPERATURE, LOWEST_TEMPERATURE = 0.7, 0.6
 TRIAL_PROMPTS, TRIAL_REPLIES, MOST_LEVELS = 8, 3, 6
