@@ -29,7 +29,7 @@ ALLOCATOR = {
 FOR_A_GPU = "1b", "1b-lora", "gemma-1b", "8b-lora"
 RACES = {"refund": 0.9, "instructions": 0.35}
 """The score to reach."""
-TRL_RATES = 3e-6, 1e-5, 3e-5
+TRL_RATES = 1e-5, 3e-5, 3e-6
 
 
 def works(options, precision):
@@ -136,6 +136,8 @@ def main() -> None:
         python = sys.executable if options.installed else environment_for(peer)
         ours, tries = measure("tiller", work, **arguments), []
         for tuned in settings_to_try(work, options, ours):
+            if "limit" in tuned:  # once it is slower than an earlier try, it cannot be the best
+                tuned["limit"] = min([tuned["limit"], *(each["seconds"] for each in tries)])
             tries.append(measure(peer, work, python, **shared, **tuned))
             print(f"{name}: {peer} with {tuned}: {describe(tries[-1])}", file=sys.stderr, flush=True)
         theirs = min(

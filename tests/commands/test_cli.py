@@ -77,7 +77,7 @@ def test_the_text_demo_runs_the_whole_loop(cli, models):
 
 @pytest.mark.draws
 def test_a_report_is_one_file_in_which_text_stays_text(models):
-    options = {"model": models["gpt2"], "reward": tiny.kindness, "steps": 2, "max_new_tokens": 3}
+    options = {"model": models["gpt2"], "reward": tiny.kindness, "steps": 2, "max_new_tokens": 3, "kl_beta": 0.05}
     runs = [tiller.align(prompts=[{"prompt": "<script>x</script>"}], seed=seed, **options).run for seed in (0, 1)]
     single, both = (Path(tiller.report(*chosen).report).read_text(encoding="utf-8") for chosen in (runs[:1], runs))
     assert "&lt;script&gt;" in single and "<script" not in single and "Reward against KL" in single

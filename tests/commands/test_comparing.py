@@ -86,7 +86,7 @@ def test_a_failed_evaluation_loses_no_update(models):
             raise ValueError("down")
         return tiny.kindness(prompts, completions)
 
-    options = {"model": models["gpt2"], "prompts": tiny.prompts(20), "steps": 3, **SMALL}
+    options = {"model": models["gpt2"], "prompts": tiny.prompts(20), "steps": 3, "held_out": 0, **SMALL}
     with pytest.raises(tiller.TillerError, match=r"evaluation failed.*Update 1 is saved"):
         tiller.align(reward=fails_once, eval_prompts=tiny.prompts(3, 1), out="broken", **options)
     assert tiller.resume("broken", reward=fails_once).best["step"] > 1

@@ -163,7 +163,7 @@ class GrpoOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class SamplingOptions(Settings):
     group = Group("sampling replies")
-    max_new_tokens: Annotated[Count | None, "Tokens a reply (default: 128 in a chat, else 32)."] = None
+    max_new_tokens: Annotated[Count | None, "Tokens a reply (default: 32, or 128 in a chat of longer answers)."] = None
     max_seq_len: Annotated[Count | None, "Cut the start of a prompt, so that it fits in this with its reply."] = None
     temperature: Annotated[
         Positive | None, "Of the policy and the reference alike (default: the model's own; 0.7 in a chat; else 1)."

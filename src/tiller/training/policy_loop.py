@@ -1,5 +1,6 @@
 """The one policy loop: collect and score, charge for KL, estimate advantages, update."""
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -85,10 +86,10 @@ class PolicyLoop:
     ) -> dict[str, float]:
         """Backpropagate the loss of one minibatch. Its divisors are fixed first, so micro-batches change nothing."""
         count, width, divisors = len(steps), rollout.mask.shape[1], self.algorithm.reduction(rollout)
-        sums: dict[str, Tensor] = {}
+        sums, trained = dict[str, Tensor](), {}
         if rollout.whole_rows and targets is None:  # a row with no advantage has no gradient
             steps = steps[(advantages * rollout.mask).any(1)[steps // width]]
-            sums["trained"] = torch.tensor(len(steps))
+            trained = {"trained": len(steps) / count}
         for seen in self.actor.evaluate(rollout, steps):
             rows, now = seen.steps // width, seen.log_probs
             # Before the first update the policy is the old one, so the ratio is exactly 1 at any precision.
@@ -115,7 +116,7 @@ class PolicyLoop:
                 loss = loss + seen.extra_loss.sum()
             (loss / count).backward()
             sums |= {name: term.detach() + sums.get(name, 0) for name, term in terms.items()}
-        return ranks.add_up_named({name: float(total) / count for name, total in sums.items()})
+        return trained | ranks.add_up_named({name: float(total) / count for name, total in sums.items()})
 
     @torch.no_grad()
     def _log_probs(self, rollout: Rollout, mask: Tensor) -> Tensor:
@@ -149,7 +150,7 @@ class PolicyLoop:
 def _step_kl(sampler: Tensor, before: Tensor, after: Tensor, mask: Tensor) -> float:
     """In `Pacing`'s unit, from log-probabilities. Rounding looks like KL, and the sampler's gap shows how much."""
     moved, rounding = (float(kl.k2(before, other)[mask].sum()) for other in (after, sampler))
-    return (moved - min(rounding, MOST_PUT_DOWN_TO_ROUNDING * moved)) / float(mask.any(1).sum() * mask.sum()) ** 0.5
+    return (moved - min(rounding, MOST_PUT_DOWN_TO_ROUNDING * moved)) / math.sqrt(mask.any(1).sum() * mask.sum())
 
 
 def _to_measure(rollout: Rollout, advantages: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -18,7 +18,7 @@ from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt, answered
 from tiller.language.generation.sampler import Samples, sample
 from tiller.language.models.decoder import Decoder
-from tiller.language.reward.terms import Batch, RewardTerm, mean_scores, total_reward
+from tiller.language.reward.terms import Batch, Progress, RewardTerm, mean_scores, total_reward
 from tiller.maths.kl import exact_kl
 from tiller.maths.resampling import Floats, at_equal_length, cluster_weights, interval_of_a_share
 from tiller.maths.statistics import mean_interval, pass_at
@@ -40,6 +40,8 @@ class Drawing:
     seed: int
     replies: int = 1
     """To each prompt."""
+    progress: Progress = field(default_factory=Progress)
+    """What a reward is told of the run."""
 
 
 class Replies:
@@ -52,7 +54,7 @@ class Replies:
         self.samples = sample(
             decoder, prompts, drawing.replies, drawing.max_new_tokens, drawing.temperature, generator, label
         )
-        self.batch = Batch(*answered(tasks, self.samples))
+        self.batch = Batch(*answered(tasks, self.samples), drawing.progress)
         self.totals = {
             name: total_reward(terms, self.batch) for name, terms in measures.items() if not _compares(name, terms)
         }

@@ -20,7 +20,7 @@ Columns = Mapping[str, list[Any]]
 @dataclass(frozen=True)
 class Progress:
     step: int = 0
-    steps: int = 0
+    steps: int = 1
     epoch: float = 0.0
 
 

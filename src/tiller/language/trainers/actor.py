@@ -28,6 +28,8 @@ from tiller.training.seeds import seeded
 SAMPLES_LOGGED = 4
 ENOUGH_DISAGREEING = 0.75
 """Of a batch's groups. To make up the last few would take a whole further draw."""
+NEARLY_ALL_SOLVED = 0.9
+"""Of the groups drawn. Past this, further draws would find little to learn."""
 MARGIN_FOR_FINISHING = 1.0
 """In standard deviations of the batch's rewards. With a mere tie, the last replies that finish teach nothing."""
 
@@ -49,7 +51,7 @@ class _Draw(NamedTuple):
     samples: Samples
     batch: Batch
     total: Total
-    passed_over: list[float]
+    passed_over: list[float | None]
     """The last rewards of the prompts that rested."""
 
 
@@ -141,7 +143,8 @@ class LanguageActor:
         )
 
     def _draws(self, step: int, curriculum: Curriculum | None, seconds: dict[str, float]) -> Iterator[_Draw]:
-        generator, disagreeing, size = seeded(self.seed, "sampling", step), 0, self.group_size
+        generator, size = seeded(self.seed, "sampling", step), self.group_size
+        drawn = list[list[float]]()
         for _ in range(1 + self.redraws):
             if curriculum:
                 passes, (numbers, passed_over) = curriculum.passes, curriculum.take(self.batch_size)
@@ -158,9 +161,12 @@ class LanguageActor:
             yield _Draw(samples, batch, total, passed_over)
             if not curriculum:
                 return
-            groups = (total.scores[at : at + size] for at in range(0, len(total.scores), size))
-            disagreeing += curriculum.note(numbers, [[each for each in group if each is not None] for group in groups])
-            if disagreeing >= ENOUGH_DISAGREEING * self.batch_size:
+            scores = (total.scores[at : at + size] for at in range(0, len(total.scores), size))
+            groups = [[each for each in group if each is not None] for group in scores]
+            curriculum.note(numbers, groups)
+            drawn += groups
+            disagreeing, solved = sum(len(set(group)) > 1 for group in drawn), sum(map(curriculum.is_solved, drawn))
+            if disagreeing >= ENOUGH_DISAGREEING * self.batch_size or solved >= NEARLY_ALL_SOLVED * len(drawn):
                 return
 
     def evaluate(self, rollout: Rollout, steps: Tensor) -> Iterator[Evaluation]:

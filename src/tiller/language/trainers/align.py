@@ -1,7 +1,7 @@
 """Reinforcement learning for a language model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -12,11 +12,11 @@ from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.language.evaluation import held_out
 from tiller.language.evaluation.comparison import Drawing
 from tiller.language.evaluation.periodic import open_evaluator
-from tiller.language.generation.prompts import columns_of, prepare, reply_length
+from tiller.language.generation.prompts import columns_of, prepare
 from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.opening import open_for_run
-from tiller.language.reward.terms import mean_scores, require_columns, usage_of
+from tiller.language.reward.terms import Progress, mean_scores, require_columns, usage_of
 from tiller.language.trainers import recipes
 from tiller.language.trainers.actor import LanguageActor, make_critic
 from tiller.language.trainers.curriculum import Curriculum
@@ -67,9 +67,7 @@ class Alignment:
         rewards, judge = (open_for_run(option, settings, run) for option in ("reward", "judge"))
         rate, rate_is_given = RATE_WITH_LORA if settings.lora_rank else RATE, settings.lr is not None
         policy, settings = open_policy(settings, run, [read_prompt(row) for row in rows], rate)
-        settings = run.decide(settings, max_new_tokens=reply_length(settings.chat, settings.max_seq_len))
-        assert settings.max_new_tokens
-        tasks = prepare(rows, policy.decoder, bool(settings.chat), settings.max_new_tokens, settings.max_seq_len)
+        tasks = prepare(rows, policy.decoder, bool(settings.chat), recipes.room_for(settings), settings.max_seq_len)
         require_columns([*rewards, *judge], columns_of(tasks))
         if settings.held_out is None:
             settings = run.decide(
@@ -151,6 +149,7 @@ class Alignment:
         figures = {} if actor.reference else {"kl": held_out.distance(actor.policy, start, actor.tasks, drawing)}
         if evaluator and not unseen:
             drawing, unseen = evaluator.drawing, list(evaluator.tasks)
-        return figures | (
-            held_out.before_and_after(start, actor.policy, unseen, drawing, self._measures) if unseen else {}
-        )
+        if not unseen:
+            return figures
+        drawing = replace(drawing, progress=Progress(self.total - 1, self.total))  # the reward as it ended
+        return figures | held_out.before_and_after(start, actor.policy, unseen, drawing, self._measures)

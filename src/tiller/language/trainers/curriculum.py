@@ -15,8 +15,8 @@ class Curriculum:
 
     def __init__(self, prompts: int, seed: int, position: int = 0) -> None:
         self._prompts, self._seed, self.position = prompts, seed, position
-        self._resting: dict[int, tuple[int, float]] = {}
-        """The pass after the one in which each was last drawn, and the reward that all its replies got."""
+        self._resting: dict[int, tuple[int, float | None]] = {}
+        """The pass after the one in which each was last drawn, and the reward that all its replies got, if any."""
         self.lowest, self.highest = math.inf, -math.inf
 
     @property
@@ -28,9 +28,9 @@ class Curriculum:
         """The share of the prompts that rest because they are solved."""
         return sum(self._is_top(reward) for _, reward in self._resting.values()) / self._prompts
 
-    def take(self, count: int) -> tuple[list[int], list[float]]:
+    def take(self, count: int) -> tuple[list[int], list[float | None]]:
         """The next prompts' numbers, and the last rewards of those that were passed over."""
-        taken, passed = list[int](), list[float]()
+        taken, passed = list[int](), list[float | None]()
         while len(taken) < count:
             turn, place = divmod(self.position, self._prompts)
             at = shuffled(self._prompts, self._seed, turn)[place]
@@ -42,14 +42,16 @@ class Curriculum:
                 taken.append(at)
         return taken, passed
 
-    def note(self, prompts: Sequence[int], groups: Sequence[Sequence[float]]) -> int:
-        """Takes the rewards of each prompt's replies. Returns how many groups disagree."""
+    def note(self, prompts: Sequence[int], groups: Sequence[Sequence[float]]) -> None:
+        """Takes the rewards of each prompt's replies."""
         for rewards in filter(None, groups):
             self.lowest, self.highest = min(self.lowest, *rewards), max(self.highest, *rewards)
         for at, rewards in zip(prompts, groups, strict=True):
-            if len(rewards) > 1 and len(set(rewards)) == 1:
-                self._resting[at] = math.ceil(self.passes), rewards[0]
-        return sum(len(set(rewards)) > 1 for rewards in groups)
+            if len(rewards) != 1 and len(set(rewards)) <= 1:
+                self._resting[at] = math.ceil(self.passes), rewards[0] if rewards else None
+
+    def is_solved(self, rewards: Sequence[float]) -> bool:
+        return bool(rewards) and all(map(self._is_top, rewards))
 
     def _comes_back(self, at: int) -> int:
         """It is decided only now, since the reward may have shown more of its range in the meantime."""
@@ -58,7 +60,7 @@ class Curriculum:
         since, reward = self._resting[at]
         return since + (REST_IF_SOLVED if self._is_top(reward) else REST_IF_LEVEL)
 
-    def _is_top(self, reward: float) -> bool:
+    def _is_top(self, reward: float | None) -> bool:
         return reward == self.highest > self.lowest
 
     def state_dict(self) -> dict[str, Any]:

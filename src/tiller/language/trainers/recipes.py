@@ -8,9 +8,9 @@ from typing import Any, Literal
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.evaluation.comparison import Drawing, Replies
-from tiller.language.generation.prompts import EncodedPrompt
+from tiller.language.generation.prompts import EncodedPrompt, reply_length
 from tiller.language.models.decoder import Decoder
-from tiller.language.reward.terms import RewardTerm
+from tiller.language.reward.terms import Progress, RewardTerm
 from tiller.runs.folder import Run
 from tiller.settings.language import Align
 from tiller.training import algorithms
@@ -21,9 +21,14 @@ FOR_A_MODEL = {"algo": "rloo", "kl_beta": 0.05, "batch_size": 8, "group_size": 4
 FOR_A_CHECK = {"algo": "grpo", "kl_beta": 0.0, "batch_size": 8, "group_size": 8, "step_kl": 0.12}
 FOR_SHORT_ANSWERS, SHORT = {"batch_size": 16, "group_size": 16, "step_kl": 0.06, "redraws": 2}, 6
 """Replies of fewer tokens are mostly equal, and equal ones cost no more than one."""
+ROOM_FOR_SHORT_ANSWERS = 32
+"""The sampler keeps more replies together if they cannot be long."""
 CHAT_TEMPERATURE, LOWEST_TEMPERATURE = 0.7, 0.6
 TRIAL_PROMPTS, TRIAL_REPLIES, MOST_LEVELS = 8, 3, 6
-PRINTED = "algo", "scale_advantages", "kl_beta", "temperature", "batch_size", "group_size", "redraws", "lr", "step_kl"
+PRINTED = (
+    *("algo", "scale_advantages", "kl_beta", "temperature", "max_new_tokens"),
+    *("batch_size", "group_size", "redraws", "lr", "step_kl"),
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,11 @@ def require_consistent(settings: Align) -> None:
         raise TillerError("--kl-target scales --kl-beta, which must therefore start above 0")
 
 
+def room_for(settings: Align) -> int:
+    """The most tokens that a reply may come to have."""
+    return settings.max_new_tokens or reply_length(settings.chat, settings.max_seq_len)
+
+
 def with_defaults(
     settings: Align,
     run: Run,
@@ -68,14 +78,16 @@ def with_defaults(
     """Every choice is recorded in the run, so a resumed one makes none again."""
     given = settings
     settings = run.decide(settings, temperature=temperature_for(decoder, bool(settings.chat)))
-    kind, are_short = settings.reward_kind, False
+    kind, are_short, limit = settings.reward_kind, False, room_for(settings)
     if kind is None and any(term.model or term.judge or term.is_remote for term in rewards):
         kind = "model"
     elif kind is None or (kind == "check" and not (settings.batch_size and settings.group_size)):
         tried = _trial(settings, decoder, tasks, rewards)
         kind = kind or ("check" if all(map(_is_a_check, tried.totals["reward"].by_term.values())) else "model")
-        are_short = tried.figures()["length"] < SHORT
-    chosen: dict[str, Any] = {"redraws": 0, "reward_kind": kind}
+        are_short = kind == "check" and tried.figures()["length"] < SHORT
+        if are_short and tried.samples.stopped.all() and not settings.max_seq_len:
+            limit = min(limit, max(ROOM_FOR_SHORT_ANSWERS, 4 * tried.samples.mask.shape[1]))
+    chosen: dict[str, Any] = {"redraws": 0, "reward_kind": kind, "max_new_tokens": limit}
     chosen |= FOR_A_MODEL if kind == "model" else FOR_A_CHECK | (FOR_SHORT_ANSWERS if are_short else {})
     if settings.kl_target or settings.ref_model:
         chosen["kl_beta"] = FOR_A_MODEL["kl_beta"]
@@ -137,9 +149,10 @@ def algorithm_of(settings: Align) -> algorithms.Algorithm:
 
 
 def _trial(settings: Align, decoder: Decoder, tasks: Sequence[EncodedPrompt], rewards: Sequence[RewardTerm]) -> Replies:
-    assert settings.max_new_tokens and settings.temperature
+    assert settings.temperature
     some = [tasks[at] for at in cycle(len(tasks), TRIAL_PROMPTS, settings.seed, 0)]
-    drawing = Drawing(settings.max_new_tokens, settings.temperature, settings.seed, TRIAL_REPLIES)
+    start = Progress(0, settings.steps)
+    drawing = Drawing(room_for(settings), settings.temperature, settings.seed, TRIAL_REPLIES, start)
     return Replies(decoder, some, drawing, {"reward": rewards}, "trying the reward")
 
 
