@@ -1,6 +1,7 @@
 """What `align` chooses when it is told nothing, and the controls over it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import tiny
 import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
+from transformers import AutoConfig, GenerationConfig
 
 import tiller
 from tiller import TillerError
@@ -57,14 +59,15 @@ def test_with_no_kl_there_is_no_reference_until_the_end(align, monkeypatch):
 
 
 def test_it_ends_with_before_and_after_on_prompts_that_it_never_trained_on(align):
-    trained, tested = set(), set()
+    calls = []
 
-    def spy(prompts, completions, trainer_state, **columns):
-        (trained if trainer_state.max_steps else tested).update(prompts)
+    def spy(prompts, completions, **columns):
+        calls.append(set(prompts))
         return is_kind(completions)
 
     prompts = [{"prompt": f"{first} {second}"} for first in tiny.PLAIN for second in tiny.PLAIN[:4]] * 2
     result = align(prompts=prompts, reward=spy, reward_kind="check", batch_size=8, group_size=8, steps=20, lr=3e-3)
+    trained, tested = set().union(*calls[:-2]), set().union(*calls[-2:])  # the old model's replies, and the new one's
     assert result.held_out_prompts == len(tested) == 4 and len(trained) == 36 and not trained & tested
     assert result.before["reward"] < 0.5 and result.after["reward"] > 0.9
     assert tiny.log(result.run)[-1]["retired"] > 0.2 and tiny.log(result.run)[-1]["trained"] < 0.7
@@ -78,6 +81,26 @@ def test_a_step_draws_again_only_while_too_few_groups_disagree(align):
     level = tiny.log(align(reward=lambda completions, **_: [0] * len(completions), **options).run)[0]
     assert (level["prompts_drawn"], level["trained"]) == (6, 0)
     assert tiny.log(align(reward=alternates, **options).run)[0]["prompts_drawn"] == 2
+
+
+def test_a_step_does_not_draw_again_once_nearly_every_group_is_solved(align):
+    def one_slip(completions, **columns):
+        return [at > 0 for at in range(len(completions))]
+
+    for groups, drawn in (10, 10), (5, 15):
+        run = align(reward=one_slip, batch_size=groups, group_size=2, redraws=2, prompts=tiny.prompts(19)).run
+        assert tiny.log(run)[0]["prompts_drawn"] == drawn
+
+
+def test_a_model_that_answers_briefly_gets_large_groups_and_little_room(align, models):
+    roomy = shutil.copytree(models["llama"], "roomy")
+    AutoConfig.from_pretrained(roomy, max_position_embeddings=256).save_pretrained(roomy)
+    brief = shutil.copytree(roomy, "brief")
+    GenerationConfig(eos_token_id=list(range(1, 150))).save_pretrained(brief)
+    options, names = {"chat": True, "max_new_tokens": None}, "group_size redraws max_new_tokens"
+    assert chosen(align(model=brief, **options).run, names) == [16, 2, 32]
+    assert chosen(align(model=brief, chat=True, max_new_tokens=40).run, names) == [16, 2, 40]
+    assert chosen(align(model=roomy, batch_size=1, **options).run, names) == [8, 0, 128]
 
 
 def test_the_rate_follows_its_schedule_and_decay_spares_the_norms(align, models):

@@ -65,7 +65,8 @@ def test_episodes_of_any_length_yield_clips(limit):
 
 def test_a_text_loop_learns_and_resumes_bit_for_bit(models):
     options = {"model": models["gpt2"], "reward_backbone": models["gpt2"], "prompts": [{"prompt": "it"}], "lr": 3e-3}
-    options |= {"labels": 120, "rounds": 3, "steps": 24, "max_new_tokens": 4, "kl_beta": 0.02}
+    # A random backbone needs so many labels. From a third as many, its reward is now and then no better than chance.
+    options |= {"labels": 360, "rounds": 3, "steps": 24, "max_new_tokens": 4, "kl_beta": 0.02}
     calls = []
 
     def spaces(prompts, completions):
@@ -81,7 +82,7 @@ def test_a_text_loop_learns_and_resumes_bit_for_bit(models):
         tiller.loop(**options, teacher=tires, out="broken")
     tiller.resume("broken", teacher=spaces)
     assert weights("broken") == weights(whole.run)
-    assert len(stored("broken/feedback.db")) == whole.labels == 120
+    assert len(stored("broken/feedback.db")) == whole.labels == 360
     judged = tiller.eval("broken", judge=spaces, samples=256)
     assert judged.judge_gain_interval[0] > 1
 

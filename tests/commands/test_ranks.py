@@ -76,6 +76,7 @@ def test_a_node_that_dies_ends_the_job_and_one_process_can_finish_it(models):
     Path("rewards.py").write_text(DIES_ONCE)
     options = {"model": models["gpt2"], "prompts": tiny.write_rows("prompts.jsonl", tiny.prompts(9)), "steps": 4}
     options |= {"reward": "rewards.py:spaces", "max_new_tokens": 5, "save_every": 1, "precision": "float32"}
+    options["reward_kind"] = "model"  # so that the reward's third call is in the third step
     Path("job.json").write_text(json.dumps(options))
     launch, job = torchrun(2, 1), ["-m", "tiller", "align", "--config", "job.json", "--shard", "--out", "run"]
     nodes = [

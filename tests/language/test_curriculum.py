@@ -30,6 +30,11 @@ def test_a_reward_that_has_never_varied_solves_nothing():
     assert curriculum.retired == 0
 
 
+def test_a_prompt_whose_replies_were_all_skipped_rests_and_is_not_solved():
+    curriculum = Curriculum(2, seed=0)
+    assert Counter(draw(curriculum, [[], MIXED], 12)) == {0: 4, 1: 8} and curriculum.retired == 0
+
+
 def test_a_prompt_that_rests_still_counts_with_its_last_reward():
     curriculum = Curriculum(2, seed=0)
     draw(curriculum, [SOLVED, MIXED], 2)
