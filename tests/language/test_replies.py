@@ -88,11 +88,13 @@ def test_a_malformed_call_and_tags_that_the_template_lacks_stay_text():
     assert parsed("smollm2", "<think>a</think>b") == {"role": "assistant", "content": "<think>a</think>b"}
 
 
-def test_a_reply_that_was_cut_earns_less_than_a_finished_one():
-    rewards, cut = torch.tensor([9.0, 2, 3, -5, 7, 8, 6, 5]), torch.tensor([1, 0, 0, 1, 1, 1, 1, 1]).bool()
-    low = 2 - statistics.pstdev(rewards.tolist())
-    assert below_the_finished(rewards, cut, ~cut, 4).tolist() == pytest.approx([low, 2, 3, -5, 7, 8, 6, 5])
-    assert below_the_finished(rewards, cut, ~cut, 1).tolist() == pytest.approx([low, 2, 3, -5, *[low] * 4])
+def test_replies_that_were_cut_lose_their_lead_over_the_finished_and_keep_their_order():
+    rewards, cut = torch.tensor([9.0, 2, 3, 4, 7, 8, 6, 5]), torch.tensor([1, 0, 0, 1, 1, 1, 1, 1]).bool()
+    margin = statistics.pstdev(rewards.tolist()) / 4
+    for sign, group_size, lead in (1, 4, 4), (1, 1, 4), (-1, 4, 0):
+        marked_down = sign * rewards - below_the_finished(sign * rewards, cut, ~cut, group_size)
+        assert marked_down.tolist() == pytest.approx(((lead + margin) * cut).tolist())
+    assert below_the_finished(rewards, cut, ~cut, 4, wrong=2).tolist() == [2, 2, 3, 2, 7, 8, 6, 5]
 
 
 def test_a_reward_for_length_does_not_teach_a_chat_to_stop_finishing(models):

@@ -30,8 +30,8 @@ ENOUGH_DISAGREEING = 0.75
 """Of a batch's groups. To make up the last few would take a whole further draw."""
 NEARLY_ALL_SOLVED = 0.9
 """Of the groups drawn. Past this, further draws would find little to learn."""
-MARGIN_FOR_FINISHING = 1.0
-"""In standard deviations of the batch's rewards. With a mere tie, the last replies that finish teach nothing."""
+MARGIN_FOR_FINISHING = 0.25
+"""In standard deviations of the batch's rewards. Much more teaches a policy to say as little as it can."""
 
 
 def make_critic(decoder: Decoder, seed: int) -> nn.Module:
@@ -201,16 +201,22 @@ def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
 def below_the_finished(
     rewards: Tensor, cut: Tensor, finished: Tensor, group_size: int, wrong: float | None = None
 ) -> Tensor:
-    """A reply that was cut earns less than the worst finished one of its group, or with no groups, of the batch.
+    """Marks down the replies that were cut, until on average they trail the finished ones of their groups.
 
-    A reward sees only how it began, and would otherwise teach the policy never to finish. Under a check it earns what
-    a `wrong` answer does, so that giving up quickly is no better than trying.
+    A reward sees only how such a reply began, and would otherwise teach the policy never to finish. Under a check it
+    earns what a `wrong` answer does, so that giving up quickly is no better than trying.
     """
-    by_group = rewards.where(finished, torch.inf).view(-1, group_size if group_size > 1 else len(rewards))
-    worst = by_group.amin(1, keepdim=True).expand_as(by_group).flatten()
+    shape = -1, group_size if group_size > 1 else len(rewards)
+    scores, is_cut, is_whole = (each.view(shape) for each in (rewards, cut, finished))
     if wrong is not None:
-        return rewards.masked_fill(cut & worst.isfinite(), wrong)
-    return rewards.minimum(worst - MARGIN_FOR_FINISHING * rewards.std(correction=0)).where(cut, rewards)
+        return scores.masked_fill(is_cut & is_whole.any(1, keepdim=True), wrong).flatten()
+    if not (is_mixed := is_cut.any(1) & is_whole.any(1)).any():
+        return rewards
+    cuts, wholes = is_cut.sum(1), is_whole.sum(1)
+    leads = (scores * is_cut).sum(1) / cuts - (scores * is_whole).sum(1) / wholes
+    pairs = (cuts * wholes)[is_mixed]
+    lead = (leads[is_mixed] * pairs).sum() / pairs.sum()
+    return rewards - cut * (lead.clamp(min=0) + MARGIN_FOR_FINISHING * rewards.std(correction=0))
 
 
 def peak_memory(device: torch.device) -> int:

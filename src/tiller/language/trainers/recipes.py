@@ -16,7 +16,7 @@ from tiller.settings.language import Align
 from tiller.training import algorithms
 from tiller.training.batching import cycle
 
-FOR_A_MODEL = {"algo": "rloo", "kl_beta": 0.05, "batch_size": 8, "group_size": 4, "step_kl": 0.035}
+FOR_A_MODEL = {"algo": "rloo", "kl_beta": 0.05, "batch_size": 8, "group_size": 4, "step_kl": 0.022}
 """A fitted reward can be gamed, so the policy is held near its reference."""
 FOR_A_CHECK = {"algo": "grpo", "kl_beta": 0.0, "batch_size": 8, "group_size": 8, "step_kl": 0.12}
 FOR_SHORT_ANSWERS, SHORT = {"batch_size": 16, "group_size": 16, "step_kl": 0.06, "redraws": 2}, 6
