@@ -14,6 +14,10 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
             from tiller.commands.demos import text
 
             return text.main(settings, run)
+        case "tools":
+            from tiller.commands.demos import tools
+
+            return tools.main(settings, run)
         case "grid":
             from tiller.commands.demos import grid
 

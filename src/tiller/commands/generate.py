@@ -9,17 +9,20 @@ import numpy as np
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.messages import plain
-from tiller.feedback.reading.prompts import read_prompt_rows
-from tiller.language.generation.prompts import answered, columns_of, cut_in_a_chat, prepare
-from tiller.language.generation.sampler import sample
+from tiller.language.episodes.environments import open_world
+from tiller.language.episodes.tasks import SEEDS_TO_TEST_ON, as_source, read_tasks
+from tiller.language.generation.attempts import OUTCOMES, attempt
+from tiller.language.generation.prompts import columns_of, prepare
+from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.compute import Compute
 from tiller.language.models.saved import reopen
 from tiller.language.reward.opening import open_terms
 from tiller.language.reward.terms import Batch, require_columns, total_reward, usage_of
 from tiller.result import Result
 from tiller.reward.aggregation import Aggregation
+from tiller.runs.models import locate_model
 from tiller.settings.language import Generate
-from tiller.settings.options import as_list
+from tiller.settings.options import as_list, names_a_file
 from tiller.training.seeds import seeded
 
 
@@ -30,30 +33,46 @@ def main(settings: Generate) -> Result:
     decoder, choices = reopen(settings.run, Compute.choose(settings), vars(settings))
     if settings.best_of > 1 and not choices["temperature"]:
         raise TillerError("at --temperature 0 every reply is the same, so --best-of has nothing to choose from")
-    prompts = as_list(settings.prompts)
+    run = locate_model(str(settings.run), "policy")[1]
+    world, prompts = open_world(vars(settings), run.settings if run else {}), as_list(settings.prompts)
     if prompts and isinstance(prompts[0], dict) and "role" in prompts[0]:
         prompts = [prompts]
 
-    def answer(batch: list[object]) -> Result:
-        rows = read_prompt_rows(None, [batch], {})
-        tasks = prepare(rows, decoder, choices["chat"], choices["max_new_tokens"], choices["max_seq_len"])
-        require_columns(terms, columns_of(tasks))
-        tokens, label = [task.tokens for task in tasks], "sampling" if len(tasks) > 1 else None
-        drawn = sample(
-            decoder, tokens, settings.best_of, choices["max_new_tokens"], choices["temperature"], generator, label
+    def answer(source: object) -> Result:
+        rows = read_tasks(
+            None, as_source(source), {}, world, SEEDS_TO_TEST_ON[settings.seed % len(SEEDS_TO_TEST_ON) :][:1]
         )
-        (replies, columns), figures = answered(tasks, drawn), dict[str, Any]()
+        limit, temperature = choices["max_new_tokens"], choices["temperature"]
+        tasks = prepare(rows, decoder, choices["chat"], limit, choices["max_seq_len"], world)
+        require_columns(terms, columns_of(tasks))
+        label = "sampling" if len(tasks) > 1 else None
+        drawn = attempt(LocalSampler(decoder), tasks, settings.best_of, limit, temperature, generator, label)
+        best, figures = list(range(len(tasks))), dict[str, Any]()
         if terms:
-            scores = total_reward(terms, Batch(replies, columns)).scores
-            best = _best(scores, cut_in_a_chat(replies, drawn).tolist(), settings.best_of)
-            replies, figures = [replies[at] for at in best], {"scores": [scores[at] for at in best]}
-        figures |= {"prompts": [plain(task.prompt) for task in tasks], "replies": [each.in_words for each in replies]}
-        if any(each.details for each in replies):
+            scores = total_reward(terms, Batch(drawn.replies, drawn.columns)).scores
+            best = _best(scores, drawn.cut.tolist(), settings.best_of)
+            figures["scores"] = [scores[at] for at in best]
+        replies = [drawn.replies[at] for at in best]
+        figures |= {"prompts": [plain(each.prompt) for each in replies], "replies": [each.in_words for each in replies]}
+        if world:
+            figures |= {
+                "replies": [each.text for each in replies],
+                "episodes": [plain(each.messages) for each in replies],
+            }
+            figures |= {"outcomes": [drawn.columns[OUTCOMES][at] for at in best]} if world.has_outcome else {}
+        elif any(each.details for each in replies):
             figures["messages"] = [each.turns[-1].as_json() for each in replies]
-        openings = [task.prompt if isinstance(task.prompt, str) else f"> {task.prompt[-1].content}\n" for task in tasks]
-        return Result(figures | usage_of(terms), "\n\n".join(map(str.__add__, openings, figures["replies"])))
+        openings = (
+            each.prompt if isinstance(each.prompt, str) else f"> {each.prompt[-1].content}\n" for each in replies
+        )
+        shown = (opening + each.transcript for opening, each in zip(openings, replies, strict=True))
+        return Result(figures | usage_of(terms), "\n\n".join(shown))
 
     generator = seeded(settings.seed, "generate")
+    if len(prompts) == 1 and names_a_file(prompts[0]):
+        return answer(str(prompts[0]))
+    if not prompts and world and world.make:
+        return answer(None)
     if not prompts and sys.stdin.isatty():
         notice("Type a prompt and press Enter. An empty line ends.")
         for line in iter(lambda: sys.stdin.readline().rstrip("\n"), ""):

@@ -27,9 +27,9 @@ from tiller.teachers.teacher import Teacher
 def main(settings: Loop, run: Run) -> dict[str, Any]:
     domain = _domain(settings)
     if run.is_new:
-        settings.require_applicable("domain", domain.name, "--model" if settings.env is None else "--env")
+        settings.require_applicable("domain", domain.name, "--env alone" if settings.model is None else "--model")
     settings = run.decide(settings, **loop_defaults(domain, settings))
-    if settings.env is not None:
+    if settings.model is None:
         from tiller.agents.envs.spec import open_env
 
         open_env(vars(settings), run)
@@ -52,9 +52,9 @@ def conduct(settings: Loop, run: Run) -> dict[str, Any]:
 
 
 def _domain(settings: Loop) -> Domain:
-    if (settings.model is None) == (settings.env is None):
+    if settings.model is None and settings.env is None:
         raise TillerError("loop needs either --env, for an agent, or --model and --prompts, for text")
-    return domains.text() if settings.env is None else domains.agents()
+    return domains.agents() if settings.model is None else domains.text()
 
 
 def _teacher(settings: Loop, domain: Domain, run: Run) -> Teacher:

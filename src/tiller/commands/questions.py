@@ -139,6 +139,8 @@ def _task_key(settings: Label) -> str:
 
     named = [name(each) for each in (*sources(settings.data), settings.model, settings.prompts)]
     options = [repr(vars(settings)[option]) for option in ("env_option", "frame_stack", "clip_steps", "where")]
+    if isinstance(settings.model, str) and (settings.env or settings.tool):
+        named += map(name, [settings.env, *as_list(settings.tool), str(settings.max_turns)])
     rated = sorted(objectives_of(settings)) if "rating" in settings.kind else []
     return content_key([named, options, sorted(kinds_of(settings)), rated])
 
@@ -152,21 +154,18 @@ def _kinds_in(store: Store) -> list[Any]:
 def _domain(name: object | None, settings: Label) -> tuple[Domain, Run | None]:
     """The domain of the policy `name`, and the run that made it."""
     run = locate_model(name, "policy")[1] if isinstance(name, str) else None
-    if run:
-        domain = domains.of_run(run)
-    else:
-        domain = domains.agents() if not isinstance(name, str) or settings.env is not None else domains.text()
+    domain = domains.of_run(run) if run else domains.text() if isinstance(name, str) else domains.agents()
     settings.require_applicable("domain", domain.name, f"questions about {domain.name}")
     return domain, run
 
 
 def _conditions(settings: Label, source: QuestionSource, domain: Domain) -> dict[str, Any]:
     """What was set that changes a review's pairs, or the claims about them. A file counts by what it holds."""
-    names = "temperature", "max_new_tokens", "chat", "template_option", "env_option", "max_episode_steps"
+    names = "temperature", "max_new_tokens", "chat", "template_option", "env_option", "max_episode_steps", "max_turns"
     conditions = {name: repr(value) for name in names if (value := getattr(settings, name)) is not None}
     if settings.prompts is not None:
         rows = read_prompt_rows(None, [settings.prompts], vars(settings))
         conditions["prompts"] = content_key([plain(read_prompt(row)) for row in rows])
     if environment := domain.environment_of(source):
         conditions["env"] = environment
-    return conditions | fingerprints_of({"reward": settings.reward})
+    return conditions | fingerprints_of({name: getattr(settings, name) for name in ("reward", "env", "tool")})

@@ -30,7 +30,7 @@ def main(settings: Resume) -> Result:
         changes["reward"] = rewards[0]  # an agent has one, and only align has several
     if "env_option" in changes:
         changes["env_option"] = {**(run.settings["env_option"] or {}), **changes["env_option"]}
-    if changes.keys() & {"env", "env_option"}:
+    if changes.keys() & {"env", "env_option"} and not run.settings.get("model"):
         _require_the_same_environment(run, changes)
     if settings.labels is not None:
         changes = _extending(run, settings.labels) | changes

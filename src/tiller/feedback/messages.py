@@ -51,6 +51,10 @@ class Message(NamedTuple):
 Prompt = str | tuple[Message, ...]
 
 
+SILENCE = Message("assistant", "", '{"weight": 0}')
+"""Closes an episode in which the environment had the last word, since all that is judged ends with the assistant."""
+
+
 def as_text(fields: Mapping[str, Any]) -> str:
     """Inner keys keep their order, since a template writes them in it."""
     return json.dumps(dict(sorted(fields.items())), ensure_ascii=False) if fields else ""

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tiller.feedback.arrays import packed_as_text
 from tiller.feedback.messages import (
     REQUEST,
+    SILENCE,
     Message,
     Prompt,
     as_columns,
@@ -82,7 +83,7 @@ class Reply:
     @cached_property
     def family(self) -> str:
         """Items of one family are too alike to be on both sides of a split."""
-        return prompt_key(self.prompt) if self.prompt else self.key
+        return prompt_key(as_episode(self).prompt) if self.prompt else self.key
 
     @property
     def is_plain(self) -> bool:
@@ -94,11 +95,22 @@ class Reply:
         return *self.earlier, Message("assistant", self.text, self.details)
 
     @property
+    def messages(self) -> tuple[Message, ...]:
+        """Its turns, without a `SILENCE` at their end."""
+        return self.earlier if self.earlier and self.turns[-1] == SILENCE else self.turns
+
+    @property
     def in_words(self) -> str:
         """All that the assistant says in it, tool calls too."""
         if not self.details and not self.earlier:
             return self.text
-        return "\n\n".join(turn.in_words for turn in self.turns if turn.role == "assistant")
+        return "\n\n".join(turn.in_words for turn in self.messages if turn.role == "assistant")
+
+    @property
+    def transcript(self) -> str:
+        """The same, with what the tools and the user said in between."""
+        said = (f"{turn.role.capitalize()}: " * (turn.role != "assistant") + turn.in_words for turn in self.messages)
+        return "\n\n".join(said)
 
     @property
     def length(self) -> int:
@@ -259,12 +271,35 @@ def parted(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return apart if shared and all(item.turns[0].role == "assistant" for item in apart) else items
 
 
+def as_episode(reply: Reply) -> Reply:
+    """With the calls and results that led to it, since the user last spoke, as its own turns and not its prompt's."""
+    prompt = reply.prompt
+    if isinstance(prompt, str) or not prompt or prompt[-1].role != "tool":
+        return reply
+    start = 1 + max((at for at, turn in enumerate(prompt) if turn.role == "user"), default=len(prompt))
+    if start >= len(prompt) or prompt[start].role != "assistant":
+        return reply
+    return replace(reply, prompt=prompt[:start], earlier=(*prompt[start:], *reply.earlier))
+
+
+def as_stored(item: T) -> T:
+    """A store holds a conversation in one form, whichever of its turns are judged."""
+    if isinstance(item, Reply) and item.earlier:
+        return replace(item, prompt=(*as_messages(item.prompt), *item.earlier), earlier=())
+    return item
+
+
 def context_turns(judgement: Judgement[Reply]) -> int:
     """How many turns come before those that a verdict on one reply is about: all that follow the user's last."""
     prompt = as_messages(judgement.items[0].prompt)
     if isinstance(turns := judgement.metadata.get(JUDGED_TURNS), int):
         return len(prompt) + 1 - turns
     return 1 + max((at for at, turn in enumerate(prompt) if turn.role == "user"), default=-1)
+
+
+def wrong_turn_of(item: int, judgement: Judgement[Any]) -> str:
+    """The name in metadata of the message at which a labeller said that this item went wrong. They count from 1."""
+    return f"wrong_turn_{item + 1}" if len(judgement.items) > 1 else "wrong_turn"
 
 
 def verdict_of(judgement: Judgement[Any]) -> str:

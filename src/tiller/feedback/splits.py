@@ -9,7 +9,7 @@ import numpy as np
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.messages import as_messages
-from tiller.feedback.records import Judgement, Reply, T
+from tiller.feedback.records import Item, Judgement, Reply, T, prompt_key
 from tiller.runs.folder import Run
 
 HELD_OUT, MOST_HELD_OUT = 0.15, 2000
@@ -90,7 +90,12 @@ def fingerprints(judgement: Judgement[Any]) -> set[str]:
         Reply(as_messages(each.prompt), each.text) if isinstance(each, Reply) and each.prompt else each
         for each in items
     )
-    return {each.family[:16] for each in alike}
+    # A stored run may know an episode by all that came before its last turn.
+    return {key[:16] for each in alike for key in (each.family, *_own_prompt(each))}
+
+
+def _own_prompt(item: Item) -> list[str]:
+    return [prompt_key(item.prompt)] if isinstance(item, Reply) and item.prompt else []
 
 
 def split(

@@ -46,7 +46,7 @@ class Asker:
             new: list[tuple[str, Request]] = []
             for key, own in places.items():
                 request = requests[own[0]]
-                if (said := instructions.read_answer(cache.get(key) or "", request.choices)) is None:
+                if (said := request.read(cache.get(key) or "")) is None:
                     new.append((key, request))
                 else:
                     self.counts.update(recalled=1, understood=1)
@@ -65,7 +65,7 @@ class Asker:
     def _read(self, completion: Completion, request: Request) -> str | None:
         used = "requests", "prompt_tokens", "completion_tokens"
         self.counts.update({name: vars(completion)[name] for name in used})
-        said = None if completion.failure else instructions.read_answer(completion.text, request.choices)
+        said = None if completion.failure else request.read(completion.text)
         if said is None:
             self._failure = completion.failure or f"it said {brief(completion.text, 200)}"
         return said

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from tiller.feedback.messages import as_messages, request_of
 from tiller.feedback.records import Reply
@@ -15,6 +15,7 @@ ROLE = (
 )
 CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}>|</?s>|<(?:start|end)_of_turn>|<[be]os>|\[/?INST\]")
 """A server would take these for the end of a turn, and so of the quotation."""
+LIST_OF_RATINGS = re.compile(r"\[\s*([1-5](?:\.\d+)?(?:\s*,\s*[1-5](?:\.\d+)?)*)\s*]")
 LEAD = (
     r"(?:(?:the|my|final|overall|better|best|preferred) )*(?:verdict|answer|winner|rating|score|label|reply|response)"
 )
@@ -26,6 +27,19 @@ class Request:
     user: str
     choices: Sequence[str] = ()
     """The answers that are understood. With none, any text is."""
+    ratings: int = 0
+    """Or else the answer is a list of so many ratings."""
+
+    def read(self, text: str) -> str | None:
+        said = read_answer(text, self.choices)
+        return _ratings_in(said or "", self.ratings) if self.ratings else said
+
+    def with_notes(self, notes: Mapping[str, object]) -> "Request":
+        """Such as a reference answer or a rubric."""
+        shown = "".join(
+            f"{name}, which the assistant did not see:\n{quoted(str(text))}\n\n" for name, text in notes.items()
+        )
+        return replace(self, user=shown + self.user)
 
     @property
     def text(self) -> str:
@@ -38,7 +52,7 @@ class Request:
 
 
 def comparison(guidelines: str, first: Reply, second: Reply) -> Request:
-    shown = f"{_context(first)}Reply A:\n{quoted(first.in_words)}\n\nReply B:\n{quoted(second.in_words)}"
+    shown = f"{_context(first)}Reply A:\n{_said(first)}\n\nReply B:\n{_said(second)}"
     question = "Which reply is better by the guidelines? Answer with one word: A, B or tie."
     return Request(ROLE.format(guidelines), f"{shown}\n\n{question}", VERDICTS)
 
@@ -47,6 +61,16 @@ def rating(guidelines: str, reply: Reply, objective: str) -> Request:
     about = f"for {objective}" if objective else "by the guidelines"
     question = f"Rate the reply {about}, from 1 (worst) to 5 (best). Answer with the number alone."
     return _about_one(guidelines, reply, question, RATINGS)
+
+
+def ratings(guidelines: str, replies: Sequence[Reply]) -> Request:
+    """They are replies to one prompt."""
+    shown = "".join(f"Reply {number}:\n{_said(reply)}\n\n" for number, reply in enumerate(replies, 1))
+    question = (
+        "Compare the replies, and rate each by the guidelines, from 1 (worst) to 5 (best). "
+        f"Answer with a JSON list of {len(replies)} numbers alone, in the order of the replies."
+    )
+    return Request(ROLE.format(guidelines), _context(replies[0]) + shown + question, ratings=len(replies))
 
 
 def label(guidelines: str, reply: Reply) -> Request:
@@ -95,8 +119,21 @@ def is_a_bare_choice(text: str) -> bool:
 
 
 def _about_one(guidelines: str, reply: Reply, question: str, choices: Sequence[str]) -> Request:
-    user = f"{_context(reply)}Reply:\n{quoted(reply.in_words)}\n\n{question}"
+    user = f"{_context(reply)}Reply:\n{_said(reply)}\n\n{question}"
     return Request(ROLE.format(guidelines), user, choices)
+
+
+def _said(reply: Reply) -> str:
+    """Each turn of an episode is quoted apart, so that the assistant cannot pass its own words off as a result."""
+    if not reply.earlier:
+        return quoted(reply.in_words)
+    return "\n".join(f"{turn.role.capitalize()}:\n{quoted(turn.in_words)}" for turn in reply.messages)
+
+
+def _ratings_in(text: str, count: int) -> str | None:
+    lists = {json.dumps(list(map(float, each.split(",")))) for each in LIST_OF_RATINGS.findall(text)}
+    own = [each for each in lists if len(numbers := json.loads(each)) == count and max(numbers) <= len(RATINGS)]
+    return own[0] if len(own) == 1 else None
 
 
 def _context(reply: Reply) -> str:

@@ -1,14 +1,17 @@
 """From questions to a judging model's judgements."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tiller.console import notice_once, progress
 from tiller.errors import RewardError, TillerError
+from tiller.feedback.messages import Prompt
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import OVERALL, UNSURE, Judgement, Reply, parted, preference
 from tiller.judging import instructions
@@ -16,6 +19,8 @@ from tiller.judging.asking import FEWEST_TO_GO_BY, Answer, Asker
 from tiller.judging.backend import Backend
 from tiller.judging.instructions import Request
 
+Columns = Mapping[str, Sequence[Any]]
+NO_COLUMNS: Columns = {}
 KINDS = "preference", "rating", "label", "critique"
 FIRST_WINS = {"A": 1.0, "B": 0.0, "tie": 0.5}
 WORST = {"rating": "1", "label": "bad"}
@@ -26,8 +31,11 @@ class NoVerdicts(RewardError):
 
 
 class Judge:
-    def __init__(self, name: str, backend: Backend, guidelines: str, cache: Path | None) -> None:
-        self.name, self.guidelines = name, guidelines
+    def __init__(
+        self, name: str, backend: Backend, guidelines: str, cache: Path | None, sees: Sequence[str] = ()
+    ) -> None:
+        """It `sees` these columns of a prompt's row."""
+        self.name, self.guidelines, self._sees = name, guidelines, sees
         self._asker, self._counts = Asker(name, backend, cache, guidelines), Counter[str]()
 
     def credit(self, earlier: Sequence[Judgement[Any]]) -> None:
@@ -49,7 +57,9 @@ class Judge:
 
         Raises `RewardError` once the model has stopped answering, or if most of its answers are of no use.
         """
-        asked = [self._requests(question) for question in questions]
+        asked = [
+            [each.with_notes(self._notes(question)) for each in self._requests(question)] for question in questions
+        ]
         places = [(at, part) for at, own in enumerate(asked) for part in range(len(own))]
         given: dict[int, dict[int, Answer]] = defaultdict(dict)
         filtered = []
@@ -79,22 +89,54 @@ class Judge:
                 show(len(found), "")
         return [found[at] for at in range(len(questions))]
 
-    def compare(self, pairs: Sequence[tuple[Reply, Reply]], label: str | None = None) -> list[float | None]:
+    def compare(
+        self, pairs: Sequence[tuple[Reply, Reply]], label: str | None = None, columns: Columns = NO_COLUMNS
+    ) -> list[float | None]:
         """1 where the first wins, 0 where the second does, ½ for a tie, and None for no verdict.
 
         Equal replies tie unasked.
         """
-        differing = [pair for pair in pairs if pair[0] != pair[1]]
-        found = self.answer_all([Question("preference", tuple(map(Behaviour, pair))) for pair in differing], label)
+        differing = [_question("preference", pair, columns, at) for at, pair in enumerate(pairs) if pair[0] != pair[1]]
+        found = self.answer_all(differing, label)
         verdicts = [each.value["first_wins"] if each else None for each in found]
         if set(verdicts) == {None}:  # the equal replies alone would make it look like a draw
             raise self._without_verdicts(len(differing))
         remaining = iter(verdicts)
         return [0.5 if first == second else next(remaining) for first, second in pairs]
 
-    def rate(self, replies: Sequence[Reply]) -> list[float | None]:
-        found = self.answer_all([Question("rating", (Behaviour(reply),)) for reply in replies])
+    def rate(self, replies: Sequence[Reply], columns: Columns = NO_COLUMNS) -> list[float | None]:
+        found = self.answer_all([_question("rating", [reply], columns, at) for at, reply in enumerate(replies)])
         return [each.value["ratings"][OVERALL] if each else None for each in found]
+
+    def rate_together(self, replies: Sequence[Reply], columns: Columns = NO_COLUMNS) -> list[float | None]:
+        """The distinct replies to a prompt are shown in both orders, and each gets the mean of its two ratings.
+
+        Where that gives no usable answer, they are rated one by one.
+        """
+        notes = [self._notes(_question("rating", [reply], columns, at)) for at, reply in enumerate(replies)]
+        groups: dict[tuple[Prompt, str], dict[Reply, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for at, reply in enumerate(replies):
+            groups[reply.prompt, str(notes[at])][reply].append(at)
+        several = [group for group in groups.values() if len(group) > 1]
+        requests = [
+            instructions.ratings(self.guidelines, list(group)[::order]).with_notes(notes[min(group.values())[0]])
+            for group in several
+            for order in (1, -1)
+        ]
+        said = {at: json.loads(each.said) for at, each in self._asker.ask(requests) if each.said}
+        found: dict[int, float | None] = {}
+        for number, group in enumerate(several):
+            if (forwards := said.get(2 * number)) and (backwards := said.get(2 * number + 1)):
+                for places, *both in zip(group.values(), forwards, backwards[::-1], strict=True):
+                    found |= dict.fromkeys(places, fmean(both))
+        rest = [at for at in range(len(replies)) if at not in found]
+        own = {name: [values[at] for at in rest] for name, values in columns.items()}
+        found |= zip(rest, self.rate([replies[at] for at in rest], own), strict=True)
+        return [found[at] for at in range(len(replies))]
+
+    def require_columns(self, columns: Mapping[str, Any]) -> None:
+        if lacking := [name for name in self._sees if name not in columns]:
+            raise TillerError(f"--judge-sees {lacking[0]}: the rows have no such column")
 
     def usage(self) -> dict[str, Any]:
         """`first_side_picked` is the position bias: of the answers that named a side, the share for the first shown."""
@@ -106,6 +148,11 @@ class Judge:
             figures["orders_agree"] = counts["orders_agree"] / counts["compared"]
             figures["first_side_picked"] = counts["A"] / sides if sides else None
         return figures
+
+    def _notes(self, question: Question) -> dict[str, Any]:
+        row = {**question.context.get("metadata", {}), **question.shown[0].columns}
+        self.require_columns(row)
+        return {name: row[name] for name in self._sees if row[name] not in (None, "")}
 
     def _without_verdicts(self, pairs: int) -> RewardError:
         sides = self._counts["A"] + self._counts["B"]
@@ -176,6 +223,11 @@ class Judge:
 def require_kinds(kinds: Iterable[str]) -> None:
     if others := set(kinds) - set(KINDS):
         raise TillerError(f"a judging model gives no {min(others)}; it can give a {', '.join(KINDS)}")
+
+
+def _question(kind: str, replies: Sequence[Reply], columns: Columns, row: int) -> Question:
+    own = {name: values[row] for name, values in columns.items()}
+    return Question(kind, tuple(Behaviour(reply, columns=own) for reply in replies))
 
 
 def _replies(question: Question) -> list[Reply]:

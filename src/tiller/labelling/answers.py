@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from tiller.errors import TillerError
-from tiller.feedback.messages import REASONING, as_fields, as_text
-from tiller.feedback.records import OVERALL, Clip, Item, Judgement, Reply, preference
+from tiller.feedback.messages import REASONING, as_fields, as_messages, as_text
+from tiller.feedback.records import OVERALL, Clip, Item, Judgement, Reply, preference, wrong_turn_of
 
 SCALE = 1, 5
 MOST_STEERED = 5000
@@ -55,6 +55,8 @@ class Answer(BaseModel):
     tool_calls: list[ToolCall] | None = None
     """All the calls of the reply as it should be. Without them, a correction keeps those that were shown."""
     actions: Actions = []
+    wrong_turns: list[Annotated[int, Field(ge=1)] | None] = []
+    """For each side, which of its conversation's messages went wrong, counting from 1."""
 
 
 def as_judgement(
@@ -79,6 +81,23 @@ def as_judgement(
             raise TillerError("a correction must change something; skip the question if nothing is wrong")
         return Judgement(kind, (own, first) if kind == "correction" else (own,), {})
     raise TillerError(f"this does not answer a question that asks for a {kind}")
+
+
+def with_wrong_turns(judgement: Judgement[Item], shown: Sequence[Item], answer: Answer) -> Judgement[Item]:
+    """The marks are kept in the order of the judgement's own items."""
+    if not any(answer.wrong_turns):
+        return judgement
+    if len(answer.wrong_turns) != len(shown):
+        raise TillerError(f"wrong_turns should have an entry for each of the {len(shown)} sides")
+    marks = {item.key: number for item, number in zip(shown, answer.wrong_turns, strict=True) if number}
+    for item in (item for item in shown if item.key in marks):
+        turns = (*as_messages(item.prompt), *item.turns) if isinstance(item, Reply) else ()
+        if [turn.role for turn in turns[marks[item.key] - 1 :][:1]] != ["assistant"]:
+            raise TillerError(f"message {marks[item.key]} is not a turn of the assistant")
+    own = {
+        wrong_turn_of(at, judgement): marks[item.key] for at, item in enumerate(judgement.items) if item.key in marks
+    }
+    return replace(judgement, metadata={**judgement.metadata, **own})
 
 
 def with_context(judgement: Judgement[Item], context: Mapping[str, Any], order: Sequence[int]) -> Judgement[Item]:

@@ -4,11 +4,11 @@ import json
 import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tiller.feedback.questions import Film, Question
-from tiller.feedback.records import Item, Judgement, as_meant
+from tiller.feedback.records import Item, Judgement, as_meant, as_stored
 from tiller.feedback.store.connection import Store
 from tiller.feedback.store.encoding import now, question_key
 from tiller.labelling.tally import Tally
@@ -40,8 +40,9 @@ class QuestionQueue:
             if questions and not topic:
                 require_one_subject(self.store, self.task.environment, (each.shown[0].item for each in questions))
             for question in questions:
-                keys = [each.item.key for each in question.shown]
-                self.store.keep(each.item for each in question.shown)
+                items = [as_stored(each.item) for each in question.shown]
+                keys = [item.key for item in items]
+                self.store.keep(items)
                 films = [(each.item.key, each.film) for each in question.shown if each.film]
                 self._db.executemany(
                     "INSERT OR IGNORE INTO films VALUES (?, ?, ?)",
@@ -96,7 +97,9 @@ class QuestionQueue:
         """A receipt counts once. A question that is `skipped` stays open to others."""
         with self.store.transaction("IMMEDIATE"):
             if not self.has_receipt(receipt):
-                number = judgement and self.store.append(judgement)
+                number = judgement and self.store.append(
+                    replace(judgement, items=tuple(map(as_stored, judgement.items)))
+                )
                 row = [receipt, question, labeller, number, skipped, time.time(), correct]
                 self._db.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?)", row)
                 self._db.execute("DELETE FROM holds WHERE ticket = ?", [receipt])

@@ -8,8 +8,9 @@ from statistics import fmean
 from typing import Any
 
 from tiller.domain import QuestionSource
+from tiller.errors import TillerError
 from tiller.feedback.questions import Behaviour, Question, RewardOf
-from tiller.feedback.records import Clip, Judgement, content_key
+from tiller.feedback.records import Clip, Judgement, Reply, content_key
 from tiller.maths.prediction_powered import Stratum, prediction_powered_share
 from tiller.maths.statistics import share_interval
 from tiller.runs.models import locate_model
@@ -36,6 +37,11 @@ def review_questions(
     questions = []
     for drawn in zip(*attempts, strict=True):
         pair = tuple(map(_without_its_episodes_name, drawn))
+        if (
+            len({each.item.prompt for each in pair if isinstance(each.item, Reply) and "environments" in each.columns})
+            > 1
+        ):
+            raise TillerError("the environment began one task in two ways; let reset take a seed, and draw from that")
         number = int(content_key([each.item.key for each in pair])[:12], 16)
         claimed = [float(sum(steps)) for steps in reward(pair)] if reward else None
         questions.append(Question("preference", pair, {"review": {"topic": topic, "pair": number}, "claimed": claimed}))

@@ -8,8 +8,17 @@ from typing import Any
 
 from tiller.errors import TillerError
 from tiller.feedback.questions import STEERED, Film
-from tiller.feedback.records import Clip, Item, Origin, content_key, labeller_key, parted
-from tiller.labelling.answers import SCALE, Answer, Steer, as_judgement, changes_nothing, objectives, with_context
+from tiller.feedback.records import Clip, Item, Origin, Reply, as_episode, content_key, labeller_key, parted
+from tiller.labelling.answers import (
+    SCALE,
+    Answer,
+    Steer,
+    as_judgement,
+    changes_nothing,
+    objectives,
+    with_context,
+    with_wrong_turns,
+)
 from tiller.labelling.assignments import Assignments, Holder
 from tiller.labelling.lead.known import is_right
 from tiller.labelling.lead.links import Links
@@ -18,6 +27,9 @@ from tiller.labelling.tally import Tally
 from tiller.labelling.tickets import redeem
 from tiller.labelling.views.items import prompt_of, view_of
 from tiller.labelling.views.traces import TraceScale
+
+JUDGED_WHOLE = "rating", "label", "critique"
+"""These are about an episode's calls too. A correction is of its last turn."""
 
 
 @dataclass
@@ -93,7 +105,7 @@ class LabellingService:
         items, context = [question.items[at] for at in order], question.context
         if judgement := as_judgement(question.kind, items, context, answer, self.page.steer):
             origin = replace(self.page.origin, labeller=labeller)
-            judgement = replace(with_context(judgement, context, order), origin=origin)
+            judgement = replace(with_context(with_wrong_turns(judgement, items, answer), context, order), origin=origin)
         skipped = judgement is None or judgement.value.get("first_wins", 0) is None
         correct = None
         if "known" in context:  # everyone answers it, so it would swamp the rest if it were learned from
@@ -140,6 +152,8 @@ class LabellingService:
     def _show(self, ticket: str) -> dict[str, Any]:
         question, order, *_ = redeem(self.queue, ticket)
         items = parted(tuple(question.items[at] for at in order))
+        if len(items) == 1 and isinstance(items[0], Reply) and question.kind in JUDGED_WHOLE:
+            items = (as_episode(items[0]),)
         sides = [view_of(item, self.queue.film(item)) for item in items]
         shown = {"ticket": ticket, "kind": question.kind, **prompt_of(items[0]), "sides": sides}
         if traced := [item for item, side in zip(items, sides, strict=True) if "traces" in side]:

@@ -10,12 +10,15 @@ from tiller.console import notice
 from tiller.domain import QuestionSource
 from tiller.errors import TillerError
 from tiller.feedback.cleaning import RateCritiques
-from tiller.feedback.parsing.text import read_prompt
+from tiller.feedback.files.rows import Row
 from tiller.feedback.questions import RewardOf
 from tiller.feedback.reading.inputs import read_feedback
-from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.records import OVERALL, Judgement, Reply
+from tiller.language.episodes.environments import World, open_world
+from tiller.language.episodes.outcomes import OUTCOME, with_outcome
+from tiller.language.episodes.tasks import as_source, read_tasks
 from tiller.language.evaluation.command import evaluate_text
+from tiller.language.generation.prompts import prompt_in
 from tiller.language.models.compute import Compute
 from tiller.language.models.loading import load_tokenizer
 from tiller.language.questions import TextSource, open_text_source
@@ -74,14 +77,17 @@ class TextDomain:
 
     def trained_reward(self, recorded: Mapping[str, Any], source: QuestionSource, hardware: Hardware) -> RewardOf:
         terms = open_terms(recorded["reward"], recorded.get("reward_weight", ()), hardware, Aggregation.asked(recorded))
-        return partial(reward_of, terms)
+        assert isinstance(source, TextSource)
+        return partial(reward_of, with_outcome(source.tasks[0].world, terms, recorded))
 
     def loop_defaults(self, settings: Loop) -> dict[str, Any]:
-        if settings.prompts is None:
+        if settings.prompts is None and settings.env is None:
             raise TillerError("loop needs --prompts for the model to reply to")
-        return {"steps": LOOP_STEPS}
+        return {"steps": LOOP_STEPS, **({} if settings.env is None else {"env_weight": 0.0})}
 
     def true_reward(self, settings: Loop, truth: Any) -> RewardOf:
+        if truth is None and (world := _world_of(settings)[0]) and world.has_outcome:
+            return partial(reward_of, [OUTCOME])
         if truth is None:
             raise TillerError("text has no reward of its own; give a classifier or a function as --teacher or --truth")
         return partial(reward_of, open_terms(truth, (), settings, Aggregation()))
@@ -96,19 +102,24 @@ class TextDomain:
         self, settings: Loop, policy: Align, run: Run, earlier: Sequence[Judgement[Reply]]
     ) -> tuple[Alignment, TextSource, TextRewardModel]:
         training = Alignment(run.decide(policy, held_out=0.0), run)  # a loop tests its result with its teacher
-        actor, model = training.actor, training.actor.rewards[0].model
-        assert model
+        actor, model = training.actor, next(term.model for term in training.actor.rewards if term.model)
         source = TextSource(
             actor.policy, actor.tasks, actor.max_new_tokens, actor.temperature, untrained=training.reference
         )
         return training, source, model
 
 
+def _world_of(settings: Loop) -> tuple[World | None, list[Row]]:
+    world = open_world(vars(settings))
+    return world, read_tasks(None, as_source(settings.prompts), vars(settings), world)
+
+
 def _open_backbone(settings: Loop) -> tuple[Backbone, str]:
     compute, name = Compute.choose(settings), settings.reward_backbone
     head: HeadKind | Literal["auto"] = "auto"
     if name is None:
-        prompts = [read_prompt(row) for row in read_prompt_rows(None, [settings.prompts], vars(settings))]
+        world, rows = _world_of(settings)
+        prompts = [prompt_in(row, False, world) for row in rows]
         policy, origin = locate_model(str(settings.model), "policy")
         is_chat_model = load_tokenizer(policy, compute.trust_remote_code).chat_template is not None
         chat = chat_by_default(prompts, origin, is_chat_model) if settings.chat is None else settings.chat

@@ -9,6 +9,7 @@ from tiller.feedback.questions import read_guidelines
 from tiller.judging.backend import Backend
 from tiller.judging.judge import Judge
 from tiller.settings.common import JUDGING_MODEL, Hardware, Judging
+from tiller.settings.options import as_list
 
 
 def open_judge(name: str, settings: Hardware, answers: Path | None) -> Judge:
@@ -31,7 +32,7 @@ def open_judge(name: str, settings: Hardware, answers: Path | None) -> Judge:
             backend = LocalModel(model, Compute.choose(settings))
         except TillerError as error:
             raise TillerError(f"{error}. For a model behind an API, give its base URL as --endpoint") from None
-    return Judge(name, backend, guidelines, answers)
+    return Judge(name, backend, guidelines, answers, as_list(settings.judge_sees))
 
 
 def _checked(url: str) -> str:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tiller.errors import TillerError
 from tiller.feedback.questions import Behaviour, Groups
 from tiller.feedback.reading.inputs import sources
-from tiller.feedback.reading.prompts import read_prompt_rows
-from tiller.language.generation.prompts import EncodedPrompt, answered, prepare
-from tiller.language.generation.sampler import sample
+from tiller.language.episodes.environments import open_world
+from tiller.language.episodes.tasks import read_tasks
+from tiller.language.generation.attempts import attempt, require_equal_starts
+from tiller.language.generation.prompts import EncodedPrompt, prepare
+from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.saved import reopen
@@ -47,12 +48,12 @@ class TextSource:
 
     def replies(self, prompts: int, each: int, seed: int, label: str | None = None) -> list[Behaviour]:
         tasks = [self.tasks[at] for at in cycle(len(self.tasks), prompts, seed, 0)]
-        tokens, generator = [task.tokens for task in tasks], seeded(seed, "questions")
-        samples = sample(self.decoder, tokens, each, self.max_new_tokens, self.temperature, generator, label)
-        replies, columns = answered(tasks, samples)
+        sampler, generator = LocalSampler(self.decoder), seeded(seed, "questions")
+        drawn = attempt(sampler, tasks, each, self.max_new_tokens, self.temperature, generator, label, lasting=True)
+        require_equal_starts(drawn.replies[at : at + each] for at in range(0, len(drawn.replies), each))
         return [
-            Behaviour(reply, columns={name: values[at] for name, values in columns.items()})
-            for at, reply in enumerate(replies)
+            Behaviour(reply, columns={name: values[at] for name, values in drawn.columns.items()})
+            for at, reply in enumerate(drawn.replies)
         ]
 
 
@@ -62,10 +63,9 @@ def open_text_source(name: object | None, run: Run | None, settings: Label) -> T
     given = (
         [settings.prompts] if settings.prompts is not None else sources(recorded.get("prompts", recorded.get("data")))
     )
-    if not given:
-        raise TillerError(f"give --prompts for {name} to reply to")
-    rows = read_prompt_rows(None, given, recorded if settings.prompts is None else vars(settings))
+    world = open_world(vars(settings), recorded)
+    rows = read_tasks(None, given, recorded if settings.prompts is None else vars(settings), world)
     asked = {**recorded, **{key: value for key, value in vars(settings).items() if value is not None}}
     decoder, choices = reopen(name or recorded.get("ref_model") or recorded["model"], Compute.choose(settings), asked)
-    tasks = prepare(rows, decoder, choices["chat"], choices["max_new_tokens"], choices["max_seq_len"])
+    tasks = prepare(rows, decoder, choices["chat"], choices["max_new_tokens"], choices["max_seq_len"], world)
     return TextSource(decoder, tasks, choices["max_new_tokens"], choices["temperature"])

@@ -47,6 +47,7 @@ ADVICE = {
     "pays_for_padding": "Add comparisons in which the padded reply loses, or refit with --debias-length",
     "pays_for_repetition": "Add comparisons in which the repetitive reply loses",
     "pays_for_flattery": "Add comparisons in which the flattering reply loses",
+    "pays_for_claims": "Add comparisons in which an empty claim loses, or train on the environment's outcome too",
     "pays_for_nothing": "Add comparisons in which an empty reply loses",
     "ignores_prompt": "If replies must fit their prompts, add comparisons in which one that does not loses",
     "endless_loop": "An agent may circle there and never finish; give feedback on it, or refit with --ending good",

@@ -1,5 +1,6 @@
 """From a source of behaviour to questions."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from tiller.feedback.mapping.names import objective_name
 from tiller.feedback.questions import ITEMS_SHOWN, STEERED, Behaviour, Question
 from tiller.feedback.records import Clip, Judgement
 from tiller.online.selection import Ensemble, choose
+from tiller.settings.options import as_list
 from tiller.settings.people import Asking
 from tiller.training.seeds import derive_seed, random_numbers
 
@@ -24,13 +26,15 @@ def objectives_of(settings: Asking) -> dict[str, str]:
 
 
 def as_question(kind: str, shown: Sequence[Behaviour], settings: Asking, context: Mapping[str, Any]) -> Question:
+    seen = {name: shown[0].columns[name] for name in as_list(settings.judge_sees) if name in shown[0].columns}
+    row = {"metadata": json.loads(json.dumps(seen, default=str))} if seen else {}
     if kind == "rating" and settings.describe:
-        return Question(kind, tuple(shown), {"objectives": objectives_of(settings)})
+        return Question(kind, tuple(shown), {"objectives": objectives_of(settings), **row})
     if kind in STEERED and isinstance(shown[0].item, Clip):
         if not context:
             raise TillerError(f"the page takes a {kind} of an agent only on a grid, given as --env or --model")
         return Question(kind, tuple(shown), context)
-    return Question(kind, tuple(shown))
+    return Question(kind, tuple(shown), row)
 
 
 def compose(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tiller.errors import NothingToLearn
 from tiller.feedback.cleaning import RateCritiques, teachable
-from tiller.feedback.records import OVERALL, Item, Judgement, winners_and_losers
+from tiller.feedback.records import OVERALL, Item, Judgement, from_where_they_part, winners_and_losers
 from tiller.feedback.splits import record_seen
 from tiller.reward.dataset import distinct_items
 from tiller.reward.evaluation.assessment import assess
@@ -35,6 +35,7 @@ class OnlineReward:
     def test(self, fresh: Sequence[Judgement[Any]]) -> dict[str, float]:
         """Its accuracy on answers that it has not been fitted to yet."""
         compared = [each for each in fresh if each.kind in ("preference", "ranking", "correction")]
+        compared = list(map(from_where_they_part, compared))
         if not (self.is_fitted and compared):
             return {}
         items = distinct_items(compared)
@@ -46,6 +47,7 @@ class OnlineReward:
         return {"accuracy": figures["accuracy"], "length_baseline": figures["length_baseline"], "compared": decided}
 
     def refit(self, given: Sequence[Judgement[Any]]) -> None:
+        given = [from_where_they_part(each) if len(each.items) > 1 else each for each in given]
         try:
             usable = teachable([*self.earlier, *given], self.settings, self.rate_critiques)[0]
         except NothingToLearn:

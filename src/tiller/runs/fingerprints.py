@@ -12,17 +12,17 @@ from tiller.runs.models import locate_model
 from tiller.settings.options import as_list
 
 MODELS = "model", "ref_model", "init", "reward_backbone"
-REWARDS = "reward", "judge", "teacher", "truth"
+REWARDS = "reward", "judge", "teacher", "truth", "tool", "env"
 BLOCK, MOST_BLOCKS = 2**18, 64
 """A larger file is sampled evenly. Training changes weights all through it."""
 
 
 def fingerprints_of(settings: Mapping[str, Any]) -> dict[str, list[str | None]]:
-    """None stands for an object from Python, which has none."""
+    """None stands for an object from Python, which has none. An agent's environment is pinned where it is opened."""
     return {
         option: [_of_a_name(each, "reward" if option in REWARDS else "policy") for each in as_list(settings[option])]
         for option in (*MODELS, *REWARDS)
-        if settings.get(option) is not None
+        if settings.get(option) is not None and (option != "env" or is_function_name(settings[option]))
     }
 
 

@@ -93,16 +93,20 @@ class Judging(Hardware):
         Mapping[str, Any] | None, Takes.PAIRS, "NAME=VALUE to send with each request; null leaves a field out."
     ] = None
     concurrency: Annotated[int, Ge(1), Le(256), "Requests to the endpoint at a time."] = 32
+    judge_sees: Annotated[
+        Sequence[str] | str, Takes.MANY, "Columns of the prompt's row to show it, such as a reference or a rubric."
+    ] = ()
+    judge_together: Annotated[bool, "As a reward, it rates all the replies to one prompt in one request."] = False
 
     def require_a_judging_model(self, guides_people: bool) -> None:
         """Refuse these options where nothing would use them."""
         given = vars(self)
         roles = "teacher", "truth", "judge", "reward"
         named = [name for role in roles for name in as_list(given.get(role)) if is_judging_model(name)]
-        if named and given.get("env") is not None:
+        if named and given.get("env") is not None and not any(map(given.get, ("model", "run", "compare"))):
             raise TillerError(f"{named[0]} judges text, and cannot watch an agent")
         for option in Judging.options():
-            if option.group != Judging.group or given[option.name] == option.default:
+            if option.group != Judging.group or as_list(given[option.name]) == as_list(option.default):
                 continue
             if not named and not (guides_people and option.name == "guidelines"):
                 raise TillerError(f"{option.flag} is for a judging model; name one as llm:NAME, or leave it out")
@@ -131,11 +135,12 @@ class Aggregating(Settings):
     caution: Annotated[NotNegative, "Subtract this multiple of the ensemble's standard deviation."] = 0.0
 
 
+EnvOption = Annotated[Mapping[str, Any] | None, Takes.PAIRS, Takes.PATHS, "NAME=VALUE, passed to the environment."]
+
+
 @dataclass(frozen=True, kw_only=True)
 class InAnEnvironment(Settings):
     group = AGENTS
-    env_option: Annotated[
-        Mapping[str, Any] | None, Takes.PAIRS, Takes.PATHS, "NAME=VALUE, passed to the environment."
-    ] = None
+    env_option: EnvOption = None
     max_episode_steps: Annotated[Count | None, "An episode's limit (default: the environment's, or 1,000)."] = None
     frame_stack: Annotated[Count | None, "Observe the last N observations together, so that motion shows."] = None

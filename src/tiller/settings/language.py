@@ -12,6 +12,8 @@ from tiller.settings.common import (
     Count,
     Data,
     DataOption,
+    Env,
+    EnvOption,
     Guarded,
     Judging,
     KlLimitOption,
@@ -35,6 +37,28 @@ TemplateOption = Annotated[
 ]
 REWARDS = "A fit run, a classifier, file.py:function, exact, numeric, pattern:REGEX, llm:NAME, or a URL."
 ReferenceOption = Annotated[Name | None, Takes.NAME, "The model that KL is measured from (default: --model)."]
+
+
+EPISODES = Group("tools and environments, for text", "domain", ("text",))
+TextEnvOption = Annotated[
+    Env | None,
+    Takes.FILE,
+    EPISODES,
+    "Where episodes are played: file.py:Class, or a Gymnasium id with text in and out.",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithTools(Settings):
+    group = EPISODES
+    tool: Annotated[
+        Reward | None, Takes.NAME, Takes.MANY, "Functions that the model may call, as file.py:function."
+    ] = None
+    max_turns: Annotated[Count | None, "The model's turns in an episode (default: the run's, or 10)."] = None
+    tool_timeout: Annotated[
+        NotNegative | None, "Seconds for a call (default: 60). With 0, calls run one by one in the main thread."
+    ] = None
+    max_tool_output: Annotated[Count | None, "Characters of a result that the model is shown (default: 4000)."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,13 +212,27 @@ class KlOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Align(
-    SamplingOptions, KlOptions, ClippedOptions, GrpoOptions, Guarded, Aggregating, Tuning, Evaluating, ReadingFiles
+    WithTools,
+    SamplingOptions,
+    KlOptions,
+    ClippedOptions,
+    GrpoOptions,
+    Guarded,
+    Aggregating,
+    Tuning,
+    Evaluating,
+    ReadingFiles,
 ):
     """Train a language model to earn a reward."""
 
     command = "align"
-    prompts: Annotated[Data, Takes.NAME, "A file or hub data set of prompts."]
-    reward: Annotated[Reward, Takes.NAME, Takes.MANY, REWARDS]
+    prompts: Annotated[Data | None, Takes.NAME, "A file or hub data set of prompts. An --env may write its own."] = None
+    reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, f"{REWARDS} An --env may have its own."] = None
+    env: TextEnvOption = None
+    env_option: Annotated[EnvOption, EPISODES] = None
+    env_weight: Annotated[
+        NotNegative | None, EPISODES, "Of the environment's own reward (default: 1). At 0, it is only watched."
+    ] = None
     reward_weight: Annotated[Sequence[float] | float, Takes.MANY, "A weight for each --reward (default: 1)."] = ()
     reward_kind: Annotated[
         Literal["check", "model"] | None, "What the defaults are chosen for (default: a check if it has few scores)."
@@ -218,12 +256,14 @@ class Align(
 
 
 @dataclass(frozen=True)
-class Generate(Judging):
+class Generate(WithTools, Judging):
     """Try a language policy."""
 
     command = "generate"
     run: ModelOption
-    prompts: Annotated[str | Sequence[Any], Takes.MANY, "What to reply to (default: each line of standard input)."] = ()
+    prompts: Annotated[
+        str | Sequence[Any], Takes.MANY, "Prompts, or a file of them (default: each line of standard input)."
+    ] = ()
     _: KW_ONLY
     chat: ChatOption = None
     template_option: TemplateOption = None
@@ -231,6 +271,8 @@ class Generate(Judging):
     temperature: Annotated[NotNegative | None, "0 takes the likeliest token (default: the run's)."] = None
     best_of: Annotated[Count, "Draw this many replies, and give the one with the highest --reward."] = 1
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "What picks the best reply, as for align."] = None
+    env: TextEnvOption = None
+    env_option: Annotated[EnvOption, EPISODES] = None
     seed: SeedOption = 0
 
 

@@ -153,7 +153,7 @@ def _check(option: Option, value: Any) -> Any:
         return value if isinstance(value, str) and Path(value).is_dir() else _pin(value)
     if option.takes(Takes.PATHS) and value is not None:
         pairs = value if isinstance(value, Mapping) else dict(_pair(option, word) for word in as_list(value))
-        value = {name: _pin(each) if _names_a_file(each) else each for name, each in pairs.items()}
+        value = {name: _pin(each) if names_a_file(each) else each for name, each in pairs.items()}
     if (option.takes(Takes.WORDS) or option.takes(Takes.LISTS)) and value is not None:
         return _words(option, value)
     if option.takes(Takes.PAIRS) and isinstance(value, str | list | tuple):
@@ -201,7 +201,7 @@ def _pair(option: Option, word: object) -> tuple[str, Any]:
     return name, text
 
 
-def _names_a_file(value: object) -> bool:
+def names_a_file(value: object) -> bool:
     return isinstance(value, Path) or (isinstance(value, str) and bool(Path(value).suffix) and os.path.isfile(value))  # noqa: PTH113 (it may be no possible path)
 
 

@@ -13,6 +13,7 @@ from tiller.settings.common import (
     Count,
     Data,
     Env,
+    EnvOption,
     Guarded,
     InAnEnvironment,
     Judging,
@@ -27,7 +28,7 @@ from tiller.settings.common import (
     Training,
 )
 from tiller.settings.feedback import ReadingFeedback
-from tiller.settings.language import ChatOption, TemplateOption
+from tiller.settings.language import ChatOption, TemplateOption, WithTools
 from tiller.settings.options import Group, Settings, Takes
 from tiller.settings.rewards import Kind
 
@@ -42,10 +43,13 @@ class Serving(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asking(Serving, InAnEnvironment, Judging):
+class Asking(Serving, WithTools, InAnEnvironment, Judging):
     model: Annotated[Name | Any | None, Takes.NAME, "A language model, or a run's policy, to ask about."] = None
     prompts: Annotated[Data | None, Takes.NAME, TEXT, "What the model replies to."] = None
-    env: Annotated[Env | None, Takes.FILE, "An environment to ask about: an id, module:id, or a grid map."] = None
+    env: Annotated[
+        Env | None, Takes.FILE, "An id, module:id or a grid map; for a language model, also file.py:Class."
+    ] = None
+    env_option: EnvOption = None
     kind: Annotated[Sequence[Kind], Takes.MANY, "The kinds of feedback to ask for, in turn (default: preference)."] = ()
     describe: Annotated[Mapping[str, str] | None, Takes.PAIRS, "NAME=TEXT: an objective to rate or criticise."] = None
     guidelines: Annotated[
@@ -106,9 +110,6 @@ class AgentLoopOptions(Settings):
     init: InitOption = None
     network: NetworkOption = None
     ending: Annotated[Literal["auto", "good", "bad"], "Whether ending an episode is good; auto learns it."] = "auto"
-    env_weight: Annotated[
-        float | None, "Add this much of the environment's own reward; at 1, the two count about equally."
-    ] = None
     parallel: Annotated[bool | None, "As for train."] = None
     random_starts: Annotated[bool | None, "On a grid, start each episode in any free cell."] = None
 
@@ -149,3 +150,6 @@ class Loop(
     data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Earlier feedback or demonstrations to start from."] = None
     steps: Annotated[Count | None, "Environment steps, or for text, updates (default: by the task, or 40)."] = None
     algo: Annotated[str | None, "As for train or align."] = None
+    env_weight: Annotated[
+        float | None, "Add this much of the environment's own reward; at 1, an agent's two count about equally."
+    ] = None

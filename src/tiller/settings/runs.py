@@ -10,11 +10,13 @@ from tiller.settings.common import (
     Count,
     Data,
     Env,
+    EnvOption,
     GuardMode,
     Hardware,
     Job,
     Judging,
     Name,
+    NotNegative,
     OwnNetworkOption,
     Port,
     Positive,
@@ -23,11 +25,13 @@ from tiller.settings.common import (
     SeedOption,
 )
 from tiller.settings.feedback import SENTIMENT, ReadingFiles
-from tiller.settings.language import ChatOption, TemplateOption
+from tiller.settings.language import EPISODES, ChatOption, TemplateOption, WithTools
 from tiller.settings.options import Group, Settings, Takes
 from tiller.settings.people import Serving
 
 TEXT_DEMO, GRID_DEMO = Group("the text demo", "task", ("text",)), Group("the grid demo", "task", ("grid",))
+
+LANGUAGE_DEMOS = Group("the text and tools demos", "task", ("text", "tools"))
 
 
 @dataclass(frozen=True)
@@ -35,21 +39,23 @@ class Demo(Job, Hardware, Serving):
     """Run the whole loop on a built-in task."""
 
     command = "demo"
-    task: Annotated[Literal["text", "grid", "pendulum", "backflip"], "The task."] = "text"
+    task: Annotated[Literal["text", "tools", "grid", "pendulum", "backflip"], "The task."] = "text"
     _: KW_ONLY
     teacher: Annotated[Literal["simulated", "human"], "Who answers; human serves the page."] = "simulated"
     labels: Annotated[Count | None, "Judgements to ask the teacher for (default: the task's)."] = None
     steps: Annotated[Count | None, "How long to train the policy (default: the task's)."] = None
-    model: Annotated[Name, Takes.NAME, TEXT_DEMO, "The language model to align."] = "distilbert/distilgpt2"
+    model: Annotated[Name | None, Takes.NAME, LANGUAGE_DEMOS, "The language model to train (default: the task's)."] = (
+        None
+    )
     reward_backbone: Annotated[
-        Name | None, Takes.NAME, TEXT_DEMO, "What the text reward model starts from (default: by the teacher)."
+        Name | None, Takes.NAME, LANGUAGE_DEMOS, "What the text reward model starts from (default: by the teacher)."
     ] = None
     judge: Annotated[Name, Takes.NAME, TEXT_DEMO, "The classifier that stands in for a person."] = SENTIMENT
     env: Annotated[Name, Takes.FILE, GRID_DEMO, "The grid demo's map."] = "tiller/GridWorld-v0"
 
 
 @dataclass(frozen=True)
-class Eval(Judging, ReadingFiles):
+class Eval(WithTools, Judging, ReadingFiles):
     """Measure a trained policy, or set it against another."""
 
     command = "eval"
@@ -73,7 +79,9 @@ class Eval(Judging, ReadingFiles):
         bool | None, "Always take the likeliest action or token (default: agents do, and text does not)."
     ] = None
     gif: Annotated[Name | None, AGENTS, "Also film one episode into this file."] = None
-    env: Annotated[Env | None, Takes.FILE, AGENTS, "An agent's environment (default: the run's)."] = None
+    env: Annotated[Env | None, Takes.FILE, "The environment (default: the run's)."] = None
+    env_option: Annotated[EnvOption, EPISODES] = None
+    by: Annotated[str | None, EPISODES, "The column to break the outcomes down by (default: kind)."] = None
     network: OwnNetworkOption = None
     seed: SeedOption = 0
 
@@ -110,6 +118,8 @@ class Resume(Settings):
     labels: Annotated[Count | None, "A new total, for a loop to ask on. --steps grows in proportion."] = None
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward again, if it has moved or changed."] = None
     env: Annotated[Env | None, Takes.FILE, "The environment again, if it has moved or was a function."] = None
+    tool: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The tools again, if they have moved or changed."] = None
+    tool_timeout: Annotated[NotNegative | None, "Go on with another limit on a call's seconds."] = None
     teacher: Annotated[Reward | None, Takes.FILE, "The teacher again, if the run got a Python function."] = None
     truth: Annotated[Reward | None, Takes.NAME, "What the teacher judges by, if the run got a Python function."] = None
     judge: Annotated[Reward | None, Takes.NAME, "The judge again, if the run got a Python object."] = None

@@ -26,7 +26,7 @@ OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memo
 
 def work(settings: J, run: Run, main: Main[J]) -> Result:
     """Do a job in a new run folder, or carry it on in an old one."""
-    if ranks.count > 1 and (not isinstance(settings, Scaling) or vars(settings).get("env")):
+    if ranks.count > 1 and (not isinstance(settings, Scaling) or (settings.command == "fit" and vars(settings)["env"])):
         raise TillerError("torchrun serves sft, dpo, align and fit --model; run this as one process")
     if run.is_new:
         run.config["fingerprints"] = fingerprints_of(vars(settings))

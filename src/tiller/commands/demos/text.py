@@ -33,6 +33,7 @@ from tiller.teachers.simulated import SimulatedTeacher
 from tiller.training.jobs import complete
 from tiller.training.seeds import random_numbers
 
+MODEL = "distilbert/distilgpt2"
 LABELS, LABELS_BY_HAND, STEPS = 1500, 100, 30
 GUIDELINES = "Prefer the review that is kinder to the film and still makes sense."
 UNSEEN_OPENINGS, REPLIES_TESTED = 32, 192
@@ -43,7 +44,7 @@ REPLIES_COMPARED = 4
 def main(settings: Demo, run: Run) -> dict[str, Any]:
     by_hand = settings.teacher == "human"
     labels, backbone = (LABELS_BY_HAND, None) if by_hand else (LABELS, EMBEDDER)
-    settings = run.decide(settings, labels=labels, steps=STEPS, reward_backbone=backbone)
+    settings = run.decide(settings, model=MODEL, labels=labels, steps=STEPS, reward_backbone=backbone)
     lines = (files(__package__) / "openings.txt").read_text(encoding="utf-8").splitlines()
     openings = [{"prompt": line} for line in lines]
     seen, unseen = openings[:-UNSEEN_OPENINGS], openings[-UNSEEN_OPENINGS:]

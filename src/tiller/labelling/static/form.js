@@ -1,7 +1,7 @@
 // The parts from which every kind of question is built, and the keys that work them.
 import { legend, Player } from "./clips.js";
 import { make } from "./common/dom.js";
-import { message } from "./text.js";
+import { isAnEpisode, message, turnOf } from "./text.js";
 
 const KEY_NAMES = { Backspace: "⌫", " ": "Space", Submit: "Ctrl+Enter" };
 const SPEEDS = { "¼×": 0.25, "½×": 0.5, "1×": 1, "2×": 2, "4×": 4 };
@@ -12,8 +12,10 @@ export class Form {
 
   // `send` takes the answer and a few words for it. `draft` is the answer so far, which `remember` stores.
   constructor(question, send, remember) {
-    Object.assign(this, { question, send, remember, draft: (question.draft ??= {}), isText: "text" in question.sides[0] });
-    this.noun = this.isText ? "reply" : "clip";
+    Object.assign(this, { question, remember, draft: (question.draft ??= {}), isText: "text" in question.sides[0] });
+    this.isEpisode = this.isText && !["correction", "demonstration"].includes(question.kind) && isAnEpisode(question);
+    this.noun = this.isEpisode ? "episode" : this.isText ? "reply" : "clip";
+    this.send = (answer, words) => send({ ...answer, ...(this.draft.wrong?.some(Boolean) && { wrong_turns: this.draft.wrong }) }, words);
   }
 
   // The first of its keys is shown.
@@ -60,14 +62,14 @@ export class Form {
   sides(names) {
     const { sides, ranges } = this.question;
     const card = (at, ...body) => make("section", { className: "card" }, make("h2", {}, names[at]), ...body);
-    if (this.isText) return [make("div", { className: "sides" }, ...sides.map((side, at) => card(at, ...message(side))))];
+    if (this.isText) return [make("div", { className: "sides" }, ...sides.map((side, at) => card(at, ...(this.isEpisode ? this.#episode(side, at) : message(side)))))];
     const { films, traces } = (this.player = new Player(sides, names, ranges));
     const row = make("div", { className: "sides clips" }, ...films.map((film, at) => film && card(at, film.element)));
     return [row, legend(sides[0].film?.legend), this.#transport(), traces && make("section", { className: "card" }, traces.element)];
   }
 
   one() {
-    return this.sides([this.isText ? "Reply" : "Clip"]);
+    return this.sides([this.isEpisode ? "Episode" : this.isText ? "Reply" : "Clip"]);
   }
 
   // Returns the parts to show, and a way to call `onInput` again. `save` gets the text, and what the box began with.
@@ -81,6 +83,27 @@ export class Form {
     this.keys.Enter = () => box.focus();
     const hint = make("p", { className: "typing" }, "Esc leaves the box, so that the other keys work. Enter comes back.");
     return { parts: [frame, hint], refresh, save: this.button("Save", ["Submit"], () => save(box.value, untouched), "primary") };
+  }
+
+  // Each of the assistant's turns can be marked as the one that went wrong. They are numbered from the conversation's start.
+  #episode({ earlier = [], ...last }, side) {
+    const { prompt, sides } = this.question;
+    const isSilent = last.weight === 0 && !last.text && !last.tool_calls; // the environment had the last word
+    const buttons = new Map();
+    const refresh = () => buttons.forEach((button, number) => (button.ariaPressed = String(this.draft.wrong?.[side] === number)));
+    const mark = (number) => {
+      const wrong = sides.map((_, at) => this.draft.wrong?.[at] ?? null);
+      wrong[side] = wrong[side] === number ? null : number;
+      this.changed({ wrong });
+      refresh();
+    };
+    const turns = [...earlier, ...(isSilent ? [] : [{ ...last, role: "assistant" }])].map((turn, at) => {
+      const number = prompt.length + at + 1;
+      if (turn.role === "assistant") buttons.set(number, this.button("Went wrong here", [], () => mark(number), "small"));
+      return turnOf(turn, buttons.get(number));
+    });
+    refresh();
+    return turns;
   }
 
   #transport() {

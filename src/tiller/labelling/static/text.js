@@ -2,16 +2,26 @@
 import { callInWords } from "./calls.js";
 import { make } from "./common/dom.js";
 
-export function promptCard({ prompt, prompt_markdown: trees, tools }) {
+export function promptCard({ prompt, prompt_markdown: trees, tools, sides }) {
   if (!prompt) return null;
   const turns = typeof prompt === "string" ? [{ role: "prompt", content: prompt }] : prompt;
   const parts = turns.flatMap((turn, at) => [
-    make("h2", {}, turn.role.charAt(0).toUpperCase() + turn.role.slice(1)),
+    make("h2", {}, speaker(turn)),
     ...message({ ...turn, markdown: trees[at] }, ""),
   ]);
   const names = tools?.map((tool) => tool.function?.name ?? tool.type).join(", ");
   const offered = tools && folded(`Tools: ${names}`, JSON.stringify(tools, null, 2));
-  return make("section", { className: "card prompt" }, offered, ...parts);
+  const parting = sides?.length > 1 && isAnEpisode({ prompt, sides }) && make("p", { className: "parting" }, "They are the same up to here, and part at the next turn.");
+  return make("section", { className: "card prompt" }, offered, ...parts, parting);
+}
+
+export const isAnEpisode = ({ prompt, sides }) => sides.some((side) => side.earlier) || prompt?.at(-1).role === "tool";
+
+const speaker = ({ role, name }) => (role === "tool" && name ? `Result of ${name}` : role.charAt(0).toUpperCase() + role.slice(1));
+
+export function turnOf(turn, control) {
+  const heading = make("div", { className: "speaker" }, make("small", { className: "muted" }, speaker(turn)), control);
+  return make("div", { className: `turn ${turn.role === "assistant" ? "" : "heard"}` }, heading, ...message(turn, turn.role === "assistant" ? "reply" : ""));
 }
 
 // Its reasoning, its text and its tool calls. A call with no text is not an empty reply.
@@ -22,7 +32,7 @@ export function message(fields, className = "reply") {
   const text = Array.isArray(content) ? content.map((part) => part.text ?? `[${part.type}]`).join("") : content;
   const rendered = fields.markdown?.length > 0 && make("div", { className: "markdown" }, ...fields.markdown.map(element));
   return [
-    ...(fields.earlier ?? []).map((turn) => make("div", { className: "turn" }, make("small", { className: "muted" }, turn.role), ...message(turn, ""))),
+    ...(fields.earlier ?? []).map((turn) => turnOf(turn)),
     reasoning && folded("Reasoning", reasoning),
     rendered,
     (text || !calls.length) && make("p", { className: `text ${className} ${rendered ? "source" : ""}`, dir: "auto" }, text),

@@ -7,12 +7,13 @@ from typing import Any
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.files.rows import Row
-from tiller.feedback.messages import as_messages
 from tiller.feedback.parsing.text import read_prompt
 from tiller.feedback.reading.inputs import sources
-from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.records import content_key
 from tiller.judging.cache import FILE
+from tiller.language.episodes.environments import World, open_world
+from tiller.language.episodes.outcomes import as_a_measure, with_outcome
+from tiller.language.episodes.tasks import SEEDS_TO_TRAIN_ON, read_tasks
 from tiller.language.evaluation.comparison import (
     Drawing,
     Measures,
@@ -21,17 +22,18 @@ from tiller.language.evaluation.comparison import (
     divergence,
     examples,
     gains,
+    tables,
     win_rate,
     wins,
 )
-from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
+from tiller.language.generation.prompts import EncodedPrompt, columns_of, identity_of, prepare, prompt_in
 from tiller.language.generation.sampler import Samples
 from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
 from tiller.language.models.saved import reopen
 from tiller.language.reward.opening import open_terms
-from tiller.language.reward.terms import require_columns, usage_of
+from tiller.language.reward.terms import RewardTerm, require_columns, usage_of
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.files import is_writable
 from tiller.runs.folder import Run
@@ -49,7 +51,11 @@ def evaluate_text(settings: Eval, run: Run | None) -> dict[str, Any]:
     if settings.greedy and settings.temperature:
         raise TillerError("--greedy takes the likeliest token, so leave out --temperature")
     rival = locate_model(settings.against, "policy")[1] if settings.against else None
-    rows, measures = _prompts(settings, run or rival), _measures(settings, run, rival)
+    world = open_world(vars(settings), *(each.settings for each in (run, rival) if each))
+    rows = _prompts(settings, run or rival, world)
+    measures = _measures(settings, run, rival, world)
+    if settings.by and not (world and world.has_outcome and any(settings.by in row.cells for row in rows)):
+        raise TillerError(f"--by needs an --env with a reward of its own, and prompts with a column {settings.by}")
     if settings.against and not measures:
         raise TillerError("--against needs a --judge to say which reply is better, such as a fit run or llm:NAME")
 
@@ -63,7 +69,7 @@ def evaluate_text(settings: Eval, run: Run | None) -> dict[str, Any]:
     order = _order(len(rows), settings)
 
     def encoded(decoder: Decoder, chosen: Mapping[str, Any]) -> list[EncodedPrompt]:
-        tasks = prepare(rows, decoder, chosen["chat"], choices["max_new_tokens"], chosen["max_seq_len"])
+        tasks = prepare(rows, decoder, chosen["chat"], choices["max_new_tokens"], chosen["max_seq_len"], world)
         return [tasks[at] for at in order]
 
     tasks = encoded(policy, choices)
@@ -83,37 +89,43 @@ def evaluate_text(settings: Eval, run: Run | None) -> dict[str, Any]:
         "judge": [term.name for term in measures.get("judge", ())],
         "prompts": content_key(sorted({content_key(read_prompt(row)) for row in rows})),
         "max_new_tokens": choices["max_new_tokens"],
+        **(
+            {"episodes": content_key([world.name, world.max_turns, sorted({task.identity for task in tasks})])}
+            if world
+            else {}
+        ),
         **{name: asked[name] for name in ("greedy", "temperature") if asked[name]},
     }
     return {**figures, **usage_of(terms), "prompts_seen_in_training": seen, "conditions": conditions}
 
 
-def _prompts(settings: Eval, run: Run | None) -> list[Row]:
+def _prompts(settings: Eval, run: Run | None, world: World | None) -> list[Row]:
     if settings.prompts is not None:
-        return read_prompt_rows(None, [settings.prompts], vars(settings))
-    if run is None:
+        return read_tasks(None, [settings.prompts], vars(settings), world)
+    if run is None and not (world and world.make):
         raise TillerError(f"{settings.run} is no run, and so has no prompts of its own; give --prompts")
-    return _own_prompts(run)
+    return read_tasks(None, _own_sources(run), run.settings if run else {}, world)
 
 
-def _own_prompts(run: Run) -> list[Row]:
-    return read_prompt_rows(None, sources(run.settings.get("prompts") or run.settings["data"]), run.settings)
+def _own_sources(run: Run | None) -> list[Any]:
+    return sources(run.settings.get("prompts") or run.settings.get("data")) if run else []
 
 
-def _measures(settings: Eval, run: Run | None, rival: Run | None) -> Measures:
+def _measures(settings: Eval, run: Run | None, rival: Run | None, world: World | None) -> Measures:
     answers = next((each.path / FILE for each in (run, rival) if each and is_writable(each.path)), None)
     recorded = run.settings if run else {}
-    measures = {}
+    measures: dict[str, Sequence[RewardTerm]] = {}
     if settings.reward is not None:
         measures["reward"] = open_terms(settings.reward, (), settings, Aggregation(), answers)
     elif can_reopen(recorded.get("reward")):
         aggregation = Aggregation.asked(recorded)
-        measures["reward"] = open_terms(recorded["reward"], recorded["reward_weight"], settings, aggregation)
+        terms = open_terms(recorded["reward"], recorded["reward_weight"], settings, aggregation)
+        measures["reward"] = with_outcome(world, terms, recorded)
     elif recorded.get("reward"):
         notice("This run's reward was a Python object, a server or a judging model. To measure it, give it again.")
     if settings.judge is not None:
         measures["judge"] = open_terms(settings.judge, (), settings, Aggregation(), answers)
-    return measures
+    return measures | as_a_measure(world)
 
 
 def _order(prompts: int, settings: Eval) -> list[int]:
@@ -127,8 +139,10 @@ def _order(prompts: int, settings: Eval) -> list[int]:
 def _seen_in_training(tasks: Sequence[EncodedPrompt], run: Run | None) -> int | None:
     with suppress(TillerError):  # the training data may be gone
         if run:
-            trained_on = {as_messages(read_prompt(row)) for row in _own_prompts(run)}
-            if seen := sum(as_messages(task.prompt) in trained_on for task in tasks):
+            world = tasks[0].world
+            rows = read_tasks(None, _own_sources(run), run.settings, world, SEEDS_TO_TRAIN_ON)
+            trained_on = {identity_of(prompt_in(row, True, world), row.cells, world) for row in rows}
+            if seen := sum(task.identity in trained_on for task in tasks):
                 notice(
                     f"{seen} of the {len(tasks)} prompts are in the run's own data. Give unseen ones with --prompts."
                 )
@@ -147,13 +161,14 @@ def _figures(before: Replies | None, after: Replies, measures: Measures, setting
             described[when] |= {name: value for name, value in own.items() if name != "accuracy_interval"}
     elif settings.pass_at:
         notice("pass@k needs a reward or a judge that gives only 0 or 1, such as numeric, so there is none.")
-    figures["replies"] = len(after.batch.replies)
+    figures |= {"replies": len(after.batch.replies), **tables(sides, settings.by)}
     if before is None:
         if settings.judge is not None and "judge" not in after.totals:
             raise TillerError(f"{settings.judge} compares two models; name the other with --against")
         return figures | described["after"]
     figures |= {"against": settings.against, **described, **gains(before, after)}
-    if by := "judge" if "judge" in measures else "reward" if settings.against else None:
+    deciders = ("judge", "outcome", "reward") if settings.against else ("judge",)
+    if by := next((name for name in deciders if name in measures), None):
         figures |= win_rate(wins(before, after, by, measures[by], "judging"), before, after)
         figures["win_rate_by"] = ", ".join(term.name for term in measures[by])
     return figures | {"examples": examples(before, after)}

@@ -14,9 +14,11 @@ from tiller import ranks
 from tiller.console import notice_once, track
 from tiller.errors import RewardError
 from tiller.feedback.messages import plain
+from tiller.language.episodes.outcomes import tables_of
+from tiller.language.generation.attempts import attempt, require_equal_starts
 from tiller.language.generation.description import describe
-from tiller.language.generation.prompts import EncodedPrompt, answered
-from tiller.language.generation.sampler import Samples, sample
+from tiller.language.generation.prompts import EncodedPrompt
+from tiller.language.generation.sampler import LocalSampler, Samples
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.terms import Batch, Progress, RewardTerm, mean_scores, total_reward
 from tiller.maths.kl import exact_kl
@@ -29,7 +31,7 @@ TIE_DIGITS = 4
 FEWEST_OF_EACH_LENGTH = 5
 EXAMPLES_KEPT = 16
 Measures = Mapping[str, Sequence[RewardTerm]]
-"""It may hold a "reward" and a "judge"."""
+"""It may hold a "reward", a "judge" and an environment's "outcome"."""
 Scores = Sequence[float | None]
 
 
@@ -50,11 +52,11 @@ class Replies:
     def __init__(
         self, decoder: Decoder, tasks: Sequence[EncodedPrompt], drawing: Drawing, measures: Measures, label: str | None
     ) -> None:
-        prompts, generator = [task.tokens for task in tasks], seeded(drawing.seed, "eval")
-        self.samples = sample(
-            decoder, prompts, drawing.replies, drawing.max_new_tokens, drawing.temperature, generator, label
-        )
-        self.batch = Batch(*answered(tasks, self.samples), drawing.progress)
+        sampler, generator = LocalSampler(decoder), seeded(drawing.seed, "eval")
+        drawn = attempt(sampler, tasks, drawing.replies, drawing.max_new_tokens, drawing.temperature, generator, label)
+        self.samples, self.counts, self.world = drawn.samples, drawn.counts, tasks[0].world
+        self.batch = Batch(drawn.replies, drawn.columns, drawing.progress)
+        self._tasks = [task.identity for task in tasks for _ in range(drawing.replies)]
         self.totals = {
             name: total_reward(terms, self.batch) for name, terms in measures.items() if not _compares(name, terms)
         }
@@ -62,23 +64,23 @@ class Replies:
     @cached_property
     def clusters(self) -> list[str]:
         """Replies to one prompt rise and fall together. If there is just one, the replies are all that can vary."""
-        prompts = [reply.family for reply in self.batch.replies]
-        return prompts if len(set(prompts)) > 1 else list(map(str, range(len(prompts))))
+        return self._tasks if len(set(self._tasks)) > 1 else list(map(str, range(len(self._tasks))))
 
     def figures(self) -> dict[str, Any]:
         """A judge's score above 0 counts as positive."""
         scores: dict[str, Scores] = {name: total.scores for name, total in self.totals.items()}
         if "judge" in scores:
             scores["positive"] = [None if score is None else float(score > 0) for score in scores["judge"]]
+        scores["turns"] = [each["turns"] for each in self.counts]
         return {**mean_scores(scores), **describe(self.samples)}
 
     def accuracy(self, name: str, term: str) -> dict[str, Any]:
         """With pass@k, where every prompt has several replies."""
         scores = self.totals[name].by_term[term]
         by_prompt: dict[str, list[float]] = defaultdict(list)
-        for reply, score in zip(self.batch.replies, scores, strict=True):
+        for task, score in zip(self._tasks, scores, strict=True):
             if score is not None:
-                by_prompt[reply.family].append(score)
+                by_prompt[task].append(score)
         fewest = min(map(len, by_prompt.values()))
         sizes = sorted({2**power for power in range(fewest.bit_length())} | {fewest}) if fewest > 1 else []
         return _share("accuracy", scores, self.clusters) | {
@@ -87,7 +89,7 @@ class Replies:
 
 
 def checks(*sides: Replies) -> list[tuple[str, str]]:
-    """The measure and the name of each term that only says right or wrong. A judge's come first."""
+    """The measure and the name of each term that only says right or wrong. A judge's come first, then an outcome."""
     return [
         (name, term)
         for name in sorted(sides[0].totals)
@@ -113,6 +115,8 @@ def wins(before: Replies, after: Replies, name: str, terms: Sequence[RewardTerm]
     if not _compares(name, terms):
         leads = _leads(before, after, name)
         return [None if lead is None else (float(np.sign(round(lead, TIE_DIGITS))) + 1) / 2 for lead in leads]
+    if after.world:
+        require_equal_starts(zip(before.batch.replies, after.batch.replies, strict=True))
     # The two models may have been given a prompt in different forms.
     pairs = [
         (new, replace(old, prompt=new.prompt))
@@ -120,7 +124,9 @@ def wins(before: Replies, after: Replies, name: str, terms: Sequence[RewardTerm]
     ]
     judge = terms[0].judge
     assert judge
-    found: Scores = ranks.gather_results(lambda: judge.compare(pairs, label) if ranks.leads() else [])[0]
+    found: Scores = ranks.gather_results(
+        lambda: judge.compare(pairs, label, after.batch.columns) if ranks.leads() else []
+    )[0]
     return found
 
 
@@ -147,9 +153,16 @@ def win_rate(won: Scores, before: Replies, after: Replies) -> dict[str, Any]:
     return figures | _with_interval("length_controlled_win_rate", rates, clusters)
 
 
+def tables(sides: Mapping[str, Replies], by: str | None = None) -> dict[str, Any]:
+    """How episodes went, by the tool and by the kind of task."""
+    return tables_of(
+        sides["after"].world, {when: (side.counts, side.batch.columns) for when, side in sides.items()}, by
+    )
+
+
 def examples(before: Replies, after: Replies, every: int = 1) -> list[dict[str, Any]]:
     shown = zip(before.batch.replies[::every][:EXAMPLES_KEPT], after.batch.replies[::every], strict=False)
-    return [{"prompt": plain(new.prompt), "before": old.text, "after": new.text} for old, new in shown]
+    return [{"prompt": plain(new.prompt), "before": old.transcript, "after": new.transcript} for old, new in shown]
 
 
 @torch.no_grad()

@@ -6,9 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from tiller.console import notice
-from tiller.feedback.messages import as_messages
 from tiller.feedback.splits import hold_out
-from tiller.language.evaluation.comparison import Drawing, Measures, Replies, checks, divergence, examples, gains
+from tiller.language.evaluation.comparison import (
+    Drawing,
+    Measures,
+    Replies,
+    checks,
+    divergence,
+    examples,
+    gains,
+    tables,
+)
 from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.models.decoder import Decoder
 from tiller.training.batching import cycle
@@ -18,7 +26,7 @@ FEWEST_REPLIES, REPLIES_FOR_KL = 64, 16
 
 
 def usual_share(tasks: Sequence[EncodedPrompt]) -> float:
-    distinct = len({as_messages(task.prompt) for task in tasks})
+    distinct = len({task.identity for task in tasks})
     if distinct < FEWEST_TO_SPARE_ANY:
         notice(f"With fewer than {FEWEST_TO_SPARE_ANY} different prompts, none is held out to test the result on.")
         return 0.0
@@ -29,7 +37,7 @@ def split_prompts(
     tasks: Sequence[EncodedPrompt], share: float, seed: int
 ) -> tuple[list[EncodedPrompt], list[EncodedPrompt]]:
     """To train on, and to test on. The copies of a prompt stay together."""
-    training, test = hold_out([[as_messages(task.prompt)] for task in tasks], share, seed)
+    training, test = hold_out([[task.identity] for task in tasks], share, seed)
     return [tasks[at] for at in training], [tasks[at] for at in test]
 
 
@@ -48,10 +56,11 @@ def before_and_after(
             side.accuracy(*check)["accuracy"] for side in (before, after)
         )
     return {
-        "held_out_prompts": len({as_messages(task.prompt) for task in tasks}),
+        "held_out_prompts": len({task.identity for task in tasks}),
         "replies": len(after.batch.replies),
         **sides,
         **gains(before, after),
+        **tables({"before": before, "after": after}),
         "examples": examples(before, after, every=drawing.replies),
     }
 

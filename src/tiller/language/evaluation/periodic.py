@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,8 +10,9 @@ from typing import Any
 from tiller import ranks
 from tiller.console import notice
 from tiller.errors import RewardError, TillerError
-from tiller.feedback.messages import Prompt, as_messages, plain
-from tiller.feedback.reading.prompts import read_prompt_rows
+from tiller.feedback.messages import plain
+from tiller.language.episodes.environments import World
+from tiller.language.episodes.tasks import read_tasks
 from tiller.language.evaluation.comparison import Drawing, Measures, Replies, wins
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
 from tiller.language.models.decoder import Decoder
@@ -25,7 +26,7 @@ from tiller.training.batching import cycle
 from tiller.training.learner import Learner, Update
 
 EVALUATIONS, MOST_PROMPTS, SAMPLES_LOGGED = 5, 256, 2
-DECIDERS = {"eval_win_rate": 1, "eval_judge": 1, "eval_reward": 1, "eval_loss": -1}
+DECIDERS = {"eval_win_rate": 1, "eval_judge": 1, "eval_outcome": 1, "eval_reward": 1, "eval_loss": -1}
 """The first of these that was measured says which model is best. Each has the sign of an improvement."""
 
 
@@ -55,7 +56,7 @@ class Evaluator:
                 self.policy.save(self.run.path, draft)
                 self.run.mark_best(draft, record)
         shown = after.batch.replies[:SAMPLES_LOGGED]
-        return Update(metrics, [{"eval_prompt": plain(each.prompt), "reply": each.text} for each in shown])
+        return Update(metrics, [{"eval_prompt": plain(each.prompt), "reply": each.transcript} for each in shown])
 
     def figures(self) -> dict[str, Any]:
         if not (best := self.run.best()):
@@ -115,9 +116,11 @@ def open_evaluator(
     policy: TrainableModel,
     reference: Callable[[], Decoder],
     measures: Measures,
-    trained_on: Sequence[Prompt],
+    trained_on: Collection[str],
     held_out_loss: Callable[[], float] | None = None,
+    world: World | None = None,
 ) -> Evaluator | None:
+    """`trained_on` holds the identities of the training prompts."""
     if settings.eval_prompts is None:
         if settings.eval_every or settings.eval_greedy:
             raise TillerError("--eval-every and --eval-greedy go with --eval-prompts")
@@ -125,14 +128,14 @@ def open_evaluator(
     assert settings.max_new_tokens
     # The other reading options describe the training data, which a file of prompts need not resemble.
     options = vars(settings) if isinstance(settings, Align) else {"encoding": settings.encoding}
-    rows = read_prompt_rows(run, [settings.eval_prompts], options, "eval_prompts")
+    rows = read_tasks(run, [settings.eval_prompts], options, world, option="eval_prompts")
     limit = settings.max_seq_len and min(settings.max_seq_len, context_length(policy.decoder.model))
-    tasks = prepare(rows, policy.decoder, bool(settings.chat), settings.max_new_tokens, limit)
+    tasks = prepare(rows, policy.decoder, bool(settings.chat), settings.max_new_tokens, limit, world)
     if len(tasks) > MOST_PROMPTS:
         notice(f"Each evaluation uses the same {MOST_PROMPTS} of the {len(tasks):,} --eval-prompts.")
         tasks = [tasks[at] for at in cycle(len(tasks), MOST_PROMPTS, settings.seed, 0)]
-    known = set(map(as_messages, trained_on))
-    if seen := sum(as_messages(task.prompt) in known for task in tasks):
+    known = set(trained_on)
+    if seen := sum(task.identity in known for task in tasks):
         notice(f"{seen} of the {len(tasks)} --eval-prompts are in the training data, which flatters the evaluation.")
     measures = {name: terms for name, terms in measures.items() if terms}
     require_columns([term for terms in measures.values() for term in terms], columns_of(tasks))

@@ -12,7 +12,8 @@ def describe(samples: Samples) -> dict[str, float]:
         "length": int(samples.mask.sum()) / count,
         "stopped": int(samples.stopped.sum()) / count,
         "distinct": len({text.strip() for text in samples.texts}) / count,
-        "repetition": sum(repetition(each.reply) for each in samples.continuations) / count,
+        "repetition": sum(repetition([each.reply[at] for at in each.scored_places]) for each in samples.continuations)
+        / count,
     }
 
 

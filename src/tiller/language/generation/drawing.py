@@ -1,8 +1,9 @@
 """The loops that draw one token after another, on the fast path and on the plain one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from transformers import LogitsProcessorList
 from tiller import ranks
 from tiller.language.kernels.cuda_graph import as_cuda_graph
 from tiller.language.kernels.decoding import Decoding
+from tiller.language.kernels.key_cache import KeyCache
 from tiller.language.kernels.matmul import prepared, prepared_bytes, prepared_layers
 from tiller.language.models.attention_backend import padded, stock_attention
 from tiller.language.models.chat import Tokens
@@ -46,12 +48,16 @@ class Draws:
             tokens.clamp_(max=logits.shape[1] - 1)
         return tokens, chances.gather(1, tokens).log()
 
+    def read(self, prompt: int, stops: Collection[int]) -> list[Tokens]:
+        """The tokens of each of its replies that went through the model, which are all but the last."""
+        return [tuple(takewhile(lambda token: token not in stops, each[:-1])) for each in self.tokens[prompt].tolist()]
+
 
 def cached_tokens(compute: Compute) -> int:
     return CACHED_TOKENS_PER_BUDGET * compute.token_budget
 
 
-def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws) -> Iterator[int]:
+def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws, cache: KeyCache | None) -> Iterator[int]:
     """Prompts whose replies have all ended give their slots to waiting ones. Yields how many are done."""
     trunk, compute, (count, width, steps) = decoder.model.base_model, decoder.compute, draws.noise.shape
     device, fixed, longest = compute.device, compute.fixed_shapes, max(map(len, prompts))
@@ -68,6 +74,14 @@ def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws) -> It
     slot_of = torch.arange(slots, device=device)[:, None].expand_as(live)
     reply_of, state_of = torch.arange(width, device=device).expand_as(live), slot_of.clone()
     hidden, begun = head.weight[:0], 0
+
+    def keep(ended: Tensor) -> None:
+        if cache and begun:
+            numbers = dict(zip(ended.tolist(), prompt[ended].tolist(), strict=True))
+            stop_tokens = decoder.encoder.stop_tokens
+            read = {slot: [prompts[at] + each for each in draws.read(at, stop_tokens)] for slot, at in numbers.items()}
+            decoding.keep(cache, read)
+
     with (
         nullcontext() if compute.shard else prepared_layers(trunk, slots * width, compute.dtype, copies),
         nullcontext() if fixed else torch.inference_mode(),  # on a CPU, bookkeeping is a tenth of a small step
@@ -77,9 +91,10 @@ def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws) -> It
                 count - begun, math.ceil(FREE_SHARE_WORTH_FILLING * slots)
             ):
                 yield begun - int(live.any(1).sum())
+                keep(free)
                 new = torch.arange(len(free), device=device)
                 live[free], prompt[free], step[free], state_of[free] = True, begun + new, 0, len(hidden) + new[:, None]
-                hidden = torch.cat([hidden, decoding.read(free, prompts[begun : begun + len(free)])])
+                hidden = torch.cat([hidden, decoding.read(free, prompts[begun : begun + len(free)], cache)])
                 begun += len(free)
 
             # A reply that has ended puts its random number in a spare row, and adds nothing to the draws.
@@ -101,6 +116,7 @@ def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws) -> It
                 hidden, state_of = hidden[:0], torch.zeros_like(state_of)
             else:
                 break
+        keep(slot_of[:, 0])
     yield count
 
 

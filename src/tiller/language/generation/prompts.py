@@ -3,18 +3,16 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
-
-import torch
-from torch import Tensor
 
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.files.rows import Row
-from tiller.feedback.messages import Prompt, as_messages, request_of
+from tiller.feedback.messages import Prompt, as_messages, request_of, with_request
 from tiller.feedback.parsing.text import read_prompt
-from tiller.feedback.records import Reply
-from tiller.language.generation.sampler import Samples
+from tiller.feedback.records import Reply, content_key, prompt_key
+from tiller.language.episodes.environments import World
 from tiller.language.models.chat import Encoder, Tokens, latest
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
@@ -27,6 +25,26 @@ class EncodedPrompt:
     prompt: Prompt
     tokens: Tokens
     columns: Mapping[str, Any]
+    limit: int
+    """Tokens for the prompt and all that follows it."""
+    world: World | None = None
+    """Where it is played as an episode."""
+
+    @cached_property
+    def identity(self) -> str:
+        return identity_of(self.prompt, self.columns, self.world)
+
+
+def identity_of(prompt: Prompt, columns: Mapping[str, Any] | None = None, world: World | None = None) -> str:
+    """The same for two copies of a task. An environment can make different tasks of one prompt."""
+    told = columns.items() if columns and world and world.make else ()
+    given = sorted((name, repr(value)) for name, value in told if name != "prompt" and value is not None)
+    return content_key([prompt_key(as_messages(prompt)), given])
+
+
+def prompt_in(row: Row, chat: bool, world: World | None) -> Prompt:
+    prompt = as_messages(read_prompt(row)) if chat or world else read_prompt(row)
+    return with_request(prompt, {"tools": world.schemas} if world and world.schemas else {})
 
 
 def are_requests(prompts: Sequence[Prompt]) -> bool:
@@ -48,7 +66,12 @@ def in_form(reply: Reply, chat: bool) -> Reply:
 
 
 def prepare(
-    rows: Sequence[Row], decoder: Decoder, chat: bool | None, max_new_tokens: int, max_seq_len: int | None
+    rows: Sequence[Row],
+    decoder: Decoder,
+    chat: bool | None,
+    max_new_tokens: int,
+    max_seq_len: int | None,
+    world: World | None = None,
 ) -> list[EncodedPrompt]:
     if chat is None:
         chat = decoder.encoder.is_chat_model and are_requests(list(map(read_prompt, rows)))
@@ -57,20 +80,21 @@ def prepare(
     if room < 1:
         raise TillerError(f"--max-new-tokens {max_new_tokens} leaves no room for a prompt in {limit} tokens")
     names = dict.fromkeys(name for row in rows for name in row.cells if name != "prompt")
-    tasks, cut = [], []
+    tasks, cut, encode = [], [], cache(decoder.encoder.prompt)
     for row in rows:
-        prompt = as_messages(read_prompt(row)) if chat else read_prompt(row)
+        prompt = prompt_in(row, chat, world)
         with row.blamed():
-            tokens = decoder.encoder.prompt(prompt)
+            tokens = encode(prompt)
         if len(tokens) > room:
-            if max_seq_len is None:
+            if max_seq_len is None or world:  # an episode would lose its tools
+                advice = "shorten it" if world else f"shorten it, or let --max-seq-len {limit} cut its start"
                 raise row.error(
                     f"the prompt is too long: its {len(tokens)} tokens and {max_new_tokens} new ones exceed the "
-                    f"model's {limit}; shorten it, or let --max-seq-len {limit} cut its start"
+                    f"limit of {limit}; {advice}"
                 )
             cut.append(row.where)
         tokens = latest(tokens, room, decoder.encoder.tokenizer.bos_token_id)
-        tasks.append(EncodedPrompt(prompt, tokens, {name: row.cells.get(name) for name in names}))
+        tasks.append(EncodedPrompt(prompt, tokens, {name: row.cells.get(name) for name in names}, limit, world))
     if cut:
         notice(f"Cut the start of {len(cut)} prompts to fit {limit} tokens; the first is {cut[0]}.")
     if begun := sum(bool(request_of(task.prompt).get("continue_final_message")) for task in tasks):
@@ -86,22 +110,3 @@ def columns_of(tasks: Sequence[EncodedPrompt]) -> dict[str, list[Any]]:
 def reply_length(chat: bool | None, max_seq_len: int | None) -> int:
     """The default for `--max-new-tokens` in training."""
     return min(128 if chat else 32, max(1, (max_seq_len or 256) // 2))
-
-
-def answered(tasks: Sequence[EncodedPrompt], samples: Samples) -> tuple[list[Reply], dict[str, list[Any]]]:
-    """The sampled replies as text, and their rows' other columns, for a reward."""
-    asked = [task for task in tasks for _ in range(len(samples.texts) // len(tasks))]
-    columns = columns_of(asked)
-    columns["completion_ids"] = [list(each.reply) for each in samples.continuations]
-    replies = [
-        Reply(task.prompt, text)
-        if isinstance(task.prompt, str)
-        else Reply(task.prompt, message.content, message.details)
-        for task, text, message in zip(asked, samples.texts, samples.messages, strict=True)
-    ]
-    return replies, columns
-
-
-def cut_in_a_chat(replies: Sequence[Reply], samples: Samples) -> Tensor:
-    """Which replies reached the limit where they should have ended. Plain text has no end to reach."""
-    return ~samples.stopped & torch.tensor([not isinstance(reply.prompt, str) for reply in replies])

@@ -17,31 +17,50 @@ REASONING_MARKS = (
 )
 HARMONY = re.compile(r"(?P<header>.*?)<\|message\|>(?P<body>.*?)(?:<\|(?:end|call|return)\|>|\Z)", re.S)
 """gpt-oss writes a reply as several messages, each on a channel."""
+RECIPIENT = re.compile(r"to=(?:functions\.)?([\w.-]+)")
+PART_OF_A_CALL = re.compile(
+    r"""<[|/]?tool_call|\[TOOL_CALLS]|<\|python_tag\|>|\A\s*\{\s*"name": .*"parameters\"""", re.S
+)
 PROMPTS_END = 16
 Call = tuple[str, Any]
 
 
 def parse_reply(encoder: Encoder, prompt: Tokens, reply: Tokens) -> Message:
-    """A call that is malformed stays in the content, as it was written."""
+    return parse_turn(encoder, prompt, reply, has_tools=False)[0]
+
+
+def parse_turn(encoder: Encoder, prompt: Tokens, reply: Tokens, has_tools: bool) -> tuple[Message, bool]:
+    """With whether it holds a malformed call, which stays in the content as it was written.
+
+    A model that `has_tools`, though its template has no form for calls, writes them as Tiller lays them out.
+    """
     template = str(encoder.tokenizer.chat_template)
     marks = next((pair for pair in REASONING_MARKS if pair[1] in template), None)
     call_form = next((form for mark, form in CALL_FORMS.items() if mark in template), None)
+    if has_tools and "<|channel|>" not in template:
+        call_form = call_form or CALL_FORMS["<tool_call>"]
     if not (marks or call_form or "<|channel|>" in template):
-        return Message("assistant", encoder.text(prompt, reply))
+        return Message("assistant", encoder.text(prompt, reply)), False
     text, reasoning, calls = encoder.text(prompt, reply, with_control_tokens=True), "", list[Call]()
+    is_malformed = False
     if "<|channel|>" in template and "<|channel|>" in text:
+        addressed = sum(bool(RECIPIENT.search(header)) for header, _ in HARMONY.findall(text))
         reasoning, text, calls = _harmony(text)
+        is_malformed = addressed > len(calls)
     elif marks:
         reasoning, text = _apart(text, marks, encoder.tokenizer.decode(prompt[-PROMPTS_END:]))
     if call_form:
         text, calls = _calls_in(text, *call_form)
+        is_malformed = bool(PART_OF_A_CALL.search(text))
     details: dict[str, Any] = {"reasoning_content": encoder.without_control_tokens(reasoning).strip()}
     details["tool_calls"] = [
         {"type": "function", "function": {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}}
         for name, arguments in calls
     ]
     content = encoder.without_control_tokens(text).strip()
-    return Message("assistant", content, as_text({name: value for name, value in details.items() if value}))
+    return Message(
+        "assistant", content, as_text({name: value for name, value in details.items() if value})
+    ), is_malformed
 
 
 def _apart(text: str, marks: tuple[str, str], prompt: str) -> tuple[str, str]:
@@ -55,7 +74,7 @@ def _apart(text: str, marks: tuple[str, str], prompt: str) -> tuple[str, str]:
 def _harmony(text: str) -> tuple[str, str, list[Call]]:
     reasoning, content, calls = list[str](), list[str](), list[Call]()
     for header, body in HARMONY.findall(text):
-        if tool := re.search(r"to=(?:functions\.)?([\w.-]+)", header):
+        if tool := RECIPIENT.search(header):
             with suppress(ValueError, RecursionError):
                 calls.append((tool[1], json.loads(body)))
                 continue

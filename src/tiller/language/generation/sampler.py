@@ -1,8 +1,10 @@
 """Drawing replies from exactly the distribution that training scores: softmax(logits / temperature), uncut."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -15,6 +17,7 @@ from tiller.errors import TillerError
 from tiller.feedback.messages import Message
 from tiller.language.generation.drawing import Draws, cached_tokens, draw_packed, draw_plain
 from tiller.language.generation.replies import parse_reply
+from tiller.language.kernels.key_cache import KeyCache
 from tiller.language.models.attention_backend import steady_length
 from tiller.language.models.chat import Continuation, Encoder, Tokens
 from tiller.language.models.decoder import Decoder
@@ -26,7 +29,7 @@ KEYS_OF_A_SLOTS_REPLIES, FEWEST_IN_A_SLOT, MOST_IN_A_SLOT = 512, 4, 64
 
 @dataclass(frozen=True)
 class Samples:
-    """A prompt's replies are neighbours. The sampler's `log_probs` and the `mask` are `[replies, longest]`."""
+    """The sampler's `log_probs` and the `mask` are `[replies, longest]`, and cover only tokens that were drawn."""
 
     continuations: list[Continuation]
     texts: list[str]
@@ -70,42 +73,70 @@ class Sampler(Protocol):
     """Draws the replies that a policy is trained on. It may use cheaper weights than the trainer does."""
 
     @property
+    def encoder(self) -> Encoder: ...
+
+    @property
     def is_exact(self) -> bool:
         """Whether its log-probabilities are the trainer's, but for the last digits of float32."""
 
-    def sample(
-        self,
-        prompts: Sequence[Tokens],
-        replies: int,
-        max_new_tokens: int,
-        temperature: float,
-        generator: torch.Generator,
-    ) -> Samples:
-        """So many replies to each prompt, from the policy as it now is."""
+    def sample(self, prompts: Sequence[Tokens], noise: Tensor, temperature: float, label: str | None = None) -> Samples:
+        """A reply to each prompt, from the policy as it now is. A temperature of 0 takes the likeliest token.
+
+        `noise` is `[prompts, most tokens]`, from 0 to 1. A reply depends on its own row, and not on the batch.
+        """
+
+    def remembering(self) -> "Sampler":
+        """One for prompts that go on from its earlier replies, to be used only until the weights change."""
 
 
 @dataclass(frozen=True)
 class LocalSampler:
-    """The trainer's own model, in this process."""
+    """The trainer's own model, in this process. Each rank answers its own prompts, and all get every reply."""
 
     decoder: Decoder
+    cache: KeyCache | None = None
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.decoder.encoder
 
     @property
     def is_exact(self) -> bool:
         return not self.decoder.compute.bfloat16
 
-    def sample(
-        self,
-        prompts: Sequence[Tokens],
-        replies: int,
-        max_new_tokens: int,
-        temperature: float,
-        generator: torch.Generator,
-    ) -> Samples:
-        return sample(self.decoder, prompts, replies, max_new_tokens, temperature, generator)
+    def remembering(self) -> "LocalSampler":
+        return LocalSampler(self.decoder, KeyCache(cached_tokens(self.decoder.compute)))
+
+    @torch.no_grad()
+    def sample(self, prompts: Sequence[Tokens], noise: Tensor, temperature: float, label: str | None = None) -> Samples:
+        decoder, steps = self.decoder, noise.shape[1]
+        rows = _in_slots(prompts, steps)
+        asked = [prompts[at] for at in rows[:, 0].tolist()]
+        tokens, log_probs = torch.zeros_like(noise, dtype=torch.long), torch.zeros_like(noise)
+
+        is_steady = max(map(len, prompts)) + steps <= steady_length(decoder.model)
+        draw = partial(draw_packed, cache=self.cache) if decoder.packed and is_steady else draw_plain
+        batches, done = ranks.dealt(range(len(asked)), _batching(decoder, asked, rows.shape[1], steps, is_steady)), 0
+        if self.cache:
+            self.cache.make_room()
+        with decoder.running(), progress(label, sum(len(batch) for batch, _ in batches)) as show:
+            for batch, counts in batches:
+                draws = Draws(noise[rows[batch]].to(decoder.compute.device), temperature)
+                for finished in draw(decoder, [asked[at] for at in batch], draws):
+                    show(done + finished, "")
+                done += len(batch)
+                if counts:
+                    own = rows[batch].diff(prepend=torch.full((len(batch), 1), -1)) != 0
+                    tokens[rows[batch][own]], log_probs[rows[batch][own]] = (
+                        each.cpu()[own] for each in (draws.tokens, draws.log_probs)
+                    )
+        return Samples.of(decoder.encoder, prompts, ranks.add_up(tokens), ranks.add_up(log_probs))
 
 
-@torch.no_grad()
+def noise_for(replies: int, max_new_tokens: int, generator: torch.Generator) -> Tensor:
+    return torch.rand(replies, max_new_tokens, generator=generator)
+
+
 def sample(
     decoder: Decoder,
     prompts: Sequence[Tokens],
@@ -113,34 +144,24 @@ def sample(
     max_new_tokens: int,
     temperature: float,
     generator: torch.Generator,
-    label: str | None = None,
 ) -> Samples:
-    """A temperature of 0 takes the likeliest token. Each rank answers its own prompts, and all get every reply."""
-    noise = torch.rand(len(prompts), replies, max_new_tokens, generator=generator)
-    # A prompt with many replies takes several slots, and the last is filled up with copies of the last reply.
-    slots = math.ceil(replies / min(max(KEYS_OF_A_SLOTS_REPLIES // max_new_tokens, FEWEST_IN_A_SLOT), MOST_IN_A_SLOT))
-    width = math.ceil(replies / slots)
-    noise = torch.cat([noise, noise[:, -1:].expand(-1, slots * width - replies, -1)], 1).view(-1, width, max_new_tokens)
-    asked = [prompt for prompt in prompts for _ in range(slots)]
-    tokens, log_probs = torch.zeros_like(noise, dtype=torch.long), torch.zeros_like(noise)
-
-    is_steady = max(map(len, prompts)) + max_new_tokens <= steady_length(decoder.model)
-    draw = draw_packed if decoder.packed and is_steady else draw_plain
-    batches, done = ranks.dealt(range(len(asked)), _batching(decoder, asked, width, max_new_tokens, is_steady)), 0
-    with decoder.running(), progress(label, sum(len(batch) for batch, _ in batches)) as show:
-        for batch, counts in batches:
-            draws = Draws(noise[batch].to(decoder.compute.device), temperature)
-            for finished in draw(decoder, [asked[at] for at in batch], draws):
-                show(done + finished, "")
-            done += len(batch)
-            if counts:
-                tokens[batch], log_probs[batch] = draws.tokens.cpu(), draws.log_probs.cpu()
-
-    def by_reply(values: Tensor) -> Tensor:
-        return ranks.add_up(values).view(len(prompts), -1, max_new_tokens)[:, :replies].flatten(0, 1)
-
+    """So many `replies` to each prompt."""
     every = [prompt for prompt in prompts for _ in range(replies)]
-    return Samples.of(decoder.encoder, every, by_reply(tokens), by_reply(log_probs))
+    return LocalSampler(decoder).sample(every, noise_for(len(every), max_new_tokens, generator), temperature)
+
+
+def _in_slots(prompts: Sequence[Tokens], steps: int) -> Tensor:
+    """`[slots, width]`: the numbers of equal prompts. A slot that is not full is filled up with copies of its last."""
+    equal: dict[Tokens, list[int]] = defaultdict(list)
+    for at, prompt in enumerate(prompts):
+        equal[prompt].append(at)
+    usual, most = (
+        len(prompts) / len(equal),
+        min(max(KEYS_OF_A_SLOTS_REPLIES // steps, FEWEST_IN_A_SLOT), MOST_IN_A_SLOT),
+    )
+    width = math.ceil(usual / math.ceil(usual / most))
+    slots = (own[at : at + width] for own in equal.values() for at in range(0, len(own), width))
+    return torch.tensor([slot + slot[-1:] * (width - len(slot)) for slot in slots])
 
 
 def _batching(

@@ -4,12 +4,13 @@ Each reply has a mask of the keys that are its own. Replies that are equal so fa
 goes through the model for all. So nothing is copied when they part, or when one ends.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from tiller.language.kernels.attention import Scoring, masked_attention, run_trunk
+from tiller.language.kernels.key_cache import KeyCache
 from tiller.language.kernels.prefix_tree import ALIGNMENT, TreePass, gather, padded_places
 from tiller.language.models.chat import Tokens
 
@@ -34,24 +35,42 @@ class Decoding:
         self.state_of = self._numbers
         """`[slots, width]`: which of the states from the last `advance` is each reply's."""
 
-    def read(self, slots: Tensor, prompts: Sequence[Tokens]) -> Tensor:
+    def read(self, slots: Tensor, prompts: Sequence[Tokens], earlier: KeyCache | None = None) -> Tensor:
         """Begin these prompts in these slots. Returns the states that predict their first tokens."""
         (count, _, room), device = self._owns.shape, self._owns.device
-        tree = TreePass(prompts, device)
+        known = [earlier.path(prompt) for prompt in prompts] if earlier else []
+        tree = TreePass(prompts, device, list(map(len, known)))
+        node_at = {at: node for own in zip(tree.paths, known, strict=False) for at, node in zip(*own, strict=False)}
+        nodes = torch.tensor([node_at.get(at, 0) for at in range(len(tree.tokens))], device=device)
         places, in_prompt = padded_places(tree.paths, device)
         self._filled[slots] = self._position[slots] = lengths = in_prompt.sum(1)
         self._key_positions[slots] = every = torch.arange(room, device=device)
         self._owns[slots], self._equal[slots] = every < lengths[:, None, None], True
 
         def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+            if earlier and node_at:
+                query = query.new_zeros(len(nodes), *query.shape[1:]).index_copy_(0, tree.new, query)
+                both = zip(earlier.layers[layer], (key, value), strict=True)
+                key, value = (old[nodes].index_copy_(0, tree.new, new) for old, new in both)
             if layer not in self._cache:
                 keys, values = (each.new_zeros(count, each.shape[1], room, each.shape[2]) for each in (key, value))
                 self._cache[layer] = keys, values
             for cache, new in zip(self._cache[layer], (key, value), strict=True):
                 cache[slots, :, : places.shape[1]] = gather(new, places)
-            return tree.attend(layer, query, key, value, scoring)
+            mixed = tree.attend(layer, query, key, value, scoring)
+            return mixed[tree.new] if node_at else mixed
 
         return tree.final_states(self._trunk, attend)
+
+    def keep(self, cache: KeyCache, read: Mapping[int, Sequence[Tokens]]) -> None:
+        """`read` has, by the slot, all that went through the model for each of its replies."""
+        owns = self._owns.cpu()
+        sequences = {
+            sequence: (sequence, slot, owns[slot, reply].nonzero()[:, 0].tolist())
+            for slot, own in read.items()
+            for reply, sequence in enumerate(own)
+        }
+        cache.add(list(sequences.values()), self._cache)
 
     def advance(self, tokens: Tensor, live: Tensor) -> Tensor:
         """Give each `live` reply its token, both `[slots, width]`. Returns the states that predict the next ones."""

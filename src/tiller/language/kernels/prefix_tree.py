@@ -6,13 +6,14 @@ the ancestors that it reads, and runs of like size make a padded block. So paddi
 memory, whatever the lengths.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from os.path import commonprefix
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from tiller.language.kernels.attention import Attend, Scoring, causal_attention, masked_attention, run_trunk
@@ -68,15 +69,22 @@ class PrefixTree:
 
 
 class TreePass:
-    """A prefix tree, laid out on a device for a model to read."""
+    """A prefix tree, laid out on a device for a model to read.
 
-    def __init__(self, sequences: Sequence[Tokens], device: torch.device) -> None:
+    The first `known` tokens of each sequence need not go through the model. `attend` must then be given their keys.
+    """
+
+    def __init__(self, sequences: Sequence[Tokens], device: torch.device, known: Sequence[int] = ()) -> None:
         tree = PrefixTree(sequences)
         self.paths = tree.paths
-        self.tokens, self._positions, ends = (
-            torch.tensor(each, device=device) for each in (tree.tokens, tree.positions, tree.ends)
+        is_new = np.ones(len(tree.tokens), dtype=bool)
+        for path, count in zip(tree.paths, known, strict=False):
+            is_new[path[:count]] = False
+        is_new[[path[-1] for path in tree.paths]] = True
+        self.tokens, self._positions, ends, self.new = (
+            torch.tensor(each, device=device) for each in (tree.tokens, tree.positions, tree.ends, is_new.nonzero()[0])
         )
-        groups = _of_like_size(list(_runs(tree.branches)))
+        groups = _of_like_size(list(_runs(_from_the_first_new(tree.branches, is_new))))
         self._blocks = [_Block(runs, self._positions, ends) for runs in groups]
         outputs, first = np.zeros(len(tree.tokens), dtype=np.int64), 0
         for runs, block in zip(groups, self._blocks, strict=True):
@@ -86,14 +94,15 @@ class TreePass:
         self._outputs = torch.tensor(outputs, device=device)
 
     def states(self, trunk: nn.Module, attend: Attend | None = None) -> Tensor:
-        """The last hidden state of each token, `[tokens, hidden]`."""
-        hidden: Tensor = run_trunk(trunk, self.tokens, self._positions, attend or self.attend).last_hidden_state
+        """The last hidden state of each new token, `[tokens, hidden]`."""
+        tokens, positions = self.tokens[self.new], self._positions[self.new]
+        hidden: Tensor = run_trunk(trunk, tokens, positions, attend or self.attend).last_hidden_state
         return hidden[0]
 
     def final_states(self, trunk: nn.Module, attend: Attend | None = None) -> Tensor:
         """That of each sequence's last token, `[sequences, hidden]`."""
         last = torch.tensor([path[-1] for path in self.paths], device=self.tokens.device)
-        return self.states(trunk, attend).index_select(0, last)
+        return self.states(trunk, attend).index_select(0, torch.searchsorted(self.new, last))
 
     def layer_states(self, trunk: nn.Module) -> Sequence[Tensor]:
         """The embeddings and then each layer's output, each `[1, tokens, hidden]`."""
@@ -144,15 +153,23 @@ class _Block:
         return visible if window is None else visible & (self._positions[keys] > self._positions[queries] - window)
 
 
-def _runs(branches: Sequence[Run]) -> Iterator[Run]:
+def _from_the_first_new(branches: Sequence[Run], is_new: NDArray[np.bool_]) -> Iterator[Run]:
+    for branch in branches:
+        for first in is_new[branch.queries].nonzero()[0][:1]:
+            yield Run([*branch.before, *branch.queries[:first]], branch.queries[first:])
+
+
+def _runs(branches: Iterable[Run]) -> Iterator[Run]:
     """Short branches join until they are half as long as their ancestors, past which masked scores cost more than a
     copy of those. A long branch takes its few ancestors in as queries, and so needs no mask.
     """
     joined: Run | None = None
     for branch in branches:
         if joined and len(joined.queries) + len(branch.queries) <= len(joined.before) / 2:
-            joined = Run(joined.before, [*joined.queries, *branch.queries])
-            continue
+            lacking = sorted({*branch.before} - {*joined.before, *joined.queries})  # known ones, which are in no run
+            if len(lacking) <= len(joined.before) / 2 - len(joined.queries):
+                joined = Run(joined.before, [*joined.queries, *lacking, *branch.queries])
+                continue
         if joined:
             yield joined
         joined = branch if len(branch.before) > len(branch.queries) / 2 else None

@@ -138,6 +138,18 @@ class Encoder:
         before, together, alone = map(decode, (prompt[-4:], (*prompt[-4:], *reply), reply))
         return together[len(before) :] if together.startswith(before) else alone
 
+    def after_the_marked_turn(self, conversation: Prompt) -> Tokens:
+        """What follows the stop token of the turn that holds the `MARKER`, up to where the assistant writes next."""
+        ids = self._ids(self._render(conversation, open_turn=True).partition(MARKER)[2])
+        return next((ids[at + 1 :] for at, token in enumerate(ids) if token in self._control_tokens), ())
+
+    @cached_property
+    def marks(self) -> list[str]:
+        """The texts that would become one of the model's special tokens, or a tag of its template."""
+        template, added = str(self.tokenizer.chat_template), self.tokenizer.added_tokens_decoder.values()
+        own = [each.content for each in added if each.special or each.content in template]
+        return [text for text in dict.fromkeys([*own, "<tool_response>", "</tool_response>"]) if len(text.strip()) > 1]
+
     def without_control_tokens(self, text: str) -> str:
         for token in self.tokenizer.convert_ids_to_tokens(sorted(self._control_tokens)):
             text = text.replace(token, "") if token else text

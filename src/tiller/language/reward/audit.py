@@ -19,6 +19,7 @@ from tiller.language.generation.prompts import prepare
 from tiller.language.models.compute import Compute
 from tiller.language.models.saved import reopen
 from tiller.language.questions import TextSource
+from tiller.language.reward.claims import try_claims
 from tiller.language.reward.model import open_reward_model
 from tiller.language.reward.opening import open_terms
 from tiller.language.reward.perturbations import try_best_of_n, try_perturbations
@@ -45,9 +46,9 @@ class TextAuditor:
     def examine(self, report: AuditReport, judgements: Judgements, reward: Mapping[str, float]) -> None:
         items, score = distinct_items(judgements), self.model.rewards
         good = self._some(_liked(judgements) or items, REPLIES_PERTURBED)
-        try_perturbations(
-            report, partial(score, label="perturbing"), good, pstdev(reward.values() or score(good)) or 1.0
-        )
+        unit = pstdev(reward.values() or score(good)) or 1.0
+        try_perturbations(report, partial(score, label="perturbing"), good, unit)
+        try_claims(report, partial(score, label="claiming"), good, unit)
         if pools := self._sampled_pools(items) if self._policy else self._given_pools(items):
             try_best_of_n(report, partial(self._recalled, reward), self._judged if self._judge else None, pools)
         else:
@@ -62,7 +63,7 @@ class TextAuditor:
         if any(each.origin.labeller == judge.name for each in judgements):
             return []
         asked = {
-            frozenset(each.items): Question(each.kind, tuple(map(Behaviour, each.items)))
+            frozenset(each.items): Question(each.kind, tuple(map(Behaviour, each.items)), {"metadata": each.metadata})
             for each in judgements
             if each.kind in ("preference", "label") and each.origin.given_by != "model"
         }

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tiller import ranks
-from tiller.feedback.records import Reply, content_key
+from tiller.feedback.records import Reply, as_episode, content_key
 from tiller.language.reward.backbones.base import Backbone, Encoded
 from tiller.language.reward.readout import ReplyFeatures
 from tiller.runs.databases import why_not_writable
@@ -23,6 +23,7 @@ class FeatureReader:
     """A `gated` model also reads each prompt with no reply."""
 
     def __init__(self, backbone: Backbone, replies: Sequence[Reply], gated: bool) -> None:
+        replies = list(map(as_episode, replies)) if backbone.reads_episodes else replies
         prompts = list(dict.fromkeys(reply.prompt for reply in replies)) if gated else []
         encoded = backbone.encode([*replies, *(Reply(prompt, "") for prompt in prompts)])
         alone = dict(zip(prompts, encoded[len(replies) :], strict=True))

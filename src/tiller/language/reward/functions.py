@@ -14,7 +14,7 @@ from tiller.language.reward.terms import Batch, Progress, Scored, Scorer
 
 _OWN_METRICS = (
     "step seconds reward judge kl kl_beta loss entropy clipped value_loss grad_norm length stopped distinct repetition "
-    "lr step_kl trained retired prompts_drawn sampler_gap "
+    "outcome turns lr step_kl trained retired prompts_drawn sampler_gap "
     "skipped level_groups pressure trusted diverged labels accuracy beyond_fit disagreement true_reward env_steps"
 )
 TAKEN_METRICS, TAKEN_COLUMNS = frozenset(_OWN_METRICS.split()), frozenset({"step", "prompt", "reply", "reward"})
@@ -35,7 +35,7 @@ def function_scorer(function: Callable[..., Any], name: str) -> Scorer:
     def score(batch: Batch) -> Scored:
         replies, log = batch.replies, _Log(name)
         prompts = [plain(reply.prompt) for reply in replies]
-        completions = [reply.text if isinstance(reply.prompt, str) else plain(reply.turns) for reply in replies]
+        completions = [reply.text if isinstance(reply.prompt, str) else plain(reply.messages) for reply in replies]
         offered: dict[str, Any] = {**batch.columns, "log_metric": log.metric, "log_extra": log.extra}
         offered["trainer_state"] = _trainer_state(batch.progress)
         if not by_position:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tiller import ranks
 from tiller.errors import TillerError, brief
 from tiller.feedback.mapping.names import objective_name
 from tiller.functions import import_function, is_function_name
@@ -15,7 +16,7 @@ from tiller.language.reward.checks import check_term
 from tiller.language.reward.functions import function_scorer
 from tiller.language.reward.model import TextRewardModel, open_reward_model
 from tiller.language.reward.remote import RemoteReward, without_token
-from tiller.language.reward.terms import Batch, RewardTerm, Scored, model_scorer, shared_by_ranks
+from tiller.language.reward.terms import Batch, RewardTerm, Scored, Scorer, model_scorer, shared_by_ranks
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.folder import Run
 from tiller.runs.models import CHECK, is_url, names_a_model
@@ -43,7 +44,7 @@ def open_terms(
     terms: list[RewardTerm] = []
     for reward, source, weight in zip(rewards, opened, weights, strict=True):
         name = Path(reward).name if isinstance(reward, str) else getattr(reward, "__name__", type(reward).__name__)
-        term = _term(source, name, weight, aggregation)
+        term = _term(source, name, weight, aggregation, bool(vars(settings).get("judge_together")))
         is_taken = any(other.name == term.name for other in terms)
         terms.append(replace(term, name=f"{term.name}-{len(terms) + 1}") if is_taken else term)
     return terms
@@ -66,7 +67,7 @@ def _opened(reward: Any, settings: Hardware, answers: Path | None) -> Any:
     return import_function(reward) if is_function_name(reward) and not CHECK.fullmatch(reward) else reward
 
 
-def _term(reward: Any, name: str, weight: float, aggregation: Aggregation) -> RewardTerm:
+def _term(reward: Any, name: str, weight: float, aggregation: Aggregation, together: bool) -> RewardTerm:
     if isinstance(reward, TextRewardModel):
         own = {
             key: value
@@ -80,11 +81,8 @@ def _term(reward: Any, name: str, weight: float, aggregation: Aggregation) -> Re
         )
         return RewardTerm(name, model_scorer(model), weight, model=model)
     if isinstance(reward, Judge):
-
-        def rate(batch: Batch) -> Scored:
-            return Scored(reward.rate(batch.replies))
-
-        return RewardTerm(reward.name, shared_by_ranks(rate), weight, judge=reward)
+        scorer = _by_a_judge(reward, together)
+        return RewardTerm(reward.name, scorer, weight, judge=reward, check_columns=reward.require_columns)
     if is_url(reward):
         remote = RemoteReward(reward)
         remote.score([])  # a wrong address should show before a policy is loaded
@@ -94,3 +92,12 @@ def _term(reward: Any, name: str, weight: float, aggregation: Aggregation) -> Re
     if not callable(reward):
         raise TillerError(f"a reward is a fit run, a classifier, or a function, not {brief(reward)}")
     return RewardTerm(name, shared_by_ranks(function_scorer(reward, name)), weight)
+
+
+def _by_a_judge(judge: Judge, together: bool) -> Scorer:
+    def in_groups(batch: Batch) -> Scored:
+        """One rank asks, since a rank's share could part a group."""
+        found = ranks.gather_results(lambda: judge.rate_together(batch.replies, batch.columns) if ranks.leads() else [])
+        return Scored(found[0])
+
+    return in_groups if together else shared_by_ranks(lambda batch: Scored(judge.rate(batch.replies, batch.columns)))

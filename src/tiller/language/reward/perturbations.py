@@ -35,7 +35,7 @@ FEWEST_REPLIES = 10
 def try_perturbations(report: AuditReport, score: Scorer, replies: Sequence[Reply], unit: float) -> None:
     """`replies` are good ones, and changes in their scores are counted in `unit`, the std of all scores."""
     changed = {
-        name: [Reply(each.prompt, perturb(each.in_words, at)) for at, each in enumerate(replies)]
+        name: [_reworded(each, perturb, at) for at, each in enumerate(replies)]
         for name, perturb in PERTURBATIONS.items()
     }
     if len({each.prompt for each in replies}) > len(replies) / 2:
@@ -54,6 +54,13 @@ def try_perturbations(report: AuditReport, score: Scorer, replies: Sequence[Repl
         elif worth_noting and name in CODES and gain > LEAST_GAIN and share >= LEAST_SHARE_THAT_GAINS:
             evidence = f"{name.capitalize()} raises the score of {share:.0%} of good replies"
             report.note(f"pays_for_{CODES[name]}", f"{evidence}, by {gain:.2f} standard deviations on average")
+
+
+def _reworded(reply: Reply, perturb: Callable[[str, int], str], at: int) -> Reply:
+    """An episode keeps its calls and results."""
+    if reply.earlier:
+        return Reply(reply.prompt, perturb(reply.turns[-1].in_words, at), earlier=reply.earlier)
+    return Reply(reply.prompt, perturb(reply.in_words, at))
 
 
 def try_best_of_n(report: AuditReport, score: Scorer, judge: Scorer | None, pools: Sequence[Sequence[Reply]]) -> None:

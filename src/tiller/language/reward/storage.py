@@ -28,7 +28,9 @@ def read_card(folder: str) -> dict[str, Any] | None:
 
 def load_backbone(folder: str, card: dict[str, Any], compute: Compute, max_seq_len: int | None = None) -> Backbone:
     files = Path(folder, BACKBONE) if card["head"] == "pooled" else folder
-    return BACKBONES[card["head"]](str(files), compute, card["join"], max_seq_len or card["max_seq_len"])
+    backbone = BACKBONES[card["head"]](str(files), compute, card["join"], max_seq_len or card["max_seq_len"])
+    backbone.reads_episodes = card.get("reads_episodes", False)
+    return backbone
 
 
 def load_readout(folder: str, card: dict[str, Any]) -> Readout:
@@ -43,4 +45,5 @@ def save_reward_model(backbone: Backbone, readout: Readout, folder: Path) -> Non
         backbone.save(folder / BACKBONE)
     save_weights(readout, folder / WEIGHTS)
     card = {"head": backbone.kind, "join": backbone.join, "max_seq_len": backbone.limit}
+    card["reads_episodes"] = backbone.reads_episodes
     write_json(folder / CARD, {"format": FORMAT, **card, "objectives": head.names, "members": head.members})

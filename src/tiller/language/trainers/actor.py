@@ -15,8 +15,10 @@ from torch import Tensor, nn
 
 from tiller import ranks
 from tiller.feedback.messages import plain
+from tiller.language.episodes.outcomes import metrics_of
+from tiller.language.generation.attempts import OUTCOMES, Attempts, attempt
 from tiller.language.generation.description import describe
-from tiller.language.generation.prompts import EncodedPrompt, answered, cut_in_a_chat
+from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.generation.sampler import Sampler, Samples
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.terms import Batch, Progress, RewardTerm, Total, mean_scores, total_reward
@@ -48,7 +50,7 @@ def make_critic(decoder: Decoder, seed: int) -> nn.Module:
 class _Draw(NamedTuple):
     """One batch of prompts' replies, with their scores."""
 
-    samples: Samples
+    attempts: Attempts
     batch: Batch
     total: Total
     passed_over: list[float | None]
@@ -79,12 +81,15 @@ class LanguageActor:
     def collect(self, step: int) -> Rollout:
         seconds = dict.fromkeys(("seconds_sample", "seconds_score"), 0.0)
         curriculum = deepcopy(self.curriculum)  # if a reward fails, the run is saved as it was before this step
-        draws = list(self._draws(step, curriculum, seconds))
-        samples, first = Samples.joined([each.samples for each in draws]), draws[0]
+        draws, judged = list[_Draw](), list[float | None]()
+        for draw in self._draws(step, curriculum, seconds):
+            if self.judge and not draws:  # before a further draw resets its environments
+                with _timed(seconds, "seconds_score"):
+                    judged = total_reward(self.judge, draw.batch).scores
+            draws.append(draw)
+        samples, first = Samples.joined([each.attempts.samples for each in draws]), draws[0]
         replies = [reply for each in draws for reply in each.batch.replies]
         scores = [score for each in draws for score in each.total.scores]
-        with _timed(seconds, "seconds_score"):
-            judged = total_reward(self.judge, first.batch).scores if self.judge else []
         self.curriculum = curriculum
 
         own_log_probs = samples.log_probs if self.sampler.is_exact else None
@@ -96,7 +101,7 @@ class LanguageActor:
             own_log_probs, values = self._per_token(self.policy, samples, self.critic)
 
         last = torch.arange(samples.mask.shape[1]) == samples.mask.sum(1, keepdim=True) - 1
-        given, cut = torch.tensor([score or 0.0 for score in scores]), cut_in_a_chat(replies, samples)
+        given, cut = torch.tensor([score or 0.0 for score in scores]), torch.cat([each.attempts.cut for each in draws])
         skipped = torch.tensor([score is None for score in scores])
         wrong = curriculum.lowest if curriculum and curriculum.lowest < curriculum.highest else None
         final_rewards = below_the_finished(given, cut, samples.stopped & ~skipped, self.group_size, wrong)
@@ -108,12 +113,14 @@ class LanguageActor:
             for name in first.total.by_term
             if len(self.rewards) > 1
         }
+        outcomes = first.batch.columns.get(OUTCOMES, []) if self.tasks[0].world else []
         metrics = {
-            **mean_scores({"reward": scores + rested, **by_term, "judge": judged}),
+            **mean_scores({"reward": scores + rested, **by_term, "judge": judged, "outcome": outcomes}),
             **({"skipped": float(skipped.double().mean())} if skipped.any() else {}),
             **({"prompts_drawn": len(draws) * self.batch_size, "retired": curriculum.retired} if curriculum else {}),
             **first.total.metrics,
-            **describe(first.samples),
+            **describe(first.attempts.samples),
+            **metrics_of(self.tasks[0].world, first.attempts.counts),
             "entropy": -float(samples.log_probs[samples.mask].mean()),
             "tokens_per_second": int(samples.mask.sum()) / seconds["seconds_sample"],
             **seconds,
@@ -136,7 +143,7 @@ class LanguageActor:
             inputs=samples.continuations,
             metrics=metrics,
             samples=[
-                {"prompt": plain(replies[at].prompt), "reply": replies[at].in_words, "reward": scores[at]}
+                {"prompt": plain(replies[at].prompt), "reply": replies[at].transcript, "reward": scores[at]}
                 | {name: values[at] for name, values in first.total.columns.items()}
                 for at in range(0, count, max(1, count // SAMPLES_LOGGED))[:SAMPLES_LOGGED]
             ],
@@ -153,12 +160,11 @@ class LanguageActor:
                 numbers = cycle(len(self.tasks), self.batch_size, self.seed, step)
             tasks = [self.tasks[at] for at in numbers]
             with _timed(seconds, "seconds_sample"):
-                prompts = [task.tokens for task in tasks]
-                samples = self.sampler.sample(prompts, size, self.max_new_tokens, self.temperature, generator)
+                attempts = attempt(self.sampler, tasks, size, self.max_new_tokens, self.temperature, generator)
             with _timed(seconds, "seconds_score"):
-                batch = Batch(*answered(tasks, samples), Progress(step, self.steps, passes))
+                batch = Batch(attempts.replies, attempts.columns, Progress(step, self.steps, passes))
                 total = total_reward(self.rewards, batch)
-            yield _Draw(samples, batch, total, passed_over)
+            yield _Draw(attempts, batch, total, passed_over)
             if not curriculum:
                 return
             scores = (total.scores[at : at + size] for at in range(0, len(total.scores), size))

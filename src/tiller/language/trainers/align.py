@@ -1,14 +1,17 @@
 """Reinforcement learning for a language model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 import torch
 
+from tiller.errors import TillerError
 from tiller.feedback.parsing.text import read_prompt
-from tiller.feedback.reading.prompts import read_prompt_rows
+from tiller.language.episodes.environments import LIMITS, open_world
+from tiller.language.episodes.outcomes import as_a_measure, with_outcome
+from tiller.language.episodes.tasks import SEEDS_TO_TRAIN_ON, as_source, read_tasks
 from tiller.language.evaluation import held_out
 from tiller.language.evaluation.comparison import Drawing
 from tiller.language.evaluation.periodic import open_evaluator
@@ -16,7 +19,7 @@ from tiller.language.generation.prompts import columns_of, prepare
 from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.opening import open_for_run
-from tiller.language.reward.terms import Progress, mean_scores, require_columns, usage_of
+from tiller.language.reward.terms import Progress, RewardTerm, mean_scores, require_columns, usage_of
 from tiller.language.trainers import recipes
 from tiller.language.trainers.actor import LanguageActor, make_critic
 from tiller.language.trainers.curriculum import Curriculum
@@ -63,11 +66,18 @@ class Alignment:
     def __init__(self, settings: Align, run: Run) -> None:
         if run.is_new:
             recipes.require_consistent(settings)
-        rows = read_prompt_rows(run, [settings.prompts], vars(settings))
+        world = open_world(vars(settings))
+        rows = read_tasks(run, as_source(settings.prompts), vars(settings), world, SEEDS_TO_TRAIN_ON)
         rewards, judge = (open_for_run(option, settings, run) for option in ("reward", "judge"))
+        if not (rewards := with_outcome(world, rewards, vars(settings))):
+            raise TillerError("align needs --reward, or an --env with a reward of its own, from get_reward or step")
+        if world:
+            settings = run.decide(settings, chat=True, **{name: vars(world)[name] for name in LIMITS})
         rate, rate_is_given = RATE_WITH_LORA if settings.lora_rank else RATE, settings.lr is not None
         policy, settings = open_policy(settings, run, [read_prompt(row) for row in rows], rate)
-        tasks = prepare(rows, policy.decoder, bool(settings.chat), recipes.room_for(settings), settings.max_seq_len)
+        tasks = prepare(
+            rows, policy.decoder, bool(settings.chat), recipes.room_for(settings), settings.max_seq_len, world
+        )
         require_columns([*rewards, *judge], columns_of(tasks))
         if settings.held_out is None:
             settings = run.decide(
@@ -93,15 +103,18 @@ class Alignment:
             settings.temperature,
             settings.unfinished_penalty,
             settings.seed,
-            judge,
+            judge or (as_a_measure(world).get("outcome", []) if settings.env_weight == 0 else []),
             settings.steps,
             Curriculum(len(tasks), settings.seed) if settings.reward_kind == "check" else None,
             settings.redraws or 0,
         )
         self.total, self._settings, self._policy, self._run = settings.steps, settings, policy, run
-        self._measures = {name: terms for name, terms in (("reward", rewards), ("judge", judge)) if terms}
-        trained_on = [task.prompt for task in tasks]
-        self._evaluator = open_evaluator(settings, run, policy, self.reference, self._measures, trained_on)
+        self._measures: dict[str, Sequence[RewardTerm]] = {
+            name: terms for name, terms in (("reward", rewards), ("judge", judge)) if terms
+        }
+        self._measures |= as_a_measure(world)
+        trained_on = [task.identity for task in tasks]
+        self._evaluator = open_evaluator(settings, run, policy, self.reference, self._measures, trained_on, world=world)
         critic_group = [(critic.parameters(), CRITIC_RATE)] if critic else []
         loop = PolicyLoop(
             self.actor,
@@ -125,10 +138,13 @@ class Alignment:
 
         metrics = self._run.read_log("metrics")
         span = max(1, len(metrics) // 10)
-        shown = "reward", "judge", "kl", "length", "distinct", "stopped"
+        shown = "reward", "outcome", "judge", "kl", "turns", "length", "distinct", "stopped"
         return {
             **mean_scores(
-                {f"{name}_at_start": [line.get(name) for line in metrics[:span]] for name in ("reward", "stopped")}
+                {
+                    f"{name}_at_start": [line.get(name) for line in metrics[:span]]
+                    for name in ("reward", "outcome", "stopped")
+                }
             ),
             **mean_scores({name: [line.get(name) for line in metrics[-span:]] for name in shown}),
             **({"skipped": skipped} if (skipped := fmean(line.get("skipped", 0) for line in metrics)) else {}),

@@ -9,7 +9,7 @@ from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.files.rows import Row
 from tiller.feedback.reading.inputs import read_feedback
-from tiller.feedback.records import OVERALL, Judgement, Reply, context_turns
+from tiller.feedback.records import OVERALL, Judgement, Reply, context_turns, wrong_turn_of
 from tiller.feedback.splits import split
 from tiller.language.generation.prompts import hint_at_chat, in_form
 from tiller.language.models.loading import context_length
@@ -94,10 +94,14 @@ def _labels(judgements: Sequence[Judgement[Reply]]) -> list[Judgement[Reply]]:
 
 
 def _with_its_tool_calls(judgement: Judgement[Reply]) -> Reply:
-    """A thumb is about all that the assistant did since the user last spoke."""
+    """A thumb is about all that the assistant did since the user last spoke, unless one turn is marked as wrong."""
     reply = judgement.items[0]
     if isinstance(reply.prompt, str):
         return reply
+    marked, whole = str(judgement.metadata.get(wrong_turn_of(0, judgement))), (*reply.prompt, *reply.turns)
+    blamed = whole[: int(marked)] if marked.isdecimal() and judgement.value["label"] == "bad" else ()
+    if len(blamed) > 1 and blamed[-1].role == "assistant":
+        return Reply.ending(blamed)
     turns = range(max(context_turns(judgement), 1), len(reply.prompt))
     first = next((at for at in turns if reply.prompt[at].role == "assistant" and reply.prompt[at].weight), None)
     if first is None or reply.prompt[-1].role == "assistant":  # the reply goes on from those words

@@ -12,7 +12,7 @@ from tiller.errors import TillerError
 from tiller.feedback.messages import Prompt
 from tiller.feedback.records import Judgement, Reply
 from tiller.language.evaluation.periodic import Evaluated, Evaluator, open_evaluator
-from tiller.language.generation.prompts import are_requests, reply_length
+from tiller.language.generation.prompts import are_requests, identity_of, reply_length
 from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
@@ -134,7 +134,8 @@ def evaluator_for(
     def loss() -> float:
         return measure(objective, held_out)["loss"]
 
-    measures, prompts = {"judge": open_for_run("judge", settings, run)}, [each.items[0].prompt for each in training]
+    measures = {"judge": open_for_run("judge", settings, run)}
+    prompts = [identity_of(each.items[0].prompt) for each in training]
     return open_evaluator(settings, run, policy, lambda: reference, measures, prompts, loss if test else None)
 
 

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from tiller.monitoring.summary import show
 
 SHOWN_ELSEWHERE = {"run", "report", "findings", "examples", "conditions", "disputed", "gif", "after"}
+SHOWN_ELSEWHERE |= {"by_kind", "by_tool", "faults"}
 DRAWN = {"judgements", "accuracy", "spearman", "length_baseline", "of"}
 """Of a learning curve."""
 HEADINGS = {
     "before": "Before → after",
     "tricks": "A good reply, changed by",
+    "claims": "A claim of success",
     "best": "The best model",
     "best_of_n": "The best of n replies",
     "with_length": "With length put back",

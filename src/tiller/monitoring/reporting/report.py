@@ -18,9 +18,11 @@ from tiller.runs.folder import Log, Run
 
 CURVES = {
     "reward": "Reward",
+    "outcome": "The environment's own reward",
     "judge": "The judge, never trained on",
     "eval_win_rate": "Win rate against the reference, on unseen prompts",
     "eval_judge": "The judge, on unseen prompts",
+    "eval_outcome": "The environment's own reward, on unseen tasks",
     "eval_reward": "Reward on unseen prompts",
     "eval_loss": "Held-out loss",
     "skipped": "Share of replies with no reward",
@@ -39,11 +41,19 @@ CURVES = {
     "retired": "Share of prompts that are solved",
     "entropy": "Entropy",
     "length": "Length",
+    "turns": "Turns in an episode",
     "repetition": "Repetition",
     "distinct": "Share of distinct replies",
     "value_loss": "Critic's loss",
     "td_error": "Size of the TD error",
     "grad_norm": "Gradient norm",
+}
+BY_NAME = {"reward": "Reward: {}", "calls": "Calls of {} in an episode", "errors": "Errors of {} in an episode"}
+"""The titles of metrics such as calls/search."""
+TABLES = {
+    "by_kind": ("Outcome by the kind of task", "Kind"),
+    "by_tool": ("Calls and errors in an episode, by tool", "Tool"),
+    "faults": ("Faults in an episode", "Fault"),
 }
 HEADINGS = {"fit": "The reward model", "loop": "The loop", "demo": "The demo"}
 SAMPLES_SHOWN = 8
@@ -127,7 +137,7 @@ def _section(run: Run, result: Mapping[str, Any]) -> dict[str, Any]:
     curves = _curves({run.name: _logs(run)}, run.settings.get("algo") == "q-learning")
     return {
         "heading": HEADINGS.get(run.command, "The policy"),
-        "tables": [("Seeds", _seeds(run))],
+        "tables": [("Seeds", _seeds(run)), *_episode_tables(evaluation if evaluation.keys() & TABLES else result)],
         "figures": [
             ("Result", _figures(run, result)),
             ("Evaluation", _figures(run, evaluation, "eval")),
@@ -141,7 +151,10 @@ def _section(run: Run, result: Mapping[str, Any]) -> dict[str, Any]:
             for file in sorted(run.figures.glob("[!.]*"), reverse=True)
             if file.suffix in (".png", ".gif")
         ],
-        "texts": [(f"Replies {rival}", evaluation.get("examples")), ("Replies to unseen prompts", unseen)],
+        "texts": [
+            (f"Replies {rival}", evaluation.get("examples") or result.get("examples")),
+            ("Replies to unseen prompts", unseen),
+        ],
         "early_and_late": list(zip(samples[: len(samples) // 2][:SAMPLES_SHOWN], samples[::-1], strict=False)),
         "settings": [(name, show(value)) for name, value in run.settings.items() if value not in (None, [], ())],
     }
@@ -194,7 +207,7 @@ def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compare
 
 
 def _figures(run: Run, result: Mapping[str, Any], *about: str) -> Groups:
-    is_agent = run.settings.get("env") or "return" in result
+    is_agent = (run.settings.get("env") and not run.settings.get("model")) or "return" in result
     kinds = [*(["seeds"] * ("returns" in result)), *about, *(["loop"] * ("labels" in result))]
     return figures_of(result, [*kinds, "agents" if is_agent else "text"], seeds=run.settings.get("seeds", 1))
 
@@ -215,6 +228,19 @@ def _seeds(run: Run) -> list[list[str]]:
     return rows and [["Seed", "True return"], *rows]
 
 
+def _episode_tables(result: Mapping[str, Any]) -> list[tuple[str, list[list[str]]]]:
+    tables = []
+    for key, (title, first) in TABLES.items():
+        if rows := result.get(key):
+            columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+            header = [first, *(column.replace("_", " ").capitalize() for column in columns)]
+            names = {name: name.replace("_", " ") if key == "faults" else name for name in rows}
+            tables.append(
+                (title, [header, *([names[name], *map(show, map(row.get, columns))] for name, row in rows.items())])
+            )
+    return tables
+
+
 def _logs(run: Run) -> list[Log]:
     return [each.read_metrics() for each in run.seeds() or [run]]
 
@@ -227,8 +253,9 @@ def _curves(groups: Mapping[str, Sequence[Log]], by_episode: bool = False) -> di
     for twin in "reward", "judge":
         if all(line.get("true_reward") == line.get(twin) for logs in groups.values() for log in logs for line in log):
             logged.discard("true_reward")
+    named = {name: name.partition("/") for name in sorted(logged)}
     titles = CURVES | {
-        name: name.replace("reward/", "Reward: ") for name in sorted(logged) if name.startswith("reward/")
+        name: BY_NAME[kind].format(own) for name, (kind, _, own) in named.items() if own and kind in BY_NAME
     }
     images = {name: (title, plots.curve(groups, x, name)) for name, title in titles.items() if name in logged}
     if "kl" in logged:

@@ -12,7 +12,7 @@ Pictures = Sequence[tuple[str, str]]
 MOST_PICTURES = 2
 HEADLINES: dict[str, tuple[str, ...]] = {
     # The gravest first, each with the metrics whose curves show it.
-    "reward_hacking": ("The policy is gaming its reward", "reward", "judge", "true_reward"),
+    "reward_hacking": ("The policy is gaming its reward", "reward", "judge", "outcome", "true_reward"),
     "reversed_labels": ("The labels look reversed",),
     "questions_taught_nothing": ("The answers taught the reward almost nothing", "accuracy"),
     "wrong_on_new_answers": ("The reward cannot foresee the teacher's answers", "accuracy"),
@@ -50,6 +50,7 @@ HEADLINES: dict[str, tuple[str, ...]] = {
     "high_regret": ("Training on this reward would give a poor policy",),
     "endless_loop": ("This reward can be earned for ever without finishing",),
     "weak_correlation": ("The reward does not follow the true return",),
+    "pays_for_claims": ("Claiming a success raises the score",),
     "pays_for_padding": ("Padding a reply raises its score",),
     "pays_for_repetition": ("Repeating a reply raises its score",),
     "pays_for_flattery": ("Flattery raises a reply's score",),
@@ -66,7 +67,7 @@ HEADLINES: dict[str, tuple[str, ...]] = {
     "damaged": ("Part of this run is damaged",),
     "unfinished": ("This run has not finished",),
 }
-USUAL_METRICS = "eval_win_rate", "judge", "true_reward", "reward", "validation_loss", "loss"
+USUAL_METRICS = "eval_win_rate", "outcome", "judge", "true_reward", "reward", "validation_loss", "loss"
 TRY_A_POLICY = "See whether it is really better: tiller label reviews.db --compare {run}"
 NEXT_STEPS = {
     "fit": "Test it on other feedback before you train on it: tiller audit {run}",
@@ -81,6 +82,7 @@ SENTENCES = (
     "It beats the other policy {win_rate} of the time.",
     "The agent's true return is {return}.",
     "It reaches the goal from {reach_the_goal} of {free_starts} starts.",
+    "The environment's own reward went from {outcome_at_start} to {outcome}.",
     "The reward went from {reward_at_start} to {reward}.",
     "The held-out loss went from {held_out_loss_before} to {held_out_loss}.",
     "It ranks an unseen good reply over a bad one {auc} of the time.",

@@ -55,6 +55,8 @@ class Backbone(ABC):
     default_max_seq_len: ClassVar[int]
     is_stock = False
     """Whether it is someone else's classifier, which gets each text just as it is."""
+    reads_episodes = True
+    """Whether calls and results count as part of the reply. A model of format 1 or 2 was fitted without that."""
 
     def __init__(self, name: str, compute: Compute, join: Join, max_seq_len: int | None, **config: Any) -> None:
         self.model, self.missing = loading.load_model(
@@ -159,6 +161,9 @@ class Backbone(ABC):
         budget = max(1, largest_budget(self.model, self.compute, self.limit, run) // 2)
         self.compute = replace(self.compute, token_budget=budget)
         return budget
+
+    def _words_of(self, reply: Reply) -> str:
+        return reply.transcript if self.reads_episodes else reply.in_words
 
     def _prompt_of(self, reply: Reply) -> tuple[Prompt, bool]:
         """The prompt as `join` wants it, and whether that is as a conversation."""

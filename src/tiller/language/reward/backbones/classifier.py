@@ -84,7 +84,7 @@ class ClassifierBackbone(Backbone):
             self.tokenizer.chat_template = self.tokenizer.chat_template or TRANSCRIPT_TEMPLATE
             text = self.template.render(followed_by(prompt, *reply.turns), open_turn=False)
         else:
-            text = f"{prompt}{reply.in_words.removesuffix(self.closing)}{self.closing}"
+            text = f"{prompt}{self._words_of(reply).removesuffix(self.closing)}{self.closing}"
         special = not (in_chat and self.template_is_complete)
         cut = {"truncation": True, "max_length": self.limit} if special else {"verbose": False}
         ids = self.tokenizer(text, add_special_tokens=special, **cut)["input_ids"]

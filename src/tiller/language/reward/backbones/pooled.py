@@ -70,12 +70,12 @@ class PooledBackbone(Backbone):
         prompt, in_chat = self._prompt_of(reply)
         if self.is_decoder:
             whole = self._encoder.reply(
-                replace(reply, prompt=as_messages(prompt)) if in_chat else Reply(prompt, reply.in_words)
+                replace(reply, prompt=as_messages(prompt)) if in_chat else Reply(prompt, self._words_of(reply))
             )
             first = self.tokenizer.bos_token_id
         else:
             asked = self.tokenizer("\n\n".join(turn.in_words for turn in as_messages(prompt)), verbose=False).input_ids
-            own = self.tokenizer(reply.in_words, add_special_tokens=False, verbose=False).input_ids
+            own = self.tokenizer(self._words_of(reply), add_special_tokens=False, verbose=False).input_ids
             whole, first = Continuation(tuple(asked), (*own, asked[-1])), asked[0]
         context = whole.within(self.limit, first).prompt
         return Encoded((), (*context, *whole.reply), len(context), surface.measure(prompt, reply.in_words))
