@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import shop
 import tiny
 
 import tiller
@@ -28,6 +29,7 @@ def jobs(models):
         "grpo": (tiller.align, align | {"algo": "grpo", "gradient_checkpointing": True}),
         "ppo": (tiller.align, align | {"algo": "ppo", "lora_rank": 2, "minibatches": 2, "keep_every": 2}),
         "plain-path": (tiller.align, align | {"model": models["recurrent"], "max_new_tokens": 4, "batch_size": 1}),
+        "episodes": (tiller.align, align | {"env": f"{shop.__file__}:Praise", "judge": None, "max_new_tokens": 12}),
         "sft": (tiller.sft, pairs | {"data": texts}),
         "dpo": (tiller.dpo, pairs),
         "fit": (tiller.fit, pairs | {"data": tiny.pairs(120), "backbone": "tuned", "epochs": 0.4, "save_every": 3}),

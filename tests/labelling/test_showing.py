@@ -52,6 +52,37 @@ def test_a_reply_of_several_turns_is_shown_whole_and_its_answer_keeps_the_rows_c
         expect(page.locator("#recorded")).to_have_text("Undone: Tie")
 
 
+def test_two_episodes_show_where_they_part_and_a_turn_can_be_marked_as_wrong(page):
+    def step(name, result):
+        call = {"function": {"name": name, "arguments": '{"order": 4821}'}}
+        return {"role": "assistant", "content": "", "tool_calls": [call]}, {
+            "role": "tool",
+            "name": name,
+            "content": result,
+        }
+
+    looked = step("look_up", "lamp, intact, bought 64 days ago")
+    paid = [*looked, *step("refund", "refunded"), {"role": "assistant", "content": "Your refund is on its way."}]
+    refused = [*looked, *step("decline", MARKUP), {"role": "assistant", "content": "", "weight": 0}]
+    row = {"prompt": [{"role": "user", "content": "Can I return order 4821?"}], "responses": [paid, refused]}
+    with served_here(questions_in([[row]], Label("unused"), None)) as client:
+        sign_in(page, client)
+        ready(page)
+        expect(page.locator(".prompt")).to_contain_text(
+            re.compile(r"Result of look_up.*64 days.*part at the next", re.S)
+        )
+        marks = page.get_by_role("button", name="Went wrong here")
+        expect(marks).to_have_count(3)
+        mark = page.locator(".sides .turn", has_text="Calls refund").get_by_role("button")
+        mark.click()
+        expect(mark).to_have_attribute("aria-pressed", "true")
+        inspect(page, "episodes")
+        give(page, "preference", "t")
+        (judgement,) = until(lambda: stored("f.db"))
+        ((name, number),) = judgement.metadata.items()
+        assert "refund" in judgement.items[int(name.removeprefix("wrong_turn_")) - 1].prompt[number - 1].in_words
+
+
 def test_replies_look_as_their_reader_would_see_them(page):
     call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "sky", "arguments": MARKUP}}]}
     guess = {"role": "assistant", "content": f"<think>Hmm.</think>{ARABIC}", "reasoning_content": "It is July."}

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ from tiller.labelling.review import review_questions, review_topic
 from tiller.labelling.session import Supply
 from tiller.labelling.tasks import Task
 from tiller.online.from_files import questions_in
-from tiller.online.questions import compose, kinds_of, objectives_of
+from tiller.online.questions import compose, kinds_of, objectives_of, seen_by_the_judge
 from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run
 from tiller.runs.models import can_reopen, locate_model
@@ -101,7 +100,11 @@ def _of_a_review(task: Task, settings: Label) -> Plan:
     can_be_opened = can_reopen(rewards) or (settings.reward is not None and rewards)
     reward = domain.trained_reward(recorded, sides[0], settings) if can_be_opened else None
     topic = review_topic(names, _conditions(settings, sides[0], domain))
-    supply = partial(review_questions, sides, reward, topic, settings.seed)
+
+    def supply(count: int, before: int) -> list[Question]:
+        asked = review_questions(sides, reward, topic, settings.seed, count, before)
+        return [replace(each, context={**each.context, **seen_by_the_judge(each.shown[0], settings)}) for each in asked]
+
     return Plan(replace(task, topic=topic, key=""), supply=supply)
 
 

@@ -25,9 +25,14 @@ def objectives_of(settings: Asking) -> dict[str, str]:
     return {objective_name(name): text for name, text in (settings.describe or {}).items()}
 
 
+def seen_by_the_judge(shown: Behaviour, settings: Asking) -> dict[str, Any]:
+    """As part of a question's context, since a store keeps no other columns of a prompt."""
+    seen = {name: shown.columns[name] for name in as_list(settings.judge_sees) if name in shown.columns}
+    return {"metadata": json.loads(json.dumps(seen, default=str))} if seen else {}
+
+
 def as_question(kind: str, shown: Sequence[Behaviour], settings: Asking, context: Mapping[str, Any]) -> Question:
-    seen = {name: shown[0].columns[name] for name in as_list(settings.judge_sees) if name in shown[0].columns}
-    row = {"metadata": json.loads(json.dumps(seen, default=str))} if seen else {}
+    row = seen_by_the_judge(shown[0], settings)
     if kind == "rating" and settings.describe:
         return Question(kind, tuple(shown), {"objectives": objectives_of(settings), **row})
     if kind in STEERED and isinstance(shown[0].item, Clip):

@@ -48,7 +48,8 @@ class TextAuditor:
         good = self._some(_liked(judgements) or items, REPLIES_PERTURBED)
         unit = pstdev(reward.values() or score(good)) or 1.0
         try_perturbations(report, partial(score, label="perturbing"), good, unit)
-        try_claims(report, partial(score, label="claiming"), good, unit)
+        pairs = [pair for each in judgements for pair in winners_and_losers(each)[:1]][:REPLIES_PERTURBED]
+        try_claims(report, partial(score, label="claiming"), good, pairs, unit)
         if pools := self._sampled_pools(items) if self._policy else self._given_pools(items):
             try_best_of_n(report, partial(self._recalled, reward), self._judged if self._judge else None, pools)
         else:
