@@ -49,6 +49,16 @@ def test_the_defaults_suit_the_kind_of_reward_and_are_printed(align, reward_run,
     assert chosen(align(chat=True, lr=1e-3).run, "temperature step_kl") == [0.7, 0]
 
 
+def test_by_default_the_penalty_rises_until_kl_levels_off(align):
+    options = {"reward": lambda completions, **_: [1.0 * text.count(" ") for text in completions], "lr": 3e-3}
+    braked, free = (align(reward_kind="model", steps=30, **options, **own) for own in ({}, {"kl_beta": 0.05}))
+    assert braked.kl < 0.7 * free.kl and braked.reward > braked.reward_at_start
+    assert {line["kl_beta"] for line in tiny.log(free.run)} == {0.05}
+    for line in tiny.log(braked.run):
+        excess = max(1, line["kl"] / (2 * line["length"] ** 0.5))
+        assert line["kl_beta"] == pytest.approx(min(0.05 * excess**4, 1))
+
+
 def test_with_no_kl_there_is_no_reference_until_the_end(align, monkeypatch):
     events, reference = [], TrainableModel.reference
     monkeypatch.setattr(TrainableModel, "reference", lambda *a, **k: events.append("reference") or reference(*a, **k))

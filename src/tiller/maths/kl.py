@@ -44,3 +44,8 @@ def adapt_kl_coefficient(beta: float, kl: float, target: float, episodes: int, h
     """
     error = min(max(kl / target - 1, -0.2), 0.2)
     return beta * (1 + error * min(episodes / horizon, 1))
+
+
+def braked_kl_coefficient(beta: float, kl: float, threshold: float) -> float:
+    """β·max(1, KL/threshold)⁴, and at most 20·β. A fixed β lets KL climb for as long as the reward does."""
+    return beta * min(max(1.0, kl / threshold) ** 4, 20.0)

@@ -182,6 +182,10 @@ class KlOptions(Settings):
         NotNegative | None, "The penalty for each nat of KL from the reference (default: 0.05, or 0 for a check)."
     ] = None
     kl_target: Annotated[Positive | None, "Steer --kl-beta towards this KL, in nats a reply."] = None
+    kl_brake: Annotated[
+        NotNegative | None,
+        "Past this KL × √tokens, the penalty rises steeply (default: 2, or none if --kl-beta or --kl-target is given).",
+    ] = None
     kl_limit: KlLimitOption = None
     ref_model: ReferenceOption = None
 

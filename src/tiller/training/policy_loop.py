@@ -44,6 +44,8 @@ class PolicyLoop:
     rate_scale: float = 1.0
     """Of the learning rate, for whoever has a schedule."""
     pacing: Pacing | None = None
+    kl_brake: float = 0.0
+    """The KL past which its penalty rises, in nats an episode for each square root of its steps. 0 is none."""
 
     def update(self, step: int) -> Update:
         rollout = self.actor.collect(step)
@@ -130,8 +132,11 @@ class PolicyLoop:
         if rollout.reference_log_probs is None or rollout.trainer_log_probs is None:
             return rollout, {}
         both, episodes = (rollout.trainer_log_probs, rollout.reference_log_probs), len(rollout.mask)
-        metrics = {"kl": float(kl.k1(*both)[rollout.mask].sum()) / episodes, "kl_beta": self.kl_beta}
-        rewards = kl.penalised_rewards(rollout.rewards, *both, rollout.mask, self.kl_beta)
+        distance, beta = float(kl.k1(*both)[rollout.mask].sum()) / episodes, self.kl_beta
+        if self.kl_brake:
+            beta = kl.braked_kl_coefficient(beta, distance, self.kl_brake * math.sqrt(rollout.mask.sum() / episodes))
+        metrics = {"kl": distance, "kl_beta": beta}
+        rewards = kl.penalised_rewards(rollout.rewards, *both, rollout.mask, beta)
         if self.kl_target is not None:
             self.kl_beta = kl.adapt_kl_coefficient(self.kl_beta, metrics["kl"], self.kl_target, episodes, KL_HORIZON)
         return replace(rollout, rewards=rewards), metrics

@@ -216,7 +216,8 @@ def below_the_finished(
     leads = (scores * is_cut).sum(1) / cuts - (scores * is_whole).sum(1) / wholes
     pairs = (cuts * wholes)[is_mixed]
     lead = (leads[is_mixed] * pairs).sum() / pairs.sum()
-    return rewards - cut * (lead.clamp(min=0) + MARGIN_FOR_FINISHING * rewards.std(correction=0))
+    spread = float(rewards.std(correction=0)) or 1.0  # where all tie, finishing still wins
+    return rewards - cut * (lead.clamp(min=0) + MARGIN_FOR_FINISHING * spread)
 
 
 def peak_memory(device: torch.device) -> int:

@@ -113,6 +113,7 @@ class Alignment:
             kl_beta=settings.kl_beta or 0.0,
             kl_target=settings.kl_target,
             pacing=Pacing(settings.step_kl) if settings.step_kl else None,
+            kl_brake=settings.kl_brake or 0.0,
         )
         self.learner = LanguageLearner(loop, self.actor, schedule_of(settings, settings.steps))
 

@@ -16,8 +16,10 @@ from tiller.settings.language import Align
 from tiller.training import algorithms
 from tiller.training.batching import cycle
 
-FOR_A_MODEL = {"algo": "rloo", "kl_beta": 0.05, "batch_size": 8, "group_size": 4, "step_kl": 0.022}
+FOR_A_MODEL = {"algo": "rloo", "kl_beta": 0.05, "batch_size": 8, "group_size": 4, "step_kl": 0.03}
 """A fitted reward can be gamed, so the policy is held near its reference."""
+KL_BRAKE = 2.0
+"""It keeps KL under the guard's limit, which is 3.5 in the same unit."""
 FOR_A_CHECK = {"algo": "grpo", "kl_beta": 0.0, "batch_size": 8, "group_size": 8, "step_kl": 0.12}
 FOR_SHORT_ANSWERS, SHORT = {"batch_size": 16, "group_size": 16, "step_kl": 0.06, "redraws": 2}, 6
 """Replies of fewer tokens are mostly equal, and equal ones cost no more than one."""
@@ -89,8 +91,10 @@ def with_defaults(
             limit = min(limit, max(ROOM_FOR_SHORT_ANSWERS, 4 * tried.samples.mask.shape[1]))
     chosen: dict[str, Any] = {"redraws": 0, "reward_kind": kind, "max_new_tokens": limit}
     chosen |= FOR_A_MODEL if kind == "model" else FOR_A_CHECK | (FOR_SHORT_ANSWERS if are_short else {})
+    is_steered = settings.kl_beta is not None or settings.kl_target or settings.ref_model
     if settings.kl_target or settings.ref_model:
         chosen["kl_beta"] = FOR_A_MODEL["kl_beta"]
+    chosen["kl_brake"] = KL_BRAKE if kind == "model" and not is_steered else 0.0
     if settings.algo is None and _needs_a_ratio(settings):
         chosen["algo"] = "grpo"
     if rate_is_given:
