@@ -4,6 +4,7 @@ import argparse
 import json
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import tasks
@@ -34,9 +35,19 @@ def with_a_teacher(openings, seed, folder, options):
     return result, minutes, tiller.eval(result.run, prompts=rows[:256], judge=SENTIMENT), "positive"
 
 
+def at_the_desk(by_preferences, seed, folder, options):
+    training, unseen = tasks.prompts_of("desk", seed)
+    options = {"env": f"{tasks.DESK}:Desk", "max_turns": 3, "seed": seed, "log_dir": folder} | options
+    learn = partial(tiller.loop, teacher="oracle", labels=300) if by_preferences else tiller.align
+    model, began = tasks.clerk(folder), time.perf_counter()
+    result = learn(model=model, prompts=training, **options)
+    minutes = (time.perf_counter() - began) / 60
+    return result, minutes, tiller.eval(result.run, prompts=unseen, precision=options["precision"]), "accuracy"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="+", choices=[*tasks.RULES, "instructions", "loop"])
+    parser.add_argument("works", nargs="+", choices=[*tasks.RULES, "instructions", "loop", "desk", "desk-loop"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--openings", type=Path, help="for loop: JSON Lines of film reviews' first words, as prompt")
     parser.add_argument("--precision", default="float32")
@@ -48,6 +59,8 @@ def main() -> None:
         for work in given.works:
             for seed in given.seeds:
                 learn, what = (with_a_teacher, given.openings) if work == "loop" else (with_a_check, work)
+                if work.startswith("desk"):
+                    learn, what = at_the_desk, work == "desk-loop"
                 result, minutes, found, score = learn(what, seed, given.keep or Path(temporary), options)
                 print(
                     f"| {work} | seed {seed} | {found.before[score]:.1%} -> {found.after[score]:.1%} "

@@ -2,11 +2,14 @@
 
 import random
 import re
+import runpy
 import statistics
 import time
 from contextlib import suppress
+from functools import cache
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 from workloads import CHAT
 
@@ -34,6 +37,7 @@ INSTRUCTIONS = {
     "End with an exclamation mark.": lambda text: text.endswith("!"),
 }
 SUMS = {"steps": 8, "prompts": 8, "replies": 8, "new_tokens": 16}
+DESK = str(Path(__file__).resolve().parents[1] / "src" / "tiller" / "commands" / "demos" / "desk.py")
 TEMPERATURE = 0.7
 PROMPTS_SCORED = 64
 
@@ -71,6 +75,8 @@ def race(task, target, limit, train):
 
 def start_of(task, folder):
     """For a choice, a model that answers Yes or No as a coin would. It is made once."""
+    if task == "desk":
+        return clerk(folder)
     if task not in RULES:
         return CHAT
     if not (coin := Path(folder, "coin", "model")).exists():
@@ -80,8 +86,26 @@ def start_of(task, folder):
     return str(coin)
 
 
+def clerk(folder):
+    """A model that has learned the desk's tools from its careless logs."""
+    if not (model := Path(folder, "clerk", "model")).exists():
+        import tiller
+
+        tiller.sft(model=CHAT, data=desk().careless_logs(320, 0), out=model.parent)
+    return str(model)
+
+
+@cache
+def desk():
+    """The demo's own file, which a peer can load without Tiller."""
+    return SimpleNamespace(**runpy.run_path(DESK))
+
+
 def prompts_of(task, seed):
     """To train on, and to test on."""
+    if task == "desk":
+        unseen = desk().tasks(256, seed + 1000)
+        return [row for row in desk().tasks(1000, seed + 1) if row not in unseen], unseen
     if task not in RULES:
         return instructions(unseen=False), instructions(unseen=True)
     unseen = choices(256, seed + 1000, task)

@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM
 from tiller import TillerError
 from tiller.errors import RewardError
 from tiller.feedback.messages import plain
-from tiller.language.episodes import playing
+from tiller.language.episodes import stage
 from tiller.language.episodes.outcomes import OUTCOME, with_outcome
 from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.trainable import load_decoder
@@ -186,7 +186,7 @@ def test_a_limit_ends_an_episode_as_cut_and_its_last_calls_never_run(decoder, tu
 
 
 def test_episodes_wait_side_by_side_and_a_slow_one_holds_up_no_other(decoder, monkeypatch):
-    monkeypatch.setattr(playing, "SECONDS_FOR_THE_REST", 0.05)
+    monkeypatch.setattr(stage, "SECONDS_FOR_THE_REST", 0.05)
     quick_ones_ended, batches = [], []
 
     def wait(slow: bool) -> str:
@@ -208,6 +208,18 @@ def test_episodes_wait_side_by_side_and_a_slow_one_holds_up_no_other(decoder, mo
 
     drawn = shop.play(decoder, script, [{"prompt": word} for word in ("first", "b", "c")], tool=wait, tool_timeout=20)
     assert results(drawn) == [["ready", "ready"]] * 3 and batches == [0, 1, 2, 0, 1, 0, 1, 0, 0]
+
+
+def test_quick_environments_that_seed_the_random_module_repeat_themselves(decoder):
+    class Dice:
+        def reset(self, seed):
+            random.seed(seed)
+            time.sleep(0.002)
+            return f" {random.random()}"
+
+    drawn = shop.play(decoder, in_turn("ok"), [{"seed": 1}, {"seed": 2}], 3, env=Dice)
+    expected = [f" {random.Random(seed).random()}" for seed in (1, 1, 1, 2, 2, 2)]
+    assert [reply.prompt[-1].content for reply in drawn.replies] == expected
 
 
 def test_a_gymnasium_environment_speaks_as_the_user_and_begins_a_group_alike(decoder):

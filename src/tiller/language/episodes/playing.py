@@ -1,8 +1,8 @@
 """Episodes played side by side. The model takes its turn in those that are ready, while others wait for tools."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tiller import ranks
 from tiller.console import progress
 from tiller.errors import RewardError
 from tiller.feedback.messages import SILENCE, Message, Prompt, as_fields, as_messages, plain, request_of
 from tiller.feedback.records import Reply
 from tiller.language.episodes.environments import Session, World
 from tiller.language.episodes.observations import as_mere_text, tokens_after_a_turn
+from tiller.language.episodes.stage import Stage
 from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.generation.replies import parse_turn
 from tiller.language.generation.sampler import Sampler
@@ -24,8 +24,6 @@ from tiller.language.models.chat import Continuation, Encoder, Tokens
 from tiller.training.seeds import derive_seed, seeded
 
 MOST_AT_ONCE = 256
-SECONDS_FOR_THE_REST = 2.0
-"""How long ready episodes wait for others, so that quick tools always give the same batches."""
 ENDINGS = "out_of_turns", "out_of_tokens", "stuck"
 """Of an episode that did not finish. It is stuck if it makes the same impossible call twice running."""
 
@@ -58,43 +56,6 @@ class Episode:
     def reply(self) -> Reply:
         *earlier, last = self.turns if self.turns[-1].role == "assistant" else (*self.turns, SILENCE)
         return Reply(self.prompt, last.content, last.details, tuple(earlier))
-
-
-class Stage:
-    """The environments of a batch. Each rank holds its share, and all hear what each says."""
-
-    def __init__(self, world: World, count: int, reuse: bool, threads: ThreadPoolExecutor) -> None:
-        pool, self._threads = world.pool if reuse else {}, threads if world.tool_timeout else None
-        self.sessions = {at: Session(world, pool, at) for at in range(count)[ranks.share(count)]}
-        self.waiting: set[int] = set()
-        self._own: dict[int, Callable[[], Any] | Future[Any]] = {}
-
-    def ask(self, at: int, question: Callable[[Session], Any]) -> None:
-        self.waiting.add(at)
-        if at in self.sessions:
-            work = partial(question, self.sessions[at])
-            self._own[at] = self._threads.submit(work) if self._threads else work
-
-    def answers(self) -> dict[int, Any]:
-        """Some of those that are awaited, as JSON."""
-        found = dict(sorted(each for own in ranks.gather_results(self._own_answers) for each in map(tuple, own)))
-        self.waiting -= found.keys()
-        return found
-
-    def ask_all(self, questions: Sequence[Callable[[Session], Any]]) -> list[Any]:
-        for at, question in enumerate(questions):
-            self.ask(at, question)
-        found: dict[int, Any] = {}
-        while self.waiting:
-            found |= self.answers()
-        return [found[at] for at in range(len(questions))]
-
-    def _own_answers(self) -> list[tuple[int, Any]]:
-        running = [each for each in self._own.values() if isinstance(each, Future)]
-        wait(running, return_when=FIRST_COMPLETED)
-        late = wait(running, SECONDS_FOR_THE_REST).not_done
-        ready = {at: self._own.pop(at) for at, each in list(self._own.items()) if each not in late}
-        return [(at, each.result() if isinstance(each, Future) else each()) for at, each in ready.items()]
 
 
 @dataclass
