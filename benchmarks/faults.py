@@ -6,6 +6,7 @@ import io
 import os
 import random
 import resource
+import shutil
 import signal
 import sqlite3
 import sys
@@ -21,6 +22,7 @@ import pyarrow
 from pyarrow import parquet
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+import shop
 import tiny
 from crowd import Crowd
 from endpoint import endpoint
@@ -69,7 +71,10 @@ def commands(models, judge):
         ],
     )
     tiny.write_rows("few.jsonl", tiny.pairs(20, seed=1))
+    brief = shutil.copytree(models["llama"], "brief")  # its turns end soon, so that its episodes have several
+    tiny.hf.GenerationConfig(eos_token_id=list(range(1, 90))).save_pretrained(brief)
     return [
+        f"align --model {brief} --env {shop.__file__}:Praise --max-new-tokens 5 --steps 12 --lr 0.003 --save-every 1",
         "import many.jsonl",
         f"label --data few.jsonl --teacher llm:m --endpoint {judge.url} --guidelines good --concurrency 1",
         f"kto --model {models['gpt2']} --data thumbs.jsonl --save-every 2 --eval-prompts few.jsonl --max-new-tokens 4",

@@ -53,6 +53,7 @@ def works(options, precision):
             name: ("trl", "grpo", {"shape": name.removesuffix("-lora"), "lora": "lora" in name, **timed})
             for name in FOR_A_GPU
         },
+        "episodes": ("trl", "episodes", timed),
         "sums": ("trl", "sums", {"precision": precision}),
         **{name: ("trl", "to_score", {"task": name, "target": RACES[name], "precision": precision}) for name in RACES},
         "sampling": ("trl", "sampling", timed),
@@ -92,7 +93,7 @@ def settings_to_try(work, options, ours):
     """The peer runs with each, and its best counts."""
     tuned = {"micro_batch": options.micro_batch} if options.micro_batch else {}
     limit = {"limit": max(options.patience * ours["seconds"], 120)}
-    if work in ("grpo", "sums"):
+    if work in ("grpo", "sums", "episodes"):
         return [tuned | {"continuous": each} for each in (False, True)]
     if work == "to_score":
         return [tuned | limit | {"rate": rate} for rate in TRL_RATES]
@@ -132,6 +133,8 @@ def main() -> None:
         peer, work, arguments = every[name]
         if work == "to_score":
             arguments["start"] = tasks.start_of(name, os.environ["RANDOM_MODELS"])
+        if work == "episodes":
+            arguments["start"] = tasks.clerk(os.environ["RANDOM_MODELS"], "qwen2_5")
         shared = {key: value for key, value in arguments.items() if key not in ("backbone", "algo")}
         python = sys.executable if options.installed else environment_for(peer)
         ours, tries = measure("tiller", work, **arguments), []

@@ -65,6 +65,31 @@ def sums(precision):
     }
 
 
+def episodes(start, steps, precision):
+    sizes = tasks.EPISODES
+    result = tiller.align(
+        model=start,
+        env=tasks.desk().Desk,
+        prompts=tasks.desk_prompts(steps),
+        steps=steps,
+        batch_size=sizes["prompts"],
+        group_size=sizes["replies"],
+        max_turns=sizes["turns"],
+        max_new_tokens=sizes["new_tokens"],
+        temperature=tasks.TEMPERATURE,
+        algo="grpo",
+        lr=w.GRPO_RATE,
+        reward_kind="check",
+        held_out=0,
+        precision=precision,
+    )
+    lines = [json.loads(line) for line in Path(result.run, "metrics.jsonl").read_text().splitlines()]
+    print(json.dumps(lines[-1]), file=sys.stderr)
+    seconds = [later - earlier for earlier, later in pairwise([0, *(line["seconds"] for line in lines)])]
+    right, length = (statistics.mean(line[name] for line in lines) for name in ("reward", "length"))
+    return {"seconds": w.steady(seconds), "quality": f"{right:.0%} right, {length:.0f} tokens"}
+
+
 def to_score(task, target, start, precision):
     options = {"model": start, "prompts": tasks.prompts_of(task, 0)[0], "steps": 1000, "precision": precision}
     return tasks.race(task, target, 3600, lambda reward: tiller.align(reward=reward, **options))
@@ -155,4 +180,4 @@ def product_rate(precision):
 
 
 if __name__ == "__main__":
-    w.serve(grpo, sums, to_score, sampling, supervised, kto, sac, to_target, preferences, product_rate)
+    w.serve(grpo, sums, episodes, to_score, sampling, supervised, kto, sac, to_target, preferences, product_rate)

@@ -40,7 +40,7 @@ def shared(precision, batch, micro_batch):
     }
 
 
-def train_grpo(model, prompts, reward, precision, batch, micro_batch, continuous, lora=False, **options):
+def train_grpo(model, prompts, reward, precision, batch, micro_batch, continuous, lora=False, env=None, **options):
     """Returns each step's seconds, and the log."""
     config = trl.GRPOConfig(
         **shared(precision, batch, micro_batch),
@@ -53,6 +53,7 @@ def train_grpo(model, prompts, reward, precision, batch, micro_batch, continuous
     trainer = trl.GRPOTrainer(
         model=model,
         reward_funcs=reward,
+        environment_factory=env,
         args=config,
         train_dataset=Dataset.from_list(prompts),
         peft_config=LoraConfig(r=w.LORA_RANK, target_modules="all-linear", task_type="CAUSAL_LM") if lora else None,
@@ -89,6 +90,23 @@ def sums(precision, micro_batch=16, continuous=False):
         learning_rate=w.GRPO_RATE,
     )
     return {"seconds": sum(seconds), "quality": f"{statistics.mean(line['reward'] for line in log):.0%} right"}
+
+
+def episodes(start, steps, precision, micro_batch=8, continuous=False):
+    sizes = tasks.EPISODES
+    seconds, log = train_grpo(
+        *(start, tasks.desk_prompts(steps), None),
+        *(precision, sizes["prompts"] * sizes["replies"], micro_batch, continuous),
+        env=tasks.desk().Desk,
+        max_steps=steps,
+        num_generations=sizes["replies"],
+        max_completion_length=sizes["turns"] * sizes["new_tokens"],
+        max_tool_calling_iterations=sizes["turns"] - 1,
+        temperature=tasks.TEMPERATURE,
+        learning_rate=w.GRPO_RATE,
+    )
+    right, length = (statistics.mean(line[name] for line in log) for name in ("reward", "completions/mean_length"))
+    return {"seconds": w.steady(seconds), "quality": f"{right:.0%} right, {length:.0f} tokens"}
 
 
 def to_score(task, target, start, precision, rate, limit, micro_batch=16, continuous=False):
@@ -172,4 +190,4 @@ def loss_a_token(trainer):
 
 
 if __name__ == "__main__":
-    w.serve(grpo, sums, to_score, sampling, supervised, kto)
+    w.serve(grpo, sums, episodes, to_score, sampling, supervised, kto)

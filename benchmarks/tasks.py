@@ -7,6 +7,7 @@ import statistics
 import time
 from contextlib import suppress
 from functools import cache
+from importlib.resources import files
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,6 +39,7 @@ INSTRUCTIONS = {
 }
 SUMS = {"steps": 8, "prompts": 8, "replies": 8, "new_tokens": 16}
 DESK = str(Path(__file__).resolve().parents[1] / "src" / "tiller" / "commands" / "demos" / "desk.py")
+EPISODES = {"prompts": 8, "replies": 8, "turns": 3, "new_tokens": 64}
 TEMPERATURE = 0.7
 PROMPTS_SCORED = 64
 
@@ -86,13 +88,29 @@ def start_of(task, folder):
     return str(coin)
 
 
-def clerk(folder):
-    """A model that has learned the desk's tools from its careless logs."""
-    if not (model := Path(folder, "clerk", "model")).exists():
+def clerk(folder, template=None):
+    """A model that has learned the desk's tools from its careless logs, under its own `template` or one of TRL's."""
+    if not (model := Path(folder, f"clerk-{template or 'own'}", "model")).exists():
         import tiller
 
-        tiller.sft(model=CHAT, data=desk().careless_logs(320, 0), out=model.parent)
+        start = with_a_template(template, Path(folder, template)) if template else CHAT
+        tiller.sft(model=start, data=desk().careless_logs(320, 0), out=model.parent)
     return str(model)
+
+
+def with_a_template(name, folder):
+    """TRL reads calls only under the templates that it knows."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    source = files("trl").joinpath("chat_templates", f"{name}.jinja").read_text(encoding="utf-8")
+    AutoTokenizer.from_pretrained(CHAT, chat_template=source).save_pretrained(folder)
+    AutoModelForCausalLM.from_pretrained(CHAT).save_pretrained(folder)
+    return str(folder)
+
+
+def desk_prompts(steps):
+    rows = desk().tasks(steps * EPISODES["prompts"], 1)
+    return [row | {"prompt": [{"role": "user", "content": row["prompt"]}]} for row in rows]
 
 
 @cache
