@@ -55,7 +55,7 @@ def test_by_default_the_penalty_rises_until_kl_levels_off(align):
     assert braked.kl < 0.7 * free.kl and braked.reward > braked.reward_at_start
     assert {line["kl_beta"] for line in tiny.log(free.run)} == {0.05}
     for line in tiny.log(braked.run):
-        excess = max(1, line["kl"] / (2 * line["length"] ** 0.5))
+        excess = max(1, line["kl"] / (2.5 * line["length"] ** 0.5))
         assert line["kl_beta"] == pytest.approx(min(0.05 * excess**4, 1))
 
 

@@ -184,7 +184,7 @@ class KlOptions(Settings):
     kl_target: Annotated[Positive | None, "Steer --kl-beta towards this KL, in nats a reply."] = None
     kl_brake: Annotated[
         NotNegative | None,
-        "Past this KL × √tokens, the penalty rises steeply (default: 2, or none if --kl-beta or --kl-target is given).",
+        "Past this KL × √tokens, the penalty rises steeply (default: 2.5; none with --kl-beta or --kl-target).",
     ] = None
     kl_limit: KlLimitOption = None
     ref_model: ReferenceOption = None

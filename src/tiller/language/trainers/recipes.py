@@ -18,7 +18,7 @@ from tiller.training.batching import cycle
 
 FOR_A_MODEL = {"algo": "rloo", "kl_beta": 0.05, "batch_size": 8, "group_size": 4, "step_kl": 0.03}
 """A fitted reward can be gamed, so the policy is held near its reference."""
-KL_BRAKE = 2.0
+KL_BRAKE = 2.5
 """It keeps KL under the guard's limit, which is 3.5 in the same unit."""
 FOR_A_CHECK = {"algo": "grpo", "kl_beta": 0.0, "batch_size": 8, "group_size": 8, "step_kl": 0.12}
 FOR_SHORT_ANSWERS, SHORT = {"batch_size": 16, "group_size": 16, "step_kl": 0.06, "redraws": 2}, 6
