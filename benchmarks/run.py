@@ -27,9 +27,8 @@ ALLOCATOR = {
 }
 """Both sides keep freed memory, in huge pages. Without this, page faults take a large part of TRL's time."""
 FOR_A_GPU = "1b", "1b-lora", "gemma-1b", "8b-lora"
-RACES = {"refund": 0.9, "instructions": 0.35}
+RACES = {"refund": 0.9, "instructions": 0.4}
 """The score to reach."""
-TRL_RATES = 1e-5, 3e-5, 3e-6
 
 
 def works(options, precision):
@@ -95,7 +94,7 @@ def settings_to_try(work, options, ours):
     if work in ("grpo", "sums"):
         return [tuned | {"continuous": each} for each in (False, True)]
     if work == "to_score":
-        return [tuned | limit | {"rate": rate} for rate in TRL_RATES]
+        return [tuned | limit | {"rate": rate} for rate in options.rates]
     return [{"supervised": tuned, "to_target": limit}.get(work, {})]
 
 
@@ -115,6 +114,7 @@ def main() -> None:
     parser.add_argument("--slow-seeds", type=int, default=3, help="for lander, acrobot, hopper and preferences")
     parser.add_argument("--micro-batch", type=int, help="TRL's (default: 8 or 16 in GRPO, 1 for conversations, else 4)")
     parser.add_argument("--patience", type=float, default=10, help="stop a race at so many times Tiller's time")
+    parser.add_argument("--rates", type=float, nargs="+", default=[3e-5, 1e-5, 3e-6], help="for TRL to try in a race")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--installed", action="store_true", help="use the peers that this environment already has")
     options = parser.parse_args()
