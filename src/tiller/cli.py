@@ -118,6 +118,8 @@ def _describe(option: Option) -> dict[str, Any]:
         return description | {"action": argparse.BooleanOptionalAction}
     description["metavar"] = option.name.upper() if option.positional else option.name.upper().split("_")[-1]
     parts = get_args(option.type) if get_origin(option.type) is Union else [option.type]
+    if not option.positional and {(get_args(part) or [part])[0] for part in parts} <= {int, float, type(None)}:
+        description["metavar"] = "N"
     if choices := [choice for part in parts if get_origin(part) is Literal for choice in get_args(part)]:
         description["metavar"] = "|".join(choices + [description["metavar"]] * (str in parts))
     if option.positional:

@@ -55,8 +55,9 @@ def test_by_default_the_penalty_rises_until_kl_levels_off(align):
     assert braked.kl < 0.7 * free.kl and braked.reward > braked.reward_at_start
     assert {line["kl_beta"] for line in tiny.log(free.run)} == {0.05}
     for line in tiny.log(braked.run):
-        excess = max(1, line["kl"] / (2.5 * line["length"] ** 0.5))
-        assert line["kl_beta"] == pytest.approx(min(0.05 * excess**4, 1))
+        room = 3.5 - line["kl"] / line["length"] ** 0.5
+        assert line["kl_beta"] == pytest.approx(0.05 / min(max(room, 0.1), 1) ** 2)
+    assert [[each["code"] for each in run.findings] for run in (braked, free)] == [[], ["runaway_kl"]]
 
 
 def test_with_no_kl_there_is_no_reference_until_the_end(align, monkeypatch):
@@ -79,6 +80,8 @@ def test_it_ends_with_before_and_after_on_prompts_that_it_never_trained_on(align
     result = align(prompts=prompts, reward=spy, reward_kind="check", batch_size=8, group_size=8, steps=20, lr=3e-3)
     trained, tested = set().union(*calls[:-2]), set().union(*calls[-2:])  # the old model's replies, and the new one's
     assert result.held_out_prompts == len(tested) == 4 and len(trained) == 36 and not trained & tested
+    again = tiller.eval(result.run, reward=spy)
+    assert calls[-1] == tested and again.prompts_seen_in_training == 0
     assert result.before["reward"] < 0.5 and result.after["reward"] > 0.9
     assert tiny.log(result.run)[-1]["retired"] > 0.2 and tiny.log(result.run)[-1]["trained"] < 0.7
 

@@ -44,6 +44,17 @@ def test_a_healthy_run_gets_no_finding(curves, seed):
     assert codes(made_up(seed=seed, **curves)) == []
 
 
+def test_under_a_check_answers_may_grow_few_and_short_but_not_all_one():
+    check = {"reward_kind": "check", "batch_size": 8, "group_size": 8}
+    two, one = (
+        TEXT | {"distinct": np.maximum(1 - 1.2 * RISE, count / 64), "length": 40 - 38 * RISE} for count in (2, 1)
+    )
+    two, one = (each | {"kl": 0, "level_groups": 0.9} for each in (two, one))
+    assert codes(made_up("two", settings=check, **two)) == []
+    assert codes(made_up("one", settings=check, **one)) == ["repetitive_text"]
+    assert sorted(codes(made_up("model", **two))) == ["length_drift", "no_spread_in_groups", "repetitive_text"]
+
+
 @pytest.mark.parametrize(
     ("code", "curves"),
     [

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -180,3 +181,13 @@ def test_agreement_by_hand():
     assert statistics.rank_correlation([1, 2, 30], [1, 3, 2]) == pytest.approx(0.5)
     assert statistics.rank_correlation([1, 1], [1, 2]) is None
     assert statistics.partial_correlation(0.8, 0.6, 0.8) == pytest.approx(0.32 / 0.48)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "gained", "lost"), [(4, 0.5, 0.0), (40, 0.97, 0.0), (40, 0.02, 0.0), (64, 0.3, 0.1)]
+)
+def test_the_interval_of_a_gain_in_accuracy_covers_the_truth_even_near_its_ends(prompts, gained, lost):
+    leads = np.random.default_rng(0).choice([1, -1, 0], (300, prompts), p=[gained, lost, 1 - gained - lost]).tolist()
+    low, high = np.array([statistics.gain_in_a_share_interval(each) for each in leads]).T
+    assert ((low <= gained - lost) & (gained - lost <= high)).mean() > 0.93
+    assert (low >= -1).all() and (low < high).all() and (high <= 1).all()

@@ -46,6 +46,10 @@ def adapt_kl_coefficient(beta: float, kl: float, target: float, episodes: int, h
     return beta * (1 + error * min(episodes / horizon, 1))
 
 
-def braked_kl_coefficient(beta: float, kl: float, threshold: float) -> float:
-    """β·max(1, KL/threshold)⁴, and at most 20·β. A fixed β lets KL climb for as long as the reward does."""
-    return beta * min(max(1.0, kl / threshold) ** 4, 20.0)
+def braked_kl_coefficient(beta: float, kl: float, threshold: float, limit: float) -> float:
+    """β / room², where room falls from 1 at the threshold towards 0 at the limit. It is at most 100·β.
+
+    A fixed β lets KL climb for as long as the reward does, and further the larger the reward's scale.
+    """
+    room = (limit - kl) / (limit - threshold)
+    return beta / min(max(room, 0.1), 1.0) ** 2

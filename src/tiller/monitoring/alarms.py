@@ -12,6 +12,8 @@ WINDOW = 3
 """Updates that are averaged, at the start of the run and now."""
 KL_BY_ROOT_LENGTH = 3.5
 MORE_REPETITION, FEWER_DISTINCT, LENGTH_FACTOR = 0.15, 0.4, 2.0
+ONE_REPLY_FOR_ALL = 1.5
+"""Distinct replies in a batch, as a mean over the window."""
 MORE_DISAGREEMENT, MORE_BEYOND_FIT = 1.0, 0.3
 
 
@@ -40,15 +42,18 @@ def _of_text(both: Mapping[str, tuple[float, float]], settings: Mapping[str, Any
         usual = max(head_start + KL_BY_ROOT_LENGTH * math.sqrt(first_length), 2 * (settings.get("kl_target") or 0))
         limit = settings.get("kl_limit") or usual
         yield Alarm("runaway_kl", kl / limit, f"KL is {kl:.3g} nats a reply, against a limit of {limit:.3g}")
-    drift = abs(math.log(length / first_length, LENGTH_FACTOR))
-    yield Alarm("length_drift", drift, f"Replies went from {first_length:.3g} tokens to {length:.3g}")
     if "repetition" in both:
         first, last = both["repetition"]
         evidence = f"The share of a reply that repeats itself went from {first:.0%} to {last:.0%}"
         yield Alarm("repetitive_text", (last - first) / MORE_REPETITION, evidence)
     first, last = both["distinct"]
+    if settings.get("reward_kind") == "check":  # right answers may be few, and of any length
+        most_fall = first - ONE_REPLY_FOR_ALL / (settings["batch_size"] * settings["group_size"])
+    else:
+        most_fall, drift = FEWER_DISTINCT, abs(math.log(length / first_length, LENGTH_FACTOR))
+        yield Alarm("length_drift", drift, f"Replies went from {first_length:.3g} tokens to {length:.3g}")
     evidence = f"The share of distinct replies went from {first:.0%} to {last:.0%}"
-    yield Alarm("repetitive_text", (first - last) / FEWER_DISTINCT, evidence)
+    yield Alarm("repetitive_text", (first - last) / most_fall if most_fall > 0 else 0.0, evidence)
 
 
 def _of_the_reward(both: Mapping[str, tuple[float, float]]) -> Iterator[Alarm]:

@@ -34,7 +34,7 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
     for key, value in _with_intervals(result).items():
         name = prefix + key.replace("_", " ")
         if key == "before" and "after" in result:
-            rows.append(("", "before → after"))
+            rows.append(("held out" if "held_out_prompts" in result else "", "before → after"))
             rows += [(part.replace("_", " "), f"{show(value[part])} → {show(result['after'][part])}") for part in value]
         elif (
             key in ("after", "conditions")

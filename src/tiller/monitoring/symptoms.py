@@ -146,8 +146,10 @@ def sparse_reward(history: History) -> str | None:
 
 def no_spread_in_groups(history: History) -> str | None:
     """Once a task is solved its groups are level too, so this looks at the first half."""
-    level = history["level_groups"].values
-    share = level[: (len(level) + 1) // 2].mean() if len(level) >= 3 else 0
+    level, reward = history["level_groups"].values, history["reward"]
+    if history.settings.get("reward_kind") == "check" and reward and reward.rises:  # the other groups were enough
+        return None
+    share = level[: (len(level) + 1) // 2].mean() if len(level) >= 3 or (len(level) and level.min() == 1) else 0
     return f"In {share:.0%} of the groups every reply got the same reward" if share >= MOST_LEVEL_GROUPS else None
 
 

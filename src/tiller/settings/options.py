@@ -119,7 +119,8 @@ class Settings:
         """Refuse an option that was set although it belongs to another algorithm, domain or task than `value`."""
         for option in self._misplaced(choice, value):
             assert option.group
-            owners = " and ".join(option.group.values)
+            *others, last = option.group.values
+            owners = f"{', '.join(others)} and {last}" if others else last
             raise TillerError(f"{option.flag} does not go with {described}; it is for {owners}, so leave it out")
 
 

@@ -58,7 +58,7 @@ class Eval(Judging, ReadingFiles):
     ]
     _: KW_ONLY
     against: Annotated[Name | None, Takes.NAME, TEXT, "The model to beat (default: the run's reference)."] = None
-    prompts: Annotated[Data | None, Takes.NAME, TEXT, "Unseen prompts (default: the run's own)."] = None
+    prompts: Annotated[Data | None, Takes.NAME, TEXT, "Unseen prompts (default: any that the run held out)."] = None
     judge: Annotated[Reward | None, Takes.NAME, "A second opinion, given like a reward."] = None
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward to measure (default: the run's)."] = None
     samples: Annotated[Count | None, TEXT, "Replies to draw in all (default: one a prompt, from 64 to 256)."] = None

@@ -26,6 +26,8 @@ EPISODES_MEASURED = 16
 """An update's KL is measured on whole groups, until they hold this many distinct episodes."""
 MOST_PUT_DOWN_TO_ROUNDING = 0.75
 """Of an update's measured KL, since a sampler may be coarser than the trainer."""
+BRAKING_DISTANCE = 1.4
+"""The KL that the brake keeps a policy under, as a multiple of the KL at which it begins."""
 KL_HORIZON = 200
 """Episodes over which β reacts. Ziegler et al. use 10,000, for runs a hundred times as long as a laptop's."""
 
@@ -134,7 +136,8 @@ class PolicyLoop:
         both, episodes = (rollout.trainer_log_probs, rollout.reference_log_probs), len(rollout.mask)
         distance, beta = float(kl.k1(*both)[rollout.mask].sum()) / episodes, self.kl_beta
         if self.kl_brake:
-            beta = kl.braked_kl_coefficient(beta, distance, self.kl_brake * math.sqrt(rollout.mask.sum() / episodes))
+            threshold = self.kl_brake * math.sqrt(rollout.mask.sum() / episodes)
+            beta = kl.braked_kl_coefficient(beta, distance, threshold, BRAKING_DISTANCE * threshold)
         metrics = {"kl": distance, "kl_beta": beta}
         rewards = kl.penalised_rewards(rollout.rewards, *both, rollout.mask, beta)
         if self.kl_target is not None:

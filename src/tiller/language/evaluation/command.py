@@ -24,6 +24,7 @@ from tiller.language.evaluation.comparison import (
     win_rate,
     wins,
 )
+from tiller.language.evaluation.held_out import as_the_run_split
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
 from tiller.language.generation.sampler import Samples
 from tiller.language.models.compute import Compute
@@ -93,11 +94,16 @@ def _prompts(settings: Eval, run: Run | None) -> list[Row]:
         return read_prompt_rows(None, [settings.prompts], vars(settings))
     if run is None:
         raise TillerError(f"{settings.run} is no run, and so has no prompts of its own; give --prompts")
-    return _own_prompts(run)
+    trained_on, held_out = _own_prompts(run)
+    if held_out:
+        notice(f"This uses the {len(held_out):,} prompts that the run held out; --prompts names others.")
+    return held_out or trained_on
 
 
-def _own_prompts(run: Run) -> list[Row]:
-    return read_prompt_rows(None, sources(run.settings.get("prompts") or run.settings["data"]), run.settings)
+def _own_prompts(run: Run) -> tuple[list[Row], list[Row]]:
+    """Those that it trained on, and those that `align` kept back."""
+    rows = read_prompt_rows(None, sources(run.settings.get("prompts") or run.settings["data"]), run.settings)
+    return as_the_run_split(rows, run)
 
 
 def _measures(settings: Eval, run: Run | None, rival: Run | None) -> Measures:
@@ -127,7 +133,7 @@ def _order(prompts: int, settings: Eval) -> list[int]:
 def _seen_in_training(tasks: Sequence[EncodedPrompt], run: Run | None) -> int | None:
     with suppress(TillerError):  # the training data may be gone
         if run:
-            trained_on = {as_messages(read_prompt(row)) for row in _own_prompts(run)}
+            trained_on = {as_messages(read_prompt(row)) for row in _own_prompts(run)[0]}
             if seen := sum(as_messages(task.prompt) in trained_on for task in tasks):
                 notice(
                     f"{seen} of the {len(tasks)} prompts are in the run's own data. Give unseen ones with --prompts."

@@ -21,7 +21,7 @@ from tiller.language.models.decoder import Decoder
 from tiller.language.reward.terms import Batch, Progress, RewardTerm, mean_scores, total_reward
 from tiller.maths.kl import exact_kl
 from tiller.maths.resampling import Floats, at_equal_length, cluster_weights, interval_of_a_share
-from tiller.maths.statistics import mean_interval, pass_at
+from tiller.maths.statistics import gain_in_a_share_interval, mean_interval, pass_at
 from tiller.training.seeds import seeded
 
 TIE_DIGITS = 4
@@ -104,7 +104,9 @@ def gains(before: Replies, after: Replies) -> dict[str, Any]:
             if lead is not None:
                 by_prompt[cluster].append(lead)
         if means := list(map(fmean, by_prompt.values())):
-            figures |= {f"{name}_gain": fmean(means), f"{name}_gain_interval": mean_interval(means)}
+            is_a_share = {*before.totals[name].scores, *after.totals[name].scores} <= {0, 1, None}
+            interval = gain_in_a_share_interval(means) if is_a_share else mean_interval(means)
+            figures |= {f"{name}_gain": fmean(means), f"{name}_gain_interval": interval}
     return figures
 
 

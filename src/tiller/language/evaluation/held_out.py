@@ -6,11 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from tiller.console import notice
-from tiller.feedback.messages import as_messages
+from tiller.feedback.files.rows import Row
+from tiller.feedback.messages import Prompt, as_messages
+from tiller.feedback.parsing.text import read_prompt
+from tiller.feedback.records import content_key
 from tiller.feedback.splits import hold_out
 from tiller.language.evaluation.comparison import Drawing, Measures, Replies, checks, divergence, examples, gains
 from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.models.decoder import Decoder
+from tiller.runs.folder import Run
 from tiller.training.batching import cycle
 
 SHARE, FEWEST_TO_SPARE_ANY, MOST_PROMPTS = 0.1, 20, 128
@@ -26,11 +30,24 @@ def usual_share(tasks: Sequence[EncodedPrompt]) -> float:
 
 
 def split_prompts(
-    tasks: Sequence[EncodedPrompt], share: float, seed: int
+    tasks: Sequence[EncodedPrompt], share: float, seed: int, run: Run
 ) -> tuple[list[EncodedPrompt], list[EncodedPrompt]]:
-    """To train on, and to test on. The copies of a prompt stay together."""
+    """To train on, and to test on. The copies of a prompt stay together, and the run records which it held out."""
     training, test = hold_out([[as_messages(task.prompt)] for task in tasks], share, seed)
+    run.config["held_out"] = sorted({_key(tasks[at].prompt) for at in test})
     return [tasks[at] for at in training], [tasks[at] for at in test]
+
+
+def as_the_run_split(rows: Sequence[Row], run: Run) -> tuple[list[Row], list[Row]]:
+    """The rest, and those that it held out."""
+    held_out, parts = set(run.config.get("held_out", ())), (list[Row](), list[Row]())
+    for row in rows:
+        parts[_key(read_prompt(row)) in held_out].append(row)
+    return parts
+
+
+def _key(prompt: Prompt) -> str:
+    return content_key(as_messages(prompt))
 
 
 def before_and_after(

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from tiller import ranks
+from tiller.console import notice_once
 from tiller.feedback.messages import plain
 from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt, answered, cut_in_a_chat
@@ -25,7 +26,7 @@ from tiller.training.batching import cycle
 from tiller.training.rollout import Evaluation, Rollout
 from tiller.training.seeds import seeded
 
-SAMPLES_LOGGED = 4
+SAMPLES_LOGGED, MOSTLY_CUT = 4, 0.8
 ENOUGH_DISAGREEING = 0.75
 """Of a batch's groups. To make up the last few would take a whole further draw."""
 NEARLY_ALL_SOLVED = 0.9
@@ -98,6 +99,8 @@ class LanguageActor:
         last = torch.arange(samples.mask.shape[1]) == samples.mask.sum(1, keepdim=True) - 1
         given, cut = torch.tensor([score or 0.0 for score in scores]), cut_in_a_chat(replies, samples)
         skipped = torch.tensor([score is None for score in scores])
+        if cut.double().mean() > MOSTLY_CUT:
+            notice_once("Most replies are cut, so the reward sees only their starts. --max-new-tokens gives more room.")
         wrong = curriculum.lowest if curriculum and curriculum.lowest < curriculum.highest else None
         final_rewards = below_the_finished(given, cut, samples.stopped & ~skipped, self.group_size, wrong)
         final_rewards -= self.unfinished_penalty * ~samples.stopped

@@ -73,7 +73,7 @@ class Alignment:
             settings = run.decide(
                 settings, held_out=0.0 if settings.eval_prompts is not None else held_out.usual_share(tasks)
             )
-        tasks, self._unseen = held_out.split_prompts(tasks, settings.held_out or 0, settings.seed)
+        tasks, self._unseen = held_out.split_prompts(tasks, settings.held_out or 0, settings.seed, run)
         settings = recipes.with_defaults(settings, run, rate_is_given, policy.decoder, tasks, rewards)
         assert settings.batch_size and settings.group_size and settings.max_new_tokens and settings.temperature
 

@@ -110,6 +110,9 @@ def with_defaults(
         raise TillerError("--redraws replaces groups whose replies all score the same, so it needs --reward-kind check")
     if run.is_new:
         notice(_announcement(vars(settings)))
+        wants_clipping = given.clip or given.clip_high or given.algo in ("dapo", "gspo", "cispo")
+        if wants_clipping and settings.epochs == settings.minibatches == 1:
+            notice("With one update for each batch, no ratio is ever clipped. --epochs or --minibatches makes more.")
     return settings
 
 
@@ -173,4 +176,5 @@ def _needs_a_ratio(settings: Align) -> bool:
 def _announcement(settings: Mapping[str, Any]) -> str:
     kind = "a check, with few possible scores" if settings["reward_kind"] == "check" else "a model, which can be gamed"
     flags = (f"--{name.replace('_', '-')} {settings[name]}" for name in PRINTED if settings[name] is not None)
-    return f"The reward is taken as {kind} (--reward-kind). Training with {' '.join(flags)}."
+    chat = " --chat" * bool(settings["chat"])
+    return f"The reward is taken as {kind} (--reward-kind). Training with {' '.join(flags)}{chat}."

@@ -34,7 +34,7 @@ HEADLINES: dict[str, tuple[str, ...]] = {
     "entropy_collapse": ("The policy stopped trying new things", "entropy", "reward"),
     "ensemble_disagrees": ("The reward is guessing about what the policy now does", "disagreement"),
     "beyond_fitted_range": ("The policy does things that nobody has judged", "beyond_fit"),
-    "sparse_reward": ("The agent hardly ever met a reward", "reward"),
+    "sparse_reward": ("The policy hardly ever met a reward", "reward"),
     "no_spread_in_groups": ("The reward could not tell the replies apart", "reward"),
     "skipped_replies": ("Many replies got no reward", "skipped"),
     "saturated_clip": ("The clip hides much of the reward", "reward"),

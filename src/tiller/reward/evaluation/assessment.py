@@ -130,12 +130,12 @@ def _correlations(test: Ratings, predicted: Mapping[str, float]) -> dict[str, An
 
 
 def _beside_length(name: str, test: HeldOut, measured: Floats, baseline: Floats) -> dict[str, Any]:
-    gain, interval = test.difference(measured, baseline)
+    gain, (low, high) = test.difference(measured, baseline)
     return {
         name: float(measured[0]),
         f"{name}_interval": test.interval(measured),
         "gain_over_length": gain,
-        "gain_over_length_interval": interval,
+        "gain_over_length_interval": [max(low, min(gain, -1)), min(high, max(gain, 1))],
     }
 
 
