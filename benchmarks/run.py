@@ -138,7 +138,13 @@ def main() -> None:
         for tuned in settings_to_try(work, options, ours):
             if "limit" in tuned:  # once it is slower than an earlier try, it cannot be the best
                 tuned["limit"] = min([tuned["limit"], *(each["seconds"] for each in tries)])
-            tries.append(measure(peer, work, python, **shared, **tuned))
+            try:
+                tries.append(measure(peer, work, python, **shared, **tuned))
+            except subprocess.CalledProcessError:
+                if not tries:
+                    raise
+                print(f"{name}: {peer} with {tuned}: failed", file=sys.stderr, flush=True)
+                continue
             print(f"{name}: {peer} with {tuned}: {describe(tries[-1])}", file=sys.stderr, flush=True)
         theirs = min(
             tries, key=lambda each: (1, -each.get("score", 0)) if each.get("at_least") else (0, each["seconds"])
