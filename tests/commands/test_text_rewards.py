@@ -189,5 +189,6 @@ def test_bfloat16_is_used_only_where_it_keeps_the_features(models, monkeypatch, 
 def test_eval_gives_a_win_rate_under_a_judge(models):
     options = {"model": models["gpt2"], "prompts": tiny.prompts(40), "reward": tiny.kindness, "max_new_tokens": 6}
     trained, untrained = (tiller.align(**options, lr=lr, steps=steps).run for lr, steps in ((5e-3, 15), (1e-12, 1)))
-    better, same = (tiller.eval(run, reward=tiny.kindness, judge=tiny.kindness) for run in (trained, untrained))
+    asked = {"prompts": tiny.prompts(40, seed=1), "reward": tiny.kindness, "judge": tiny.kindness}
+    better, same = (tiller.eval(run, **asked) for run in (trained, untrained))
     assert better.win_rate_interval[0] > 0.6 and same.win_rate == pytest.approx(0.5, abs=0.05)
