@@ -26,6 +26,7 @@ from tiller.language.evaluation.comparison import (
     win_rate,
     wins,
 )
+from tiller.language.evaluation.held_out import as_the_run_split
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, identity_of, prepare, prompt_in
 from tiller.language.generation.sampler import Samples
 from tiller.language.models.compute import Compute
@@ -104,7 +105,10 @@ def _prompts(settings: Eval, run: Run | None, world: World | None) -> list[Row]:
         return read_tasks(None, [settings.prompts], vars(settings), world)
     if run is None and not (world and world.make):
         raise TillerError(f"{settings.run} is no run, and so has no prompts of its own; give --prompts")
-    return read_tasks(None, _own_sources(run), run.settings if run else {}, world)
+    rows = read_tasks(None, _own_sources(run), run.settings if run else {}, world)
+    if held_out := as_the_run_split(rows, run, world)[1] if run else []:
+        notice(f"This uses the {len(held_out):,} prompts that the run held out; --prompts names others.")
+    return held_out or rows
 
 
 def _own_sources(run: Run | None) -> list[Any]:
@@ -141,6 +145,7 @@ def _seen_in_training(tasks: Sequence[EncodedPrompt], run: Run | None) -> int | 
         if run:
             world = tasks[0].world
             rows = read_tasks(None, _own_sources(run), run.settings, world, SEEDS_TO_TRAIN_ON)
+            rows = as_the_run_split(rows, run, world)[0]
             trained_on = {identity_of(prompt_in(row, True, world), row.cells, world) for row in rows}
             if seen := sum(task.identity in trained_on for task in tasks):
                 notice(
