@@ -7,7 +7,6 @@ from typing import Any
 
 from tiller.console import notice
 from tiller.feedback.files.rows import Row
-from tiller.feedback.records import content_key
 from tiller.feedback.splits import hold_out
 from tiller.language.episodes.environments import World
 from tiller.language.evaluation.comparison import (
@@ -42,7 +41,7 @@ def split_prompts(
 ) -> tuple[list[EncodedPrompt], list[EncodedPrompt]]:
     """To train on, and to test on. The copies of a prompt stay together, and the run records which it held out."""
     training, test = hold_out([[task.identity] for task in tasks], share, seed)
-    run.config["held_out"] = sorted({content_key(tasks[at].identity) for at in test})
+    run.config["held_out"] = sorted({tasks[at].identity for at in test})
     return [tasks[at] for at in training], [tasks[at] for at in test]
 
 
@@ -50,7 +49,7 @@ def as_the_run_split(rows: Sequence[Row], run: Run, world: World | None) -> tupl
     """The rest, and those that it held out."""
     held_out, parts = set(run.config.get("held_out", ())), (list[Row](), list[Row]())
     for row in rows:
-        parts[content_key(identity_of(prompt_in(row, True, world), row.cells, world)) in held_out].append(row)
+        parts[identity_of(prompt_in(row, True, world), row.cells, world) in held_out].append(row)
     return parts
 
 
