@@ -28,10 +28,11 @@ def share_interval(share: float, count: float) -> list[float]:
     return [(share + Z**2 / (2 * count) + side * half) / (1 + Z**2 / count) for side in (-1, 1)]
 
 
-def gain_in_a_share_interval(leads: Sequence[float]) -> list[float] | None:
+def gain_in_a_share_interval(leads: Sequence[float]) -> list[float]:
     """For paired differences from −1 to 1. One of each end is added (Bonett and Price), so it is never a point."""
     interval = mean_interval([*leads, -1, 1])
-    return interval and [max(interval[0], -1), min(interval[1], 1)]
+    assert interval
+    return [max(interval[0], -1), min(interval[1], 1)]
 
 
 def correlation(first: ArrayLike, second: ArrayLike) -> float | None:

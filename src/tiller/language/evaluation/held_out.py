@@ -9,7 +9,7 @@ from tiller.console import notice
 from tiller.feedback.files.rows import Row
 from tiller.feedback.messages import Prompt, as_messages
 from tiller.feedback.parsing.text import read_prompt
-from tiller.feedback.records import content_key
+from tiller.feedback.records import prompt_key
 from tiller.feedback.splits import hold_out
 from tiller.language.evaluation.comparison import Drawing, Measures, Replies, checks, divergence, examples, gains
 from tiller.language.generation.prompts import EncodedPrompt
@@ -47,7 +47,7 @@ def as_the_run_split(rows: Sequence[Row], run: Run) -> tuple[list[Row], list[Row
 
 
 def _key(prompt: Prompt) -> str:
-    return content_key(as_messages(prompt))
+    return prompt_key(as_messages(prompt))
 
 
 def before_and_after(
