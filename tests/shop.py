@@ -20,6 +20,9 @@ from tiller.language.generation.prompts import prepare
 from tiller.language.generation.sampler import LocalSampler
 from tiller.training.seeds import seeded
 
+WITHOUT_THE_TOOLS = "{# tools #}" + tiny.CHAT_TEMPLATE
+"""A template that seems to list the tools and does not, so that prompts are short."""
+
 
 class Shop:
     def reset(self, stock, **row):

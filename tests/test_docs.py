@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import shop
 from huggingface_hub import try_to_load_from_cache
 from manual import blocks, commands, follow_how_to
+from pages import stored
 
 import tiller
 from tiller.cli import make_parser
@@ -38,6 +40,12 @@ def test_commands_parse_and_links_lead_somewhere(page):
 def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, makes):
     follow_how_to(HOW_TOS[number], models, cli, monkeypatch)
     assert Path(makes).exists()
+
+
+@pytest.mark.slow
+def test_the_how_to_with_tools_runs(models, default_backbones, cli, monkeypatch):
+    follow_how_to(HOW_TOS[5], models | {"llama": shop.model_with("roomy", shop.WITHOUT_THE_TOOLS)}, cli, monkeypatch)
+    assert Path("runs/checked/model").exists() and len(stored("reviews.db")) >= 3
 
 
 @pytest.mark.skipif(not shutil.which("convert_hf_to_gguf.py"), reason="needs llama.cpp and its converter")

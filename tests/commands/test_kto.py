@@ -1,4 +1,5 @@
 import json
+from itertools import compress
 from pathlib import Path
 
 import pytest
@@ -77,18 +78,22 @@ def test_it_learns_from_balanced_and_unbalanced_thumbs_but_the_opposite_from_rev
     assert [settings["good_weight"] * result.good, settings["bad_weight"] * result.bad] == pytest.approx([80, 80])
 
 
-def test_a_thumb_is_about_the_tool_call_too(models, monkeypatch):
+@pytest.mark.parametrize(
+    ("marked", "about"),
+    [({}, {'"name": "f"', "good"}), ({"wrong_turn": 4}, {'"name": "f"'}), ({"wrong_turn": 2}, {"dull"})],
+)
+def test_a_thumb_is_about_the_tool_call_too_or_about_the_turn_that_is_marked(models, monkeypatch, marked, about):
     seen = []
     monkeypatch.setattr(kto, "KahnemanTversky", lambda *given: seen.append(given) or KahnemanTversky(*given))
     call = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {}}}]}
     turns = [("user", "a"), ("assistant", "dull"), ("user", "it"), call, ("tool", "plot"), ("assistant", "good")]
     messages = [turn if isinstance(turn, dict) else {"role": turn[0], "content": turn[1]} for turn in turns]
-    tiller.kto(model=models["llama"], data=[{"messages": messages, "label": each} for each in ("good", "bad")])
-    policy, _, (example, _), *_ = seen[0]
-    scored = policy.encoder.tokenizer.decode(
-        [a for a, b in zip(example.reply.reply, example.reply.counted, strict=True) if b]
-    )
-    assert '"name": "f"' in scored and "good" in scored and "dull" not in scored and "plot" not in scored
+    rows = [{"messages": messages, "label": each, **marked} for each in ("good", "bad")]
+    tiller.kto(model=models["llama"], data=rows)
+    policy, _, examples, *_ = seen[0]
+    for example, wanted in zip(examples, ({'"name": "f"', "good"}, about), strict=True):
+        scored = policy.encoder.tokenizer.decode(list(compress(example.reply.reply, example.reply.counted)))
+        assert {words for words in ('"name": "f"', "good", "dull", "plot") if words in scored} == wanted
 
 
 def test_kto_and_dpo_point_to_each_other(models):

@@ -56,9 +56,9 @@ def episode(task, to, words):
 
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
-    """Its template leaves the tools out, and a call is a few tokens, so that episodes are short."""
+    """A call is a few tokens, so that episodes are short."""
     folder = tmp_path_factory.mktemp("doors")
-    model = shop.model_with(folder / "base", "{# tools #}" + tiny.CHAT_TEMPLATE)
+    model = shop.model_with(folder / "base", shop.WITHOUT_THE_TOOLS)
     words, base = tiny.hf.AutoTokenizer.from_pretrained(model), tiny.hf.AutoModelForCausalLM.from_pretrained(model)
     words.add_tokens(
         ['<tool_call>{"name": "go", "arguments": {"to": "', '"}}</tool_call>', "assistant", "tool", "user"]
@@ -247,3 +247,15 @@ def test_the_desks_logs_break_its_rule_half_of_the_time():
         getattr(played, log["messages"][4]["name"])(task["order"])
         right.append(played.get_reward())
     assert 0.42 < sum(right) / 400 < 0.58
+
+
+def test_the_tools_demo_runs_the_whole_loop(cli, models, monkeypatch):
+    for name in "LOGS", "TASKS", "UNSEEN_TASKS":
+        monkeypatch.setattr(f"tiller.commands.demos.tools.{name}", 4)
+    monkeypatch.setattr("tiller.language.trainers.recipes.reply_length", lambda *_: 4)
+    stand_ins = "--model", shop.model_with("roomy", shop.WITHOUT_THE_TOOLS), "--reward-backbone", models["bert"]
+    status, output, errors = cli("demo", "tools", *stand_ins, "--labels", 4, "--steps", 1, "--out", "demo", "--json")
+    assert status == 0, errors
+    result = json.loads(output)
+    assert result["labels"] == len(stored("demo/feedback.db")) == 4 and result["after"]["outcome"] == 0
+    assert set(result["by_tool"]) == {"look_up", "refund", "decline"} and tiller.generate("demo", "demo/unseen.jsonl")

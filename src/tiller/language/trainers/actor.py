@@ -104,7 +104,7 @@ class LanguageActor:
         last = torch.arange(samples.mask.shape[1]) == samples.mask.sum(1, keepdim=True) - 1
         given, cut = torch.tensor([score or 0.0 for score in scores]), torch.cat([each.attempts.cut for each in draws])
         skipped = torch.tensor([score is None for score in scores])
-        if cut.double().mean() > MOSTLY_CUT:
+        if cut.double().mean() > MOSTLY_CUT and not self.tasks[0].world:  # episodes name their own limits
             notice_once("Most replies are cut, so the reward sees only their starts. --max-new-tokens gives more room.")
         wrong = curriculum.lowest if curriculum and curriculum.lowest < curriculum.highest else None
         final_rewards = below_the_finished(given, cut, samples.stopped & ~skipped, self.group_size, wrong)
