@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, cast
 
 from tiller.result import Result
 from tiller.settings import agents, feedback, language, people, rewards, runs
+from tiller.settings.config_files import with_config
 from tiller.settings.options import Settings, Takes, resolve
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def _command(declaration: Callable[P, Settings]) -> Callable[P, Result]:
         last = len(positional) - 1
         if len(args) > len(positional) > 0 and positional[last].takes(Takes.MANY):
             args = (*args[:last], list(args[last:]))
-        return execute(resolve(kind, {**signature.bind_partial(*args).arguments, **kwargs}))
+        return execute(resolve(kind, with_config(kind, {**signature.bind_partial(*args).arguments, **kwargs})))
 
     call.__name__ = call.__qualname__ = {"import": "import_feedback"}.get(kind.command, kind.command)
     call.__doc__ = "\n".join([kind.__doc__ or "", "", *(f"{option.name}: {option.help}" for option in kind.options())])

@@ -15,6 +15,7 @@ from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 from tiller import __version__
 from tiller.errors import TillerError
 from tiller.settings.catalogue import COMMANDS
+from tiller.settings.config_files import with_config
 from tiller.settings.options import Option, Settings, Takes, resolve
 
 MISTAKE = 2
@@ -61,7 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if kind.command in WRITES_A_STORE and ranks.launched() > 1:
             raise TillerError(f"under torchrun each process would change the store; run tiller {kind.command} alone")
         with redirect_stdout(sys.stderr):  # a user's function or a library may print
-            result = execute(resolve(kind, {name: value for name, value in given.items() if value not in (None, [])}))
+            given = {name: value for name, value in given.items() if value not in (None, [])}
+            result = execute(resolve(kind, with_config(kind, given)))
     except (TillerError, OSError) as error:
         notice(f"error: {error}")
         return MISTAKE

@@ -1,20 +1,21 @@
 """`tiller audit`."""
 
-from pathlib import Path
-
 from tiller.commands import domains
 from tiller.monitoring.reporting.page import page_at
 from tiller.result import Result
 from tiller.reward.evaluation.audit import audit_reward
 from tiller.reward.evaluation.audit_page import write_audit
-from tiller.runs.models import locate_model
+from tiller.runs.models import locate_model, name_of_reward, names_a_model
+from tiller.settings.options import as_list
 from tiller.settings.rewards import Audit
 
 
 def main(settings: Audit) -> Result:
-    domain, run = domains.of_reward(settings.reward), locate_model(settings.reward, "reward")[1]
+    domain, run, given = domains.text(), None, settings.reward
+    if names_a_model(given):
+        domain, run = domains.of_reward(str(given)), locate_model(str(given), "reward")[1]
     settings.require_applicable("domain", domain.name, f"a reward model for {domain.name}")
     auditor = domain.open_auditor(settings, run)
     page = page_at(settings.out or (run.path if run else "."), "audit.html")
     report = audit_reward(auditor, domain.read_feedback(None, "data", settings, keep_unjudged=True), run, settings.by)
-    return Result(write_audit(report, page, f"Audit of {Path(settings.reward).name}"))
+    return Result(write_audit(report, page, f"Audit of {' and '.join(map(name_of_reward, as_list(given)))}"))

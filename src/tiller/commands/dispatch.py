@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tiller import ranks
+from tiller.commands.loaded_models import by_name
 from tiller.result import Result
 from tiller.runs.folder import Run
 from tiller.settings.agents import Clone, Train
@@ -19,12 +20,17 @@ from tiller.settings.runs import Demo, Eval, Report, Resume, Watch
 def execute(settings: Settings) -> Result:
     if isinstance(settings, Judging):
         settings.require_a_judging_model(guides_people=isinstance(settings, Asking))
-    match settings:
-        case Job():
-            from tiller.training.jobs import work
+    if isinstance(settings, Job):
+        from tiller.training.jobs import work
 
-            with ranks.joined():
-                return work(settings, Run.plan(settings), do_job)
+        with ranks.joined(), by_name(settings, run := Run.plan(settings)) as job:
+            return work(job, run, do_job)
+    with by_name(settings) as named:
+        return _do_command(named)
+
+
+def _do_command(settings: Settings) -> Result:
+    match settings:
         case Import():
             from tiller.commands import import_feedback
 

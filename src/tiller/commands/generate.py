@@ -1,5 +1,6 @@
 """`tiller generate`."""
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from tiller.console import notice
 from tiller.errors import TillerError
+from tiller.feedback.files.sources import READERS
 from tiller.feedback.messages import plain
 from tiller.language.episodes.environments import open_world
 from tiller.language.episodes.tasks import SEEDS_TO_TEST_ON, as_source, read_tasks
@@ -24,6 +26,8 @@ from tiller.runs.models import locate_model
 from tiller.settings.language import Generate
 from tiller.settings.options import as_list, names_a_file
 from tiller.training.seeds import seeded
+
+LIKE_A_FILE = re.compile(rf"\S+({'|'.join(map(re.escape, [*READERS, '.db']))})(\.gz)?", re.IGNORECASE)
 
 
 def main(settings: Generate) -> Result:
@@ -69,8 +73,10 @@ def main(settings: Generate) -> Result:
         return Result(figures | usage_of(terms), "\n\n".join(shown))
 
     generator = seeded(settings.seed, "generate")
-    if len(prompts) == 1 and names_a_file(prompts[0]):
-        return answer(str(prompts[0]))
+    if len(prompts) == 1 and _is_a_source(prompts[0]):
+        return answer(prompts[0])
+    if len(prompts) > 1 and (files := list(filter(_is_a_source, prompts))):
+        raise TillerError(f"give either prompts or one file of them, and not {files[0]} among others")
     if not prompts and world and world.make:
         return answer(None)
     if not prompts and sys.stdin.isatty():
@@ -79,6 +85,13 @@ def main(settings: Generate) -> Result:
             notice(str(answer([line])))
         return Result({"prompts": [], "replies": []}, "")
     return answer(prompts or [line.rstrip("\r\n") for line in sys.stdin if line.strip()])
+
+
+def _is_a_source(given: Any) -> bool:
+    """A file, even one that is missing, or rows such as a data set's."""
+    if isinstance(given, str):
+        return names_a_file(given) or bool(LIKE_A_FILE.fullmatch(given))
+    return not isinstance(given, dict | list | tuple)
 
 
 def _best(scores: Sequence[float | None], cut: Sequence[bool], count: int) -> list[int]:

@@ -24,7 +24,7 @@ from tiller.training.jobs import LENGTHS, work
 def main(settings: Resume) -> Result:
     run = Run.open(settings.run)
     changes = {name: value for name, value in vars(settings).items() if value is not None and name != "run"}
-    if unknown := changes.keys() - run.settings.keys() - {"drop_checkpoint"}:
+    if unknown := changes.keys() - run.settings.keys() - {"drop_checkpoint", "callback"}:
         raise TillerError(f"{run.path} was made by {run.command}, which has no {_flag(min(unknown))}")
     if len(rewards := as_list(changes.get("reward"))) == 1 and not isinstance(run.settings["reward"], list):
         changes["reward"] = rewards[0]  # an agent has one, and only align has several

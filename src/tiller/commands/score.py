@@ -26,7 +26,7 @@ from tiller.settings.common import is_judging_model
 from tiller.settings.options import as_list
 from tiller.settings.rewards import Score
 
-ROWS_PRINTED, AT_ONCE = 20, 256
+ROWS_PRINTED = 20
 
 
 def main(settings: Score) -> Result:
@@ -104,23 +104,14 @@ def _by_a_model(settings: Score) -> Scoring:
 def _by_terms(settings: Score) -> Scoring:
     """A function, a check, a judging model or a server."""
     from tiller.language.reward.opening import open_terms
-    from tiller.language.reward.terms import Batch, require_columns, total_reward, usage_of
+    from tiller.language.reward.terms import usage_of
+    from tiller.language.reward.unfitted import UnfittedReward
 
     terms = open_terms(settings.reward, (), settings, Aggregation.asked(vars(settings)))
     judgements = domains.text().read_feedback(None, "data", settings, keep_unjudged=True)
-    items = distinct_items(judgements)
-    rows = {item.key: {**each.value.get("ratings", {}), **each.metadata} for each in judgements for item in each.items}
-    names = dict.fromkeys(name for row in rows.values() for name in row)
-    columns = {name: [rows[item.key].get(name) for item in items] for name in names}
-    require_columns(terms, columns)
-    scores: list[float | None] = []
-    for start in track(range(0, len(items), AT_ONCE), "scoring"):
-        part = slice(start, start + AT_ONCE)
-        try:
-            scores += total_reward(terms, Batch(items[part], {name: own[part] for name, own in columns.items()})).scores
-        except RewardError as error:
-            kept = ". Its answers so far are saved, and the same command goes on" * any(term.judge for term in terms)
-            raise RewardError(f"{error}{kept}") from error
+    items, reward = distinct_items(judgements), UnfittedReward(terms)
+    reward.check(judgements)
+    scores = reward.where_it_applies(items, "scoring")
     predicted = {item.key: score for item, score in zip(items, scores, strict=True) if score is not None}
     return Scoring(judgements, {"score": scores}, {OVERALL: predicted}, usage_of(terms))
 

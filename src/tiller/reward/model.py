@@ -10,21 +10,31 @@ from tiller.reward.head import Scores
 from tiller.settings.rewards import Fit
 
 
-class RewardModel(Protocol[T]):
+class ScoringReward(Protocol[T]):
+    """As much as an audit needs."""
+
     aggregation: Aggregation
 
     @property
     def objective_names(self) -> Sequence[str]: ...
 
     @property
-    def log_odds(self) -> float:
-        """What a difference of 1 between two scores meant for a comparison when the model was fitted."""
+    def log_odds(self) -> float | None:
+        """What a difference of 1 between two scores meant for a comparison when it was fitted, if it was."""
 
     def check(self, judgements: Sequence[Judgement[T]]) -> None:
         """Raise an error that names the first judgement whose items this model cannot score."""
 
+    def scores(self, items: Sequence[T], label: str | None = None) -> Scores:
+        """By member and objective. A `label` shows progress."""
+
+
+class RewardModel(ScoringReward[T], Protocol[T]):
+    @property
+    def log_odds(self) -> float: ...
+
     def scores(self, items: Sequence[T], label: str | None = None, cached: bool = False) -> Scores:
-        """By member and objective. A `label` shows progress, and `cached` keeps costly features for next time."""
+        """`cached` keeps costly features for next time."""
 
     def refit(self, judgements: Sequence[Judgement[T]], settings: Fit) -> bool:
         """Fit it afresh, in place and quickly. Returns False, and changes nothing, if these teach nothing."""

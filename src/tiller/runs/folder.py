@@ -18,7 +18,7 @@ from tiller import ranks
 from tiller.errors import TillerError
 from tiller.runs.files import atomic, read_versioned, write_json
 from tiller.runs.paths import moved
-from tiller.runs.tensorboard import EventLog
+from tiller.runs.trackers import Trackers, trackers_asked
 from tiller.settings.common import Job
 
 FORMAT = 1
@@ -40,7 +40,7 @@ class Run:
         self._made_at = Path(config["settings"]["out"])
         self._copies: dict[Path, Iterable[Mapping[str, Any]]] = {}
         self._lock: ExitStack | None = None
-        self._events: EventLog | None = None
+        self._trackers: Trackers | None = None
 
     @classmethod
     def plan(cls, settings: Job) -> Self:
@@ -174,8 +174,7 @@ class Run:
 
     def begin(self) -> None:
         """Claim the folder and write its config."""
-        if self.settings.get("tensorboard") and self._events is None:
-            self._events = EventLog(self.path / "tensorboard")
+        trackers_asked(self.settings)
         ranks.wait()  # for the others to have seen it as it was
         if self._lock is None and ranks.leads():
             self.path.mkdir(parents=True, exist_ok=True)
@@ -219,8 +218,9 @@ class Run:
         try:
             yield self
         finally:
-            if self._events:
-                self._events.close()
+            if self._trackers:
+                self._trackers.close()
+                self._trackers = None
             if self._lock:
                 self._lock.close()
                 self._lock = None
@@ -228,11 +228,15 @@ class Run:
     def log(self, step: int, metrics: Mapping[str, float], samples: Iterable[Mapping[str, Any]] = ()) -> None:
         if not ranks.leads():
             return
-        if self._events:
-            self._events.log(step, metrics)
         for name, records in ("samples", samples), ("metrics", [metrics]):
             with (self.path / f"{name}.jsonl").open("a", encoding="utf-8") as file:
                 file.writelines(_json_line({"step": step, **record}) for record in records)
+        if not self._trackers and (names := trackers_asked(self.settings)):  # a run that only holds others has none
+            title = f"{self.path.parent.name}/{self.name}" if is_run(self.path.parent) else self.name
+            self._trackers = Trackers(names, self.path, title, self.settings, self.config.setdefault("trackers", {}), step)
+            self._write_config()
+        if self._trackers:
+            self._trackers.log(step, metrics)
 
     def read_log(self, name: str) -> list[dict[str, Any]]:
         """The lines of `metrics` or `samples`, without any that a kill cut short."""

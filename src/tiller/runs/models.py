@@ -86,3 +86,10 @@ def names_a_model(reward: object) -> bool:
     """Whether a reward is a model's folder or hub name, and no function, check, judging model or server."""
     is_other = is_function_name(reward) or is_judging_model(reward) or is_url(reward)
     return isinstance(reward, str) and not is_other and not CHECK.fullmatch(reward)
+
+
+def name_of_reward(reward: object) -> str:
+    """For a title or a metric. A server's token is no part of it."""
+    if isinstance(reward, str):
+        return Path(reward.partition("#")[0] if is_url(reward) else reward).name
+    return getattr(reward, "__name__", type(reward).__name__)

@@ -22,7 +22,7 @@ Share = Annotated[float, Ge(0), Le(1)]
 Port = Annotated[int, Ge(0), Le(65535)]
 
 DataOption = Annotated[Data, Takes.NAME, Takes.MANY, "Files, hub data sets or stores to read."]
-ModelOption = Annotated[Name, Takes.NAME, "A hub name, a model or adapter folder, a run folder, RUN@STEP or RUN@best."]
+ModelOption = Annotated[Name | Any, Takes.NAME, "A hub name, a model or adapter folder, a run folder, RUN@STEP or RUN@best."]
 RunOption = Annotated[Name, Takes.NAME, "A run folder."]
 SeedOption = Annotated[int, Ge(0), Lt(2**32), "Seeds every random choice."]
 
@@ -30,6 +30,12 @@ TEXT = Group("for text", "domain", ("text",))
 AGENTS = Group("for agents", "domain", ("agents",))
 OwnNetworkOption = Annotated[Any | None, Takes.NAME, AGENTS, "From Python, the nn.Module again, if the run got one."]
 TRAINING = Group("training and the run folder")
+Tracker = Literal["wandb", "mlflow", "trackio", "tensorboard"]
+CallbackOption = Annotated[
+    Name | Callable[[dict[str, float]], object] | None,
+    Takes.NAME,
+    "A function, or file.py:function, that gets each update's metrics. If it returns True, training ends.",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +79,9 @@ class Training(Job):
     save_every: Annotated[Count | None, "Updates between checkpoints (default: a checkpoint every two minutes)."] = None
     keep_every: Annotated[Count | None, "Also keep the model every N updates, to use as RUN@STEP."] = None
     drop_checkpoint: Annotated[bool, "At the end, delete the checkpoint that resume --steps would need."] = False
-    tensorboard: Annotated[bool, "Also log the metrics for TensorBoard, in the run's folder."] = False
+    report_to: Annotated[Sequence[Tracker] | Tracker, Takes.MANY, "Also send the metrics to these trackers."] = ()
+    tensorboard: Annotated[bool, "Short for --report-to tensorboard."] = False
+    callback: CallbackOption = None
     licence: Annotated[str | None, "The data's licence or consent note, to be recorded with the run."] = None
 
 

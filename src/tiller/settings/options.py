@@ -1,4 +1,4 @@
-"""How an option is declared, and how flags, keyword arguments and a config file become checked settings.
+"""How an option is declared, and how flags and keyword arguments become checked settings.
 
 An option is a dataclass field annotated with its help text, any bounds, and any `Takes` marks. Options that belong
 together, such as those of one algorithm, are a class with a `Group`. A command's settings inherit from those classes.
@@ -11,7 +11,6 @@ import json
 import math
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, fields, replace
@@ -23,7 +22,6 @@ from tiller.errors import TillerError, brief
 
 AFTER_A_PATH = re.compile(r"@(\d+|trusted|best)$|(?<=..):[\w./-]+$")
 """A run's step, a file's function, or a module's environment."""
-OTHER_NAMES = {"sft_model": "model", "reward_model": "reward", "learning_rate": "lr"}
 
 
 class Takes(Enum):
@@ -81,7 +79,7 @@ class Settings:
     command: ClassVar[str]
     group: ClassVar[Group | None] = None
     """Of the options that this very class declares. An option's own annotation may name another."""
-    config: Annotated[str | Path | None, "A TOML or JSON file of these options; flags win."] = None
+    config: Annotated[str | Path | None, "A TOML or JSON file of options, in which each command may have a section."] = None
 
     @classmethod
     def options(cls) -> list[Option]:
@@ -127,8 +125,7 @@ class Settings:
 S = TypeVar("S", bound=Settings)
 
 
-def resolve(kind: type[S], given: Mapping[str, Any]) -> S:
-    values = {**_read_config(given.get("config")), **given, "config": None}
+def resolve(kind: type[S], values: Mapping[str, Any]) -> S:
     options = {option.name: option for option in kind.options()}
     if unknown := values.keys() - options.keys():
         name = min(unknown)
@@ -225,18 +222,3 @@ def _pin(name: Any) -> Any:
             if is_code if rest.startswith(":") else path.exists():
                 return str(path.resolve()) + rest
     return name
-
-
-def _read_config(name: str | Path | None) -> dict[str, Any]:
-    if name is None:
-        return {}
-    path = Path(name)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        content = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
-    except (OSError, ValueError, RecursionError) as error:
-        raise TillerError(f"cannot read the config file {path}: {error}") from None
-    if not isinstance(content, dict):
-        raise TillerError(f"{path} must hold one object of option names and values")
-    names = {key: key.strip().lower().replace("-", "_") for key in content}
-    return {OTHER_NAMES.get(names[key], names[key]): value for key, value in content.items()}

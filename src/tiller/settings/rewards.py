@@ -111,10 +111,10 @@ class Score(Judging, Aggregating, ReadingFeedback):
 
 @dataclass(frozen=True)
 class Audit(Judging, Aggregating, InAnEnvironment, ReadingFeedback):
-    """Find out whether a reward model can be trusted."""
+    """Find out whether a reward can be trusted."""
 
     command = "audit"
-    reward: Annotated[Name, Takes.NAME, "A fit run or a sequence classifier."]
+    reward: Annotated[Reward, Takes.NAME, "A fit run, or for text, any reward that align takes."]
     _: KW_ONLY
     data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Feedback that it was not fitted to; agents need none."] = None
     by: Annotated[str | None, "A field to break the figures down by, such as labeller or a column of the data."] = None

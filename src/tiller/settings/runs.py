@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from tiller.settings.common import (
     AGENTS,
     TEXT,
+    CallbackOption,
     Count,
     Data,
     Env,
@@ -131,6 +132,7 @@ class Resume(Settings):
     reward_backbone: Annotated[Name | None, Takes.NAME, "A loop's reward backbone, if it has moved."] = None
     data: Annotated[Data | None, Takes.NAME, Takes.MANY, "The data, if it has moved."] = None
     prompts: Annotated[Data | None, Takes.NAME, "The prompts, if they have moved."] = None
+    callback: CallbackOption = None
     network: OwnNetworkOption = None
     init: Annotated[Any | None, Takes.NAME, "The agent to start from again, if the run got a Python object."] = None
     guard: Annotated[GuardMode | None, "warn or off goes on with a run that the guard stopped."] = None

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tiller import ranks
 from tiller.console import notice, progress
-from tiller.errors import Diverged, Interrupted, RewardError
+from tiller.errors import Diverged, Interrupted, RewardError, TillerError, brief
+from tiller.functions import import_function, is_function_name
 from tiller.monitoring.guard import Guard
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
@@ -32,6 +35,7 @@ class Position:
 
 def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], None]) -> Position:
     """Update `learner` until it has done `total` or says stop, from the run's latest checkpoint if it has one."""
+    callback, is_called_off = _callback_of(run), False
     run.begin()
     save_every, keep_every = run.settings.get("save_every"), run.settings.get("keep_every")
     at = _restore(run, learner)
@@ -42,7 +46,7 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
     saved_at = time.monotonic()
 
     def is_over() -> bool:
-        return at.done >= total or at.stopped or bool(guard and guard.stops)
+        return at.done >= total or at.stopped or is_called_off or bool(guard and guard.stops)
 
     def save() -> None:
         state = {"position": vars(at), "learner": learner.state_dict()}  # this may wait on an environment
@@ -75,7 +79,9 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
             seconds = at.seconds + time.perf_counter() - began - update.untimed
             at = Position(at.step + 1, at.step + 1 if update.done is None else update.done, seconds, update.last)
             watched = guard.watch(at.step, update.metrics) if guard else {}
-            run.log(at.step, {"seconds": at.seconds, **update.metrics, **watched}, update.samples)
+            run.log(at.step, logged := {"seconds": at.seconds, **update.metrics, **watched}, update.samples)
+            if callback:
+                is_called_off = ranks.anyone(ranks.leads() and _says_stop(callback({"step": at.step, **logged})))
             show(
                 at.done,
                 " ".join(f"{name} {update.metrics[name]:.3g}" for name in SHOWN_METRICS if name in update.metrics),
@@ -96,6 +102,20 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 raise _stopped(run, at)
     ranks.wait()
     return replace(at, verdict=guard.conclude()) if guard else at
+
+
+def _callback_of(run: Run) -> Callable[[dict[str, float]], object] | None:
+    given = run.settings.get("callback")
+    if is_function_name(given):
+        return import_function(str(given))
+    if given is not None and not callable(given):
+        raise TillerError(f"--callback takes a function, or file.py:function, not {brief(given)}")
+    return given
+
+
+def _says_stop(answer: object) -> bool:
+    """Not whatever a logger happens to return."""
+    return answer is True or answer is np.True_
 
 
 def _failed(run: Run, at: Position, cause: str) -> RewardError:

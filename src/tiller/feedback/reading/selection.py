@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tiller.console import notice
 from tiller.errors import TillerError, brief
 from tiller.feedback.files.rows import spelling
+from tiller.feedback.reading.periods import FORMS, Period
 from tiller.feedback.records import Judgement, T, labeller_key, verdict_of
 
-OWN_FIELDS = "kind", "verdict", "labeller", "given_by", "source", "licence"
+OWN_FIELDS = "kind", "verdict", "labeller", "given_by", "time", "source", "licence"
 VALUES_NAMED = 20
 
 
@@ -42,9 +45,12 @@ def select(judgements: Iterable[Judgement[T]], where: Mapping[str, str] | None) 
         return
     wanted = {name: {_key(part) for part in (given, *given.split(","))} for name, given in where.items()}
     seen: dict[str, dict[str, None]] = {name: {} for name in where}
-    fields, count = dict.fromkeys(OWN_FIELDS), 0
+    fields, count, undated = dict.fromkeys(OWN_FIELDS), 0, 0
     for judgement in judgements:
         own = {name: field_of(judgement, name) for name in where}
+        if "time" in where and "time" not in judgement.metadata:
+            undated += not own["time"]
+            own["time"] = where["time"] if _is_within(own["time"] or "", where["time"]) else own["time"]
         if all(_matches(name, value, wanted[name]) for name, value in own.items()):
             count += 1
             yield judgement
@@ -59,7 +65,20 @@ def select(judgements: Iterable[Judgement[T]], where: Mapping[str, str] | None) 
             for name, values in seen.items()
             if not values
         ]
+        if any(name.rstrip("<>") == "time" != name for name in where):
+            unknown = [f"give a stretch of time as {FORMS}"]
         raise TillerError(f"no judgement matches --where: {'; '.join(unknown or known)}")
+    if undated:
+        notice(f"{undated:,} judgements have no time, so --where leaves them out.")
+
+
+def _is_within(time: str, periods: str) -> bool:
+    return any(period.holds(time) for period in _periods(periods))
+
+
+@cache
+def _periods(text: str) -> list[Period]:
+    return [Period.named(part) for part in text.split(",")]
 
 
 def _matches(name: str, value: str | None, wanted: set[str]) -> bool:

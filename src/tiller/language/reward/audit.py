@@ -20,10 +20,10 @@ from tiller.language.models.compute import Compute
 from tiller.language.models.saved import reopen
 from tiller.language.questions import TextSource
 from tiller.language.reward.claims import try_claims
-from tiller.language.reward.model import open_reward_model
 from tiller.language.reward.opening import open_terms
 from tiller.language.reward.perturbations import try_best_of_n, try_perturbations
 from tiller.language.reward.terms import Batch, every_score, usage_of
+from tiller.language.reward.unfitted import UnfittedReward
 from tiller.reward.aggregation import Aggregation
 from tiller.reward.dataset import distinct_items
 from tiller.reward.evaluation.audit import AuditReport
@@ -36,7 +36,8 @@ Judgements = Sequence[Judgement[Reply]]
 
 class TextAuditor:
     def __init__(self, settings: Audit) -> None:
-        self.model = open_reward_model(settings.reward, settings, Aggregation.asked(vars(settings)))
+        self._terms = open_terms(settings.reward, (), settings, Aggregation.asked(vars(settings)))
+        self.model = (len(self._terms) == 1 and self._terms[0].model) or UnfittedReward(self._terms)
         if settings.data is None:
             raise TillerError("audit needs --data: feedback that the reward model was not fitted to")
         self._settings, self._random = settings, random.Random(settings.seed)
@@ -57,7 +58,7 @@ class TextAuditor:
         for term in self._judge:
             if term.judge:
                 report.figures |= judge_agreement([*judgements, *self._verdicts_of(term.judge, judgements)])
-        report.figures |= usage_of(self._judge)
+        report.figures |= usage_of([*self._terms, *self._judge])
 
     def _verdicts_of(self, judge: Judge, judgements: Judgements) -> list[Judgement[Reply]]:
         """On some of what people compared or labelled, unless the data holds its verdicts already."""

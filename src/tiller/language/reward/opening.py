@@ -19,7 +19,7 @@ from tiller.language.reward.remote import RemoteReward, without_token
 from tiller.language.reward.terms import Batch, RewardTerm, Scored, Scorer, model_scorer, shared_by_ranks
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.folder import Run
-from tiller.runs.models import CHECK, is_url, names_a_model
+from tiller.runs.models import CHECK, is_url, name_of_reward, names_a_model
 from tiller.settings.common import Hardware, is_judging_model
 from tiller.settings.options import as_list
 
@@ -43,8 +43,7 @@ def open_terms(
             raise TillerError(f"no reward has the objective {name!r}; they have {', '.join(sorted(owned)) or 'none'}")
     terms: list[RewardTerm] = []
     for reward, source, weight in zip(rewards, opened, weights, strict=True):
-        name = Path(reward).name if isinstance(reward, str) else getattr(reward, "__name__", type(reward).__name__)
-        term = _term(source, name, weight, aggregation, bool(vars(settings).get("judge_together")))
+        term = _term(source, name_of_reward(reward), weight, aggregation, bool(vars(settings).get("judge_together")))
         is_taken = any(other.name == term.name for other in terms)
         terms.append(replace(term, name=f"{term.name}-{len(terms) + 1}") if is_taken else term)
     return terms
@@ -86,7 +85,7 @@ def _term(reward: Any, name: str, weight: float, aggregation: Aggregation, toget
     if is_url(reward):
         remote = RemoteReward(reward)
         remote.score([])  # a wrong address should show before a policy is loaded
-        return RewardTerm(Path(without_token(reward)).name, shared_by_ranks(remote), weight, is_remote=True)
+        return RewardTerm(name, shared_by_ranks(remote), weight, is_remote=True)
     if isinstance(reward, str) and (check := check_term(reward, weight)):
         return check
     if not callable(reward):

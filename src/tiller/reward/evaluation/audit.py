@@ -25,7 +25,8 @@ from tiller.monitoring.diagnosis import FEWEST_COMPARISONS, of_accuracy
 from tiller.monitoring.findings import Finding, about, finding
 from tiller.reward.dataset import distinct_items
 from tiller.reward.evaluation.assessment import Judgements, Predictions, assess, predictions
-from tiller.reward.model import RewardModel
+from tiller.reward.evaluation.reward_bench import is_reward_bench, reward_bench
+from tiller.reward.model import ScoringReward
 from tiller.runs.folder import Run
 
 MOST_OVERLAP = 0.1
@@ -33,7 +34,7 @@ LENGTH_ALONE, MOSTLY_LENGTH, MORE_THAN_LABELLERS = 0.9, 0.75, 0.15
 MOST_CALIBRATION_ERROR = 0.1
 LEAST_ALPHA = 0.4
 MOST_FOR_ONE_SIDE = 0.58
-DISPUTES_SHOWN, MOST_GROUPS = 8, 20
+DISPUTES_SHOWN, MOST_GROUPS = 8, 25
 CLEARLY_SOUND = 0.65
 
 
@@ -58,7 +59,7 @@ class Auditor(Protocol):
     """A reward model with the checks that are particular to its domain."""
 
     @property
-    def model(self) -> RewardModel[Any]: ...
+    def model(self) -> ScoringReward[Any]: ...
 
     def examine(self, report: AuditReport, judgements: Judgements, reward: Mapping[str, float]) -> None:
         """`reward` holds the scores that are known already, by the item's key."""
@@ -70,12 +71,12 @@ def audit_reward(auditor: Auditor, given: Judgements, run: Run | None, by: str |
     if by and all(field_of(each, by) is None for each in given):
         fields = dict.fromkeys([*OWN_FIELDS, *(name for each in given for name in each.metadata)])
         raise TillerError(f"--by {by}: the data has no such field, only {brief(list(fields), 300)}")
+    model.check(given)
     items, reward = distinct_items(given), {}
     if blank := sum(each.kind == UNJUDGED for each in given):
         report.figures["without_a_verdict"] = blank
         notice(f"{blank:,} of the {len(given):,} rows have no verdict, and are left out of the accuracy.")
     if judgements := on_one_scale([each for each in given if each.kind not in ("demonstration", UNJUDGED)]):
-        model.check(given)
         scores = model.scores(items, "scoring")
         reward = dict(zip((item.key for item in items), model.aggregation.of(scores.total).tolist(), strict=True))
         seen = run.read("seen") if run else None
@@ -83,6 +84,8 @@ def audit_reward(auditor: Auditor, given: Judgements, run: Run | None, by: str |
         predicted = {**predictions(items, model.objective_names, scores), OVERALL: reward}
         check_predictions(report, held_out, predicted, model.log_odds)
         check_labellers(report, judgements)
+        if is_reward_bench(judgements):
+            report.figures["reward_bench"], by = reward_bench(judgements, reward), by or "subset"
         if by:
             report.figures["by"] = {by: _broken_down(held_out, predicted, by)}
     rated = report.figures.get("kinds", {}).get("rating")
@@ -111,15 +114,17 @@ def unseen_part(report: AuditReport, judgements: Judgements, seen: set[str] | No
     return fresh
 
 
-def check_predictions(report: AuditReport, judgements: Judgements, predicted: Predictions, log_odds: float) -> None:
-    """`log_odds` is what a difference of 1 in the predictions meant when the model was fitted."""
+def check_predictions(
+    report: AuditReport, judgements: Judgements, predicted: Predictions, log_odds: float | None
+) -> None:
+    """`log_odds` is what a difference of 1 in the predictions meant when the model was fitted, if it was."""
     figures, reward = assess(judgements, predicted), predicted[OVERALL]
     report.figures = {**figures, "chance": 0.5 if "accuracy" in figures else None, **report.figures}
     pairs = [pair for each in judgements for pair in winners_and_losers(each)]
     _check_length(report, pairs, reward)
     if not report.has("length_only"):
         report.findings += of_accuracy(figures, strict=True)
-    if len(pairs) >= FEWEST_COMPARISONS:
+    if len(pairs) >= FEWEST_COMPARISONS and log_odds is not None:
         _check_calibration(report, log_odds * np.array([reward[won.key] - reward[lost.key] for won, lost in pairs]))
 
 
