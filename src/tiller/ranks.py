@@ -6,6 +6,7 @@ Every rank knows the whole batch and works on a share of it, so results do not d
 import json
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 LOST_TOUCH = re.compile(r"Connection (closed|reset)|Broken pipe|Timed out|remote process exited", re.IGNORECASE)
 count, own = 1, 0
+_thread = threading.local()
 
 
 def launched() -> int:
@@ -64,12 +66,20 @@ def joined() -> Iterator[None]:
         count, own = 1, 0
 
 
+def line_for_a_thread() -> Callable[[], None]:
+    """Returns what another thread must call first, so that its messages are not taken for this one's."""
+    from torch import distributed
+
+    group = distributed.new_group(backend="gloo") if count > 1 else None
+    return lambda: setattr(_thread, "group", group)
+
+
 def add_up(value: "Tensor") -> "Tensor":
     """Sum over the ranks, in place."""
     if count > 1:
         from torch import distributed
 
-        distributed.all_reduce(value)
+        distributed.all_reduce(value, group=getattr(_thread, "group", None))
     return value
 
 

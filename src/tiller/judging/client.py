@@ -25,7 +25,7 @@ def openai_key_for(url: str) -> str:
 class Client:
     """A wrong address shows at once. A server that has answered in any way is waited for."""
 
-    def __init__(self, url: str, key: str, is_openais: bool) -> None:
+    def __init__(self, url: str, key: str, is_openais: bool, retries: int = RETRIES) -> None:
         """The library adds an organisation, a project and more from the environment. They go only with its own key."""
 
         async def keep_plain_headers(request: Any) -> None:
@@ -46,11 +46,11 @@ class Client:
         self._client = openai.AsyncOpenAI(
             base_url=url, api_key=key or "none", timeout=SECONDS_TO_ANSWER, http_client=transport
         )
-        self.is_reached = False
+        self.is_reached, self._retries = False, retries
 
     async def post(self, route: str, body: dict[str, Any]) -> str:
         is_first = not self.is_reached
-        sender = self._client.with_options(max_retries=RETRIES_AT_FIRST if is_first else RETRIES)
+        sender = self._client.with_options(max_retries=RETRIES_AT_FIRST if is_first else self._retries)
         try:
             answer = await sender.post(route, cast_to=str, body=body)
         except openai.APIStatusError as error:

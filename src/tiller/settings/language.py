@@ -200,6 +200,13 @@ class SamplingOptions(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ServerOptions(Settings):
+    group = Group("sampling on vLLM servers", "domain", ("text",))
+    sampler: Annotated[Sequence[str] | str, Takes.MANY, "The URLs of servers that draw the replies to train on."] = ()
+    sample_ahead: Annotated[bool, "They draw the next update's replies while this one is being made."] = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class KlOptions(Settings):
     group = Group("the KL penalty")
     kl_beta: Annotated[
@@ -218,6 +225,7 @@ class KlOptions(Settings):
 class Align(
     WithTools,
     SamplingOptions,
+    ServerOptions,
     KlOptions,
     ClippedOptions,
     GrpoOptions,

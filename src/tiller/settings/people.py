@@ -28,7 +28,7 @@ from tiller.settings.common import (
     Training,
 )
 from tiller.settings.feedback import ReadingFeedback
-from tiller.settings.language import ChatOption, TemplateOption, WithTools
+from tiller.settings.language import ChatOption, ServerOptions, TemplateOption, WithTools
 from tiller.settings.options import Group, Settings, Takes
 from tiller.settings.rewards import Kind
 
@@ -89,7 +89,7 @@ class Label(Asking, ReadingFeedback):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextLoopOptions(Settings):
+class TextLoopOptions(ServerOptions):
     group = TEXT
     reward_backbone: Annotated[
         Name | None, Takes.NAME, "The frozen model under the reward's head (default: chosen for the prompts)."

@@ -139,6 +139,7 @@ class Resume(Settings):
     drop_checkpoint: Annotated[bool | None, "Delete the checkpoint once the run is finished, or now if it is."] = None
     port: Annotated[Port | None, "Serve the page on another port."] = None
     episodes: Annotated[Count | None, "A new total, for a run that counts episodes."] = None
+    sampler: Annotated[Sequence[str] | str | None, Takes.MANY, "Go on with these vLLM servers."] = None
     device: Annotated[str | None, "Go on on another device."] = None
     token_budget: Annotated[Count | None, "Go on with another micro-batch size."] = None
     gradient_checkpointing: Annotated[bool | None, "Go on with or without gradient checkpointing."] = None

@@ -11,6 +11,8 @@ FIRST, SLOWEST, FASTEST = 0.25, 0.05, 3.0
 MOST_GROWTH = 2.0
 MOST_OVERSHOOT = 2.0
 """An update with more than so many times the budget's KL is shortened at once."""
+MOST_PUT_DOWN_TO_ROUNDING = 0.75
+"""Of an update's measured KL, since a sampler may be coarser than the trainer."""
 
 
 @dataclass
@@ -18,6 +20,13 @@ class Pacing:
     budget: float
     """Nats an episode, for each square root of its steps."""
     pace: float = FIRST
+    rounds: bool = False
+    """Whether the trainer's own rounding is coarse enough to look like KL."""
+    rounding: float = 0.0
+    """The KL between the sampler and the trainer, when they last had the same weights."""
+
+    def less_rounding(self, kl: float) -> float:
+        return kl - self.rounds * min(self.rounding, MOST_PUT_DOWN_TO_ROUNDING * kl)
 
     def adjust(self, kl: float) -> float:
         """After an update with this KL, in the budget's unit. Returns the share of the update to take back.

@@ -24,8 +24,6 @@ MOST_IMPORTANCE = 2.0
 """The cap on π_trainer/π_sampler of one action."""
 EPISODES_MEASURED = 16
 """An update's KL is measured on whole groups, until they hold this many distinct episodes."""
-MOST_PUT_DOWN_TO_ROUNDING = 0.75
-"""Of an update's measured KL, since a sampler may be coarser than the trainer."""
 BRAKING_DISTANCE = 1.4
 """The KL that the brake keeps a policy under, as a multiple of the KL at which it begins."""
 KL_HORIZON = 200
@@ -80,7 +78,9 @@ class PolicyLoop:
             logged.append(terms | {"grad_norm": self.optimiser.step(scale)})
         means = {name: fmean(each[name] for each in logged if name in each) for name in logged[0]}
         if self.pacing and before is not None and measured is not None and measured.any():
-            means["step_kl"] = _step_kl(rollout.sampler_log_probs, before, self._log_probs(rollout, measured), measured)
+            if not rollout.is_behind:
+                self.pacing.rounding = _distance(before, rollout.sampler_log_probs, measured)
+            means["step_kl"] = self.pacing.less_rounding(_distance(before, self._log_probs(rollout, measured), measured))
             if share := self.pacing.adjust(means["step_kl"] / self.rate_scale**2):
                 self.optimiser.take_back(share)
         return means | {"lr": self.optimiser.rates[0] * scale}
@@ -155,10 +155,9 @@ class PolicyLoop:
             self.pacing.pace = state["pace"]
 
 
-def _step_kl(sampler: Tensor, before: Tensor, after: Tensor, mask: Tensor) -> float:
-    """In `Pacing`'s unit, from log-probabilities. Rounding looks like KL, and the sampler's gap shows how much."""
-    moved, rounding = (float(kl.k2(before, other)[mask].sum()) for other in (after, sampler))
-    return (moved - min(rounding, MOST_PUT_DOWN_TO_ROUNDING * moved)) / math.sqrt(mask.any(1).sum() * mask.sum())
+def _distance(before: Tensor, after: Tensor, mask: Tensor) -> float:
+    """KL in `Pacing`'s unit, from log-probabilities."""
+    return float(kl.k2(before, after)[mask].sum()) / math.sqrt(mask.any(1).sum() * mask.sum())
 
 
 def _to_measure(rollout: Rollout, advantages: Tensor) -> Tensor:

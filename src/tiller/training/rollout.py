@@ -19,6 +19,8 @@ class Rollout:
     """Of each action, under whatever drew it."""
     trainer_log_probs: Tensor | None = None
     """The same under the trainer's weights before this update. If there are none, the loop finds them as needed."""
+    is_behind: bool = False
+    """Whether it was drawn before the last update."""
     reference_log_probs: Tensor | None = None
     values: Tensor | None = None
     next_values: Tensor | None = None

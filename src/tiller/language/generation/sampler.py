@@ -80,13 +80,18 @@ class Sampler(Protocol):
         """Whether its log-probabilities are the trainer's, but for the last digits of float32."""
 
     def sample(self, prompts: Sequence[Tokens], noise: Tensor, temperature: float, label: str | None = None) -> Samples:
-        """A reply to each prompt, from the policy as it now is. A temperature of 0 takes the likeliest token.
+        """A reply to each prompt. A temperature of 0 takes the likeliest token.
 
         `noise` is `[prompts, most tokens]`, from 0 to 1. A reply depends on its own row, and not on the batch.
         """
 
     def remembering(self) -> "Sampler":
         """One for prompts that go on from its earlier replies, to be used only until the weights change."""
+
+    def refresh(self) -> None:
+        """Take up the trainer's weights as they now are."""
+
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,12 @@ class LocalSampler:
 
     def remembering(self) -> "LocalSampler":
         return LocalSampler(self.decoder, KeyCache(cached_tokens(self.decoder.compute)))
+
+    def refresh(self) -> None:
+        """It has no weights of its own."""
+
+    def close(self) -> None:
+        """It holds nothing."""
 
     @torch.no_grad()
     def sample(self, prompts: Sequence[Tokens], noise: Tensor, temperature: float, label: str | None = None) -> Samples:

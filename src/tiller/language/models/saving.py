@@ -5,7 +5,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from transformers.utils.hub import cached_file
 
 from tiller import ranks
 from tiller.language.models import loading, weights
-from tiller.language.models.rounding import Rounding, at_random
+from tiller.language.models.rounding import Rounding, at_random, to_nearest
 from tiller.training.shards import is_sharded, write_whole
 
 SIDE_FILES = (
@@ -40,6 +40,19 @@ def save(folder: Path, model: Any, tokenizer: Any) -> None:
     if _save_weights(folder, model, None):
         with loading.quiet():
             tokenizer.save_pretrained(folder)
+
+
+def save_working_weights(folder: Path, model: Any, dtype: torch.dtype) -> None:
+    """An output layer that is tied to the embeddings is written out too, for a server that keeps the two apart."""
+    if _is_an_adapter(model):
+        _save_weights(folder, model, None)
+        return
+    with _whole_state(folder, model) as state, loading.quiet():
+        if ranks.leads():
+            every = (state or model.state_dict()).items()
+            narrow = {name: to_nearest(each, dtype if each.dim() > 1 else each.dtype) for name, each in every}
+            apart = {name: each.clone() if "lm_head" in name else each for name, each in narrow.items()}
+            model.save_pretrained(folder, state_dict=apart)
 
 
 def save_like(source: str, folder: Path, model: Any, rounding: Rounding = at_random) -> bool:
@@ -77,19 +90,31 @@ def keep_chat_settings(folder: Path, tokenizer: Any, options: Mapping[str, Any],
         path.write_text(json.dumps(settings | {"eos_token_id": [*known, *added]}, indent=2))
 
 
-def _save_weights(folder: Path, model: Any, like: str | None, rounding: Rounding = at_random) -> bool:
+def _is_an_adapter(model: Any) -> bool:
+    return hasattr(model, "active_peft_config")
+
+
+@contextmanager
+def _whole_state(folder: Path, model: Any) -> Iterator[dict[str, Any] | None]:
+    """None if the model is not sharded. Shards pass through a file, so that no process holds them all."""
     folder.mkdir(parents=True, exist_ok=True)
-    state, joined, is_adapter = None, folder / "joined.safetensors", hasattr(model, "active_peft_config")
-    if any(map(is_sharded, model.parameters())):  # they pass through a file, so that no process holds them all
-        every = model.state_dict(keep_vars=True)
-        names = {id(each): name for name, each in every.items() if each.requires_grad or not is_adapter}
-        write_whole(joined, {name: every[name] for name in names.values()})
-        mapped = load_file(joined) if ranks.leads() else {}
-        state = {name: mapped.get(names[id(each)]) for name, each in every.items() if id(each) in names}
-    if not ranks.leads():
-        return False
-    with loading.quiet():
-        if is_adapter:  # Tiller's adapters add no tokens, so peft need not ask the hub whether they did
+    if not any(map(is_sharded, model.parameters())):
+        yield None
+        return
+    every, joined = model.state_dict(keep_vars=True), folder / "joined.safetensors"
+    names = {id(each): name for name, each in every.items() if each.requires_grad or not _is_an_adapter(model)}
+    write_whole(joined, {name: every[name] for name in names.values()})
+    mapped = load_file(joined) if ranks.leads() else {}
+    yield {name: mapped.get(names[id(each)]) for name, each in every.items() if id(each) in names}
+    if ranks.leads():
+        joined.unlink()
+
+
+def _save_weights(folder: Path, model: Any, like: str | None, rounding: Rounding = at_random) -> bool:
+    with _whole_state(folder, model) as state, loading.quiet():
+        if not ranks.leads():
+            return False
+        if _is_an_adapter(model):  # Tiller's adapters add no tokens, so peft need not ask the hub whether they did
             model.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
         elif like:
             typed = _in_stored_types(state or model.state_dict(), weights.stored_types(like), rounding)
@@ -99,7 +124,6 @@ def _save_weights(folder: Path, model: Any, like: str | None, rounding: Rounding
             _keep_its_own_config(folder, like)
         else:
             model.save_pretrained(folder, state_dict=state)
-    joined.unlink(missing_ok=True)
     return True
 
 

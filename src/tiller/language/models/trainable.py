@@ -103,6 +103,10 @@ class TrainableModel:
         if compute.bfloat16:
             rounding.dither(weight for weight in self.parameters() if weight.requires_grad)
 
+    @property
+    def has_an_adapter(self) -> bool:
+        return self._lora is not None
+
     def parameters(self) -> Iterator[nn.Parameter]:
         yield from self.decoder.model.parameters()
 
@@ -136,6 +140,10 @@ class TrainableModel:
 
     def _frozen(self, name: str) -> Decoder:
         return load_decoder(name, replace(self.decoder.compute, budget_is_given=True), frozen=True)
+
+    def save_for_a_server(self, folder: Path) -> None:
+        """The weights alone, as the passes see them."""
+        saving.save_working_weights(folder, self._lora or self._whole, self.decoder.compute.dtype)
 
     def save(self, run_folder: Path, folder: Path) -> None:
         if self._lora and loading.adapter_base(self._name):

@@ -23,6 +23,7 @@ from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.generation.sampler import Sampler, Samples
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.terms import Batch, Progress, RewardTerm, Total, mean_scores, total_reward
+from tiller.language.trainers.ahead import Ahead
 from tiller.language.trainers.curriculum import Curriculum
 from tiller.training.batching import cycle
 from tiller.training.rollout import Evaluation, Rollout
@@ -78,12 +79,17 @@ class LanguageActor:
     """Under a check, it rests the prompts that teach nothing."""
     redraws: int = 0
     """Further batches that a step may draw, while too few groups disagree."""
+    ahead: Ahead[Attempts] | None = None
+    """Draws the first batch of the next step while this one is trained on."""
 
     def collect(self, step: int) -> Rollout:
         seconds = dict.fromkeys(("seconds_sample", "seconds_score"), 0.0)
         curriculum = deepcopy(self.curriculum)  # if a reward fails, the run is saved as it was before this step
         draws, judged = list[_Draw](), list[float | None]()
-        for draw in self._draws(step, curriculum, seconds):
+        with _timed(seconds, "seconds_sample"):
+            early = self.ahead and self.ahead.take()
+            self.sampler.refresh()
+        for draw in self._draws(step, curriculum, seconds, early):
             if self.judge and not draws:  # before a further draw resets its environments
                 with _timed(seconds, "seconds_score"):
                     judged = total_reward(self.judge, draw.batch).scores
@@ -92,6 +98,8 @@ class LanguageActor:
         replies = [reply for each in draws for reply in each.batch.replies]
         scores = [score for each in draws for score in each.total.scores]
         self.curriculum = curriculum
+        if self.ahead and step + 1 < self.steps:
+            self.ahead.begin(partial(self._attempt, self._turn(step + 1, deepcopy(curriculum))[0], step + 1, 0))
 
         own_log_probs = samples.log_probs if self.sampler.is_exact else None
         reference_log_probs = values = None
@@ -140,6 +148,7 @@ class LanguageActor:
             reference_log_probs=reference_log_probs,
             values=values,
             next_values=None if values is None else values.roll(-1, 1),
+            is_behind=early is not None,
             group_size=self.group_size,
             whole_rows=True,
             skipped=skipped,
@@ -152,18 +161,30 @@ class LanguageActor:
             ],
         )
 
-    def _draws(self, step: int, curriculum: Curriculum | None, seconds: dict[str, float]) -> Iterator[_Draw]:
-        generator, size = seeded(self.seed, "sampling", step), self.group_size
-        drawn = list[list[float]]()
-        for _ in range(1 + self.redraws):
-            if curriculum:
-                passes, (numbers, passed_over) = curriculum.passes, curriculum.take(self.batch_size)
-            else:
-                passes, passed_over = step * self.batch_size / len(self.tasks), []
-                numbers = cycle(len(self.tasks), self.batch_size, self.seed, step)
-            tasks = [self.tasks[at] for at in numbers]
+    def close(self) -> None:
+        if self.ahead:
+            self.ahead.close()
+        self.sampler.close()
+
+    def _turn(self, step: int, curriculum: Curriculum | None) -> tuple[list[int], float, list[float | None]]:
+        """The prompts to draw next, the passes made over all of them, and the last rewards of those that rest."""
+        if curriculum is None:
+            return cycle(len(self.tasks), self.batch_size, self.seed, step), step * self.batch_size / len(self.tasks), []
+        passes, (numbers, passed_over) = curriculum.passes, curriculum.take(self.batch_size)
+        return numbers, passes, passed_over
+
+    def _attempt(self, numbers: Sequence[int], step: int, draw: int) -> Attempts:
+        tasks, generator = [self.tasks[at] for at in numbers], seeded(self.seed, "sampling" + "+" * draw, step)
+        return attempt(self.sampler, tasks, self.group_size, self.max_new_tokens, self.temperature, generator)
+
+    def _draws(
+        self, step: int, curriculum: Curriculum | None, seconds: dict[str, float], early: Attempts | None
+    ) -> Iterator[_Draw]:
+        size, drawn = self.group_size, list[list[float]]()
+        for draw in range(1 + self.redraws):
+            numbers, passes, passed_over = self._turn(step, curriculum)
             with _timed(seconds, "seconds_sample"):
-                attempts = attempt(self.sampler, tasks, size, self.max_new_tokens, self.temperature, generator)
+                attempts = early if early and not draw else self._attempt(numbers, step, draw)
             with _timed(seconds, "seconds_score"):
                 batch = Batch(attempts.replies, attempts.columns, Progress(step, self.steps, passes))
                 total = total_reward(self.rewards, batch)

@@ -1,6 +1,7 @@
 """Reinforcement learning for a language model."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -16,16 +17,20 @@ from tiller.language.evaluation import held_out
 from tiller.language.evaluation.comparison import Drawing
 from tiller.language.evaluation.periodic import open_evaluator
 from tiller.language.generation.prompts import columns_of, prepare
-from tiller.language.generation.sampler import LocalSampler
+from tiller.language.generation.sampler import LocalSampler, Sampler
+from tiller.language.models.chat import Tokens
 from tiller.language.models.decoder import Decoder
+from tiller.language.models.trainable import TrainableModel
 from tiller.language.reward.opening import open_for_run
 from tiller.language.reward.terms import Progress, RewardTerm, mean_scores, require_columns, usage_of
 from tiller.language.trainers import recipes
 from tiller.language.trainers.actor import LanguageActor, make_critic
+from tiller.language.trainers.ahead import Ahead
 from tiller.language.trainers.curriculum import Curriculum
 from tiller.language.trainers.setup import open_policy, optimiser_for, reference_folder, schedule_of, tune
 from tiller.runs.folder import Run
 from tiller.settings.language import Align
+from tiller.settings.options import as_list
 from tiller.training.learner import Learner, Update
 from tiller.training.pacing import Pacing
 from tiller.training.policy_loop import PolicyLoop
@@ -92,7 +97,7 @@ class Alignment:
         measures_kl = settings.kl_beta or settings.kl_limit or settings.ref_model
         self.actor = LanguageActor(
             policy.decoder,
-            LocalSampler(policy.decoder),
+            _sampler_for(settings, run, policy, tasks[0].tokens),
             policy.reference(reference_folder(settings.ref_model)) if measures_kl else None,
             critic,
             tasks,
@@ -107,6 +112,7 @@ class Alignment:
             settings.steps,
             Curriculum(len(tasks), settings.seed) if settings.reward_kind == "check" else None,
             settings.redraws or 0,
+            Ahead() if settings.sample_ahead else None,
         )
         self.total, self._settings, self._policy, self._run = settings.steps, settings, policy, run
         self._measures: dict[str, Sequence[RewardTerm]] = {
@@ -125,7 +131,7 @@ class Alignment:
             settings.minibatches,
             kl_beta=settings.kl_beta or 0.0,
             kl_target=settings.kl_target,
-            pacing=Pacing(settings.step_kl) if settings.step_kl else None,
+            pacing=Pacing(settings.step_kl, rounds=policy.decoder.compute.bfloat16) if settings.step_kl else None,
             kl_brake=settings.kl_brake or 0.0,
         )
         self.learner = LanguageLearner(loop, self.actor, schedule_of(settings, settings.steps))
@@ -135,7 +141,8 @@ class Alignment:
         return self.actor.reference or self._policy.reference(None, untrained=False)
 
     def train(self, learner: Learner) -> dict[str, Any]:
-        position = tune(self._run, self._policy, learner, self.total, self._evaluator)
+        with closing(self.actor):
+            position = tune(self._run, self._policy, learner, self.total, self._evaluator)
 
         metrics = self._run.read_log("metrics")
         span = max(1, len(metrics) // 10)
@@ -170,3 +177,14 @@ class Alignment:
             return figures
         drawing = replace(drawing, progress=Progress(self.total - 1, self.total))  # the reward as it ended
         return figures | held_out.before_and_after(start, actor.policy, unseen, drawing, self._measures)
+
+
+def _sampler_for(settings: Align, run: Run, policy: TrainableModel, prompt: Tokens) -> Sampler:
+    if not settings.sampler:
+        return LocalSampler(policy.decoder)
+    from tiller.language.generation.vllm.sampler import VllmSampler  # openai takes a second to import
+
+    sampler = VllmSampler(as_list(settings.sampler), policy, run.checkpoints / "for-the-samplers", prompt)
+    if run.is_new:  # a wrong address should show before a folder is made
+        sampler.require_reachable()
+    return sampler

@@ -60,6 +60,10 @@ def require_consistent(settings: Align) -> None:
     if settings.algo not in ("reinforce", "ppo") and settings.group_size == 1:
         name = settings.algo or "the default algorithm"
         raise TillerError(f"{name} compares replies to one prompt, so it needs a --group-size of at least 2")
+    if settings.sample_ahead and not settings.sampler:
+        raise TillerError("--sample-ahead needs a --sampler, which can draw while this process trains")
+    if settings.sample_ahead and settings.tool_timeout == 0:
+        raise TillerError("--sample-ahead plays episodes in another thread, which --tool-timeout 0 rules out")
     if settings.kl_target and settings.kl_beta == 0:
         raise TillerError("--kl-target scales --kl-beta, which must therefore start above 0")
 

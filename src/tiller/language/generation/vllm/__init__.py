@@ -1,0 +1,1 @@
+"""Sampling on vLLM servers, which are given the weights after every update."""
