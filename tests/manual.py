@@ -16,6 +16,7 @@ from pages import Client, stored
 TOKEN = "shared"
 ANSWERS = {"preference": {"winner": "left"}, "rating": {"ratings": {"overall": 3}}}
 SMALLER = {"--steps 30 ": "--steps 2 ", "--labels 30": "--labels 3", "--labels 60": "--labels 10 --steps 100"}
+SMALLER |= {"16 --max-new-tokens 64": "16 --steps 2 --batch-size 4 --max-new-tokens 64"}
 SMALLER |= {"--judge runs/judge": "--judge runs/judge --samples 4 --max-new-tokens 4"}
 SMALLER |= {"steps=20": "steps=2", "20_000": "32", "range(3)": "range(2)", '"puck.db")': '"puck.db", epochs=2)'}
 SMALLER |= {'v0"))\nfor': 'v0"), n_steps=32, batch_size=32)\nfor', "reward=reward)": "reward=reward, episodes=2)"}
