@@ -114,8 +114,12 @@ def private_copy(path: Path) -> sqlite3.Connection:
 def wipe_free_space(db: sqlite3.Connection, path: Path) -> None:
     """So that what was deleted is gone from the file's bytes, and from its log."""
     db.execute("VACUUM")
-    if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-        raise TillerError(f"a reader keeps old pages of {path} alive; close it, and erase again")
+    began = time.monotonic()
+    # SQLite waits for readers and writers itself, but gives up at once if another connection is checkpointing.
+    while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        if time.monotonic() - began > SECONDS_TO_WAIT:
+            raise TillerError(f"a reader keeps old pages of {path} alive; close it, and erase again")
+        time.sleep(_pauses.uniform(0.005, 0.05))
 
 
 def _open(path: Path, options: str, seconds: float = SECONDS_TO_WAIT) -> sqlite3.Connection:
