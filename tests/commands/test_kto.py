@@ -1,5 +1,4 @@
 import json
-from itertools import compress
 from pathlib import Path
 
 import pytest
@@ -92,7 +91,7 @@ def test_a_thumb_is_about_the_tool_call_too_or_about_the_turn_that_is_marked(mod
     tiller.kto(model=models["llama"], data=rows)
     policy, _, examples, *_ = seen[0]
     for example, wanted in zip(examples, ({'"name": "f"', "good"}, about), strict=True):
-        scored = policy.encoder.tokenizer.decode(list(compress(example.reply.reply, example.reply.counted)))
+        scored = policy.encoder.tokenizer.decode([example.reply.reply[at] for at in example.reply.scored_places])
         assert {words for words in ('"name": "f"', "good", "dull", "plot") if words in scored} == wanted
 
 
