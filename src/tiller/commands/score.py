@@ -8,8 +8,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from tiller.commands import domains
-from tiller.console import notice, track
-from tiller.errors import RewardError, TillerError, brief
+from tiller.console import notice
+from tiller.errors import TillerError, brief
 from tiller.feedback.mapping.names import METADATA_PREFIX, UNJUDGED
 from tiller.feedback.records import OVERALL, Item, Judgement, Reply
 from tiller.feedback.splits import fingerprints

@@ -233,7 +233,9 @@ class Run:
                 file.writelines(_json_line({"step": step, **record}) for record in records)
         if not self._trackers and (names := trackers_asked(self.settings)):  # a run that only holds others has none
             title = f"{self.path.parent.name}/{self.name}" if is_run(self.path.parent) else self.name
-            self._trackers = Trackers(names, self.path, title, self.settings, self.config.setdefault("trackers", {}), step)
+            self._trackers = Trackers(
+                names, self.path, title, self.settings, self.config.setdefault("trackers", {}), step
+            )
             self._write_config()
         if self._trackers:
             self._trackers.log(step, metrics)

@@ -18,7 +18,9 @@ NAMES_SENT = "algo", "loss", "model", "precision", "quantise", "reward_kind", "s
 
 
 def trackers_asked(settings: Mapping[str, Any]) -> list[str]:
-    names = list(dict.fromkeys(as_list(settings.get("report_to")) + ["tensorboard"] * bool(settings.get("tensorboard"))))
+    names = list(
+        dict.fromkeys(as_list(settings.get("report_to")) + ["tensorboard"] * bool(settings.get("tensorboard")))
+    )
     for name in names:
         if find_spec(name) is None:
             raise TillerError(f"--report-to {name} needs: pip install {name}")
@@ -29,7 +31,13 @@ class Trackers:
     """`ids` holds each tracker's name for the run, so that a resumed run goes on in the same curves."""
 
     def __init__(
-        self, names: Sequence[str], folder: Path, title: str, settings: Mapping[str, Any], ids: dict[str, str], step: int
+        self,
+        names: Sequence[str],
+        folder: Path,
+        title: str,
+        settings: Mapping[str, Any],
+        ids: dict[str, str],
+        step: int,
     ) -> None:
         from accelerate import PartialState
 

@@ -22,7 +22,9 @@ Share = Annotated[float, Ge(0), Le(1)]
 Port = Annotated[int, Ge(0), Le(65535)]
 
 DataOption = Annotated[Data, Takes.NAME, Takes.MANY, "Files, hub data sets or stores to read."]
-ModelOption = Annotated[Name | Any, Takes.NAME, "A hub name, a model or adapter folder, a run folder, RUN@STEP or RUN@best."]
+ModelOption = Annotated[
+    Name | Any, Takes.NAME, "A hub name, a model or adapter folder, a run folder, RUN@STEP or RUN@best."
+]
 RunOption = Annotated[Name, Takes.NAME, "A run folder."]
 SeedOption = Annotated[int, Ge(0), Lt(2**32), "Seeds every random choice."]
 

@@ -24,7 +24,9 @@ def with_config(kind: type[Settings], given: Mapping[str, Any]) -> dict[str, Any
     known = {option.name for each in COMMANDS.values() for option in each.options()}
     for name in shared.keys() - known:
         if sections or isinstance(shared[name], dict):
-            hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, [*COMMANDS, *known], 1))
+            hint = "".join(
+                f"; did you mean {each}?" for each in difflib.get_close_matches(name, [*COMMANDS, *known], 1)
+            )
             raise TillerError(f"{path} has {name!r}, which is no command and no option of one{hint}")
     if sections:
         shared = {option.name: shared[option.name] for option in kind.options() if option.name in shared}

@@ -79,7 +79,9 @@ class Settings:
     command: ClassVar[str]
     group: ClassVar[Group | None] = None
     """Of the options that this very class declares. An option's own annotation may name another."""
-    config: Annotated[str | Path | None, "A TOML or JSON file of options, in which each command may have a section."] = None
+    config: Annotated[
+        str | Path | None, "A TOML or JSON file of options, in which each command may have a section."
+    ] = None
 
     @classmethod
     def options(cls) -> list[Option]:

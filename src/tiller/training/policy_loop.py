@@ -80,7 +80,9 @@ class PolicyLoop:
         if self.pacing and before is not None and measured is not None and measured.any():
             if not rollout.is_behind:
                 self.pacing.rounding = _distance(before, rollout.sampler_log_probs, measured)
-            means["step_kl"] = self.pacing.less_rounding(_distance(before, self._log_probs(rollout, measured), measured))
+            means["step_kl"] = self.pacing.less_rounding(
+                _distance(before, self._log_probs(rollout, measured), measured)
+            )
             if share := self.pacing.adjust(means["step_kl"] / self.rate_scale**2):
                 self.optimiser.take_back(share)
         return means | {"lr": self.optimiser.rates[0] * scale}

@@ -169,7 +169,11 @@ class LanguageActor:
     def _turn(self, step: int, curriculum: Curriculum | None) -> tuple[list[int], float, list[float | None]]:
         """The prompts to draw next, the passes made over all of them, and the last rewards of those that rest."""
         if curriculum is None:
-            return cycle(len(self.tasks), self.batch_size, self.seed, step), step * self.batch_size / len(self.tasks), []
+            return (
+                cycle(len(self.tasks), self.batch_size, self.seed, step),
+                step * self.batch_size / len(self.tasks),
+                [],
+            )
         passes, (numbers, passed_over) = curriculum.passes, curriculum.take(self.batch_size)
         return numbers, passes, passed_over
 

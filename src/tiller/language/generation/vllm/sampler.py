@@ -50,7 +50,9 @@ class VllmSampler:
         return self
 
     def refresh(self) -> None:
-        self._version = version = Version(f"tiller-{ranks.gather(secrets.token_hex(8))[0]}", self._policy.has_an_adapter)
+        self._version = version = Version(
+            f"tiller-{ranks.gather(secrets.token_hex(8))[0]}", self._policy.has_an_adapter
+        )
         if ranks.leads():
             shutil.rmtree(self._folder, ignore_errors=True)
         self._policy.save_for_a_server(folder := self._folder / version.name)

@@ -104,5 +104,7 @@ class Server:
         if choice.get("finish_reason") not in ("stop", "length") or not 0 < len(drawn.tokens) <= most:
             raise Gone(f"{self.url} broke off a reply ({choice.get('finish_reason')})")
         if len(drawn.tokens) != len(drawn.log_probs):
-            raise RewardError(f"{self.url} gave {len(drawn.log_probs)} log-probabilities for {len(drawn.tokens)} tokens")
+            raise RewardError(
+                f"{self.url} gave {len(drawn.log_probs)} log-probabilities for {len(drawn.tokens)} tokens"
+            )
         return drawn
