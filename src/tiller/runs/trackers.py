@@ -42,7 +42,7 @@ class Trackers:
         from accelerate import PartialState
 
         PartialState()  # its trackers ask it which process this is
-        sent = {name: value for name, value in settings.items() if isinstance(value, int | float)}
+        sent: dict[str, Any] = {name: value for name, value in settings.items() if isinstance(value, int | float)}
         sent |= {name: Path(text).name for name in NAMES_SENT if isinstance(text := settings.get(name), str)}
         self._running: dict[str, Any] = {}
         for name in names:

@@ -87,7 +87,7 @@ class LanguageActor:
         curriculum = deepcopy(self.curriculum)  # if a reward fails, the run is saved as it was before this step
         draws, judged = list[_Draw](), list[float | None]()
         with _timed(seconds, "seconds_sample"):
-            early = self.ahead and self.ahead.take()
+            early = self.ahead.take() if self.ahead else None
             self.sampler.refresh()
         for draw in self._draws(step, curriculum, seconds, early):
             if self.judge and not draws:  # before a further draw resets its environments

@@ -1,7 +1,7 @@
 """Whether a server samples from the trainer's weights. It may say that it has taken them when it has not.
 
 After each change of weights the server writes a short reply, always to the same prompt and with the same seed. Its
-log-probabilities must be the trainer's. Rounding can hide one update, so they must also have changed if the trainer's did.
+log-probabilities must be the trainer's. Rounding can hide one update, so they must also change when the trainer's do.
 """
 
 from dataclasses import dataclass
