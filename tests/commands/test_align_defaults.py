@@ -116,6 +116,13 @@ def test_a_model_that_answers_briefly_gets_large_groups_and_little_room(align, m
     assert chosen(align(model=roomy, batch_size=1, **options).run, names) == [8, 0, 128]
 
 
+def test_long_replies_that_are_mostly_equal_are_damped_unless_an_algorithm_is_named(align):
+    names = "few_choices batch_size group_size step_kl"
+    assert chosen(align(temperature=0.01).run, names) == [True, 12, 16, 0.1]
+    assert chosen(align(temperature=0.01, algo="grpo").run, names) == [False, 12, 16, 0.1]
+    assert chosen(align().run, names) == [False, 8, 8, 0.12]
+
+
 def test_the_rate_follows_its_schedule_and_decay_spares_the_norms(align, models):
     options = {"reward": vowels, "lr": 1e-3, "reward_kind": "model"}
     run = align(steps=4, warmup=2, schedule="linear", **options).run

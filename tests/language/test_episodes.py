@@ -102,11 +102,14 @@ def test_an_episode_has_the_templates_tokens_and_the_stock_models_gradient(templ
         tokens = torch.tensor([*each.prompt, *each.reply])
         every = (stock(tokens[None, :-1]).logits[0] / 0.8).log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
         expected.append(every[len(each.prompt) - 1 :][torch.tensor(each.counted).bool()])
-    ours = decoder.score(episodes, 0.8).log_probs
-    for found in ours, drawn.samples.log_probs[drawn.samples.mask]:
+    with decoder.sharing(episodes) as shared:
+        ours = [shared.score([each], 0.8).log_probs for each in episodes[:2]]
+        ours += shared.score(episodes[2:], 0.8).log_probs.split(list(map(len, expected[2:])))
+        for log_probs in ours, expected:
+            (torch.stack([each.sum() for each in log_probs]) @ weights).backward()
+    assert shared.beginning
+    for found in torch.cat(ours), drawn.samples.log_probs[drawn.samples.mask]:
         assert_close(found, torch.cat(expected), atol=2e-5, rtol=0)
-    for log_probs in ours.split(list(map(len, expected))), expected:
-        (torch.stack([each.sum() for each in log_probs]) @ weights).backward()
     theirs = dict(stock.named_parameters())
     for name, weight in decoder.model.named_parameters():
         assert_close(weight.grad.to_dense(), theirs[name].grad, atol=2e-3, rtol=1e-4)

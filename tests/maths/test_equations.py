@@ -63,6 +63,12 @@ def test_a_level_groups_kl_penalty_stays_as_small_as_it_is():
         assert_close(found, tensor([-0.01, 0, 0.01]) / divisor)
 
 
+def test_what_groups_share_counts_twice_and_what_tells_them_apart_in_full():
+    actions, groups = torch.tensor([7, 7, 7, 7, 3, 3, 5]), torch.tensor([0, 1, 2, 3, 0, 0, 1])
+    found = advantages.without_the_shared(tensor([3.0, 1, 1, -1, 2, 4, -6]), actions, groups)
+    assert_close(found, tensor([2.5, 0.5, 0.5, -1.5, 2, 4, -6]))
+
+
 def test_likelihood_advantages_divide_by_the_chance_of_being_right():
     rewards = tensor([[1.0, 0, 0, 0], [1, 1, 1, 0], [7, 5, 5, 5]])
     found = advantages.likelihood_advantage(rewards, torch.ones(3, 4, dtype=torch.bool))

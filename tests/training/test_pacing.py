@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from tiller.training import algorithms
 from tiller.training.optimiser import Optimiser
-from tiller.training.pacing import Pacing
+from tiller.training.pacing import Capping, Pacing, open_steps
 from tiller.training.schedule import RateSchedule
 
 
@@ -37,6 +37,35 @@ def test_the_pace_by_hand():
     assert pacing.adjust(0.16 / 1.2**4) == 0 and pacing.pace == pytest.approx(1.2)
     assert pacing.adjust(0.16 * 16) == pytest.approx(0.75) and pacing.pace == pytest.approx(0.3)
     assert pacing.adjust(0.0) == 0 and pacing.pace == pytest.approx(0.6)
+
+
+def test_a_cap_cuts_each_update_back_and_leaves_the_pace_to_warm_up():
+    assert max(distances(0.6, Capping(0.002))) < 0.003
+    capping = Capping(0.1)
+    assert [(capping.adjust(kl), capping.pace) for kl in (0.4, 0.1, 0.0, 1.6)] == [
+        (0.5, 0.5),
+        (0, 1),
+        (0, 1),
+        (0.75, 1),
+    ]
+
+
+def test_a_long_episode_with_one_choice_counts_as_a_short_one():
+    assert [open_steps(60, entropy) for entropy in (0.0, 1.0, 50.0)] == [2, 5, 60]
+
+
+def test_momentum_that_is_taken_back_carries_the_next_step_less_far():
+    moves = []
+    for with_momentum in False, True:
+        weight = torch.zeros(1, requires_grad=True)
+        optimiser = Optimiser(([weight], 0.1), max_grad_norm=0)
+        weight.grad = torch.ones(1)
+        optimiser.step()
+        optimiser.take_back(0.75, with_momentum)
+        weight.grad = torch.zeros(1)
+        optimiser.step()
+        moves.append(weight.item() + 0.025)
+    assert moves[1] == pytest.approx(moves[0] / 4) and moves[0] < 0
 
 
 @pytest.mark.parametrize(("moments", "error"), [(torch.float32, 1e-6), (torch.bfloat16, 1e-3)])

@@ -98,6 +98,19 @@ def likelihood_advantage(rewards: Tensor, kept: Tensor, level: Tensor | None = N
     return _divided(around_mean, -around_mean.amin(1, keepdim=True), level)
 
 
+def without_the_shared(advantages: Tensor, actions: Tensor, groups: Tensor) -> Tensor:
+    """A_t − max(1 − 2/G, 0) · the mean A of that action, which was taken in G groups. All three are `[steps]`.
+
+    What all prompts have in common, such as "refund more often", adds up G times over. It swings the policy from one
+    answer to the other, and drowns what tells the prompts apart. Here it counts only twice.
+    """
+    kinds, kind, counts = actions.unique(return_inverse=True, return_counts=True)
+    means = advantages.new_zeros(len(kinds)).index_add_(0, kind, advantages) / counts
+    spread = torch.stack([kind, groups]).unique(dim=1)[0].bincount()
+    shared: Tensor = (1 - 2 / spread).clamp(min=0) * means
+    return advantages - shared[kind]
+
+
 def _centre(rewards: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
     """With the number of replies that each group keeps."""
     if rewards.shape[1] < 2:

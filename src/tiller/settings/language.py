@@ -245,9 +245,14 @@ class Align(
         Literal["reinforce", "rloo", "grpo", "dapo", "dr-grpo", "gspo", "cispo", "ppo"] | None,
         "The algorithm (default: grpo for a check, else rloo).",
     ] = None
+    few_choices: Annotated[
+        bool | None, "Damp the swings of long replies that are mostly equal, as tool calls are (default: if they are)."
+    ] = None
     steps: Annotated[Count, "Updates to make."] = 50
-    batch_size: Annotated[Count | None, "Prompts a step (default: 8, or 16 for a check of short answers)."] = None
-    group_size: Annotated[Count | None, "Replies a prompt (default: 4, or 8 to 16 for a check)."] = None
+    batch_size: Annotated[Count | None, "Prompts a step (default: 8, or up to 16 if replies are mostly equal)."] = None
+    group_size: Annotated[
+        Count | None, "Replies a prompt (default: 4; 8 for a check; 16 if they are mostly equal)."
+    ] = None
     held_out: Annotated[
         Annotated[float, Ge(0), Lt(1)] | None,
         "The share of prompts kept back, to compare before and after (default: a tenth, up to 128).",

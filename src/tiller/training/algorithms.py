@@ -1,7 +1,7 @@
 """An algorithm is an advantage, a surrogate loss and a reduction."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tiller.maths import advantages, losses, returns
-from tiller.training.rollout import Rollout
+from tiller.training.rollout import SURE, Rollout
 
 Advantage = Callable[[Rollout], tuple[Tensor, Tensor | None]]
 """Gives each step's advantage, and the critic's target if there is a critic."""
@@ -113,6 +113,22 @@ def ppo(gamma: float = 1.0, lam: float = 0.95, surrogate: Surrogate = CLIPPED) -
         return advantages.normalise(estimates, rollout.mask), estimates + values
 
     return Algorithm(advantage, surrogate, per_step, needs_critic=True)
+
+
+def damped(algorithm: Algorithm) -> Algorithm:
+    """The same, with less weight on what a batch's groups share. Only actions that were in doubt take part."""
+
+    def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
+        assert rollout.actions is not None
+        weights, targets = algorithm.advantage(rollout)
+        groups = torch.arange(len(weights))[:, None].expand_as(weights) // rollout.group_size
+        teaches = rollout.mask & (weights != 0) & (rollout.sampler_log_probs < -SURE)
+        if not teaches.any():
+            return weights, targets
+        own = advantages.without_the_shared(weights[teaches], rollout.actions[teaches], groups[teaches])
+        return weights.masked_scatter(teaches, own), targets
+
+    return replace(algorithm, advantage=advantage)
 
 
 def _within_groups(compare: Callable[[Tensor, Tensor], Tensor]) -> Advantage:

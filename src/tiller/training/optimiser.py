@@ -92,7 +92,7 @@ class Optimiser:
                 own.copy_(new)
 
     @torch.no_grad()
-    def take_back(self, share: float) -> None:
+    def take_back(self, share: float, with_momentum: bool = False) -> None:
         """Undo this share of the first group's last step, which the moments still describe. Its decay stays."""
         weights, rate = self._last_step
         for weight in weights:
@@ -100,6 +100,8 @@ class Optimiser:
             (first, second), steps = (local(state[name]).float() for name in MOMENTS), float(state["step"])
             divisor = (second / (1 - BETA2[self._moments] ** steps)).sqrt_().add_(EPSILON)
             local(weight).addcdiv_(first, divisor, value=share * rate / (1 - BETA1**steps))
+            if with_momentum:
+                local(state[MOMENTS[0]]).mul_(1 - share)
 
     def _new_state(self, weight: Tensor) -> dict[str, Tensor]:
         moments = {name: torch.zeros_like(weight, dtype=self._moments) for name in MOMENTS}

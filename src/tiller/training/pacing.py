@@ -4,20 +4,32 @@ A fixed rate moves a policy too far in Adam's first steps, and too little later 
 depends on the model, the adapter and the task. So each update is measured, in KL from the policy before it.
 """
 
+import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 FIRST, SLOWEST, FASTEST = 0.25, 0.05, 3.0
 """As multiples of the given rate. Rounding alone looks like some KL, and must not bring training to a halt."""
 MOST_GROWTH = 2.0
 MOST_OVERSHOOT = 2.0
 """An update with more than so many times the budget's KL is shortened at once."""
+FEWEST_STEPS, STEPS_A_NAT = 2, 3
+
+
+def open_steps(length: float, entropy: float) -> float:
+    """An episode's length, as far as its entropy in nats bears that out.
+
+    Sixty tokens of tool calls may hold one real choice, which the KL of sixty tokens of prose would settle at a stroke.
+    """
+    return min(length, FEWEST_STEPS + STEPS_A_NAT * entropy)
 
 
 @dataclass
 class Pacing:
     budget: float
-    """Nats an episode, for each square root of its steps."""
+    """Nats an episode, for each square root of its `open_steps`."""
     pace: float = FIRST
+    takes_back_momentum: ClassVar[bool] = False
 
     def adjust(self, kl: float) -> float:
         """After an update with this KL, in the budget's unit. Returns the share of the update to take back.
@@ -30,3 +42,17 @@ class Pacing:
             return 1 - self.pace / before
         self.pace = min(max(before * min(fitting**0.5, MOST_GROWTH), SLOWEST), FASTEST)
         return 0.0
+
+
+class Capping(Pacing):
+    """For a policy with few choices, whose KL is a hundred times larger in one update than in the next.
+
+    That says little about the rate, so the pace just warms up, and each update is cut back to the budget. So is its
+    momentum, which would carry the policy on until it always chose alike, and had nothing more to learn from.
+    """
+
+    takes_back_momentum = True
+
+    def adjust(self, kl: float) -> float:
+        self.pace = min(self.pace * MOST_GROWTH, 1.0)
+        return 1 - math.sqrt(self.budget / max(kl, self.budget))

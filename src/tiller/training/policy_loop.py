@@ -12,12 +12,12 @@ from torch import Tensor
 
 from tiller import ranks
 from tiller.errors import RewardError
-from tiller.maths import kl, losses
+from tiller.maths import kl, losses, returns
 from tiller.training.algorithms import Algorithm
 from tiller.training.learner import Update
 from tiller.training.optimiser import Optimiser
-from tiller.training.pacing import Pacing
-from tiller.training.rollout import Actor, Rollout
+from tiller.training.pacing import Pacing, open_steps
+from tiller.training.rollout import SURE, Actor, Rollout
 from tiller.training.seeds import seeded
 
 MOST_IMPORTANCE = 2.0
@@ -80,9 +80,9 @@ class PolicyLoop:
             logged.append(terms | {"grad_norm": self.optimiser.step(scale)})
         means = {name: fmean(each[name] for each in logged if name in each) for name in logged[0]}
         if self.pacing and before is not None and measured is not None and measured.any():
-            means["step_kl"] = _step_kl(rollout.sampler_log_probs, before, self._log_probs(rollout, measured), measured)
+            means["step_kl"] = _step_kl(rollout, before, self._log_probs(rollout, measured), measured)
             if share := self.pacing.adjust(means["step_kl"] / self.rate_scale**2):
-                self.optimiser.take_back(share)
+                self.optimiser.take_back(share, self.pacing.takes_back_momentum)
         return means | {"lr": self.optimiser.rates[0] * scale}
 
     def accumulate_gradient(
@@ -94,6 +94,8 @@ class PolicyLoop:
         if rollout.whole_rows and targets is None:  # a row with no advantage has no gradient
             steps = steps[(advantages * rollout.mask).any(1)[steps // width]]
             trained = {"trained": len(steps) / count}
+            if not self.algorithm.sequence_ratio:
+                steps = steps[_before_the_sure_ending(rollout).take(steps)]
         for seen in self.actor.evaluate(rollout, steps):
             rows, now = seen.steps // width, seen.log_probs
             # Before the first update the policy is the old one, so the ratio is exactly 1 at any precision.
@@ -155,10 +157,17 @@ class PolicyLoop:
             self.pacing.pace = state["pace"]
 
 
-def _step_kl(sampler: Tensor, before: Tensor, after: Tensor, mask: Tensor) -> float:
+def _step_kl(rollout: Rollout, before: Tensor, after: Tensor, mask: Tensor) -> float:
     """In `Pacing`'s unit, from log-probabilities. Rounding looks like KL, and the sampler's gap shows how much."""
-    moved, rounding = (float(kl.k2(before, other)[mask].sum()) for other in (after, sampler))
-    return (moved - min(rounding, MOST_PUT_DOWN_TO_ROUNDING * moved)) / math.sqrt(mask.any(1).sum() * mask.sum())
+    sampler, rows = rollout.sampler_log_probs, mask.any(1)
+    moved, rounding = (float(kl.k2(before, other)[mask].sum() / rows.sum()) for other in (after, sampler))
+    length, entropy = (float(each[rows].sum() / rows.sum()) for each in (rollout.mask, -sampler * rollout.mask))
+    return (moved - min(rounding, MOST_PUT_DOWN_TO_ROUNDING * moved)) / math.sqrt(open_steps(length, entropy))
+
+
+def _before_the_sure_ending(rollout: Rollout) -> Tensor:
+    """Which steps have some doubt in them or after them. The closing brackets of a tool call soon have none."""
+    return returns.reward_to_go(-rollout.sampler_log_probs * rollout.mask, 1.0) > SURE
 
 
 def _to_measure(rollout: Rollout, advantages: Tensor) -> Tensor:
@@ -167,7 +176,7 @@ def _to_measure(rollout: Rollout, advantages: Tensor) -> Tensor:
     totals = rollout.sampler_log_probs.sum(1).view(-1, rollout.group_size).sort(1).values
     distinct = (1 + (totals.diff(dim=1) != 0).sum(1)) * teaching  # equal episodes are equally likely
     chosen = teaching & (distinct.cumsum(0) - distinct < EPISODES_MEASURED)
-    return rollout.mask & chosen.repeat_interleave(rollout.group_size)[:, None]
+    return _before_the_sure_ending(rollout) & chosen.repeat_interleave(rollout.group_size)[:, None]
 
 
 def _split(rollout: Rollout, count: int, generator: torch.Generator) -> list[Tensor]:

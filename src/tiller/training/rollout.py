@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+SURE = 1e-3
+"""In nats. The gradient of log p shrinks with 1 − p, so an action that is this sure has next to none."""
+
 
 @dataclass(frozen=True)
 class Rollout:
@@ -30,6 +33,8 @@ class Rollout:
     """The rows that no reward applies to. They teach nothing, and are no part of a baseline."""
     level: Tensor | None = None
     """The groups in which every row got the same reward, before any KL penalty."""
+    actions: Tensor | None = None
+    """Where they are whole numbers, such as tokens."""
     inputs: Any = None
     """Whatever `Actor.evaluate` needs to see the steps again."""
     metrics: Mapping[str, float] = field(default_factory=dict)

@@ -21,7 +21,7 @@ ANSWERS = {"refund": "Your refund is on its way.", "decline": "Sorry, I cannot r
 class Desk:
     def reset(self, order: int, item: str, days: int, damaged: bool, **row: Any) -> None:
         self._order, self._due = order, "refund" if damaged or days <= LAST_DAY else "decline"
-        self._facts = f"{item}, {'damaged' if damaged else 'intact'}, bought {days} days ago"
+        self._facts = f"{item}, {'damaged' if damaged else 'intact'}, {'recent' if days <= LAST_DAY else 'expired'}"
         self._decisions: list[str] = []
 
     def look_up(self, order: int) -> str:

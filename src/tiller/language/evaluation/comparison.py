@@ -170,12 +170,13 @@ def examples(before: Replies, after: Replies, every: int = 1) -> list[dict[str, 
 @torch.no_grad()
 def divergence(policy: Decoder, reference: Decoder, samples: Samples, temperature: float) -> float:
     """Nats a reply: the exact KL over the vocabulary, summed along replies that the policy drew."""
-    total = 0.0
-    for rows in track(policy.micro_batches(samples.continuations), "measuring KL"):
-        batch = [samples.continuations[row] for row in rows]
-        for ours, theirs in zip(policy.logits(batch, temperature), reference.logits(batch, temperature), strict=True):
-            total += float(exact_kl(ours, theirs).sum())
-    return total / len(samples.continuations)
+    total, every = 0.0, samples.continuations
+    with policy.sharing(every) as new, reference.sharing(every) as old:
+        for rows in track(new.micro_batches(every), "measuring KL"):
+            batch = [every[row] for row in rows]
+            for ours, theirs in zip(new.logits(batch, temperature), old.logits(batch, temperature), strict=True):
+                total += float(exact_kl(ours, theirs).sum())
+    return total / len(every)
 
 
 def _compares(name: str, terms: Sequence[RewardTerm]) -> bool:

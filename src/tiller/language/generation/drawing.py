@@ -10,19 +10,21 @@ from torch import Tensor
 from transformers import LogitsProcessorList
 
 from tiller import ranks
+from tiller.language.kernels.beginning import common_beginning
 from tiller.language.kernels.cuda_graph import as_cuda_graph
 from tiller.language.kernels.decoding import Decoding
 from tiller.language.kernels.key_cache import KeyCache
 from tiller.language.kernels.matmul import prepared, prepared_bytes, prepared_layers
 from tiller.language.models.attention_backend import padded, stock_attention
 from tiller.language.models.chat import Tokens
-from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import quiet
 from tiller.language.models.memory import room_for_copies
 
-CACHED_TOKENS_PER_BUDGET = 16
-"""A cached token takes far less memory than one that is kept for the gradient."""
+CACHED_TOKENS_PER_BUDGET, MOST_SHARING = 16, 4
+"""A cached token takes far less memory than one that is kept for the gradient, and less still if heads share keys."""
+READING = 3
+"""What a token takes while it is being read, in cached tokens."""
 STEPS_BETWEEN_LOOKS = 16
 """Asking a GPU whether every reply has ended makes it wait for the host."""
 FREE_SHARE_WORTH_FILLING = 0.25
@@ -53,16 +55,24 @@ class Draws:
         return [tuple(takewhile(lambda token: token not in stops, each[:-1])) for each in self.tokens[prompt].tolist()]
 
 
-def cached_tokens(compute: Compute) -> int:
-    return CACHED_TOKENS_PER_BUDGET * compute.token_budget
+def cached_tokens(decoder: Decoder) -> int:
+    config = decoder.model.config.get_text_config()
+    sharing = config.num_attention_heads // heads if (heads := getattr(config, "num_key_value_heads", None)) else 1
+    return CACHED_TOKENS_PER_BUDGET * min(sharing, MOST_SHARING) * decoder.compute.token_budget
+
+
+def slot_size(prompt: int, drawn: int) -> int:
+    """In cached tokens. Reading is over before drawing begins."""
+    return prompt + max(READING * prompt, drawn)
 
 
 def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws, cache: KeyCache | None) -> Iterator[int]:
     """Prompts whose replies have all ended give their slots to waiting ones. Yields how many are done."""
     trunk, compute, (count, width, steps) = decoder.model.base_model, decoder.compute, draws.noise.shape
     device, fixed, longest = compute.device, compute.fixed_shapes, max(map(len, prompts))
-    slots = min(count, max(1, cached_tokens(compute) // (4 * longest + width * steps)))
-    decoding = Decoding(trunk, slots, width, longest + width * steps, device, fixed)
+    shared = 0 if fixed or count == 1 else len(common_beginning(prompts))
+    slots = min(count, max(1, cached_tokens(decoder) // slot_size(longest - shared, width * steps)))
+    decoding = Decoding(trunk, slots, width, longest + width * steps, device, fixed, shared)
     advance = as_cuda_graph(decoding.advance) if fixed and not compute.shard else decoding.advance
     head, stops = decoder.head().at(draws.temperature or 1.0), torch.tensor(decoder.encoder.stop_tokens, device=device)
     copies = prepared_bytes(trunk, compute.dtype) < room_for_copies(compute)

@@ -15,7 +15,7 @@ from tiller import ranks
 from tiller.console import progress
 from tiller.errors import TillerError
 from tiller.feedback.messages import Message
-from tiller.language.generation.drawing import Draws, cached_tokens, draw_packed, draw_plain
+from tiller.language.generation.drawing import Draws, cached_tokens, draw_packed, draw_plain, slot_size
 from tiller.language.generation.replies import parse_reply
 from tiller.language.kernels.key_cache import KeyCache
 from tiller.language.models.attention_backend import steady_length
@@ -24,7 +24,10 @@ from tiller.language.models.decoder import Decoder
 from tiller.training.batching import micro_batches
 
 KEYS_OF_A_SLOTS_REPLIES, FEWEST_IN_A_SLOT, MOST_IN_A_SLOT = 512, 4, 64
-"""A reply attends over all the keys of its slot, its neighbours' too, so fewer long replies share one."""
+"""A reply attends over all the keys of its slot, its neighbours' too, so fewer long replies share one.
+
+Each slot has a copy of its prompt, so a long prompt makes room for more.
+"""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Samples:
     log_probs: Tensor
     mask: Tensor
     stopped: Tensor
+
+    @property
+    def tokens(self) -> Tensor:
+        drawn = [each.reply[at] for each in self.continuations for at in each.scored_places]
+        return torch.zeros_like(self.mask, dtype=torch.long).masked_scatter(self.mask, torch.tensor(drawn))
 
     @classmethod
     def of(cls, encoder: Encoder, prompts: Sequence[Tokens], tokens: Tensor, log_probs: Tensor) -> "Samples":
@@ -105,7 +113,7 @@ class LocalSampler:
         return not self.decoder.compute.bfloat16
 
     def remembering(self) -> "LocalSampler":
-        return LocalSampler(self.decoder, KeyCache(cached_tokens(self.decoder.compute)))
+        return LocalSampler(self.decoder, KeyCache(cached_tokens(self.decoder)))
 
     @torch.no_grad()
     def sample(self, prompts: Sequence[Tokens], noise: Tensor, temperature: float, label: str | None = None) -> Samples:
@@ -155,10 +163,8 @@ def _in_slots(prompts: Sequence[Tokens], steps: int) -> Tensor:
     equal: dict[Tokens, list[int]] = defaultdict(list)
     for at, prompt in enumerate(prompts):
         equal[prompt].append(at)
-    usual, most = (
-        len(prompts) / len(equal),
-        min(max(KEYS_OF_A_SLOTS_REPLIES // steps, FEWEST_IN_A_SLOT), MOST_IN_A_SLOT),
-    )
+    usual, keys = len(prompts) / len(equal), KEYS_OF_A_SLOTS_REPLIES + 6 * min(map(len, prompts))
+    most = min(max(keys // steps, FEWEST_IN_A_SLOT), MOST_IN_A_SLOT)
     width = math.ceil(usual / math.ceil(usual / most))
     slots = (own[at : at + width] for own in equal.values() for at in range(0, len(own), width))
     return torch.tensor([slot + slot[-1:] * (width - len(slot)) for slot in slots])
@@ -169,10 +175,10 @@ def _batching(
 ) -> Callable[[Sequence[int]], list[list[int]]]:
     """Where prompts can wait for a free slot, a batch is all those of like size. Otherwise it is what fits at once."""
     packed = decoder.packed and is_steady
-    budget = cached_tokens(decoder.compute) if packed or (decoder.ignores_left_padding and is_steady) else 0
+    budget = cached_tokens(decoder) if packed or (decoder.ignores_left_padding and is_steady) else 0
 
-    def size(at: int) -> int:  # reading a prompt needs room beyond its cache
-        return 4 * len(prompts[at]) * (1 if packed else width) + width * steps
+    def size(at: int) -> int:
+        return slot_size(len(prompts[at]), width * steps) if packed else width * slot_size(len(prompts[at]), steps)
 
     def cut(own: Sequence[int]) -> list[list[int]]:
         batches: list[list[int]] = []

@@ -1,6 +1,6 @@
 """Attention as transformers hands it over, and on a padded block. Scores are float32 at any precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -84,6 +84,21 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor, barred: Tensor, 
         pieces = zip(rows.split(step, 2), barred.split(step, 2), strict=True)
         mixed = torch.cat([checkpoint(_capped, *each, key, value, scoring, use_reentrant=False) for each in pieces], 2)
     return mixed.reshape(runs, heads, time, -1)
+
+
+def attention_after(
+    shared: Sequence[Tensor], query: Tensor, key: Tensor, value: Tensor, barred: Tensor, scoring: Scoring
+) -> Tensor:
+    """As `masked_attention`, where every run's keys follow those that are `shared`, `[1, heads, time, size]`."""
+    runs, heads, time, size = query.shape
+    rows = query.reshape(runs, key.shape[1], -1, size) * scoring.scale
+
+    def by_all(own: Tensor, matrix: Tensor) -> Tensor:  # one product for a head, which reads the matrix once
+        return torch.einsum("rhqi,hij->rhqj", own, matrix)
+
+    scores = soft_cap(torch.cat([by_all(rows, shared[0][0].mT), rows @ key.mT], -1), scoring.cap)
+    first, rest = (scores + barred).softmax(-1).tensor_split([shared[0].shape[2]], -1)
+    return (by_all(first, shared[1][0]) + rest @ value).reshape(runs, heads, time, -1)
 
 
 def _capped(query: Tensor, barred: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:

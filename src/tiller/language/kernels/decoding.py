@@ -5,14 +5,17 @@ goes through the model for all. So nothing is copied when they part, or when one
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from tiller.language.kernels.attention import Scoring, masked_attention, run_trunk
+from tiller.language.kernels.attention import Scoring, attention_after, masked_attention, run_trunk
 from tiller.language.kernels.key_cache import KeyCache
 from tiller.language.kernels.prefix_tree import ALIGNMENT, TreePass, gather, padded_places
 from tiller.language.models.chat import Tokens
+
+LEAST_GROWTH = 64
 
 
 class Decoding:
@@ -20,13 +23,23 @@ class Decoding:
 
     With `fixed`, every reply goes through the model at every step. The shapes then stay the same and no number is read
     back from the device, so CUDA can replay the step.
+
+    The first `shared` keys are the same in every slot, and are stored and read only once.
     """
 
     def __init__(
-        self, trunk: nn.Module, slots: int, width: int, room: int, device: torch.device, fixed: bool = False
+        self,
+        trunk: nn.Module,
+        slots: int,
+        width: int,
+        room: int,
+        device: torch.device,
+        fixed: bool = False,
+        shared: int = 0,
     ) -> None:
         self._trunk, self._fixed, room = trunk, fixed, -(-room // ALIGNMENT) * ALIGNMENT
         self._cache: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+        self._shared, self._shared_cache = shared, dict[nn.Module, tuple[Tensor, Tensor]]()
         self._owns = torch.zeros(slots, width, room, dtype=torch.bool, device=device)
         self._key_positions = torch.zeros(slots, room, dtype=torch.long, device=device)
         self._filled, self._position = torch.zeros(2, slots, dtype=torch.long, device=device)
@@ -37,12 +50,13 @@ class Decoding:
 
     def read(self, slots: Tensor, prompts: Sequence[Tokens], earlier: KeyCache | None = None) -> Tensor:
         """Begin these prompts in these slots. Returns the states that predict their first tokens."""
-        (count, _, room), device = self._owns.shape, self._owns.device
+        room, device = self._owns.shape[2], self._owns.device
         known = [earlier.path(prompt) for prompt in prompts] if earlier else []
         tree = TreePass(prompts, device, list(map(len, known)))
         node_at = {at: node for own in zip(tree.paths, known, strict=False) for at, node in zip(*own, strict=False)}
         nodes = torch.tensor([node_at.get(at, 0) for at in range(len(tree.tokens))], device=device)
         places, in_prompt = padded_places(tree.paths, device)
+        common, own = places[:1, : self._shared], places[:, self._shared :]
         self._filled[slots] = self._position[slots] = lengths = in_prompt.sum(1)
         self._key_positions[slots] = every = torch.arange(room, device=device)
         self._owns[slots], self._equal[slots] = every < lengths[:, None, None], True
@@ -52,11 +66,10 @@ class Decoding:
                 query = query.new_zeros(len(nodes), *query.shape[1:]).index_copy_(0, tree.new, query)
                 both = zip(earlier.layers[layer], (key, value), strict=True)
                 key, value = (old[nodes].index_copy_(0, tree.new, new) for old, new in both)
-            if layer not in self._cache:
-                keys, values = (each.new_zeros(count, each.shape[1], room, each.shape[2]) for each in (key, value))
-                self._cache[layer] = keys, values
-            for cache, new in zip(self._cache[layer], (key, value), strict=True):
-                cache[slots, :, : places.shape[1]] = gather(new, places)
+            if self._shared:
+                self._shared_cache[layer] = gather(key, common).contiguous(), gather(value, common).contiguous()
+            for cache, new in zip(self._with_room(layer, key, value, places.shape[1]), (key, value), strict=True):
+                cache[slots, :, : own.shape[1]] = gather(new, own)
             mixed = tree.attend(layer, query, key, value, scoring)
             return mixed[tree.new] if node_at else mixed
 
@@ -66,10 +79,12 @@ class Decoding:
         """`read` has, by the slot, all that went through the model for each of its replies."""
         owns = self._owns.cpu()
         sequences = {
-            sequence: (sequence, slot, owns[slot, reply].nonzero()[:, 0].tolist())
+            sequence: (sequence, slot, (owns[slot, reply].nonzero()[:, 0] - self._shared).tolist())
             for slot, own in read.items()
             for reply, sequence in enumerate(own)
         }
+        for sequence in list(sequences)[:1]:
+            cache.add([(sequence[: self._shared], 0, range(self._shared))], self._shared_cache)
         cache.add(list(sequences.values()), self._cache)
 
     def advance(self, tokens: Tensor, live: Tensor) -> Tensor:
@@ -93,7 +108,7 @@ class Decoding:
             self.state_of = (runs.flatten().cumsum(0) - 1).view_as(runs).gather(1, leader).clamp(min=0)
         queries = torch.zeros_like(self._numbers[used, :most])
         queries[slot - first, turn_of_state] = self._numbers.flatten()[: len(numbers)]
-        masks: dict[int | None, Tensor] = {}
+        masks, own_place = dict[int | None, Tensor](), place - self._shared
 
         def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
             if (window := scoring.window) not in masks:
@@ -101,14 +116,26 @@ class Decoding:
                 if window:
                     seen &= self._key_positions[slot, :keys] > positions[:, None] - window
                 masks[window] = seen.to(query.dtype).log()[queries].repeat(1, query.shape[1] // key.shape[1], 1)
-            all_keys, all_values = self._cache[layer]
-            all_keys[slot, :, place], all_values[slot, :, place] = key, value
-            cached = all_keys[used, :, :keys], all_values[used, :, :keys]
-            mixed = masked_attention(gather(query, queries), *cached, masks[window][:, None], scoring)
+            all_keys, all_values = self._with_room(layer, key, value, keys)
+            all_keys[slot, :, own_place], all_values[slot, :, own_place] = key, value
+            cached = all_keys[used, :, : keys - self._shared], all_values[used, :, : keys - self._shared]
+            mix = partial(attention_after, self._shared_cache[layer]) if self._shared else masked_attention
+            mixed = mix(gather(query, queries), *cached, masks[window][:, None], scoring)
             return mixed[slot - first, :, turn_of_state]
 
         hidden: Tensor = run_trunk(self._trunk, tokens.take(numbers), positions, attend).last_hidden_state
         return hidden[0]
+
+    def _with_room(self, layer: nn.Module, key: Tensor, value: Tensor, keys: int) -> tuple[Tensor, Tensor]:
+        """A layer's cache. It grows as it fills, since most replies end early or share their keys."""
+        if layer not in self._cache or self._cache[layer][0].shape[2] < keys - self._shared:
+            slots, _, most = self._owns.shape
+            room = most if self._fixed else min(keys + max((keys - self._shared) // 4, LEAST_GROWTH), most)
+            new = [each.new_zeros(slots, each.shape[1], room - self._shared, each.shape[2]) for each in (key, value)]
+            for wider, old in zip(new, self._cache.get(layer, ()), strict=False):
+                wider[:, :, : old.shape[2]] = old
+            self._cache[layer] = new[0], new[1]
+        return self._cache[layer]
 
     def _leaders(self, tokens: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
         """For each reply, the first that equals it so far; and which replies go through the model."""

@@ -51,6 +51,11 @@ class Continuation:
         """Of the tokens that are scored."""
         return [1.0] * len(self.reply) if self.counted is None else [each for each in self.counted if each]
 
+    def first(self, scored: int) -> "Continuation":
+        """Up to and with so many scored tokens."""
+        end = self.scored_places[scored - 1] + 1
+        return Continuation(self.prompt, self.reply[:end], self.counted and self.counted[:end])
+
     def times(self, weight: float) -> "Continuation":
         weights = self.counted or [1.0] * len(self.reply)
         return self if weight == 1 else replace(self, counted=tuple(weight * each for each in weights))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tiller.language.kernels.beginning import Beginning, common_beginning
 from tiller.language.kernels.prefix_tree import PrefixTree, TreePass
 from tiller.language.kernels.vocabulary import CHUNK, Head
 from tiller.language.models.attention_backend import head_of, padded, steady_length
@@ -38,11 +39,25 @@ class Decoder:
     """What its makers sample it at, if they say."""
     mode: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Entered for every pass. A LoRA run's reference is the policy itself, with its adapter switched off here."""
+    beginning: Beginning | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
         with self.mode(), self.compute.autocast():
             yield
+
+    @contextmanager
+    def sharing(self, continuations: Sequence[Continuation]) -> Iterator["Decoder"]:
+        """A decoder for these alone, which reads their common beginning once. The gradient is whole only on leaving."""
+        tokens = common_beginning([each.prompt for each in continuations])
+        is_steady = all(len(each.read) <= steady_length(self.model) for each in continuations)
+        if not (tokens and self.packed and is_steady) or self.compute.shard:
+            yield self
+            return
+        with self.running():
+            beginning = Beginning(self.model.base_model, tokens, self.compute.device)
+        yield replace(self, beginning=beginning)
+        beginning.backward()
 
     def score(self, continuations: Sequence[Continuation], temperature: float = 1.0) -> TokenScores:
         tokens = [each.reply[at] for each in continuations for at in each.scored_places]
@@ -84,6 +99,7 @@ class Decoder:
     def cut(self, examples: Sequence[int], parts: Callable[[int], Sequence[Continuation]]) -> list[list[int]]:
         """Into micro-batches. `parts` gives the continuations of an example."""
         budget, steady = self.compute.token_budget, steady_length(self.model)
+        known = self.beginning.length if self.beginning else 0
 
         every = [each for example in examples for each in parts(example)]
         shared = PrefixTree([each.read for each in every]).stretches() if self.packed and every else []
@@ -95,7 +111,7 @@ class Decoder:
                 if len(each.read) > steady:  # it would change the others' positions, so it runs alone
                     pieces[id(each)] = budget
                 elif self.packed:
-                    free = len(each.prompt) - self.compute.prompt_cost(len(each.prompt))
+                    free = len(each.prompt) - self.compute.prompt_cost(len(each.prompt) - known)
                     for stretch in stretches[id(each)]:
                         pieces[stretch], free = max(len(stretch) - free, 0), max(free - len(stretch), 0)
                 else:
@@ -112,7 +128,9 @@ class Decoder:
         trunk, logits = self.model.base_model, None
         paths: Sequence[Sequence[int]]
         with self.running():
-            if self.packed:
+            if self.beginning:
+                hidden, paths = self.beginning.read_on(sequences)
+            elif self.packed:
                 tree = TreePass(sequences, device)
                 hidden, paths = tree.states(trunk), tree.paths
             else:

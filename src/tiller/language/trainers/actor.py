@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ from tiller.language.generation.attempts import OUTCOMES, Attempts, attempt
 from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.generation.sampler import Sampler, Samples
-from tiller.language.models.decoder import Decoder
+from tiller.language.models.chat import Continuation
+from tiller.language.models.decoder import Decoder, TokenScores
 from tiller.language.reward.terms import Batch, Progress, RewardTerm, Total, mean_scores, total_reward
 from tiller.language.trainers.curriculum import Curriculum
 from tiller.training.batching import cycle
@@ -143,6 +145,7 @@ class LanguageActor:
             group_size=self.group_size,
             whole_rows=True,
             skipped=skipped,
+            actions=samples.tokens,
             inputs=samples.continuations,
             metrics=metrics,
             samples=[
@@ -179,20 +182,29 @@ class LanguageActor:
                 return
 
     def evaluate(self, rollout: Rollout, steps: Tensor) -> Iterator[Evaluation]:
-        numbered = torch.arange(rollout.mask.numel()).view_as(rollout.mask)
-        wanted = (steps // rollout.mask.shape[1]).unique().tolist()
-        for rows, counts in ranks.dealt(wanted, partial(self.policy.micro_batches, rollout.inputs)):
-            scores = self.policy.score([rollout.inputs[row] for row in rows], self.temperature)
+        """The `steps` of a row are its first ones."""
+        width = rollout.mask.shape[1]
+        lengths = Counter((steps // width).sort().values.tolist())
+        inputs = {row: rollout.inputs[row].first(length) for row, length in lengths.items()}
+        for rows, counts, scores in self._scored(self.policy, inputs):
             kept = slice(None if counts else 0)
             values = self.critic(scores.hidden.detach())[kept] if self.critic and torch.is_grad_enabled() else None
-            yield Evaluation(numbered[rows][rollout.mask[rows]][kept], scores.log_probs[kept], values=values)
+            numbers = torch.cat([row * width + torch.arange(lengths[row]) for row in rows])
+            yield Evaluation(numbers[kept], scores.log_probs[kept], values=values)
+
+    def _scored(
+        self, decoder: Decoder, inputs: Mapping[int, Continuation]
+    ) -> Iterator[tuple[list[int], bool, TokenScores]]:
+        """This rank's micro-batches: their rows, whether they count, and their scores."""
+        with decoder.sharing(list(inputs.values())) as shared:
+            for rows, counts in ranks.dealt(list(inputs), partial(shared.cut, parts=lambda row: [inputs[row]])):
+                yield rows, counts, shared.score([inputs[row] for row in rows], self.temperature)
 
     @torch.no_grad()
     def _per_token(self, decoder: Decoder, samples: Samples, critic: nn.Module | None = None) -> tuple[Tensor, Tensor]:
         """The log-probability of each sampled token, and with a critic, the value before it."""
-        found, every = samples.log_probs.new_zeros(2, *samples.mask.shape), samples.continuations
-        for rows, counts in ranks.dealt(range(len(every)), partial(decoder.micro_batches, every)):
-            scores = decoder.score([every[row] for row in rows], self.temperature)
+        found = samples.log_probs.new_zeros(2, *samples.mask.shape)
+        for rows, counts, scores in self._scored(decoder, dict(enumerate(samples.continuations))):
             both = torch.stack([scores.log_probs, critic(scores.hidden) if critic else scores.log_probs])
             if counts:
                 found[:, rows] = found[:, rows].masked_scatter(samples.mask[rows], both.cpu())

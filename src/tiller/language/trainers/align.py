@@ -27,7 +27,7 @@ from tiller.language.trainers.setup import open_policy, optimiser_for, reference
 from tiller.runs.folder import Run
 from tiller.settings.language import Align
 from tiller.training.learner import Learner, Update
-from tiller.training.pacing import Pacing
+from tiller.training.pacing import Capping, Pacing
 from tiller.training.policy_loop import PolicyLoop
 from tiller.training.schedule import RateSchedule
 
@@ -125,7 +125,7 @@ class Alignment:
             settings.minibatches,
             kl_beta=settings.kl_beta or 0.0,
             kl_target=settings.kl_target,
-            pacing=Pacing(settings.step_kl) if settings.step_kl else None,
+            pacing=(Capping if settings.few_choices else Pacing)(settings.step_kl) if settings.step_kl else None,
             kl_brake=settings.kl_brake or 0.0,
         )
         self.learner = LanguageLearner(loop, self.actor, schedule_of(settings, settings.steps))

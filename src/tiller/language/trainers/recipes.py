@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.language.evaluation.comparison import Drawing, Replies
+from tiller.language.evaluation.comparison import Drawing, Measures, Replies
 from tiller.language.generation.prompts import EncodedPrompt, reply_length
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.terms import Progress, RewardTerm
@@ -23,6 +23,8 @@ KL_BRAKE = 2.5
 FOR_A_CHECK = {"algo": "grpo", "kl_beta": 0.0, "batch_size": 8, "group_size": 8, "step_kl": 0.12}
 FOR_SHORT_ANSWERS, SHORT = {"batch_size": 16, "group_size": 16, "step_kl": 0.06, "redraws": 2}, 6
 """Replies of fewer tokens are mostly equal, and equal ones cost no more than one."""
+FOR_FEW_CHOICES, FEW_NATS = {"batch_size": 12, "group_size": 16, "step_kl": 0.1}, 3
+"""So are longer replies with less entropy, such as tool calls."""
 ROOM_FOR_SHORT_ANSWERS = 32
 """The sampler keeps more replies together if they cannot be long."""
 CHAT_TEMPERATURE, LOWEST_TEMPERATURE = 0.7, 0.6
@@ -80,17 +82,21 @@ def with_defaults(
     """Every choice is recorded in the run, so a resumed one makes none again."""
     given = settings
     settings = run.decide(settings, temperature=temperature_for(decoder, bool(settings.chat)))
-    kind, are_short, limit = settings.reward_kind, False, room_for(settings)
+    kind, are_short, has_few_choices, limit = settings.reward_kind, False, False, room_for(settings)
     if kind is None and any(term.model or term.judge or term.is_remote for term in rewards):
         kind = "model"
-    elif kind is None or (kind == "check" and not (settings.batch_size and settings.group_size)):
-        tried = _trial(settings, decoder, tasks, rewards)
+    is_sized = settings.batch_size and settings.group_size
+    if kind is None or (kind == "check" and not is_sized) or (tasks[0].world and settings.few_choices is None):
+        tried = _trial(settings, decoder, tasks, {} if kind == "model" else {"reward": rewards})
         kind = kind or ("check" if all(map(_is_a_check, tried.totals["reward"].by_term.values())) else "model")
-        are_short = kind == "check" and tried.figures()["length"] < SHORT
+        length = tried.figures()["length"]
+        are_short = kind == "check" and length < SHORT
+        has_few_choices = length >= SHORT and -float(tried.samples.log_probs.sum(1).mean()) < FEW_NATS
         if are_short and tried.samples.stopped.all() and not settings.max_seq_len:
             limit = min(limit, max(ROOM_FOR_SHORT_ANSWERS, 4 * tried.samples.mask.shape[1]))
     chosen: dict[str, Any] = {"redraws": 0, "reward_kind": kind, "max_new_tokens": limit}
     chosen |= FOR_A_MODEL if kind == "model" else FOR_A_CHECK | (FOR_SHORT_ANSWERS if are_short else {})
+    chosen |= (FOR_FEW_CHOICES if has_few_choices else {}) | {"few_choices": has_few_choices and not settings.algo}
     is_steered = settings.kl_beta is not None or settings.kl_target or settings.ref_model
     if settings.kl_target or settings.ref_model:
         chosen["kl_beta"] = FOR_A_MODEL["kl_beta"]
@@ -134,6 +140,10 @@ def temperature_for(decoder: Decoder, chat: bool) -> float:
 
 
 def algorithm_of(settings: Align) -> algorithms.Algorithm:
+    return algorithms.damped(_as_published(settings)) if settings.few_choices else _as_published(settings)
+
+
+def _as_published(settings: Align) -> algorithms.Algorithm:
     if settings.algo in ("reinforce", "rloo"):
         return algorithms.reinforce() if settings.algo == "reinforce" else algorithms.rloo()
     assert settings.clip and settings.clip_high and settings.max_new_tokens
@@ -155,12 +165,12 @@ def algorithm_of(settings: Align) -> algorithms.Algorithm:
     )
 
 
-def _trial(settings: Align, decoder: Decoder, tasks: Sequence[EncodedPrompt], rewards: Sequence[RewardTerm]) -> Replies:
+def _trial(settings: Align, decoder: Decoder, tasks: Sequence[EncodedPrompt], measures: Measures) -> Replies:
     assert settings.temperature
     some = [tasks[at] for at in cycle(len(tasks), TRIAL_PROMPTS, settings.seed, 0)]
     start = Progress(0, settings.steps)
     drawing = Drawing(room_for(settings), settings.temperature, settings.seed, TRIAL_REPLIES, start)
-    return Replies(decoder, some, drawing, {"reward": rewards}, "trying the reward")
+    return Replies(decoder, some, drawing, measures, "trying some replies")
 
 
 def _is_a_check(scores: Sequence[float | None]) -> bool:
@@ -176,5 +186,5 @@ def _needs_a_ratio(settings: Align) -> bool:
 def _announcement(settings: Mapping[str, Any]) -> str:
     kind = "a check, with few possible scores" if settings["reward_kind"] == "check" else "a model, which can be gamed"
     flags = (f"--{name.replace('_', '-')} {settings[name]}" for name in PRINTED if settings[name] is not None)
-    chat = " --chat" * bool(settings["chat"])
-    return f"The reward is taken as {kind} (--reward-kind). Training with {' '.join(flags)}{chat}."
+    switches = " --few-choices" * bool(settings["few_choices"]) + " --chat" * bool(settings["chat"])
+    return f"The reward is taken as {kind} (--reward-kind). Training with {' '.join(flags)}{switches}."
