@@ -4,7 +4,9 @@ A fixed rate moves a policy too far in Adam's first steps, and too little later 
 depends on the model, the adapter and the task. So each update is measured, in KL from the policy before it.
 """
 
+import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 FIRST, SLOWEST, FASTEST = 0.25, 0.05, 3.0
 """As multiples of the given rate. Rounding alone looks like some KL, and must not bring training to a halt."""
@@ -13,13 +15,23 @@ MOST_OVERSHOOT = 2.0
 """An update with more than so many times the budget's KL is shortened at once."""
 MOST_PUT_DOWN_TO_ROUNDING = 0.75
 """Of an update's measured KL, since a sampler may be coarser than the trainer."""
+FEWEST_STEPS, STEPS_A_NAT = 2, 3
+
+
+def open_steps(length: float, entropy: float) -> float:
+    """An episode's length, as far as its entropy in nats bears that out.
+
+    Sixty tokens of tool calls may hold one real choice, which the KL of sixty tokens of prose would settle at a stroke.
+    """
+    return min(length, FEWEST_STEPS + STEPS_A_NAT * entropy)
 
 
 @dataclass
 class Pacing:
     budget: float
-    """Nats an episode, for each square root of its steps."""
+    """Nats an episode, for each square root of its `open_steps`."""
     pace: float = FIRST
+    takes_back_momentum: ClassVar[bool] = False
     rounds: bool = False
     """Whether the trainer's own rounding is coarse enough to look like KL."""
     rounding: float = 0.0
@@ -39,3 +51,17 @@ class Pacing:
             return 1 - self.pace / before
         self.pace = min(max(before * min(fitting**0.5, MOST_GROWTH), SLOWEST), FASTEST)
         return 0.0
+
+
+class Capping(Pacing):
+    """For a policy with few choices, whose KL is a hundred times larger in one update than in the next.
+
+    That says little about the rate, so the pace just warms up, and each update is cut back to the budget. So is its
+    momentum, which would carry the policy on until it always chose alike, and had nothing more to learn from.
+    """
+
+    takes_back_momentum = True
+
+    def adjust(self, kl: float) -> float:
+        self.pace = min(self.pace * MOST_GROWTH, 1.0)
+        return 1 - math.sqrt(self.budget / max(kl, self.budget))

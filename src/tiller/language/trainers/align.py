@@ -32,7 +32,7 @@ from tiller.runs.folder import Run
 from tiller.settings.language import Align
 from tiller.settings.options import as_list
 from tiller.training.learner import Learner, Update
-from tiller.training.pacing import Pacing
+from tiller.training.pacing import Capping, Pacing
 from tiller.training.policy_loop import PolicyLoop
 from tiller.training.schedule import RateSchedule
 
@@ -122,6 +122,7 @@ class Alignment:
         trained_on = [task.identity for task in tasks]
         self._evaluator = open_evaluator(settings, run, policy, self.reference, self._measures, trained_on, world=world)
         critic_group = [(critic.parameters(), CRITIC_RATE)] if critic else []
+        pacing = Capping if settings.few_choices else Pacing
         loop = PolicyLoop(
             self.actor,
             algorithm,
@@ -131,7 +132,7 @@ class Alignment:
             settings.minibatches,
             kl_beta=settings.kl_beta or 0.0,
             kl_target=settings.kl_target,
-            pacing=Pacing(settings.step_kl, rounds=policy.decoder.compute.bfloat16) if settings.step_kl else None,
+            pacing=pacing(settings.step_kl, rounds=policy.decoder.compute.bfloat16) if settings.step_kl else None,
             kl_brake=settings.kl_brake or 0.0,
         )
         self.learner = LanguageLearner(loop, self.actor, schedule_of(settings, settings.steps))
