@@ -3,10 +3,14 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --quiet --dist worksteal
 
-.PHONY: demo lint quick test
+.PHONY: demo gpu lint quick test
 
 demo: .venv/installed
 	$(BIN)/tiller demo
+
+gpu: .venv/installed-dev
+	$(BIN)/pytest --quiet --gpu -k cuda
+	$(BIN)/python benchmarks/run.py --installed 1b
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

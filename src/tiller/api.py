@@ -63,6 +63,7 @@ generate = _command(language.Generate)
 merge = _command(language.Merge)
 report = _command(runs.Report)
 resume = _command(runs.Resume)
+doctor = _command(language.Doctor)
 
 
 def load_reward(

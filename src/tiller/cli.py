@@ -18,7 +18,7 @@ from tiller.settings.catalogue import COMMANDS
 from tiller.settings.config_files import with_config
 from tiller.settings.options import Option, Settings, Takes, resolve
 
-MISTAKE = 2
+FAILED_CHECK, MISTAKE = 1, 2
 WRITES_A_STORE = "import", "label", "undo", "erase"
 
 
@@ -74,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, on_sigterm)
     if ranks.speaks():
         _print_result(json.dumps(result) if as_json else printable(str(result)))
-    return 0
+    return FAILED_CHECK if result.get("passed") is False else 0
 
 
 def _print_result(text: str) -> None:

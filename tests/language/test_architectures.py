@@ -10,6 +10,7 @@ import transformers as hf
 from tiny import each_device
 from torch.testing import assert_close
 
+import tiller
 from tiller.language.generation.sampler import sample
 from tiller.language.models.chat import Continuation
 from tiller.language.models.trainable import TrainableModel, load_decoder
@@ -122,3 +123,62 @@ def test_large_keys_cost_no_more_accuracy_in_bfloat16_than_with_the_fused_kernel
         fused = torch.cat([stock_log_probs(stock, each) for each in samples.continuations])
     for ours in samples.log_probs[samples.mask], decoder.score(samples.continuations).log_probs.cpu():
         assert (ours - exact).abs().mean() < 1.25 * (fused - exact).abs().mean()
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_mixture_gets_the_balancing_loss_of_the_stock_model(recompute, monkeypatch):
+    monkeypatch.setitem(FAST, "mixtral", {"num_local_experts": 4, "router_aux_loss_coef": 0.5})
+    stock, each = saved("mixtral"), Continuation((7, 8, 9), tuple(range(20, 40)))
+    decoder = load_decoder("model", replace(tiny.CPU, recompute=recompute))
+    ours = decoder.score([each]).balancing
+    theirs = 0.5 * stock(torch.tensor([each.read]), output_router_logits=True).aux_loss
+    assert_close(ours, theirs)
+    (ours + theirs).backward()
+    assert_close(*(model.model.layers[0].mlp.gate.weight.grad for model in (decoder.model, stock)), atol=1e-5, rtol=0)
+    with torch.no_grad():
+        assert decoder.score([each]).balancing == 0
+
+
+def test_frozen_experts_are_held_in_bfloat16_and_the_adapter_still_learns():
+    stock, batch = saved("mixtral", torch.bfloat16), random_batch(random.Random(0))
+    policy = TrainableModel("model", replace(tiny.CPU, bfloat16=True), 2, 0)
+    experts = [each for name, each in policy.decoder.model.named_parameters() if ".experts." in name]
+    assert {each.dtype for each in experts if not each.requires_grad} == {torch.bfloat16}
+    ours = policy.decoder.score(batch).log_probs
+    assert (ours - torch.cat([stock_log_probs(stock, each) for each in batch])).abs().median() < 0.05
+    ours.sum().backward()
+    assert all(each.grad is not None for each in policy.parameters() if each.requires_grad)
+
+
+def saved_with_eyes(family):
+    words, eyes = tiny.tokenizer(eos_token="<eos>"), {"hidden_size": 32, "intermediate_size": 32}
+    text = SIZE | {"vocab_size": len(words), "head_dim": 8}
+    torch.manual_seed(0)
+    if family == "mistral3":
+        vision = eyes | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28, "patch_size": 14}
+        config = hf.Mistral3Config(text_config=text, vision_config=vision, image_token_index=0)
+    else:
+        text["rope_parameters"] = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
+        vision = eyes | {"depth": 1, "num_heads": 2, "out_hidden_size": 32, "deepstack_visual_indexes": [0]}
+        config = hf.Qwen3VLConfig(text_config=text, vision_config=vision | {"num_position_embeddings": 4})
+    model = hf.AutoModelForImageTextToText.from_config(config).eval()
+    for part in model, words:
+        part.save_pretrained("model")
+    return model
+
+
+@pytest.mark.parametrize("family", ["mistral3", "qwen3_vl"])
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_model_that_opens_only_with_its_eyes_trains_on_text_and_keeps_them(family, rank):
+    stock, batch = saved_with_eyes(family), random_batch(random.Random(0))
+    decoder = load_decoder("model", tiny.CPU)
+    drawn = sample(decoder, [each.prompt for each in batch], 1, 5, 1.0, seeded(0, "test"))
+    expected = torch.cat([stock_log_probs(stock, each) for each in drawn.continuations])
+    assert decoder.packed
+    for found in decoder.score(drawn.continuations).log_probs, drawn.log_probs[drawn.mask]:
+        assert_close(found, expected, atol=1e-4, rtol=0)
+    data = [{"prompt": "it", "completion": " good"}] * 4
+    tiller.merge(tiller.sft(model="model", data=data, lora_rank=rank, lr=0.01, precision="bfloat16").run, out="merged")
+    after = type(stock).from_pretrained("merged").state_dict()
+    changed = {name for name, each in stock.state_dict().items() if not each.equal(after[name])}
+    assert changed and all("language_model" in name or "lm_head" in name for name in changed)

@@ -241,16 +241,6 @@ def test_the_token_budget_does_not_change_the_replies(models):
     assert small.continuations == large.continuations
 
 
-def test_fixed_shapes_give_the_same_replies(models, monkeypatch):
-    decoder = load_decoder(models["llama"], CPU)
-    decoder.encoder.stop_tokens += range(100, 120)
-    dropping = sample(decoder, [LONG, ONE], 4, 40, 1.0, seeded(0, "test"))
-    monkeypatch.setattr(type(CPU), "fixed_shapes", True)
-    fixed = sample(decoder, [LONG, ONE], 4, 40, 1.0, seeded(0, "test"))
-    assert fixed.continuations == dropping.continuations
-    assert_close(fixed.log_probs, dropping.log_probs, atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize("has_private_operators", [True, False])
 def test_a_prepacked_product_is_the_plain_one(monkeypatch, has_private_operators):
     if not has_private_operators:

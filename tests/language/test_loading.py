@@ -160,7 +160,6 @@ def test_a_prompt_tuning_adapter_is_refused(models):
 @pytest.mark.parametrize(
     "method",
     [
-        {"quant_method": "bitsandbytes", "load_in_4bit": True},
         {"quant_method": "gptq", "bits": 4},
         {"quant_method": "awq"},
     ],

@@ -10,7 +10,7 @@ from tiller.runs.folder import Run
 from tiller.settings.agents import Clone, Train
 from tiller.settings.common import Job, Judging
 from tiller.settings.feedback import Erase, Export, Import, Show, Undo
-from tiller.settings.language import Align, Dpo, Generate, Kto, Merge, Sft
+from tiller.settings.language import Align, Doctor, Dpo, Generate, Kto, Merge, Sft
 from tiller.settings.options import Settings
 from tiller.settings.people import Asking, Label, Loop
 from tiller.settings.rewards import Audit, Fit, Score, Serve
@@ -87,6 +87,10 @@ def _do_command(settings: Settings) -> Result:
             from tiller.commands import watch
 
             return watch.main(settings)
+        case Doctor():
+            from tiller.commands import doctor
+
+            return doctor.main(settings)
         case Resume():
             from tiller.commands import resume
 

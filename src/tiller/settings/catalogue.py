@@ -2,7 +2,7 @@
 
 from tiller.settings.agents import Clone, Train
 from tiller.settings.feedback import Erase, Export, Import, Show, Undo
-from tiller.settings.language import Align, Dpo, Generate, Kto, Merge, Sft
+from tiller.settings.language import Align, Doctor, Dpo, Generate, Kto, Merge, Sft
 from tiller.settings.options import Settings
 from tiller.settings.people import Label, Loop
 from tiller.settings.rewards import Audit, Fit, Score, Serve
@@ -12,6 +12,6 @@ _KINDS: list[type[Settings]] = [
     *(Demo, Import, Show, Export, Undo, Erase, Label),
     *(Fit, Score, Audit, Serve),
     *(Train, Clone, Sft, Dpo, Kto, Align, Loop),
-    *(Eval, Generate, Merge, Report, Watch, Resume),
+    *(Eval, Generate, Merge, Report, Watch, Resume, Doctor),
 ]
 COMMANDS = {kind.command: kind for kind in _KINDS}

@@ -302,3 +302,11 @@ class Merge(Settings):
     _: KW_ONLY
     out: Annotated[Name, "The model folder to make."]
     trust_remote_code: Annotated[bool, "Let a model run the code that ships with it."] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Doctor(Hardware):
+    """Check the install and the device, and say how fast it is and what fits."""
+
+    command = "doctor"
+    model: Annotated[Name | None, Takes.NAME, "A language model to check and time too."] = None

@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import nullcontext
 from itertools import takewhile
 
 import torch
 from torch import Tensor
 from transformers import LogitsProcessorList
 
-from tiller import ranks
 from tiller.language.kernels.beginning import common_beginning
-from tiller.language.kernels.cuda_graph import as_cuda_graph
 from tiller.language.kernels.decoding import Decoding
 from tiller.language.kernels.key_cache import KeyCache
 from tiller.language.kernels.matmul import prepared, prepared_bytes, prepared_layers
@@ -25,8 +22,6 @@ CACHED_TOKENS_PER_BUDGET, MOST_SHARING = 16, 4
 """A cached token takes far less memory than one that is kept for the gradient, and less still if heads share keys."""
 READING = 3
 """What a token takes while it is being read, in cached tokens."""
-STEPS_BETWEEN_LOOKS = 16
-"""Asking a GPU whether every reply has ended makes it wait for the host."""
 FREE_SHARE_WORTH_FILLING = 0.25
 """Reading new prompts takes a pass of its own, so it waits until a few slots are free."""
 STEPS_WORTH_A_COPY = 12
@@ -67,13 +62,12 @@ def slot_size(prompt: int, drawn: int) -> int:
 
 
 def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws, cache: KeyCache | None) -> Iterator[int]:
-    """Prompts whose replies have all ended give their slots to waiting ones. Yields how many are done."""
+    """On a CPU. Prompts whose replies have all ended give their slots to waiting ones. Yields how many are done."""
     trunk, compute, (count, width, steps) = decoder.model.base_model, decoder.compute, draws.noise.shape
-    device, fixed, longest = compute.device, compute.fixed_shapes, max(map(len, prompts))
-    shared = 0 if fixed or count == 1 else len(common_beginning(prompts))
+    device, longest = compute.device, max(map(len, prompts))
+    shared = 0 if count == 1 else len(common_beginning(prompts))
     slots = min(count, max(1, cached_tokens(decoder) // slot_size(longest - shared, width * steps)))
-    decoding = Decoding(trunk, slots, width, longest + width * steps, device, fixed, shared)
-    advance = as_cuda_graph(decoding.advance) if fixed and not compute.shard else decoding.advance
+    decoding = Decoding(trunk, slots, width, longest + width * steps, device, shared)
     head, stops = decoder.head().at(draws.temperature or 1.0), torch.tensor(decoder.encoder.stop_tokens, device=device)
     copies = prepared_bytes(trunk, compute.dtype) < room_for_copies(compute)
     copies &= compute.bfloat16 or steps * count / slots >= STEPS_WORTH_A_COPY
@@ -92,11 +86,9 @@ def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws, cache
             read = {slot: [prompts[at] + each for each in draws.read(at, stop_tokens)] for slot, at in numbers.items()}
             decoding.keep(cache, read)
 
-    with (
-        nullcontext() if compute.shard else prepared_layers(trunk, slots * width, compute.dtype, copies),
-        nullcontext() if fixed else torch.inference_mode(),  # on a CPU, bookkeeping is a tenth of a small step
-    ):
-        for turn in range(count * steps):
+    # Without inference mode, bookkeeping is a tenth of a small step.
+    with prepared_layers(trunk, slots * width, compute.dtype, copies), torch.inference_mode():
+        for _ in range(count * steps):
             if begun < count and len(free := (~live.any(1)).nonzero()[: count - begun, 0]) >= min(
                 count - begun, math.ceil(FREE_SHARE_WORTH_FILLING * slots)
             ):
@@ -119,20 +111,14 @@ def draw_packed(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws, cache
             live = live & (tokens[:, :, None] != stops).all(2) & (step < steps - 1)[:, None]
             step = (step + 1).clamp(max=steps - 1)
 
-            looks = not fixed or (turn + 1) % STEPS_BETWEEN_LOOKS == 0 or turn + 1 == steps
-            if not looks or _any_is(live, compute.shard):
-                hidden, state_of = advance(tokens, live), decoding.state_of
+            if live.any():
+                hidden, state_of = decoding.advance(tokens, live), decoding.state_of
             elif begun < count:
                 hidden, state_of = hidden[:0], torch.zeros_like(state_of)
             else:
                 break
         keep(slot_of[:, 0])
     yield count
-
-
-def _any_is(live: Tensor, sharded: bool) -> bool:
-    """A sharded model needs every rank in every pass, so they stop together."""
-    return ranks.anyone(bool(live.any())) if sharded else bool(live.any())
 
 
 def draw_plain(decoder: Decoder, prompts: Sequence[Tokens], draws: Draws) -> Iterator[int]:

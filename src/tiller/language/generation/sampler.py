@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
@@ -17,6 +17,7 @@ from tiller.errors import TillerError
 from tiller.feedback.messages import Message
 from tiller.language.generation.drawing import Draws, cached_tokens, draw_packed, draw_plain, slot_size
 from tiller.language.generation.replies import parse_reply
+from tiller.language.generation.steady_drawing import SteadyDrawing
 from tiller.language.kernels.key_cache import KeyCache
 from tiller.language.models.attention_backend import steady_length
 from tiller.language.models.chat import Continuation, Encoder, Tokens
@@ -108,6 +109,7 @@ class LocalSampler:
 
     decoder: Decoder
     cache: KeyCache | None = None
+    steady: SteadyDrawing = field(default_factory=SteadyDrawing, kw_only=True)
 
     @property
     def encoder(self) -> Encoder:
@@ -118,7 +120,7 @@ class LocalSampler:
         return not self.decoder.compute.bfloat16
 
     def remembering(self) -> "LocalSampler":
-        return LocalSampler(self.decoder, KeyCache(cached_tokens(self.decoder)))
+        return replace(self, cache=KeyCache(cached_tokens(self.decoder)))
 
     def refresh(self) -> None:
         """It has no weights of its own."""
@@ -134,7 +136,8 @@ class LocalSampler:
         tokens, log_probs = torch.zeros_like(noise, dtype=torch.long), torch.zeros_like(noise)
 
         is_steady = max(map(len, prompts)) + steps <= steady_length(decoder.model)
-        draw = partial(draw_packed, cache=self.cache) if decoder.packed and is_steady else draw_plain
+        packed = self.steady if decoder.compute.fixed_shapes else draw_packed
+        draw = partial(packed, cache=self.cache) if decoder.packed and is_steady else draw_plain
         batches, done = ranks.dealt(range(len(asked)), _batching(decoder, asked, rows.shape[1], steps, is_steady)), 0
         if self.cache:
             self.cache.make_room()

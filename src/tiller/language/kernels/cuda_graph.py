@@ -1,6 +1,9 @@
 """A decoding step as a CUDA graph: one launch in place of a thousand."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,38 +11,51 @@ from torch import Tensor
 from tiller.console import notice_once
 from tiller.errors import first_line
 
-Step = Callable[[Tensor, Tensor], Tensor]
+Step = Callable[[], Tensor]
 
 
-def as_cuda_graph(step: Step) -> Step:
-    """`step` must keep its shapes, and all its state in tensors. Each result is overwritten by the next."""
-    calls = 0
-    later = step
+class Graphs:
+    """One for each shape. A step must keep all its state in tensors that stay where they are."""
 
-    def call(tokens: Tensor, live: Tensor) -> Tensor:
-        nonlocal calls, later
-        calls += 1
-        if calls == 2 and tokens.is_cuda:  # the first call has chosen its kernels, which a capture may not do
-            later = _capture(step, tokens.clone(), live.clone())
-        return later(tokens, live)
+    def __init__(self, replays: bool) -> None:
+        self._replays, self._pool = replays, None
+        self._calls, self.captured = Counter[Hashable](), dict[Hashable, Step]()
 
-    return call
+    def of(self, shape: Hashable, step: Step) -> Step:
+        return partial(self._call, shape, step)
+
+    def _call(self, shape: Hashable, step: Step) -> Tensor:
+        self._calls[shape] += 1
+        if self._replays and self._calls[shape] == 2:  # the first call has chosen its kernels, which a capture may not
+            was_caching = torch.is_autocast_cache_enabled()
+            torch.set_autocast_cache_enabled(False)  # a graph outlives the weights that autocast has cast
+            try:
+                self.captured[shape], self._pool = capture(step, self._pool)
+            except RuntimeError as error:  # as when a mixture of experts reads its routing back
+                self._replays = False
+                notice_once(
+                    f"This model cannot be captured as a CUDA graph, so sampling is slower: {first_line(error)}"
+                )
+            finally:
+                torch.set_autocast_cache_enabled(was_caching)
+        return self.captured.get(shape, step)()
 
 
-def _capture(step: Step, tokens: Tensor, live: Tensor) -> Step:
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream(tokens.device)
+def capture(step: Step, pool: Any) -> tuple[Step, Any]:
+    """Nothing is computed yet. Graphs that never run at once share a `pool` of memory, which is returned too."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
     try:
-        with torch.cuda.device(tokens.device), torch.cuda.graph(graph):
-            hidden = step(tokens, live)
-    except RuntimeError as error:  # as when a mixture of experts reads its routing back
+        with torch.cuda.graph(graph, pool=pool):
+            hidden = step()
+    finally:
         torch.cuda.set_stream(stream)  # a capture that fails at its end leaves its own in place
-        notice_once(f"This model cannot be captured as a CUDA graph, so sampling is slower: {first_line(error)}")
-        return step
 
-    def replay(new_tokens: Tensor, new_live: Tensor) -> Tensor:
-        tokens.copy_(new_tokens)
-        live.copy_(new_live)
+    def replay() -> Tensor:
         graph.replay()
         return hidden
 
-    return replay
+    return replay, graph.pool()
+
+
+def can_replay(device: torch.device) -> bool:
+    return device.type == "cuda" and (device.index or 0) == torch.cuda.current_device()

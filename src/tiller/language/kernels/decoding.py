@@ -6,6 +6,7 @@ goes through the model for all. So nothing is copied when they part, or when one
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,26 +19,26 @@ from tiller.language.models.chat import Tokens
 LEAST_GROWTH = 64
 
 
+class Span(NamedTuple):
+    """The part of the cache that attention covers in a step."""
+
+    first_slot: int
+    end_slot: int
+    replies: int
+    """The most that run in one slot."""
+    keys: int
+
+
 class Decoding:
     """`slots` prompts at a time, each with `width` replies and `room` for so many keys.
-
-    With `fixed`, every reply goes through the model at every step. The shapes then stay the same and no number is read
-    back from the device, so CUDA can replay the step.
 
     The first `shared` keys are the same in every slot, and are stored and read only once.
     """
 
     def __init__(
-        self,
-        trunk: nn.Module,
-        slots: int,
-        width: int,
-        room: int,
-        device: torch.device,
-        fixed: bool = False,
-        shared: int = 0,
+        self, trunk: nn.Module, slots: int, width: int, room: int, device: torch.device, shared: int = 0
     ) -> None:
-        self._trunk, self._fixed, room = trunk, fixed, -(-room // ALIGNMENT) * ALIGNMENT
+        self._trunk, room = trunk, -(-room // ALIGNMENT) * ALIGNMENT
         self._cache: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._shared, self._shared_cache = shared, dict[nn.Module, tuple[Tensor, Tensor]]()
         self._owns = torch.zeros(slots, width, room, dtype=torch.bool, device=device)
@@ -89,10 +90,18 @@ class Decoding:
 
     def advance(self, tokens: Tensor, live: Tensor) -> Tensor:
         """Give each `live` reply its token, both `[slots, width]`. Returns the states that predict the next ones."""
-        width = tokens.shape[1]
-        leader, runs = self._leaders(tokens, live)
-        numbers = self._numbers.flatten() if self._fixed else self._numbers[runs]
-        slot, turn = numbers // width, (runs.cumsum(1) - 1).clamp(min=0)
+        self._equal &= tokens[:, :, None] == tokens[:, None]
+        leader = self._equal.byte().argmax(2)  # the first reply that equals each so far runs for it
+        runs = live & (leader == self._numbers % tokens.shape[1])
+        self.state_of = (runs.flatten().cumsum(0) - 1).view_as(runs).gather(1, leader).clamp(min=0)
+        counts = runs.sum(1)
+        used, keys = counts.nonzero()[:, 0], int((self._filled + counts)[counts > 0].max())
+        span = Span(int(used[0]), int(used[-1]) + 1, int(counts.max()), min(keys, self._owns.shape[2]))
+        return self._forward(tokens[runs], self._numbers[runs], runs, leader, span)
+
+    def _forward(self, tokens: Tensor, numbers: Tensor, runs: Tensor, leader: Tensor, span: Span) -> Tensor:
+        """The replies with these `numbers` read these `tokens`. `runs` marks them, and is `[slots, width]`."""
+        slot, turn = numbers // runs.shape[1], (runs.cumsum(1) - 1).clamp(min=0)
         written = (self._filled[:, None] + turn.gather(1, leader)).clamp(max=self._owns.shape[2] - 1)
         self._owns.scatter_(2, written[:, :, None], True)
         place, positions, turn_of_state = written.take(numbers), self._position[slot], turn.take(numbers)
@@ -100,13 +109,8 @@ class Decoding:
         self._filled += runs.sum(1)
         self._position += 1
 
-        # Attention covers only the slots, the replies and the keys that are in use.
-        first, used, most, keys = 0, slice(None), width, self._owns.shape[2]
-        if not self._fixed:
-            first, most, keys = int(slot[0]), int(turn_of_state.max()) + 1, int(place.max()) + 1
-            used = slice(first, int(slot[-1]) + 1)
-            self.state_of = (runs.flatten().cumsum(0) - 1).view_as(runs).gather(1, leader).clamp(min=0)
-        queries = torch.zeros_like(self._numbers[used, :most])
+        first, used, keys = span.first_slot, slice(span.first_slot, span.end_slot), span.keys
+        queries = torch.zeros_like(self._numbers[used, : span.replies])
         queries[slot - first, turn_of_state] = self._numbers.flatten()[: len(numbers)]
         masks, own_place = dict[int | None, Tensor](), place - self._shared
 
@@ -123,25 +127,19 @@ class Decoding:
             mixed = mix(gather(query, queries), *cached, masks[window][:, None], scoring)
             return mixed[slot - first, :, turn_of_state]
 
-        hidden: Tensor = run_trunk(self._trunk, tokens.take(numbers), positions, attend).last_hidden_state
+        hidden: Tensor = run_trunk(self._trunk, tokens, positions, attend).last_hidden_state
         return hidden[0]
 
     def _with_room(self, layer: nn.Module, key: Tensor, value: Tensor, keys: int) -> tuple[Tensor, Tensor]:
-        """A layer's cache. It grows as it fills, since most replies end early or share their keys."""
+        """A layer's cache."""
         if layer not in self._cache or self._cache[layer][0].shape[2] < keys - self._shared:
-            slots, _, most = self._owns.shape
-            room = most if self._fixed else min(keys + max((keys - self._shared) // 4, LEAST_GROWTH), most)
+            slots, room = len(self._owns), self._room_for(keys)
             new = [each.new_zeros(slots, each.shape[1], room - self._shared, each.shape[2]) for each in (key, value)]
             for wider, old in zip(new, self._cache.get(layer, ()), strict=False):
                 wider[:, :, : old.shape[2]] = old
             self._cache[layer] = new[0], new[1]
         return self._cache[layer]
 
-    def _leaders(self, tokens: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
-        """For each reply, the first that equals it so far; and which replies go through the model."""
-        own = self._numbers % tokens.shape[1]
-        if self._fixed:
-            return own, torch.ones_like(live)
-        self._equal &= tokens[:, :, None] == tokens[:, None]
-        leader = self._equal.byte().argmax(2)
-        return leader, live & (leader == own)
+    def _room_for(self, keys: int) -> int:
+        """The cache grows as it fills, since most replies end early or share their keys."""
+        return min(keys + max((keys - self._shared) // 4, LEAST_GROWTH), self._owns.shape[2])

@@ -4,7 +4,7 @@ Weights are cast once a rollout. On a CPU, BLAS spends as long rearranging a wei
 once too. Layers that read the same input become one product. All three need a copy of the weights.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from tiller.language.kernels.linear import LAYERS, suits_onednn
 from tiller.language.kernels.private_ops import Matmul, onednn_linear, plain_linear
 
 SAME_INPUT = ("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")
+Keep = Callable[[str, Tensor], Tensor]
 
 
 def prepared(weight: Tensor, bias: Tensor | None, rows: int, copies: bool = True) -> Matmul:
@@ -25,8 +26,13 @@ def prepared(weight: Tensor, bias: Tensor | None, rows: int, copies: bool = True
 
 
 @contextmanager
-def prepared_layers(trunk: nn.Module, rows: int, dtype: torch.dtype, copies: bool) -> Iterator[None]:
-    """Within this block, the trunk's linear layers are `prepared`. Without `copies`, only those that need no cast."""
+def prepared_layers(
+    trunk: nn.Module, rows: int, dtype: torch.dtype, copies: bool, kept: dict[Any, Tensor] | None = None
+) -> Iterator[None]:
+    """Within this block, the trunk's linear layers are `prepared`. Without `copies`, only those that need no cast.
+
+    Copies that are `kept` from last time are written over, since a CUDA graph knows a tensor by its address.
+    """
     layers = {each: None for each in _linear_layers(trunk) if copies or each.weight.dtype == dtype}
     named = [[getattr(parent, name, None) for name in names] for parent in trunk.modules() for names in SAME_INPUT]
     stock: list[list[Any]] = [group for group in named if all(each in layers for each in group)]
@@ -34,7 +40,9 @@ def prepared_layers(trunk: nn.Module, rows: int, dtype: torch.dtype, copies: boo
     grouped = {each for group in groups for each in group}
     try:
         for group in groups + [[layer] for layer in layers if layer not in grouped]:
-            for layer, matmul in zip(group, _joined(group, rows, dtype, copies), strict=True):
+            for layer, matmul in zip(
+                group, _joined(group, rows, dtype, copies, partial(_in_place, kept, group[0])), strict=True
+            ):
                 vars(layer)["forward"] = matmul
         yield
     finally:
@@ -64,12 +72,17 @@ def _kind(layer: Any) -> tuple[object, ...]:
     return type(layer), layer.in_features, layer.bias is None
 
 
-def _joined(layers: Sequence[Any], rows: int, dtype: torch.dtype, copies: bool) -> list[Matmul]:
+def _in_place(kept: dict[Any, Tensor] | None, layer: Any, name: str, new: Tensor) -> Tensor:
+    old = new if kept is None else kept.setdefault((layer, name), new)
+    return old if old.data_ptr() == new.data_ptr() else old.copy_(new)
+
+
+def _joined(layers: Sequence[Any], rows: int, dtype: torch.dtype, copies: bool, keep: Keep) -> list[Matmul]:
     weights = [(each.weight.T if isinstance(each, Conv1D) else each.weight).to(dtype) for each in map(_base, layers)]
-    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers]).to(dtype)
-    matmul = prepared(torch.cat(weights) if len(weights) > 1 else weights[0], bias, rows, copies)
+    bias = None if layers[0].bias is None else keep("bias", torch.cat([layer.bias for layer in layers]).to(dtype))
+    matmul = prepared(keep("weight", torch.cat(weights) if len(weights) > 1 else weights[0]), bias, rows, copies)
     if _base(layers[0]) is not layers[0] and not layers[0].disable_adapters:
-        matmul = _with_adapters(matmul, layers, dtype)
+        matmul = _with_adapters(matmul, layers, dtype, keep)
     if len(layers) == 1:
         return [matmul]
     sizes = [len(weight) for weight in weights]
@@ -83,10 +96,11 @@ def _joined(layers: Sequence[Any], rows: int, dtype: torch.dtype, copies: bool) 
     return [partial(part, at) for at in range(len(layers))]
 
 
-def _with_adapters(matmul: Matmul, layers: Sequence[Any], dtype: torch.dtype) -> Matmul:
+def _with_adapters(matmul: Matmul, layers: Sequence[Any], dtype: torch.dtype, keep: Keep) -> Matmul:
     """x·Wᵀ + x·Aᵀ·Bᵀ. B·A is not added to W, where bfloat16 would round most of it away."""
     down = torch.cat([layer.lora_A["default"].weight for layer in layers]).to(dtype).T
     up = torch.block_diag(*(layer.lora_B["default"].weight * layer.scaling["default"] for layer in layers)).to(dtype).T
+    down, up = keep("down", down), keep("up", up)
 
     def adapted(x: Tensor) -> Tensor:
         flat = x.flatten(0, -2).to(dtype)

@@ -3,12 +3,15 @@
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from tiller.errors import TillerError, first_line
+from tiller.language.models import quantised
 
 TOLERANCE = 1e-3
 TRIAL_TOKENS = 8
@@ -23,6 +26,7 @@ def add_lora(
     targets: Sequence[str] = (),
 ) -> Any:
     """Adapt `model`, or `only` one part, in place. Returns peft's wrapper, which saves and switches off the adapter."""
+    quantised.import_safely()
     from peft import LoraConfig, get_peft_model
     from transformers.pytorch_utils import Conv1D
 
@@ -54,6 +58,27 @@ def add_lora(
     return adapted
 
 
+def fold_trained(model: Any, lora: Any) -> None:
+    """Quantised layers would round the adapter away, so they are turned back into plain ones first."""
+    if not getattr(model, "is_quantized", False):
+        lora.merge_and_unload()
+        return
+    changes = {
+        path: each.get_delta_weight("default") for path, each in model.named_modules() if hasattr(each, "lora_A")
+    }
+    lora.unload()
+    quantised.undo(model)
+    for path, change in changes.items():
+        layer = model.get_submodule(path)
+        layer.weight.data += (change if isinstance(layer, nn.Linear) else change.T).detach()
+
+
+def set_base(folder: Path, base: str) -> None:
+    from peft import PeftConfig
+
+    replace(PeftConfig.from_pretrained(str(folder)), base_model_name_or_path=base).save_pretrained(str(folder))
+
+
 def fit_of(stored: Iterable[str], model: nn.Module) -> int:
     """How many of an adapter's tensors are named as this model's parts are."""
     parts = dict(model.named_modules())
@@ -65,6 +90,7 @@ def fold_in(model: Any, name: str, stored: Mapping[str, int]) -> None:
 
     The result is tried against peft's own, unmerged model, so an adapter that cannot be folded in is refused.
     """
+    quantised.import_safely()
     from peft import PeftConfig, PeftModel
 
     config = PeftConfig.from_pretrained(name)

@@ -9,10 +9,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from tiller.console import notice
+from tiller.errors import first_line
 from tiller.language.kernels.attention import ATTENTION, CannotPack, Scoring
+from tiller.language.kernels.cuda_graph import can_replay
 from tiller.language.kernels.decoding import Decoding
 from tiller.language.kernels.prefix_tree import TreePass
+from tiller.language.kernels.steady_decoding import SteadyDecoding
 from tiller.language.kernels.vocabulary import Head
+from tiller.language.models.chat import Tokens
 from tiller.language.models.loading import context_length, quiet
 
 TRIAL_ROWS = [(5, 3, 7, 4, 6), (5, 3, 7, 8, 5, 9), (6, 7)]
@@ -116,19 +120,31 @@ def _trial_obstacle(model: Any) -> str | None:
         packed = tree.states(trunk, attend)[[place for path in tree.paths for place in path]]
         if windows != _stated_windows(model, len(windows)):
             raise CannotPack("a window that its attention is not told of")
-        *prompt, last = TRIAL_ROWS[0]
-        decoding, token = Decoding(trunk, 1, 1, len(prompt) + 1, device), torch.tensor([[last]], device=device)
-        decoding.read(token.new_zeros(1), [tuple(prompt)])
-        stepped = decoding.advance(token, token > 0)
-        expected = torch.cat([stock[inputs["attention_mask"].bool()], stock[0, len(prompt)][None]])
+        stepped = _stepped(trunk, TRIAL_ROWS[0][:2], TRIAL_ROWS[0][2:], device)
+        expected = torch.cat([stock[inputs["attention_mask"].bool()], stock[0, 2 : len(TRIAL_ROWS[0])]])
         if _agree(torch.cat([packed, stepped]), expected):
             vars(model)["tiller_stock_attention"] = stock_attention
             return None
         obstacle = "layers that cannot share a prompt"
     except CannotPack as error:
         obstacle = str(error)
+    except RuntimeError as error:
+        if device.type == "cpu":
+            raise
+        obstacle = f"a fast path that fails on this device ({first_line(error)})"
     _set_attention(model, stock_attention)
     return obstacle
+
+
+def _stepped(trunk: nn.Module, prompt: Tokens, tokens: Tokens, device: torch.device) -> Tensor:
+    """The states after each of the tokens, as the sampler would find them here. CUDA replays the later ones."""
+    each_token, room = torch.tensor(tokens, device=device)[:, None], len(prompt) + len(tokens)
+    if device.type == "cpu":
+        (decoding := Decoding(trunk, 1, 1, room, device)).read(each_token.new_zeros(1), [prompt])
+        return torch.cat([decoding.advance(each[None], each[None] > 0) for each in each_token])
+    (steady := SteadyDecoding(trunk, 1, 1, room, device, can_replay(device))).begin([prompt])
+    steady.narrow(torch.ones(1, 1, dtype=torch.bool), len(tokens))
+    return torch.cat([steady.step(each).clone() for each in each_token])
 
 
 def _agree(found: Tensor, stock: Tensor) -> bool:

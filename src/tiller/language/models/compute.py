@@ -19,6 +19,8 @@ class Compute:
     shard: bool = False
     recompute: bool = False
     budget_is_given: bool = True
+    quantise: bool = False
+    """Whether to open a plain checkpoint in 4 bits."""
 
     @classmethod
     def choose(cls, settings: Hardware) -> "Compute":
@@ -31,7 +33,12 @@ class Compute:
     def for_training(cls, settings: Scaling) -> "Compute":
         """In one process there is nothing to shard over, so a sharded run can be resumed there too."""
         shard = settings.shard and ranks.count > 1
-        return replace(cls.choose(settings), shard=shard, recompute=settings.gradient_checkpointing)
+        return replace(
+            cls.choose(settings),
+            shard=shard,
+            recompute=settings.gradient_checkpointing,
+            quantise=bool(settings.quantise),
+        )
 
     @property
     def dtype(self) -> torch.dtype:
@@ -43,7 +50,7 @@ class Compute:
 
     @property
     def fixed_shapes(self) -> bool:
-        """Whether the sampler keeps finished rows. On a GPU they cost less than finding and dropping them would."""
+        """Whether the sampler changes its rows only now and then. On a GPU, finding the finished ones means a wait."""
         return self.device.type != "cpu" or self.shard
 
     def as_recorded(self) -> dict[str, object]:

@@ -14,6 +14,7 @@ from tiller.language.kernels.vocabulary import CHUNK, Head
 from tiller.language.models.attention_backend import head_of, padded, steady_length
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
+from tiller.language.models.experts import balancing
 from tiller.training.batching import micro_batches
 from tiller.training.shards import gathered
 
@@ -24,6 +25,12 @@ class TokenScores:
 
     log_probs: Tensor
     hidden: Tensor
+    balancing: Tensor | float = 0.0
+    """A mixture's weighted balancing loss over this micro-batch, where gradients are on."""
+
+    def of_each(self, continuations: Sequence[Continuation]) -> Tensor:
+        """log π(reply | prompt) of the continuations that were scored."""
+        return torch.stack([piece.sum() for piece in self.log_probs.split([each.scored for each in continuations])])
 
 
 @dataclass(frozen=True)
@@ -61,18 +68,18 @@ class Decoder:
 
     def score(self, continuations: Sequence[Continuation], temperature: float = 1.0) -> TokenScores:
         tokens = [each.reply[at] for each in continuations for at in each.scored_places]
-        hidden, logits, state_of = self._forward(continuations)
+        with balancing(self.model) as losses:
+            hidden, logits, state_of = self._forward(continuations)
         chosen = torch.tensor(tokens, device=hidden.device)
         if logits is None:
             log_probs = self.head().at(temperature).log_probs(hidden, state_of, chosen)
         else:
             log_probs = (logits.float() / temperature).log_softmax(-1)[state_of, chosen]
-        return TokenScores(log_probs, hidden.index_select(0, state_of))
+        return TokenScores(log_probs, hidden.index_select(0, state_of), sum(losses, 0.0))
 
     def reply_log_probs(self, continuations: Sequence[Continuation]) -> Tensor:
         """log π(reply | prompt), one a continuation."""
-        pieces = self.score(continuations).log_probs.split([each.scored for each in continuations])
-        return torch.stack([piece.sum() for piece in pieces])
+        return self.score(continuations).of_each(continuations)
 
     def logits(self, continuations: Sequence[Continuation], temperature: float) -> Iterator[Tensor]:
         """The whole distribution at each reply token, a chunk of tokens at a time."""

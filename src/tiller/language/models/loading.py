@@ -12,11 +12,20 @@ import torch
 import transformers
 from huggingface_hub.errors import HFValidationError, StrictDataclassError
 from safetensors import SafetensorError, safe_open
-from transformers import AutoConfig, AutoTokenizer
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+)
 from transformers.utils.hub import cached_file
 
+from tiller.console import notice
 from tiller.errors import TillerError, first_line
-from tiller.language.models import adapters, weights
+from tiller.language.models import adapters, low_rank, quantised, weights
+from tiller.language.models.compute import Compute
 from tiller.runs.folder import Run, is_run
 
 BASE_FOLDER = "base"
@@ -109,30 +118,83 @@ class Checkpoint(NamedTuple):
     """The weights that its files lacked."""
 
 
+def is_quantised(name: str, trust_remote_code: bool) -> bool:
+    """Whether it was saved by bitsandbytes, or is an adapter that was trained on quantised weights."""
+    if adapter_base(name) and _file(name, quantised.RECORD):
+        return True
+    return quantised.is_by_bitsandbytes(load_config(name, trust_remote_code))
+
+
+def quantised_on(name: str, compute: Compute) -> torch.device | None:
+    """Where to open it quantised, if that is asked for or it is so already."""
+    return compute.device if compute.quantise or is_quantised(name, compute.trust_remote_code) else None
+
+
 def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: Any) -> tuple[Any, list[str]]:
     opened = open_checkpoint(auto_class, name, trust_remote_code, **config)
     return opened.model, opened.missing
 
 
 def open_checkpoint(
-    auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool = False, **config: Any
+    auto_class: Any,
+    name: str,
+    trust_remote_code: bool,
+    as_stored: bool = False,
+    quantised_on: torch.device | None = None,
+    **config: Any,
 ) -> Checkpoint:
-    """With dropout off and any adapter folded in. It is in float32, but for the matrices of one `as_stored`."""
+    """With dropout off and any adapter folded in. It is in float32, but for the matrices of one `as_stored`.
+
+    A quantised model is turned back into plain weights, unless it is wanted `quantised_on` some device.
+    """
     base = adapter_base(name)
     stored = adapter_rows(name) if base else {}
     # An adapter does not record how many labels its head has; its weights show it.
     if heads := [rows for key, rows in stored.items() if key.endswith(HEADS)]:
         config["num_labels"] = heads[0]
-    model, report = _from_files(auto_class, base or name, trust_remote_code, as_stored and not base, config)
+    if quantised_on or is_quantised(name, trust_remote_code):
+        model, report = _quantised(auto_class, base or name, trust_remote_code, quantised_on, config)
+    else:
+        model, report = _from_files(auto_class, base or name, trust_remote_code, as_stored and not base, config)
     missing = sorted({*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])})
     whole = _around(model, base or name, trust_remote_code, as_stored=not base)
-    if base:
-        adapted = max(model, whole, key=lambda each: adapters.fit_of(stored, each))
+    adapted = max(model, whole, key=lambda each: adapters.fit_of(stored, each))
+    if base and quantised_on and (pairs := low_rank.read(name, adapted)):
+        low_rank.attach(adapted, pairs)
+    elif base:
+        if quantised_on:
+            notice(f"{name} is more than a plain LoRA adapter, so it is folded into weights that are not quantised.")
+            quantised.undo(model)
         with _opening(name):
             adapters.fold_in(adapted, name, stored)
         _share_the_head(adapted, whole if adapted is model else model)
         missing = [key for key in missing if not any(other.endswith(key) for other in stored)]
-    return Checkpoint(model.eval().requires_grad_(True), whole.eval(), missing)
+    for weight in model.parameters():
+        weight.requires_grad_(not quantised.holds(weight))
+    return Checkpoint(model.eval(), whole.eval(), missing)
+
+
+def _quantised(
+    auto_class: Any, name: str, trust_remote_code: bool, device: torch.device | None, config: Mapping[str, Any]
+) -> Any:
+    """Each layer is quantised as it is read, so the device never holds the plain weights."""
+    if not quantised.import_safely():
+        raise TillerError(f"{name} in 4 or 8 bits needs bitsandbytes: pip install 'tiller[quantise]'")
+    options: dict[str, Any] = {"device_map": {"": device or "cpu"}}
+    if not quantised.is_by_bitsandbytes(load_config(name, trust_remote_code)):
+        options["quantization_config"] = quantised.in_four_bits("Classification" in auto_class.__name__)
+    model, report = _from_files(auto_class, name, trust_remote_code, True, {**config, **options})
+    for weight in model.parameters():
+        weight.data = weight.data.float() if weight.dim() < 3 and not quantised.holds(weight) else weight.data
+    quantised.follow_autocast(model)
+    return model if device else quantised.undo(model), report
+
+
+def writing_class(name: str, trust_remote_code: bool) -> Any:
+    """transformers has no class for the text alone of some multimodal models, so those are opened whole."""
+    kind = type(load_config(name, trust_remote_code))
+    is_only_whole = kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and kind not in MODEL_FOR_CAUSAL_LM_MAPPING
+    return AutoModelForImageTextToText if is_only_whole else AutoModelForCausalLM
 
 
 def own_class(config: Any) -> Any:
@@ -164,11 +226,12 @@ def _share_the_head(source: Any, other: Any) -> None:
 
 
 def _from_files(auto_class: Any, name: str, trust_remote_code: bool, as_stored: bool, config: Mapping[str, Any]) -> Any:
-    """A quantised checkpoint serves if transformers can turn it back into plain weights."""
-    quantised = getattr(load_config(name, trust_remote_code), "quantization_config", None)
+    """A checkpoint that is quantised in another way than bitsandbytes' serves if transformers can undo that."""
+    stated = load_config(name, trust_remote_code)
+    foreign = not quantised.is_by_bitsandbytes(stated) and getattr(stated, "quantization_config", None)
     try:
         with _opening(name), _without_conversion_service():
-            dtype = weights.stored_type(name) if as_stored and not quantised else torch.float32
+            dtype = weights.stored_type(name) if as_stored and not foreign else torch.float32
             model, report = auto_class.from_pretrained(
                 name,
                 dtype=dtype,
@@ -180,10 +243,10 @@ def _from_files(auto_class: Any, name: str, trust_remote_code: bool, as_stored: 
             )
             if dtype != torch.float32:
                 weights.widen_all_but_matrices(model)
-        if not (quantised and getattr(model, "is_quantized", False)):
+        if not (foreign and getattr(model, "is_quantized", False)):
             return model, report
     except (ImportError, RuntimeError, TillerError) as error:
-        if not quantised:
+        if not foreign:
             if NO_SAFETENSORS.search(str(error)):
                 raise TillerError(
                     f"{name} has no safetensors weights, and Tiller reads no pickle (.bin) files. If you trust it, "
@@ -191,7 +254,7 @@ def _from_files(auto_class: Any, name: str, trust_remote_code: bool, as_stored: 
                 ) from None
             raise
     raise TillerError(
-        f"{name} is quantised ({dict(quantised).get('quant_method', 'bitsandbytes')}), and Tiller needs plain weights. "
+        f"{name} is quantised ({dict(foreign)['quant_method']}), and Tiller needs plain weights or bitsandbytes'. "
         "Name the model that it was made from; for an adapter, put that in adapter_config.json as its base model"
     )
 

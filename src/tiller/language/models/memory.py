@@ -17,6 +17,7 @@ from tiller import ranks
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.models.compute import Compute
+from tiller.language.models.quantised import shape_of
 from tiller.training.shards import local
 
 PROBE_LENGTH = LEAST_BUDGET = 256
@@ -31,6 +32,8 @@ def place(model: nn.Module, compute: Compute, convert: Callable[[nn.Module], Non
     blocks = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
     if not blocks and (compute.shard or compute.recompute):
         raise TillerError("this model marks no blocks, which --shard and --gradient-checkpointing need")
+    if compute.shard and getattr(model, "is_quantized", False):
+        raise TillerError("quantised weights cannot be sharded; leave out --shard, and each process holds a copy")
     for block in blocks if compute.recompute else ():
         vars(block)["forward"] = partial(_recomputed, block)
     if compute.shard:
@@ -39,7 +42,7 @@ def place(model: nn.Module, compute: Compute, convert: Callable[[nn.Module], Non
         shard(model, blocks, compute, convert)
     else:
         convert(model)
-    model.to(compute.device)
+    nn.Module.to(model, compute.device)  # transformers' own refuses some quantised models, which are there already
 
 
 def _recomputed(block: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -72,9 +75,8 @@ def fitted(model: Any, compute: Compute, trains: bool) -> Compute:
 def bytes_a_token(model: Any, compute: Compute) -> float:
     """In training. What goes into a product and what comes out is kept about twice over."""
     experts = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 1
-    sides = sum(
-        sum(each.shape[-2:]) * (experts if each.dim() > 2 else 1) for each in model.parameters() if each.dim() > 1
-    )
+    shapes = map(shape_of, model.parameters())
+    sides = sum(sum(shape[-2:]) * (experts if len(shape) > 2 else 1) for shape in shapes if len(shape) > 1)
     return float(2 * sides * compute.dtype.itemsize * (KEPT_WHEN_RECOMPUTING if compute.recompute else 1))
 
 
@@ -101,6 +103,11 @@ def room_for_copies(compute: Compute) -> float:
     """The bytes that the sampler may spend on faster weights. Large float32 ones gain too little to double them."""
     room = USABLE_SHARE * free_memory(compute.device)
     return min(room, BYTES_ON_A_CPU) if compute.device.type == "cpu" and not compute.bfloat16 else room
+
+
+def has_room_to_keep(held: int, model: nn.Module, compute: Compute) -> bool:
+    """Whether the sampler may keep so many bytes, which it holds now, while the model trains."""
+    return held < (1 - USABLE_SHARE) / 2 * (free_memory(compute.device) + held - _still_to_come(model))
 
 
 def free_memory(device: torch.device) -> float:

@@ -9,15 +9,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import GenerationConfig
 from transformers.pytorch_utils import Conv1D
 
-from tiller import ranks
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.kernels.fused import fuse_layers
 from tiller.language.merging import merge
-from tiller.language.models import adapters, loading, rounding, saving
+from tiller.language.models import adapters, loading, low_rank, quantised, rounding, saving
 from tiller.language.models.attention_backend import enable_packing, has_known_head, ignores_left_padding
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
@@ -31,14 +30,16 @@ from tiller.training.shards import is_sharded
 
 def load_decoder(name: str, compute: Compute, frozen: bool = False) -> Decoder:
     decoder = _opened(name, compute)[0]
-    decoder.model.requires_grad_(not frozen)
+    if frozen:
+        decoder.model.requires_grad_(False)
     return _placed(decoder)
 
 
 def _opened(name: str, compute: Compute) -> tuple[Decoder, Any]:
     """With the whole checkpoint. Its matrices are as they are stored, and if it is to be sharded, stay in its files."""
+    trusts = compute.trust_remote_code
     model, whole, missing = loading.open_checkpoint(
-        AutoModelForCausalLM, name, compute.trust_remote_code, as_stored=True
+        loading.writing_class(name, trusts), name, trusts, True, loading.quantised_on(name, compute)
     )
     saved_as = " ".join(model.config.architectures or [])
     if missing or "ForSequenceClassification" in saved_as or "ForMaskedLM" in saved_as:
@@ -54,7 +55,10 @@ def _opened(name: str, compute: Compute) -> tuple[Decoder, Any]:
     model.generation_config = GenerationConfig(
         bos_token_id=tokenizer.bos_token_id, eos_token_id=encoder.stop_tokens, pad_token_id=padding
     )
-    model.to("cpu" if compute.shard else compute.device)
+    for module in set(model.modules()) - set(_for_text(model)):
+        for weight in module.parameters(recurse=False):
+            weight.requires_grad_(False)
+    nn.Module.to(model, "cpu" if compute.shard else compute.device)
     with in_float32(model):
         known_head = has_known_head(model)
         if not known_head:
@@ -73,14 +77,26 @@ def _placed(decoder: Decoder) -> Decoder:
     return replace(decoder, compute=fitted(model, compute, any(each.requires_grad for each in model.parameters())))
 
 
+def _for_text(model: Any) -> list[nn.Module]:
+    """All of it but the parts that read pictures or sound."""
+    if model.config.get_text_config() is model.config:
+        return list(model.modules())
+    return [*model.get_decoder().modules(), *model.get_output_embeddings().modules()]
+
+
 def _convert(decoder: Decoder, part: nn.Module) -> None:
-    """To float32. Layers that never change can be at the working precision, which saves a cast in every pass."""
-    head = decoder.model.get_output_embeddings()
-    for module in part.modules():
+    """To float32. Layers and experts that never change can be at the working precision, which saves memory."""
+    head, for_text = decoder.model.get_output_embeddings(), set(_for_text(decoder.model))
+    for module in filter(for_text.__contains__, part.modules()):
         for weight in module.parameters(recurse=False):
-            is_fixed = isinstance(module, nn.Linear | Conv1D) and module is not head and not weight.requires_grad
-            if not is_sharded(weight):
+            is_a_product = (isinstance(module, nn.Linear | Conv1D) and module is not head) or _holds_experts(module)
+            if not (is_sharded(weight) or quantised.holds(weight)):
+                is_fixed = is_a_product and not weight.requires_grad
                 weight.data = weight.data.to(decoder.compute.dtype if is_fixed else torch.float32)
+
+
+def _holds_experts(module: nn.Module) -> bool:
+    return type(module).__name__.endswith("Experts")
 
 
 class TrainableModel:
@@ -97,7 +113,14 @@ class TrainableModel:
         decoder, self._whole = _opened(name, compute)
         if lora_rank:
             torch.manual_seed(seed)
-            part = None if self._whole is decoder.model else decoder.model.base_model
+            is_for_text = self._whole.config.get_text_config() is self._whole.config
+            part = (
+                None
+                if is_for_text
+                else self._whole.get_decoder()
+                if self._whole is decoder.model
+                else decoder.model.base_model
+            )
             self._lora = adapters.add_lora(self._whole, lora_rank, "CAUSAL_LM", part, alpha, targets)
         self.decoder = _placed(decoder)
         if compute.bfloat16:
@@ -146,15 +169,24 @@ class TrainableModel:
         saving.save_working_weights(folder, self._lora or self._whole, self.decoder.compute.dtype)
 
     def save(self, run_folder: Path, folder: Path) -> None:
-        if self._lora and loading.adapter_base(self._name):
-            # The start was itself an adapter. peft needs a whole model to apply the new one to, so the run keeps it.
-            base = run_folder / loading.BASE_FOLDER
-            if ranks.leads() and not base.exists():
-                with atomic(base) as draft:
-                    merge(self._name, draft, self.decoder.compute.trust_remote_code)
-            self._lora.peft_config["default"].base_model_name_or_path = str(base)
         # In bfloat16, the nearest numbers are the very ones that the passes used.
         narrowing = rounding.to_nearest if self.decoder.compute.bfloat16 else rounding.at_random
         if saving.save_like(self._name, folder, self._lora or self._whole, narrowing):
             encoder = self.decoder.encoder
             saving.keep_chat_settings(folder, encoder.tokenizer, encoder.template.options, encoder.stop_tokens)
+            if self._lora:
+                self._complete_the_adapter(run_folder, folder)
+
+    def _complete_the_adapter(self, run_folder: Path, folder: Path) -> None:
+        """If the start was itself an adapter, the new one takes it in. Failing that, the run keeps a whole model."""
+        trusts = self.decoder.compute.trust_remote_code
+        base, is_quantised = loading.adapter_base(self._name), getattr(self.decoder.model, "is_quantized", False)
+        if base and not low_rank.join(self._name, folder, self._whole):
+            base, is_quantised = str(kept := run_folder / loading.BASE_FOLDER), False
+            if not kept.exists():
+                with atomic(kept) as draft:
+                    merge(self._name, draft, trusts)
+        if base:
+            adapters.set_base(folder, base)
+        if is_quantised and not quantised.is_by_bitsandbytes(loading.load_config(self._name, trusts)):
+            quantised.record(folder)

@@ -23,12 +23,15 @@ def files_of(name: str) -> list[str]:
 
 
 def stored_types(name: str) -> dict[str, torch.dtype]:
-    """Of each weight that is in a plain type. The files say; the configuration may be wrong."""
+    """Of each weight that is in a plain type. The files say; the configuration may be wrong.
+
+    bitsandbytes keeps its scales under the weights' own names.
+    """
     kinds: dict[str, str] = {}
     for path in files_of(name):
         with safe_open(path, "pt") as file:
             kinds |= {key: file.get_slice(key).get_dtype() for key in list(file.keys())}
-    return {key: FLOATS[kind] for key, kind in kinds.items() if kind in FLOATS}
+    return {key: FLOATS[kind] for key, kind in kinds.items() if kind in FLOATS and ".weight." not in key}
 
 
 def stored_type(name: str) -> torch.dtype:
@@ -64,7 +67,7 @@ def in_float32(model: nn.Module) -> Iterator[None]:
         (module, name, list(dict(module.named_parameters(recurse=False))))
         for module in model.modules()
         for name, weight in module.named_parameters(recurse=False)
-        if weight.dtype != torch.float32
+        if weight.is_floating_point() and weight.dtype != torch.float32
     ]
     for module, name, _ in narrow:
         parametrize.register_parametrization(module, name, _Widened(), unsafe=True)

@@ -215,7 +215,8 @@ class LanguageActor:
             kept = slice(None if counts else 0)
             values = self.critic(scores.hidden.detach())[kept] if self.critic and torch.is_grad_enabled() else None
             numbers = torch.cat([row * width + torch.arange(lengths[row]) for row in rows])
-            yield Evaluation(numbers[kept], scores.log_probs[kept], values=values)
+            balancing = (torch.zeros_like(scores.log_probs) + scores.balancing)[kept]
+            yield Evaluation(numbers[kept], scores.log_probs[kept], values=values, extra_loss=balancing)
 
     def _scored(
         self, decoder: Decoder, inputs: Mapping[int, Continuation]

@@ -36,7 +36,7 @@ from tiller.training.pacing import Capping, Pacing
 from tiller.training.policy_loop import PolicyLoop
 from tiller.training.schedule import RateSchedule
 
-RATE, RATE_WITH_LORA = 3e-5, 7.5e-5
+RATE, RATE_WITH_LORA = 3e-5, 7.5e-4
 """An adapter starts at 0, and a run of a few dozen updates would be over before it had moved."""
 CRITIC_RATE = 1e-3
 
@@ -78,8 +78,8 @@ class Alignment:
             raise TillerError("align needs --reward, or an --env with a reward of its own, from get_reward or step")
         if world:
             settings = run.decide(settings, chat=True, **{name: vars(world)[name] for name in LIMITS})
-        rate, rate_is_given = RATE_WITH_LORA if settings.lora_rank else RATE, settings.lr is not None
-        policy, settings = open_policy(settings, run, [read_prompt(row) for row in rows], rate)
+        rate_is_given = settings.lr is not None
+        policy, settings = open_policy(settings, run, [read_prompt(row) for row in rows], RATE, RATE_WITH_LORA)
         tasks = prepare(
             rows, policy.decoder, bool(settings.chat), recipes.room_for(settings), settings.max_seq_len, world
         )

@@ -29,9 +29,9 @@ class Imitation:
         return self.decoder.micro_batches(self.examples, sorted(batch, key=lambda at: len(self.examples[at].reply)))
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
-        log_probs = self.decoder.score([self.examples[at] for at in part]).log_probs
-        weights = log_probs.new_tensor([weight for at in part for weight in self.examples[at].weights])
-        return {"loss": -(weights * log_probs).sum()}
+        scores = self.decoder.score([self.examples[at] for at in part])
+        weights = scores.log_probs.new_tensor([weight for at in part for weight in self.examples[at].weights])
+        return {"loss": -(weights * scores.log_probs).sum() + len(weights) * scores.balancing}
 
 
 @dataclass(frozen=True)
@@ -74,14 +74,14 @@ class DirectPreference:
         replies = list(dict.fromkeys(reply for pair in pairs for reply in (pair.first, pair.second)))
         with torch.no_grad():
             before = self.reference.reply_log_probs(replies)
-        now = self.policy.reply_log_probs(replies)
+        now = (scores := self.policy.score(replies)).of_each(replies)
         ratios = (now - before) / now.new_tensor(list(map(self.divisor, replies)))
         first, second = ([replies.index(getattr(pair, side)) for pair in pairs] for side in ("first", "second"))
         wins = now.new_tensor([pair.first_wins for pair in pairs])
         loss = (ipo_loss if self.loss == "ipo" else dpo_loss)(ratios[first], ratios[second], self.beta, wins).sum()
         imitation = -(now[first] * (wins > 0.5) + now[second] * (wins < 0.5)).sum() / self._chosen_tokens_a_pair
         return {
-            "loss": loss + self.sft_weight * imitation,
+            "loss": loss + self.sft_weight * imitation + len(part) * scores.balancing,
             "margin": self.beta * ((ratios[first] - ratios[second]) * (2 * wins - 1)).sum(),
             "chosen_log_prob": (wins * now[first] + (1 - wins) * now[second]).sum(),
             "rejected_log_prob": (wins * now[second] + (1 - wins) * now[first]).sum(),
@@ -128,12 +128,14 @@ class KahnemanTversky:
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
         examples = [self._examples[at] for at in part]
-        now = self._policy.reply_log_probs([each.reply for each in examples])
+        replies = [each.reply for each in examples]
+        now = (scores := self._policy.score(replies)).of_each(replies)
         ratios = now - now.new_tensor([self._before[each.reply] for each in examples])
         is_good = torch.tensor([each.is_good for each in examples], device=now.device)
         weights = now.new_tensor([each.weight for each in examples])
+        loss = (weights * kto_loss(ratios, is_good, self._reference_point, self._beta)).sum()
         return {
-            "loss": (weights * kto_loss(ratios, is_good, self._reference_point, self._beta)).sum(),
+            "loss": loss + len(part) * scores.balancing,
             "margin": 2 * self._beta * (weights * torch.where(is_good, ratios, -ratios)).sum(),
             "reference_point": now.new_tensor(self._reference_point * len(part)),
         }

@@ -1,6 +1,7 @@
 """What `sft`, `dpo`, `kto` and `align` share: opening the policy, and training it in a run folder."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -15,7 +16,8 @@ from tiller.language.evaluation.periodic import Evaluated, Evaluator, open_evalu
 from tiller.language.generation.prompts import are_requests, identity_of, reply_length
 from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
-from tiller.language.models.loading import context_length
+from tiller.language.models.loading import context_length, is_quantised
+from tiller.language.models.quantised import USUAL_RANK, shape_of
 from tiller.language.models.trainable import TrainableModel
 from tiller.language.reward.opening import open_for_run
 from tiller.runs.files import atomic
@@ -35,17 +37,24 @@ TUNED_AT = 82e6
 LORA_RATE_FACTOR = 10
 
 
-def open_policy(settings: T, run: Run, prompts: Sequence[Prompt], rate: float) -> tuple[TrainableModel, T]:
+def open_policy(
+    settings: T, run: Run, prompts: Sequence[Prompt], rate: float, lora_rate: float | None = None
+) -> tuple[TrainableModel, T]:
     """`rate` is the method's learning rate for all weights of a model of size `TUNED_AT`; larger models get less."""
     folder, origin = locate_model(settings.model, "policy")
+    if not settings.lora_rank and (settings.quantise or is_quantised(folder, settings.trust_remote_code)):
+        notice(f"Quantised weights cannot be trained, so this trains an adapter of --lora-rank {USUAL_RANK}.")
+        settings = replace(settings, lora_rank=USUAL_RANK)
+        run.settings["lora_rank"] = USUAL_RANK
     if not settings.lora_rank and (settings.lora_alpha or settings.lora_targets):
         raise TillerError("--lora-alpha and --lora-targets go with --lora-rank")
     compute, lora = Compute.for_training(settings), (settings.lora_alpha, as_list(settings.lora_targets))
     policy = TrainableModel(folder, compute, settings.lora_rank, settings.seed, *lora)
     if settings.find_token_budget and not settings.token_budget:
         settings = run.decide(settings, token_budget=policy.fill_memory())
-    size = sum(weight.numel() for weight in policy.parameters())
-    rate *= min((TUNED_AT / size) ** 0.5, 10) * (LORA_RATE_FACTOR if settings.lora_rank else 1)
+    size = sum(shape_of(weight).numel() for weight in policy.parameters())
+    rate = (lora_rate or LORA_RATE_FACTOR * rate) if settings.lora_rank else rate
+    rate *= min((TUNED_AT / size) ** 0.5, 10)
     run.config["hardware"] = policy.decoder.compute.as_recorded()
     chat = chat_by_default(prompts, origin, policy.decoder.encoder.is_chat_model)
     inherited = origin.settings.get("template_option") if origin else None

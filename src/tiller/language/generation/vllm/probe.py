@@ -29,16 +29,17 @@ class Probe:
     url: str
     prompt: Tokens
     last: tuple[Drawn, Tensor] | None = None
-    """Its reply at the check before, and what the trainer then made of that."""
+    """Its reply when the trainer was last seen to move, and what the trainer then made of that."""
     rounding: float = 0.0
 
     def check(self, trainer: Decoder, drawn: Drawn) -> None:
         ours, theirs = self._scored(trainer, drawn, TEMPERATURE), torch.tensor(drawn.log_probs)
         gap = float((ours - theirs).abs().median())
+        has_moved = True
         if self.last and drawn.tokens == self.last[0].tokens:
             moved = float((ours - self.last[1]).abs().mean())
             followed = float((theirs - torch.tensor(self.last[0].log_probs)).abs().mean())
-            if moved > LEAST_MOVE and followed < LEAST_SHARE_FOLLOWED * moved:
+            if (has_moved := moved > LEAST_MOVE) and followed < LEAST_SHARE_FOLLOWED * moved:
                 raise RewardError(f"{self.url} said that it took the new weights, but still samples from the old ones")
         limit = min(max(MOST_GROWTH * self.rounding, LEAST_GAP_THAT_COUNTS), MOST_GAP) if self.last else MOST_GAP
         if not gap <= limit:
@@ -49,7 +50,7 @@ class Probe:
                 else "It must serve the model that this run began with, and take all of the new weights; see its log"
             )
             raise RewardError(f"the log-probabilities of {self.url} are {gap:.2g} nats off the trainer's. {advice}")
-        self.last, self.rounding = (drawn, ours), max(self.rounding, gap)
+        self.last, self.rounding = (drawn, ours) if has_moved else self.last, max(self.rounding, gap)
 
     @torch.no_grad()
     def _scored(self, trainer: Decoder, drawn: Drawn, temperature: float) -> Tensor:

@@ -23,6 +23,7 @@ from tiller.language.models.attention_backend import enable_packing
 from tiller.language.models.chat import Tokens, require_embeddings
 from tiller.language.models.compute import Compute
 from tiller.language.models.memory import fitted, largest_budget, place
+from tiller.language.models.quantised import shape_of
 from tiller.language.models.templates import ChatTemplate
 from tiller.language.reward.backbones.timing import announce
 from tiller.training.batching import micro_batches
@@ -60,7 +61,11 @@ class Backbone(ABC):
 
     def __init__(self, name: str, compute: Compute, join: Join, max_seq_len: int | None, **config: Any) -> None:
         self.model, self.missing = loading.load_model(
-            AutoModelForSequenceClassification, name, compute.trust_remote_code, **config
+            AutoModelForSequenceClassification,
+            name,
+            compute.trust_remote_code,
+            quantised_on=loading.quantised_on(name, compute),
+            **config,
         )
         self.tokenizer = loading.load_tokenizer(name, compute.trust_remote_code)
         self.template = ChatTemplate(self.tokenizer)
@@ -113,7 +118,7 @@ class Backbone(ABC):
     def size(self) -> int:
         """How many weights each token is multiplied by."""
         words = self.model.get_input_embeddings().weight
-        return sum(weight.numel() for weight in self.weights if weight is not words)
+        return sum(shape_of(weight).numel() for weight in self.weights if weight is not words)
 
     def encode(self, replies: Sequence[Reply]) -> list[Encoded]:
         """For a decoder, what the replies to one prompt have in common becomes their prefix."""

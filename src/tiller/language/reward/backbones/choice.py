@@ -79,9 +79,11 @@ def new_backbone(
     replies: Sequence[Reply],
     chat: bool | None,
 ) -> Backbone:
-    """A pretrained model, opened for a new reward on these replies. `auto` pools a decoder, and not an encoder."""
+    """A pretrained model, opened for a new reward on these replies. `auto` pools a decoder, or what is in 4 bits."""
     if head == "auto":
-        head = "pooled" if _is_decoder(load_config(name, compute.trust_remote_code)) else "classifier"
+        head = (
+            "pooled" if compute.quantise or _is_decoder(load_config(name, compute.trust_remote_code)) else "classifier"
+        )
     kind = BACKBONES[head]
     backbone = kind(name, compute, "as given", max_seq_len or kind.default_max_seq_len, ignore_mismatched_sizes=True)
     backbone.prepare_for_fitting()

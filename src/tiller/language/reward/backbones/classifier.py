@@ -33,7 +33,7 @@ class ClassifierBackbone(Backbone):
         self.has_own_template = self.tokenizer.chat_template not in (None, TRANSCRIPT_TEMPLATE)
         self.template_is_complete = self.has_own_template and self.is_decoder
         """Whether the template writes the special tokens itself."""
-        if self.missing:
+        if self.missing and not getattr(self.model, "is_quantized", False):
             add_mean_layer(self.model)
         hold_mean_layer(self.model)
         self._last_name, self.last_layer = [

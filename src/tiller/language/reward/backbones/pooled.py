@@ -16,7 +16,7 @@ from tiller.errors import TillerError
 from tiller.feedback.messages import as_messages
 from tiller.feedback.records import Reply
 from tiller.language.kernels.prefix_tree import TreePass
-from tiller.language.models import saving
+from tiller.language.models import quantised, saving
 from tiller.language.models.attention_backend import padded
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.reward.backbones import surface
@@ -44,9 +44,10 @@ class PooledBackbone(Backbone):
         shares = DECODER_DEPTHS if self.is_decoder else ENCODER_DEPTHS
         self._depths = sorted({max(1, round(share * count)) for share in shares})
         # The config keeps its count, since some architectures check their other settings against it.
-        for part in list(self.model.base_model.modules()):
+        for path, part in list(self.model.named_modules()):
             if isinstance(part, nn.ModuleList) and len(part) == config.num_hidden_layers:
                 del part[self._depths[-1] :]
+                quantised.leave_out(self.model, (f"{path}.{at}" for at in range(len(part), count)))
                 break
 
     @property

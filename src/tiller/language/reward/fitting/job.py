@@ -123,8 +123,8 @@ def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> d
 
 
 def _require_options_that_agree(settings: Fit) -> None:
-    if settings.lora_rank and (settings.keep_every or settings.shard):
-        raise TillerError("in fit, --keep-every and --shard need whole weights; leave out --lora-rank")
+    if (settings.lora_rank or settings.quantise) and (settings.keep_every or settings.shard):
+        raise TillerError("in fit, --keep-every and --shard need whole weights; leave out --lora-rank and --quantise")
     if settings.folds == 1:
         raise TillerError("--folds needs at least 2, one to learn from and one to test on; 0 turns them off")
     if settings.folds and (settings.eval_data is not None or settings.held_out):

@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 from tiller.console import track
-from tiller.language.models.adapters import add_lora
+from tiller.language.models.adapters import add_lora, fold_trained
+from tiller.language.models.quantised import USUAL_RANK
 from tiller.language.reward.backbones.base import Backbone, token_count
 from tiller.language.reward.backbones.timing import announce
 from tiller.language.reward.features import FeatureReader
@@ -66,7 +67,8 @@ class Tuning:
         self._fit.readout.head = probe.head
         words = backbone.model.get_input_embeddings().weight
         words.requires_grad_(words.numel() <= MOST_TUNED_EMBEDDINGS)
-        rate = RATE * min((TUNED_AT / backbone.size) ** 0.5, 20) * (LORA_RATE_FACTOR if settings.lora_rank else 1)
+        rank = settings.lora_rank or USUAL_RANK * getattr(backbone.model, "is_quantized", False)
+        rate = RATE * min((TUNED_AT / backbone.size) ** 0.5, 20) * (LORA_RATE_FACTOR if rank else 1)
         training = [at for at in self.training if dataset.trust[at] >= TRUST_WORTH_THE_TIME] or self.training
         rate, epochs = settings.lr or float(f"{rate:.2g}"), epochs_for(len(training), settings)
         if run:
@@ -75,7 +77,7 @@ class Tuning:
         announce("Tuning the backbone", operations, backbone.compute)
 
         torch.manual_seed(settings.seed)
-        lora = add_lora(backbone.model, settings.lora_rank, None) if settings.lora_rank else None
+        lora = add_lora(backbone.model, rank, None) if rank else None
         heads = [*probe.head.parameters(), *probe.likelihood.parameters()]
         optimiser = Optimiser(
             (backbone.model.parameters(), rate), (heads, HEAD_RATE), max_grad_norm=settings.max_grad_norm
@@ -103,7 +105,7 @@ class Tuning:
         if stopping:
             optimiser.set_weights(stopping.best_weights or original)
         if lora:
-            lora.merge_and_unload()
+            fold_trained(backbone.model, lora)
         if stopping and stopping.best_weights is None:
             return False
         self._finish()

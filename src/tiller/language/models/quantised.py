@@ -1,0 +1,93 @@
+"""Weights in 4 bits, by bitsandbytes, under an adapter that is trained in full precision (Dettmers et al., 2023)."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import BitsAndBytesConfig
+from transformers.pytorch_utils import Conv1D
+
+RECORD = "quantization_config.json"
+"""Beside an adapter that was trained on a quantised base, in the words of transformers' `BitsAndBytesConfig`."""
+NF4 = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True}
+HEADS = ["score", "classifier", "pre_classifier", "pooler"]
+USUAL_RANK = 16
+
+
+def import_safely() -> bool:
+    """Whether bitsandbytes is installed. It must be imported here first, and so before peft makes an adapter.
+
+    On a CPU it would fetch compiled code from the hub as it is imported, if it could import `kernels`.
+    """
+    if "bitsandbytes" not in sys.modules and find_spec("bitsandbytes"):
+        logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+        installed = sys.modules.pop("kernels", None)
+        sys.modules["kernels"] = None  # type: ignore[assignment]
+        try:
+            import_module("bitsandbytes")
+        finally:
+            del sys.modules["kernels"]
+            sys.modules.update({"kernels": installed} if installed else {})
+    return "bitsandbytes" in sys.modules
+
+
+def is_by_bitsandbytes(config: Any) -> bool:
+    stated = getattr(config, "quantization_config", None)
+    return bool(stated) and dict(stated).get("quant_method", "bitsandbytes") == "bitsandbytes"
+
+
+def in_four_bits(is_a_classifier: bool) -> Any:
+    """transformers spares an output layer by itself, but not the layers before it that a classifier trains."""
+    return BitsAndBytesConfig(**NF4, llm_int8_skip_modules=HEADS if is_a_classifier else None)
+
+
+def record(folder: Path) -> None:
+    (folder / RECORD).write_text(json.dumps(NF4, indent=2) + "\n")
+
+
+def holds(weight: Tensor) -> bool:
+    return not weight.is_floating_point()
+
+
+def shape_of(weight: Tensor) -> torch.Size:
+    """Two numbers of 4 bits share a byte, in a single column."""
+    return torch.Size(getattr(getattr(weight, "quant_state", None), "shape", weight.shape))
+
+
+def undo(model: Any) -> Any:
+    """In place, to the float32 weights that its passes saw."""
+    logging.getLogger("transformers.integrations.bitsandbytes").setLevel(logging.ERROR)
+    transposed = [path for path, layer in model.named_modules() if getattr(layer, "source_cls", None) is Conv1D]
+    model.dequantize(torch.float32).float()
+    for path in transposed:  # GPT-2's, which transformers leaves as plain linear layers that it cannot open again
+        linear = model.get_submodule(path)
+        model.set_submodule(path, layer := Conv1D(linear.out_features, linear.in_features))
+        layer.weight, layer.bias = nn.Parameter(linear.weight.T.contiguous()), linear.bias
+    return model
+
+
+def leave_out(model: Any, paths: Iterable[str]) -> None:
+    """Parts that are not saved. transformers fills such a gap with random weights, and cannot if they are quantised."""
+    if config := getattr(model.config, "quantization_config", None):
+        config.llm_int8_skip_modules = [*(config.llm_int8_skip_modules or ()), *HEADS, *paths]
+
+
+def follow_autocast(model: nn.Module) -> None:
+    """Each layer works at the precision of the pass that it is in, whatever its checkpoint asked for."""
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            # Or its first pass without a gradient would repack the weights into a form that has no backward pass.
+            vars(layer).update(support_avx512bf16_for_cpu=False, compute_type_is_set=True)
+            layer.register_forward_pre_hook(_set_the_type)
+
+
+def _set_the_type(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+    device = inputs[0].device.type
+    layer.compute_dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
