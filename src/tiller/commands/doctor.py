@@ -133,9 +133,8 @@ def _as_text(report: dict[str, Any]) -> str:
     ]
     for each in report["checks"]:
         figures = f"{each['off_by']:.1g} (at most {each['most']:g})" if each.get("most") else ""
-        lines.append(
-            f"{'ok' if each['passed'] else 'FAILED':6} {each['name']:{width}}  {figures} {each.get('error', '')}".rstrip()
-        )
+        verdict = "ok" if each["passed"] else "FAILED"
+        lines.append(f"{verdict:6} {each['name']:{width}}  {figures} {each.get('error', '')}".rstrip())
     speeds = ", ".join(f"{what} {rate:,.0f}" for what, rate in report["tokens_per_second"].items())
     sizes = ", ".join(f"{count / 1e9:.2g}B with {way}" for way, count in report["parameters_that_fit"].items())
     lines += ["", f"Tokens a second ({report['timed_model']}): {speeds or 'not measured'}"]

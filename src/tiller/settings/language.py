@@ -15,6 +15,7 @@ from tiller.settings.common import (
     Env,
     EnvOption,
     Guarded,
+    Hardware,
     Judging,
     KlLimitOption,
     ModelOption,

@@ -22,7 +22,7 @@ STEPS_BETWEEN_LOOKS = 16
 
 
 class SteadyDrawing:
-    """For one decoder. If there is room, it keeps its cache, its copy of the weights and its graphs for the next batch."""
+    """For one decoder. If there is room, its cache, its copy of the weights and its graphs last to the next batch."""
 
     def __init__(self) -> None:
         self._decoding: SteadyDecoding | None = None
