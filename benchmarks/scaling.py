@@ -19,9 +19,11 @@ from tiller.language.models.trainable import TrainableModel
 from tiller.training.optimiser import Optimiser
 
 SIZES = {"1B": (2048, 8192, 16, 32), "8B": (4096, 14336, 32, 32), "70B": (8192, 28672, 80, 64)}
+SIZES["8x7B"] = SIZES["8B"]
 """The width, the MLP's width, the layers and the heads."""
-ROWS = [("1B", 1, 1), ("8B", 4, 1), ("70B", 32, 8)]
-"""With the devices for all weights, and for LoRA."""
+ROWS = [("1B", "All weights", 1), ("1B", "LoRA", 1), ("8B", "All weights", 4), ("8B", "LoRA", 1), ("8B", "4 bits", 1)]
+ROWS += [("8x7B", "LoRA", 1), ("70B", "All weights", 32), ("70B", "LoRA", 8)]
+"""With the number of devices."""
 WIDTH, VOCABULARY = 128, 128_256
 
 
@@ -29,18 +31,20 @@ def llama(name, width=None):
     """Every matrix shrinks by the same factor on both sides, so each keeps its share of the weights."""
     hidden, inner, layers, heads = SIZES[name]
     factor = hidden // (width or hidden)
-    sizes = {"hidden_size": hidden, "intermediate_size": inner, "vocab_size": VOCABULARY}
+    sizes = {"hidden_size": hidden, "intermediate_size": inner, "vocab_size": 32_000 if "x" in name else VOCABULARY}
     sizes = {key: size // factor for key, size in sizes.items()}
     sizes |= {"num_hidden_layers": layers, "num_attention_heads": heads // 8, "num_key_value_heads": 1}
+    if "x" in name:
+        return hf.MixtralForCausalLM(hf.MixtralConfig(**sizes))
     return hf.LlamaForCausalLM(hf.LlamaConfig(**sizes, tie_word_embeddings=name == "1B"))
 
 
-def bytes_a_parameter(model, count, lora):
+def bytes_a_parameter(model, count, trained, bfloat16):
     """At the peak of loading, and then of two steps of `align` on so few tokens that activations hardly count."""
 
     def work():
-        compute = Compute(torch.device("cpu"), bfloat16=True, token_budget=8, shard=count > 1)
-        policy = TrainableModel(folder, compute, int(lora), 0)
+        compute = Compute(torch.device("cpu"), bfloat16, token_budget=8, shard=count > 1, quantise=trained == "4 bits")
+        policy = TrainableModel(folder, compute, int(trained != "All weights"), 0)
         reference, replies = policy.reference(None), [Continuation((7,), (8,))]
         optimiser = Optimiser((policy.parameters(), 0.0), max_grad_norm=1, moments=torch.bfloat16)
         for step in range(2):
@@ -60,12 +64,11 @@ def bytes_a_parameter(model, count, lora):
 
 def main():
     print("| Policy | Trained | Devices | Bytes a parameter | Each device |\n|---|---|---|---|---|")
-    for name, *counts in ROWS:
+    for name, trained, count in ROWS:
         with torch.device("meta"):
             size = llama(name).num_parameters()
-        for trained, count in zip(("All weights", "LoRA"), counts, strict=True):
-            peak = bytes_a_parameter(llama(name, WIDTH), count, trained == "LoRA")
-            print(f"| {name} | {trained} | {count} | {peak:.2f} | {peak * size / 1e9:.0f} GB |", flush=True)
+        peak = bytes_a_parameter(llama(name, WIDTH), count, trained, "--float32" not in sys.argv)
+        print(f"| {name} | {trained} | {count} | {peak:.2f} | {peak * size / 1e9:.0f} GB |", flush=True)
 
 
 if __name__ == "__main__":

@@ -58,6 +58,8 @@ class FarDevice(TorchFunctionMode):
             return self._attribute(function, args[0])
         if name in ("to", "cpu", "type_as") and isinstance(args[0], Tensor):
             return self._moved(name, args, kwargs)
+        if name == "numpy" and kwargs.get("force"):
+            return self._moved("cpu", args, {}).numpy(force=True)
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
         has_far = any(map(is_far, tensors))
         if name in MAY_MIX:

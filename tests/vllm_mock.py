@@ -9,21 +9,20 @@ import transformers as hf
 from endpoint import endpoint
 
 
+ONE_AT_A_TIME = threading.Lock()
+"""While transformers opens a model, it patches its own classes."""
+
+
 class Engine:
     def __init__(self, name, is_stale=False, has_raw_log_probs=False, dies_after=None):
-        self.name, self.is_stale, self.has_raw_log_probs, self.dies_after = (
-            name,
-            is_stale,
-            has_raw_log_probs,
-            dies_after,
-        )
-        self.models, self.replies, self._lock = {None: self._open(name)}, 0, threading.Lock()
+        self.name, self.is_stale, self.has_raw_log_probs = name, is_stale, has_raw_log_probs
+        self.models, self.replies, self.dies_after = {None: self._open(name)}, 0, dies_after
 
     def _open(self, name):
         return hf.AutoModelForCausalLM.from_pretrained(name).eval()
 
     def __call__(self, request):
-        with self._lock:
+        with ONE_AT_A_TIME:
             if self.dies_after is not None and self.replies >= self.dies_after:
                 return 503, {"error": {"message": "the engine is dead"}}, {"retry-after-ms": 1}
             if "prompt" in request:

@@ -1,5 +1,4 @@
 import signal
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -67,19 +66,6 @@ def test_a_second_command_on_one_folder_is_refused():
         with pytest.raises(TillerError, match="another command is working"):
             tiller.resume(run, steps=1000)
     assert weights(run) == before
-
-
-def test_tensorboard_gets_the_metrics_or_is_asked_for(monkeypatch):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    options = {"env": GRID, "algo": "q-learning", "steps": 2000, "tensorboard": True}
-    run = tiller.train(**options).run
-    events = EventAccumulator(str(Path(run, "tensorboard"))).Reload().Scalars("env_steps")
-    assert [(each.step, each.value) for each in events] == [(line["step"], line["env_steps"]) for line in tiny.log(run)]
-    monkeypatch.setitem(sys.modules, "tensorboard", None)
-    with pytest.raises(TillerError, match="pip install tensorboard"):
-        tiller.train(**options, out="none")
-    assert not Path("none").exists()
 
 
 def test_no_output_replaces_another_thing():

@@ -110,5 +110,5 @@ def test_a_reward_in_four_bits_scores_as_it_did_when_it_was_tested(models, name,
 
 def test_without_the_package_the_error_names_it(models, monkeypatch):
     monkeypatch.setattr(quantised, "import_safely", lambda: False)
-    with pytest.raises(tiller.TillerError, match=r"tiller\[quantise\]"):
+    with pytest.raises(tiller.TillerError, match="pip install bitsandbytes"):
         tiller.sft(model=models["llama"], data=DATA, quantise="4bit")

@@ -15,6 +15,8 @@ from tiller.settings.options import as_list
 PROJECT = "tiller"
 NAMES_SENT = "algo", "loss", "model", "precision", "quantise", "reward_kind", "schedule"
 """Of the settings that are text. The others may hold a user's words, an address or a key."""
+WANDB_SENDS_NO_MORE = {"console": "off", "x_disable_meta": True, "disable_git": True, "disable_code": True}
+"""It would upload the console, which quotes replies, and the command line."""
 
 
 def trackers_asked(settings: Mapping[str, Any]) -> list[str]:
@@ -79,10 +81,9 @@ def _started(name: str, folder: Path, title: str, settings: dict[str, Any], ids:
         own = ids.setdefault(name, f"{title}-{secrets.token_hex(2)}")
         tracker = tracking.TrackioTracker(PROJECT, name=own, resume="allow", config=settings)
     else:
-        own, quiet = ids.setdefault(name, secrets.token_hex(8)), {"console": "off"}  # the console quotes replies
-        project = os.environ.get("WANDB_PROJECT", PROJECT)
+        own, project = ids.setdefault(name, secrets.token_hex(8)), os.environ.get("WANDB_PROJECT", PROJECT)
         tracker = tracking.WandBTracker(
-            project, id=own, name=title, resume="allow", dir=folder, config=settings, settings=quiet
+            project, id=own, name=title, resume="allow", dir=folder, config=settings, settings=WANDB_SENDS_NO_MORE
         )
     tracker.start()
     if name == "mlflow" and name not in ids:  # it lets no setting change, as --steps may on resuming

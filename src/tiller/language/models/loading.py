@@ -179,7 +179,7 @@ def _quantised(
 ) -> Any:
     """Each layer is quantised as it is read, so the device never holds the plain weights."""
     if not quantised.import_safely():
-        raise TillerError(f"{name} in 4 or 8 bits needs bitsandbytes: pip install 'tiller[quantise]'")
+        raise TillerError(f"{name} in 4 or 8 bits needs bitsandbytes: pip install bitsandbytes")
     options: dict[str, Any] = {"device_map": {"": device or "cpu"}}
     if not quantised.is_by_bitsandbytes(load_config(name, trust_remote_code)):
         options["quantization_config"] = quantised.in_four_bits("Classification" in auto_class.__name__)
