@@ -8,7 +8,6 @@ import torch
 import transformers as hf
 from endpoint import endpoint
 
-
 ONE_AT_A_TIME = threading.Lock()
 """While transformers opens a model, it patches its own classes."""
 
