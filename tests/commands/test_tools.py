@@ -159,7 +159,7 @@ def test_a_broken_environment_stops_the_run_and_a_mended_one_goes_on_as_if_unbro
 def test_a_loop_learns_from_preferences_between_episodes_and_scores_them_as_it_was_fitted(start):
     options = start | {"reward_backbone": start["model"], "teacher": "oracle", "labels": 60, "rounds": 2}
     result = tiller.loop(**options, steps=25, lr=1e-3)
-    assert result.outcome_at_start < 0.8 and result.outcome > 0.85
+    assert result.outcome_at_start < 0.8 and result.outcome > 0.85 and result.labels == 60
     assert "reward/outcome" not in tiny.log(Path(result.run, "policy"))[0]
     assert {item.prompt[-1].role for each in stored(Path(result.run, "feedback.db")) for item in each.items} >= {"tool"}
     reward, turns = tiller.load_reward(Path(result.run, "reward")), episode(TASKS[0], "good", "done")

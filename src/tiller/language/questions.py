@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
 from tiller.feedback.questions import Behaviour, Groups
@@ -18,9 +19,9 @@ from tiller.language.models.saved import reopen
 from tiller.runs.folder import Run
 from tiller.settings.people import Label
 from tiller.training.batching import cycle
-from tiller.training.seeds import seeded
+from tiller.training.seeds import derive_seed, seeded
 
-REPLIES_A_PROMPT = 4
+REPLIES_A_PROMPT, MOST_DRAWS = 4, 4
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,20 @@ class TextSource:
         return replace(self, decoder=self.untrained() if self.untrained else self.decoder)
 
     def draw(self, items: int, spare: bool, seed: int) -> Groups:
-        prompts = math.ceil(items / (2 if spare else REPLIES_A_PROMPT))
+        """Equal replies make no question. So a policy that is sure of itself is asked more, and meets its start."""
+        prompts, groups = math.ceil(items / (2 if spare else REPLIES_A_PROMPT)), list[list[Behaviour]]()
+        for turn in range(MOST_DRAWS):
+            own_seed = derive_seed(seed, "again", turn) if turn else seed
+            drawn = self.groups(prompts, own_seed)
+            if self.untrained and _pairs(drawn) < prompts / 2:
+                drawn = [new + old for new, old in zip(drawn, self.reference().groups(prompts, own_seed), strict=True)]
+            groups += drawn
+            if (lacking := items / 2 - _pairs(groups)) <= 0:
+                break
+            prompts = math.ceil(min(lacking * len(groups) / max(_pairs(groups), 1), items))
+        return groups
+
+    def groups(self, prompts: int, seed: int) -> list[list[Behaviour]]:
         drawn = self.replies(prompts, REPLIES_A_PROMPT, seed)
         return [drawn[at : at + REPLIES_A_PROMPT] for at in range(0, len(drawn), REPLIES_A_PROMPT)]
 
@@ -55,6 +69,12 @@ class TextSource:
             Behaviour(reply, columns={name: values[at] for name, values in drawn.columns.items()})
             for at, reply in enumerate(drawn.replies)
         ]
+
+
+def _pairs(groups: Groups) -> int:
+    """How many different ones can be asked about."""
+    keys = (sorted({each.item.key for each in group}) for group in groups)
+    return len({pair for own in keys for pair in combinations(own, 2)})
 
 
 def open_text_source(name: object | None, run: Run | None, settings: Label) -> TextSource:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
+from tiller.console import notice_once
 from tiller.domain import PolicyTraining, QuestionSource
 from tiller.errors import TillerError
 from tiller.feedback.questions import Question
@@ -120,6 +121,8 @@ class OnlineLearner:
 
     def _finish_round(self, step: int) -> dict[str, float]:
         given = self._answers = self.teacher.judgements(self.queue, self._schedule.labels_by(self._round))
+        if len(given) < (wanted := self._schedule.labels_by(self._round)) / 2:
+            notice_once(f"Only {len(given)} of {wanted} questions have answers. The policy may always do the same.")
         metrics = self.reward.test(given[self._labels :])
         self.reward.refit(given)
         self._finished_round, self._labels = self._round, len(given)

@@ -25,6 +25,8 @@ FOR_SHORT_ANSWERS, SHORT = {"batch_size": 16, "group_size": 16, "step_kl": 0.06,
 """Replies of fewer tokens are mostly equal, and equal ones cost no more than one."""
 FOR_FEW_CHOICES, FEW_NATS = {"batch_size": 12, "group_size": 16, "step_kl": 0.1}, 3
 """So are longer replies with less entropy, such as tool calls."""
+KL_BETA_FOR_FEW_CHOICES = 0.2
+"""Their whole KL is a nat or two. A lighter penalty would let them settle before the reward knows what is right."""
 ROOM_FOR_SHORT_ANSWERS = 32
 """The sampler keeps more replies together if they cannot be long."""
 CHAT_TEMPERATURE, LOWEST_TEMPERATURE = 0.7, 0.6
@@ -100,6 +102,8 @@ def with_defaults(
     is_steered = settings.kl_beta is not None or settings.kl_target or settings.ref_model
     if settings.kl_target or settings.ref_model:
         chosen["kl_beta"] = FOR_A_MODEL["kl_beta"]
+    if has_few_choices and chosen["kl_beta"]:
+        chosen["kl_beta"] = KL_BETA_FOR_FEW_CHOICES
     chosen["kl_brake"] = KL_BRAKE if kind == "model" and not is_steered else 0.0
     if settings.algo is None and _needs_a_ratio(settings):
         chosen["algo"] = "grpo"
