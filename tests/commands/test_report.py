@@ -44,6 +44,11 @@ def test_a_healthy_run_gets_no_finding(curves, seed):
     assert codes(made_up(seed=seed, **curves)) == []
 
 
+def test_a_policy_with_few_choices_may_become_sure_of_them_but_only_if_it_gains():
+    sure = {"settings": {"few_choices": True}, **TEXT, "entropy": 0.01 * (1 - RISE)}
+    assert codes(made_up("gains", **sure)) == [] and "entropy_collapse" in codes(made_up("stuck", **sure, reward=0))
+
+
 def test_under_a_check_answers_may_grow_few_and_short_but_not_all_one():
     check = {"reward_kind": "check", "batch_size": 8, "group_size": 8}
     two, one = (

@@ -122,12 +122,13 @@ def questions_taught_nothing(history: History) -> str | None:
 
 
 def entropy_collapse(history: History) -> str | None:
-    """An agent, or a policy under a check, should become sure of itself, but only as it gets better."""
+    """An agent, or a policy with few choices or under a check, should become sure of itself as it gets better."""
     entropy, progress = history["entropy"], history.progress
     if not entropy or history.settings.get("algo") == "sac":  # SAC lowers its entropy to a target on purpose
         return None
     first, last = entropy.values[0], entropy.tail.mean()
-    if history["distinct"] and history.settings.get("reward_kind") != "check":
+    is_free_text = history.settings.get("reward_kind") != "check" and not history.settings.get("few_choices")
+    if history["distinct"] and is_free_text:
         return f"Entropy fell from {first:.2g} to {last:.2g}" if last < ENTROPY_LEFT_IN_TEXT * first else None
     stuck = progress and not progress.rises and not history.settings.get("init")
     if stuck and last < ENTROPY_LEFT_IN_AN_AGENT * max(first, 0.5):
