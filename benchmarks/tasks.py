@@ -39,7 +39,7 @@ INSTRUCTIONS = {
 }
 SUMS = {"steps": 8, "prompts": 8, "replies": 8, "new_tokens": 16}
 DESK = str(Path(__file__).resolve().parents[1] / "src" / "tiller" / "commands" / "demos" / "desk.py")
-EPISODES = {"prompts": 8, "replies": 8, "turns": 3, "new_tokens": 64}
+EPISODES = {"prompts": 4, "replies": 8, "turns": 3, "new_tokens": 64}
 TEMPERATURE = 0.7
 PROMPTS_SCORED = 64
 
