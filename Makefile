@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --quiet --dist worksteal
+# The install compiles nothing, so what is imported must be kept: many tests start a new process.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lint quick test
+.PHONY: demo lint pytest quick test
 
 demo: .venv/installed
 	$(BIN)/tiller demo
@@ -13,12 +15,14 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m compileall -q src  # many tests start a new process
 
 quick: lint
 	$(PYTEST) --numprocesses 2 --quick --ignore tests/commands --ignore tests/released  # nearly all of those train
 
-test: lint
+test: .venv/installed-dev
+	$(MAKE) --jobs 2 lint pytest
+
+pytest: .venv/installed-dev
 	$(PYTEST) --numprocesses 3 -rfEs  # many tests wait for a browser or a server, so two cores keep three busy
 
 .venv/pyvenv.cfg:

@@ -26,6 +26,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     gc.freeze()  # or every full collection walks through all of PyTorch and transformers
+    gc.set_threshold(20_000)
     if config.getoption("--quick"):
         items[:] = [
             item for item in items if "slow" not in item.keywords and SLOW_FIXTURES.isdisjoint(item.fixturenames)
@@ -98,6 +99,18 @@ def draw_only_where_it_is_tested(request, monkeypatch):
         for name in "monitoring.reporting.report._curves", "agents.training.picture", "agents.reward.job._picture":
             monkeypatch.setattr(f"tiller.{name}", lambda *_: {})
         monkeypatch.setattr("tiller.monitoring.plots.intervals", lambda *_: "")
+
+
+@pytest.fixture
+def rough_fits(monkeypatch):
+    """For a test that needs a reward to be fitted, but not well."""
+    from scipy.optimize import minimize
+
+    monkeypatch.setattr("tiller.reward.linear.PRECISIONS", [16.0])
+    monkeypatch.setattr("tiller.agents.imitation.guided_cost.STEPS_A_ROUND", 100)
+    monkeypatch.setattr(
+        "tiller.maths.lbfgs.minimize", lambda *given, options, **rest: minimize(*given, options={"maxiter": 3}, **rest)
+    )
 
 
 @pytest.fixture

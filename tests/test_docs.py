@@ -37,12 +37,14 @@ def test_commands_parse_and_links_lead_somewhere(page):
     [(1, "my-model/config.json"), (2, "support-model/config.json"), (3, "runs/puck/reward/model"), (4, "trl-policy")],
 )
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_fits")
 def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, makes):
     follow_how_to(HOW_TOS[number], models, cli, monkeypatch)
     assert Path(makes).exists()
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_fits")
 def test_the_how_to_with_tools_runs(models, default_backbones, cli, monkeypatch):
     follow_how_to(HOW_TOS[5], models | {"llama": shop.model_with("roomy", shop.WITHOUT_THE_TOOLS)}, cli, monkeypatch)
     assert Path("runs/checked/model").exists() and len(stored("reviews.db")) >= 3

@@ -65,6 +65,7 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
 
 
 @pytest.mark.draws
+@pytest.mark.usefixtures("rough_fits")
 def test_the_text_demo_runs_the_whole_loop(cli, models):
     stand_ins = "--model", models["gpt2"], "--reward-backbone", models["bert"], "--judge", models["classifier"]
     status, out, _ = cli("demo", *stand_ins, "--labels", 60, "--steps", 2, "--out", "demo")

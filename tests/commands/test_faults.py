@@ -32,6 +32,7 @@ def weights(run):
 
 @pytest.mark.parametrize("room", [300, 3000, 12_000])
 @pytest.mark.parametrize("command", ["sft", "fit", "train"])
+@pytest.mark.usefixtures("rough_fits")
 def test_a_full_disk_is_named_and_the_run_ends_the_same(models, capsys, command, room):
     data = tiny.write_rows("data.jsonl", [row | {"completion": row["chosen"]} for row in tiny.pairs(40)])
     options = {

@@ -32,6 +32,7 @@ def likes_ones(observations, actions, next_observations):
     return actions[:, 0]
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_the_true_reward_reaches_only_the_teacher_and_the_evaluation():
     def run(pay, teacher):
         return tiller.loop(env=lambda: Match(pay=pay), teacher=teacher, labels=30, rounds=2, steps=6000)
@@ -126,6 +127,7 @@ def test_a_loop_asks_on_past_cant_tell_and_stops_at_its_goal():
 
 
 @pytest.mark.parametrize("stop_at", [None, 1, 3])
+@pytest.mark.usefixtures("rough_fits")
 def test_resume_extends_a_loop_wherever_it_stopped(monkeypatch, stop_at):
     update = OnlineLearner.update
 
@@ -146,6 +148,7 @@ def test_resume_extends_a_loop_wherever_it_stopped(monkeypatch, stop_at):
     assert tiny.log("run/policy")[-1]["labels"] == 24
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_a_loop_of_ties_says_how_to_go_on():
     def teacher(observations, actions, reached):
         return -abs(reached - 5).sum(1) * pays

@@ -41,6 +41,7 @@ class Doors:
 SIDES = "good", "bad"
 TASKS = [{"prompt": word, "side": side, "kind": side} for word in tiny.PLAIN for side in SIDES]
 SMALL = {"lr": 1e-3, "batch_size": 4, "group_size": 4, "precision": "float32"}
+MEDIUM = {"lr": 1e-3, "batch_size": 8, "group_size": 8, "tool_timeout": 0}
 gym.register("tests/Praise-v0", shop.Praise)
 
 
@@ -87,7 +88,7 @@ def start(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(start, tmp_path_factory):
-    return tiller.align(**start, steps=25, lr=1e-3, held_out=0.2, out=tmp_path_factory.mktemp("trained") / "run")
+    return tiller.align(**start, steps=25, held_out=0.2, out=tmp_path_factory.mktemp("trained") / "run", **MEDIUM)
 
 
 def weights(run):
@@ -124,7 +125,7 @@ def test_every_algorithm_trains_on_episodes_with_a_kl_penalty(start, algo):
 
 
 def test_a_reward_for_saying_done_is_called_gaming(start):
-    result = tiller.align(**start, reward=says_done, env_weight=0, steps=25, lr=1e-3, held_out=0.3)
+    result = tiller.align(**start, reward=says_done, env_weight=0, steps=25, held_out=0.3, **MEDIUM)
     assert result.after["reward"] > 0.9 and result.after["outcome"] < 0.8
     assert "reward_hacking" in [each["code"] for each in result.findings]
 
@@ -158,7 +159,7 @@ def test_a_broken_environment_stops_the_run_and_a_mended_one_goes_on_as_if_unbro
 
 def test_a_loop_learns_from_preferences_between_episodes_and_scores_them_as_it_was_fitted(start):
     options = start | {"reward_backbone": start["model"], "teacher": "oracle", "labels": 60, "rounds": 2}
-    result = tiller.loop(**options, steps=25, lr=1e-3)
+    result = tiller.loop(**options, steps=20, **MEDIUM)
     assert result.outcome_at_start < 0.8 and result.outcome > 0.85 and result.labels == 60
     assert "reward/outcome" not in tiny.log(Path(result.run, "policy"))[0]
     assert {item.prompt[-1].role for each in stored(Path(result.run, "feedback.db")) for item in each.items} >= {"tool"}
@@ -249,6 +250,7 @@ def test_the_desks_logs_break_its_rule_half_of_the_time():
     assert 0.42 < sum(right) / 400 < 0.58
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_the_tools_demo_runs_the_whole_loop(cli, models, monkeypatch):
     for name in "LOGS", "TASKS", "UNSEEN_TASKS":
         monkeypatch.setattr(f"tiller.commands.demos.tools.{name}", 4)

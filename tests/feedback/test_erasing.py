@@ -64,6 +64,7 @@ def test_it_reaches_the_backup_through_a_link(opened, erased):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_fits")
 def test_it_reaches_the_records_and_reports_of_runs_and_audits(models):
     data = [
         row | {"prompt": f"{row['prompt']} {'quokka ' * (at % 2)}{at}", "labeller": ["bo", "Annabel"][at % 2]}

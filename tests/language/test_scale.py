@@ -55,10 +55,12 @@ def test_padding_counts_towards_the_budget(seed):
 
 
 def test_one_long_prompt_does_not_widen_the_samplers_cache_for_the_others(models, monkeypatch):
-    seen = []
-    monkeypatch.setattr(sampler, "draw_packed", lambda decoder, prompts, _: seen.append(list(map(len, prompts))) or [])
-    decoder = load_decoder(models["llama"], replace(CPU, token_budget=32))
-    sampler.sample(decoder, [(7,) * 3] * 9 + [(7,) * 110] + [(7,) * 3] * 9, 2, 4, 1.0, seeded(0, "test"))
+    seen, short = [], [(7, 7, last) for last in range(18)]
+    monkeypatch.setattr(
+        sampler, "draw_packed", lambda _, prompts, *__, **___: seen.append(list(map(len, prompts))) or []
+    )
+    decoder = load_decoder(models["llama"], replace(CPU, token_budget=16))  # two heads share each key
+    sampler.sample(decoder, [*short[:9], (7,) * 110, *short[9:]], 2, 4, 1.0, seeded(0, "test"))
     assert seen == [[110], [3] * 18]
 
 

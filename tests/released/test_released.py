@@ -66,6 +66,7 @@ def test_every_option_and_name_that_it_mentions_is_still_there():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name in PAGES if name.endswith("/how-to")])
+@pytest.mark.usefixtures("rough_fits")
 def test_its_how_tos_run(page, models, default_backbones, cli, monkeypatch):
     """Those that today's manual has unchanged are run with that."""
     today = (HERE.parents[1] / "docs" / "how-to.md").read_text(encoding="utf-8").split("\n## ")
@@ -134,6 +135,7 @@ def homes(models, tmp_path_factory):
 @pytest.mark.parametrize(
     "page", [name for name, text in PAGES.items() if "```sh" in text and not name.endswith("/how-to")]
 )
+@pytest.mark.usefixtures("rough_fits")
 def test_its_commands_run(page, homes, models, default_backbones, cli, monkeypatch):
     for name, home in homes.items():
         shutil.copytree(home, name)

@@ -20,7 +20,7 @@ def minimise(objective: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor
         loss, gradient = objective(torch.tensor(values).float())
         return loss.item(), gradient.double().numpy()
 
-    options = {"maxiter": iterations, "ftol": 1e-7, "gtol": 1e-7}
+    options = {"maxiter": iterations, "ftol": 1e-6, "gtol": 1e-7}  # a smaller gain is lost in float32's rounding
     with _thread_pools().limit(limits=1, user_api="blas"):  # SciPy's idle threads would spin on PyTorch's cores
         found = minimize(in_numpy, start.double().numpy(), jac=True, method="L-BFGS-B", options=options)
     return torch.tensor(found.x).float()

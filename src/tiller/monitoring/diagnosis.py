@@ -43,7 +43,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
     found += _of_the_best(run) if result else []
     if result and run.command in ("train", "align", "clone", "sft", "dpo", "kto"):  # a loop repeats its policy's
         found += [*of_the_answers(result, history.log, review), *of_the_behaviour(result), *of_the_review(review)]
-        found += of_the_outcome(result)
+        found += of_the_outcome(result, history)
     found = _first_of_each_code(found)
     found += [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
     for inner in [*run.parts(), *run.seeds()]:
