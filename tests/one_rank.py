@@ -1,5 +1,6 @@
 """One rank of a job whose other ranks are a fake process group, which allocates memory and sends nothing."""
 
+import gc
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
@@ -25,6 +26,7 @@ def one_of(count):
 def peak_of(work, folder):
     """The most bytes that tensors made by `work` held at once. The model's file is only mapped, and does not count."""
     mapped = Path(folder, "model.safetensors").stat().st_size
+    gc.collect()  # or what earlier work left would be freed in here, and count against it
     with torch.profiler.profile(profile_memory=True) as profile:
         work()
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]

@@ -48,19 +48,15 @@ def test_mlflow_gets_them_as_one_run(monkeypatch, tmp_path):
 
 def test_wandb_gets_them_and_not_the_command_line(monkeypatch):
     pytest.importorskip("wandb")
-    from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
-
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     words = [f"--{name}={value}" for name, value in QUICK.items()]
     command = [sys.executable, "-m", "tiller", "train", *words, "--report-to", "wandb", "--licence", "private words"]
     subprocess.run([*command, "--out", "run"], check=True)
     (file,) = Path("run/wandb").glob("offline-run-*/*.wandb")
-    (store := DataStore()).open_for_scan(str(file))
-    records = [Record.FromString(each) for each in iter(store.scan_data, None)]
-    rows = [{item.key or item.nested_key[0]: item.value_json for item in each.history.item} for each in records]
-    assert [(int(row["_step"]), json.loads(row["env_steps"])) for row in rows if row] == logged("run")
+    records = subprocess.check_output([sys.executable, "-m", "wandb", "leet", "inspect", "--json", file], text=True)
+    rows = [each["history"]["item"] for each in map(json.loads, records.splitlines()) if each["type"] == "history"]
+    assert [(row["_step"], row["env_steps"]) for row in rows] == logged("run")
     assert not any(b"private words" in each.read_bytes() for each in [file, *(file.parent / "files").glob("*.*")])
 
 

@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 
-from tiller import __version__
 from tiller.console import track
 from tiller.errors import first_line
 from tiller.language import self_test
@@ -30,7 +29,7 @@ from tiller.runs.models import locate_model
 from tiller.settings.language import Align, Doctor
 from tiller.settings.options import resolve
 
-PACKAGES = "torch", "transformers", "peft", "accelerate", "bitsandbytes", "gymnasium"
+PACKAGES = "tiller-rl", "torch", "transformers", "peft", "accelerate", "bitsandbytes", "gymnasium"
 BYTES_A_PARAMETER = {"all weights": (17.3, 17.3), "LoRA": (4.6, 2.6), "4 bits": (1.3, 1.3)}
 """In float32 and in bfloat16, from `benchmarks/scaling.py`."""
 SHARE_FOR_WEIGHTS = 0.75
@@ -108,7 +107,7 @@ def _learning(model: str, folder: Path, settings: Doctor) -> Iterator[Gap]:
 
 
 def _versions() -> dict[str, str]:
-    found = {"tiller": __version__, "python": platform.python_version(), "system": platform.platform(terse=True)}
+    found = {"python": platform.python_version(), "system": platform.platform(terse=True)}
     for name in PACKAGES:
         with suppress(PackageNotFoundError):
             found[name] = version(name)

@@ -26,13 +26,14 @@ class ReadOptions:
     day_first: bool | None = None
     origin: Origin = field(default_factory=Origin)
     read_times: bool = False
+    """Only where they are needed, so that an odd date stops no training."""
     purpose: Purpose = "verdicts"
 
     @classmethod
     def among(cls, settings: Mapping[str, Any], **more: Any) -> Self:
         """Those that a command's settings, or a run's, hold."""
         given = {each.name: settings[each.name] for each in fields(cls) if settings.get(each.name) is not None}
-        return cls(**given | more)
+        return cls(**given | {"read_times": "time" in (settings.get("where") or ())} | more)
 
     def for_files(self, known: Collection[str], name_classes: bool = True) -> FileOptions:
         return FileOptions({*known, *names_in(self.columns)}, self.sheet, self.encoding, name_classes, self.fill_down)

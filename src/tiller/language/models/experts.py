@@ -1,11 +1,22 @@
-"""The balancing loss of a mixture of experts, which keeps its router from sending every token to the same few."""
+"""Mixtures of experts. Their balancing loss keeps the router from sending every token to the same few."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+
+def holds_experts(module: nn.Module) -> bool:
+    return type(module).__name__.endswith("Experts")
+
+
+def adapted_experts(model: nn.Module) -> list[nn.Module]:
+    """peft forms W + B·A for these in each pass. Kept for the gradient, that would be a second copy of the model."""
+    wrappers: list[Any] = [each for each in model.modules() if hasattr(each, "parameter_name")]
+    inner = {each.base_layer for each in wrappers}
+    return [each for each in wrappers if each not in inner and holds_experts(each.get_base_layer())]
 
 
 @contextmanager

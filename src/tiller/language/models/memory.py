@@ -17,6 +17,7 @@ from tiller import ranks
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.models.compute import Compute
+from tiller.language.models.experts import adapted_experts
 from tiller.language.models.quantised import shape_of
 from tiller.training.shards import local
 
@@ -34,7 +35,7 @@ def place(model: nn.Module, compute: Compute, convert: Callable[[nn.Module], Non
         raise TillerError("this model marks no blocks, which --shard and --gradient-checkpointing need")
     if compute.shard and getattr(model, "is_quantized", False):
         raise TillerError("quantised weights cannot be sharded; leave out --shard, and each process holds a copy")
-    for block in blocks if compute.recompute else ():
+    for block in blocks if compute.recompute else adapted_experts(model):
         vars(block)["forward"] = partial(_recomputed, block)
     if compute.shard:
         from tiller.language.models.sharding import shard  # FSDP2 is slow to import

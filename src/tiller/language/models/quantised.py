@@ -39,7 +39,7 @@ def import_safely() -> bool:
 
 
 def is_by_bitsandbytes(config: Any) -> bool:
-    stated = getattr(config, "quantization_config", None)
+    stated: Any = getattr(config, "quantization_config", None)
     return bool(stated) and dict(stated).get("quant_method", "bitsandbytes") == "bitsandbytes"
 
 

@@ -21,6 +21,7 @@ from tiller.language.models.attention_backend import enable_packing, has_known_h
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
+from tiller.language.models.experts import holds_experts
 from tiller.language.models.memory import fitted, largest_budget, place
 from tiller.language.models.weights import in_float32
 from tiller.runs.files import atomic
@@ -84,19 +85,22 @@ def _for_text(model: Any) -> list[nn.Module]:
     return [*model.get_decoder().modules(), *model.get_output_embeddings().modules()]
 
 
+def _part_for_text(whole: Any, model: Any) -> Any:
+    """None if all of it is."""
+    if whole.config.get_text_config() is whole.config:
+        return None
+    return whole.get_decoder() if whole is model else model.base_model
+
+
 def _convert(decoder: Decoder, part: nn.Module) -> None:
     """To float32. Layers and experts that never change can be at the working precision, which saves memory."""
     head, for_text = decoder.model.get_output_embeddings(), set(_for_text(decoder.model))
     for module in filter(for_text.__contains__, part.modules()):
         for weight in module.parameters(recurse=False):
-            is_a_product = (isinstance(module, nn.Linear | Conv1D) and module is not head) or _holds_experts(module)
+            is_a_product = (isinstance(module, nn.Linear | Conv1D) and module is not head) or holds_experts(module)
             if not (is_sharded(weight) or quantised.holds(weight)):
                 is_fixed = is_a_product and not weight.requires_grad
                 weight.data = weight.data.to(decoder.compute.dtype if is_fixed else torch.float32)
-
-
-def _holds_experts(module: nn.Module) -> bool:
-    return type(module).__name__.endswith("Experts")
 
 
 class TrainableModel:
@@ -113,14 +117,7 @@ class TrainableModel:
         decoder, self._whole = _opened(name, compute)
         if lora_rank:
             torch.manual_seed(seed)
-            is_for_text = self._whole.config.get_text_config() is self._whole.config
-            part = (
-                None
-                if is_for_text
-                else self._whole.get_decoder()
-                if self._whole is decoder.model
-                else decoder.model.base_model
-            )
+            part = _part_for_text(self._whole, decoder.model)
             self._lora = adapters.add_lora(self._whole, lora_rank, "CAUSAL_LM", part, alpha, targets)
         self.decoder = _placed(decoder)
         if compute.bfloat16:
