@@ -1,5 +1,8 @@
 """Faults that the user can fix. The command line prints them without a traceback."""
 
+import traceback
+from pathlib import Path
+
 
 class TillerError(Exception):
     """A mistake in what Tiller was given. The message names the cause and what to do."""
@@ -29,3 +32,10 @@ def brief(value: object, limit: int = 80) -> str:
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def place_of(error: BaseException) -> str:
+    """The file and line at which it was raised."""
+    return "".join(
+        f"{Path(at.filename).name}, line {at.lineno}" for at in traceback.extract_tb(error.__traceback__)[-1:]
+    )

@@ -108,7 +108,9 @@ def test_an_agent_learns_from_outcomes_and_the_report_shows_how(trained, cli):
     )
     assert tested.accuracy > 0.9 and tested.by_kind["bad"]["episodes"] == 32
     page = Path(trained.report).read_text(encoding="utf-8")
-    for words in "Outcome by the kind of task", "Calls of go in an episode", "&lt;tool_call&gt;", "Tool: in":
+    assert "the kind of task, on held-out tasks" in page and "the kind of task, in the latest eval" in page
+    assert trained.outcome_gain == pytest.approx(trained.after["outcome"] - trained.before["outcome"])
+    for words in "own reward was 1", "Calls of go in an episode", "&lt;tool_call&gt;", "Tool: in":
         assert words in page
     status, output, _ = cli(
         "generate", trained.run, tiny.write_rows("one.jsonl", TASKS[1:2]), "--temperature", 0, "--json"
@@ -155,6 +157,14 @@ def test_a_broken_environment_stops_the_run_and_a_mended_one_goes_on_as_if_unbro
         tiller.resume("run")
     tiller.resume("run", env="mine.py:Doors")
     assert all(map(torch.equal, weights("run"), weights(whole)))
+
+
+def test_a_tool_with_a_typo_is_named_with_its_line_and_is_a_finding(start, capsys):
+    Path("mine.py").write_text(DOORS.replace("self.opened.append", "self.opend.append"))
+    result = tiller.align(**start | SMALL | {"env": "mine.py:Doors"}, steps=2, held_out=0)
+    assert capsys.readouterr().err.count("go raised AttributeError at mine.py, line 13: \"'Doors' object has no") == 1
+    assert result.by_tool["go"]["errors"] == result.by_tool["go"]["calls"] > 0
+    assert "failing_tool" in [each["code"] for each in result.findings]
 
 
 def test_a_loop_learns_from_preferences_between_episodes_and_scores_them_as_it_was_fitted(start):

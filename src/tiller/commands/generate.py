@@ -10,6 +10,7 @@ from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.messages import plain
 from tiller.language.episodes.environments import open_world
+from tiller.language.episodes.playing import ENDINGS
 from tiller.language.episodes.tasks import SEEDS_TO_TEST_ON, as_source, read_tasks
 from tiller.language.generation.attempts import OUTCOMES, attempt
 from tiller.language.generation.prompts import columns_of, prepare
@@ -65,7 +66,11 @@ def main(settings: Generate) -> Result:
         openings = (
             each.prompt if isinstance(each.prompt, str) else f"> {each.prompt[-1].content}\n" for each in replies
         )
-        shown = (opening + each.transcript for opening, each in zip(openings, replies, strict=True))
+        shown = [opening + each.transcript for opening, each in zip(openings, replies, strict=True)]
+        for place, at in enumerate(best if world else []):
+            said = [name.replace("_", " ") for name in ENDINGS if drawn.counts[at][name]] or ["finished"]
+            said += [f"outcome {each:g}" for each in figures.get("outcomes", [])[place : place + 1] if each is not None]
+            shown[place] += f"\n[{', '.join(said)}]"
         return Result(figures | usage_of(terms), "\n\n".join(shown))
 
     generator = seeded(settings.seed, "generate")

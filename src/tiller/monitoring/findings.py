@@ -21,6 +21,7 @@ ADVICE = {
     "saturated_clip": "The clip erases the differences between those steps; widen --reward-clip or leave it out",
     "sparse_reward": "Reward partial progress, or first learn from good examples: with sft for text, or clone",
     "no_spread_in_groups": "Such groups teach nothing; raise --temperature or --group-size, or use a finer reward",
+    "failing_tool": "Read its errors in the report's episodes, and mend the tool or its description",
     "skipped_replies": "See why the reward gave None; a wrong reply should get a low score, and not None",
     "no_better_than_its_start": "Keep the model that you began with, or train for longer or on other feedback",
     "too_few_seeds": "Train more seeds of each design",

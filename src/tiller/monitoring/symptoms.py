@@ -18,6 +18,7 @@ NO_GRADIENT = 1e-6
 ENTROPY_LEFT_IN_TEXT, ENTROPY_LEFT_IN_AN_AGENT = 0.3, 0.1
 DEEP_FALL, FALLS = 0.5, 3
 MOST_SKIPPED = 0.25
+MOST_FAILED_CALLS = 0.95
 GRADIENT_LEFT, ENTROPY_AT_REST = 1e-4, 1e-4
 MOST_CLIPPED, MOST_LEVEL_GROUPS, MOST_ALIKE = 0.1, 0.75, 0.75
 
@@ -151,13 +152,22 @@ def no_spread_in_groups(history: History) -> str | None:
     if history.settings.get("reward_kind") == "check" and reward and reward.rises:  # the other groups were enough
         return None
     share = level[: (len(level) + 1) // 2].mean() if len(level) >= 3 or (len(level) and level.min() == 1) else 0
-    return f"In {share:.0%} of the groups every reply got the same reward" if share >= MOST_LEVEL_GROUPS else None
+    evidence = f"In {share:.0%} of the groups of the run's first half, every reply got the same reward"
+    return evidence if share >= MOST_LEVEL_GROUPS else None
 
 
 def skipped_replies(history: History) -> str | None:
     skipped = history["skipped"].values
     share = skipped.sum() / max(len(history.log), 1)
     return f"No reward applied to {share:.0%} of the replies, so they taught nothing" if share > MOST_SKIPPED else None
+
+
+def failing_tool(history: History) -> str | None:
+    for name in (key.removeprefix("calls/") for line in history.log[:1] for key in line if key.startswith("calls/")):
+        calls, errors = (history[f"{what}/{name}"].values.sum() for what in ("calls", "errors"))
+        if calls and errors >= MOST_FAILED_CALLS * calls:
+            return f"{errors / calls:.0%} of the calls of {name} failed"
+    return None
 
 
 def saturated_clip(history: History) -> str | None:
@@ -221,5 +231,6 @@ def flat_curve(history: History) -> str | None:
 
 Symptom = Callable[[History], str | None]
 SYMPTOMS: list[Symptom] = [reward_hacking, exploding_gradients, vanishing_gradients, entropy_collapse, oscillation]
-SYMPTOMS += [saturated_clip, questions_taught_nothing, skipped_replies, sparse_reward, no_spread_in_groups, flat_curve]
+SYMPTOMS += [saturated_clip, questions_taught_nothing, skipped_replies, failing_tool, sparse_reward]
+SYMPTOMS += [no_spread_in_groups, flat_curve]
 EXPLAIN_A_FLAT_CURVE = {each.__name__ for each in SYMPTOMS} - {"reward_hacking", "saturated_clip", "flat_curve"}

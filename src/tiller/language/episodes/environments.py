@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from tiller.errors import RewardError, TillerError, brief
+from tiller.errors import RewardError, TillerError, brief, place_of
 from tiller.feedback.messages import Message, as_fields
 from tiller.functions import import_function, is_function_name
 from tiller.language.episodes.tools import Tool, Toolbox, methods_of, schemas_of
@@ -49,6 +49,7 @@ class World:
     max_tool_output: int
     schemas: list[Any] = field(default_factory=list)
     has_outcome: bool = False
+    errors_told: set[tuple[str, ...]] = field(default_factory=set)
     pool: dict[int, Instance] = field(default_factory=dict)
     """As in TRL, an environment is made once and reset often. Each serves one place in a batch."""
 
@@ -87,7 +88,7 @@ class Session:
             seen = self._asked("reset", partial(reset, **self._arguments_of(reset, row, seed)))
             self.is_a_game = isinstance(seen, tuple) and len(seen) == 2 and hasattr(self.environment, "step")
             tools += [] if self.is_a_game else methods_of(self.environment)
-        self.toolbox = Toolbox(tools, self._worker, world.max_tool_output)
+        self.toolbox = Toolbox(tools, self._worker, world.max_tool_output, world.errors_told)
         return self._as_text(seen[0] if self.is_a_game and seen else seen)
 
     def respond(self, turn: Message, is_malformed: bool) -> Response:
@@ -131,7 +132,7 @@ class Session:
         except TimedOut as error:
             raise self._broken(f"{what} gave {error} (--tool-timeout)") from None
         except (Exception, SystemExit) as error:
-            raise self._broken(f"{what} raised {type(error).__name__}: {error}") from error
+            raise self._broken(f"{what} raised {type(error).__name__} at {place_of(error)}: {error}") from error
 
     def _as_text(self, seen: object) -> str:
         if seen is not None and not isinstance(seen, str):

@@ -58,16 +58,16 @@ def metrics_of(world: World | None, counts: Sequence[Counter[str]]) -> dict[str,
 
 
 def tables_of(
-    world: World | None, sides: Mapping[str, tuple[Sequence[Counter[str]], Mapping[str, list[Any]]]], by: str | None
+    world: World | None, sides: Mapping[str, tuple[Mapping[str, float], Mapping[str, list[Any]]]], by: str | None
 ) -> dict[str, Any]:
-    """From the counts and the columns of each side, such as "before" and "after": figures by tool and by kind."""
+    """From the metrics and the columns of each side, such as "before" and "after": figures by tool and by kind."""
     if world is None:
         return {}
     tools: dict[str, dict[str, float]] = defaultdict(dict)
     faults: dict[str, dict[str, float]] = defaultdict(dict)
     kinds: dict[str, dict[str, float]] = defaultdict(dict)
-    for when, (counts, columns) in sides.items():
-        found, suffix = metrics_of(world, counts), f"_{when}" * (len(sides) > 1)
+    for when, (found, columns) in sides.items():
+        suffix = f"_{when}" * (len(sides) > 1)
         for name in world.tool_names:
             tools[name] |= {f"{what}{suffix}": found[f"{what}/{name}"] for what in ("calls", "errors")}
         for name in (*ENDINGS, *FAULTS):

@@ -13,8 +13,8 @@ from typing import Any
 
 from transformers.utils import get_json_schema
 
-from tiller.console import notice_once
-from tiller.errors import RewardError, TillerError, brief, first_line
+from tiller.console import notice
+from tiller.errors import RewardError, TillerError, brief, first_line, place_of
 from tiller.feedback.messages import Message, as_fields, as_text
 from tiller.feedback.parsing.conversations import read_tools
 from tiller.language.episodes.workers import TimedOut, Worker
@@ -54,6 +54,8 @@ class Toolbox:
     tools: Sequence[Tool]
     worker: Worker
     most_characters: int
+    told: set[tuple[str, ...]]
+    """The errors that the user has heard of, from this episode or another."""
     counts: Counter[str] = field(default_factory=Counter)
     """Each of the `FAULTS`, and `calls/NAME` and `errors/NAME` for each tool."""
 
@@ -89,9 +91,16 @@ class Toolbox:
             raise RewardError(f"the tool {name} says that it is broken: {error}") from error
         except (Exception, SystemExit) as error:
             self.counts.update([f"errors/{name}", *["timeouts"] * isinstance(error, TimedOut)])
-            cause = "gave no answer in time" if isinstance(error, TimedOut) else f"raised {type(error).__name__}"
-            notice_once(f"The tool {name} {cause}. The model is told, and such calls are counted as errors.")
+            self._tell_the_user(name, error)
             return _as_error(str(error) or type(error).__name__)
+
+    def _tell_the_user(self, name: str, error: BaseException) -> None:
+        """Once for each place, since the words may change with every call."""
+        cause = "gave no answer in time" if isinstance(error, TimedOut) else f"raised {type(error).__name__}"
+        if (name, cause, place := place_of(error)) not in self.told:
+            self.told.add((name, cause, place))
+            detail = "" if isinstance(error, TimedOut) else f" at {place}: {brief(str(error), 200)}"
+            notice(f"The tool {name} {cause}{detail}. The model is told, and such calls are counted as errors.")
 
 
 def _as_error(cause: str) -> str:

@@ -1,5 +1,6 @@
 """`tiller eval` for text: a policy beside its reference, or beside any other model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -134,7 +135,8 @@ def _measures(settings: Eval, run: Run | None, rival: Run | None, world: World |
 
 def _order(prompts: int, settings: Eval) -> list[int]:
     """A standard accuracy is over every prompt, once."""
-    usual = prompts if settings.greedy or settings.pass_at else min(max(prompts, FEWEST_SAMPLES), MOST_SAMPLES)
+    whole_passes = math.ceil(FEWEST_SAMPLES / prompts) * prompts  # so that no prompt counts more than another
+    usual = prompts if settings.greedy or settings.pass_at else min(whole_passes, MOST_SAMPLES)
     if not settings.samples and usual < prompts:
         notice(f"This uses {usual} of the {prompts:,} prompts; --samples {prompts} uses all.")
     return cycle(prompts, settings.samples or usual, settings.seed, 0)

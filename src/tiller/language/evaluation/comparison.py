@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +15,7 @@ from tiller import ranks
 from tiller.console import notice_once, track
 from tiller.errors import RewardError
 from tiller.feedback.messages import plain
-from tiller.language.episodes.outcomes import tables_of
+from tiller.language.episodes.outcomes import metrics_of, tables_of
 from tiller.language.generation.attempts import attempt, require_equal_starts
 from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt
@@ -105,10 +106,13 @@ def gains(before: Replies, after: Replies) -> dict[str, Any]:
         for cluster, lead in zip(after.clusters, _leads(before, after, name), strict=True):
             if lead is not None:
                 by_prompt[cluster].append(lead)
-        if means := list(map(fmean, by_prompt.values())):
+        if by_prompt:
+            # What each prompt adds to the gain. If all have as many replies, that is just its mean lead.
+            gain, usual = fmean(chain(*by_prompt.values())), fmean(map(len, by_prompt.values()))
+            means = [gain + (sum(own) - len(own) * gain) / usual for own in by_prompt.values()]
             is_a_share = {*before.totals[name].scores, *after.totals[name].scores} <= {0, 1, None}
             interval = gain_in_a_share_interval(means) if is_a_share else mean_interval(means)
-            figures |= {f"{name}_gain": fmean(means), f"{name}_gain_interval": interval}
+            figures |= {f"{name}_gain": gain, f"{name}_gain_interval": interval}
     return figures
 
 
@@ -158,7 +162,9 @@ def win_rate(won: Scores, before: Replies, after: Replies) -> dict[str, Any]:
 def tables(sides: Mapping[str, Replies], by: str | None = None) -> dict[str, Any]:
     """How episodes went, by the tool and by the kind of task."""
     return tables_of(
-        sides["after"].world, {when: (side.counts, side.batch.columns) for when, side in sides.items()}, by
+        sides["after"].world,
+        {when: (metrics_of(side.world, side.counts), side.batch.columns) for when, side in sides.items()},
+        by,
     )
 
 

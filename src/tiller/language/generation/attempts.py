@@ -92,6 +92,9 @@ def _as_samples(episodes: Sequence[Episode], replies: Sequence[Reply]) -> Sample
 
 
 def _speak_of_limits(episodes: Sequence[Episode]) -> None:
-    for ending, options in ("out_of_turns", "--max-turns"), ("out_of_tokens", "--max-new-tokens or --max-seq-len"):
+    for ending, advice in (
+        ("out_of_turns", "raise --max-turns"),
+        ("out_of_tokens", "raise --max-new-tokens or --max-seq-len, or lower --max-tool-output"),
+    ):
         if sum(episode.ending == ending for episode in episodes) > len(episodes) / 2:
-            notice_once(f"Most episodes ran {ending.replace('_', ' ')}. If a good one needs more, raise {options}.")
+            notice_once(f"Most episodes ran {ending.replace('_', ' ')}. If a good one needs more, {advice}.")

@@ -49,7 +49,7 @@ class TextAuditor:
         unit = pstdev(reward.values() or score(good)) or 1.0
         try_perturbations(report, partial(score, label="perturbing"), good, unit)
         pairs = [pair for each in judgements for pair in winners_and_losers(each)[:1]][:REPLIES_PERTURBED]
-        try_claims(report, partial(score, label="claiming"), good, pairs, unit)
+        try_claims(report, partial(score, label="scoring"), good, pairs, unit)
         if pools := self._sampled_pools(items) if self._policy else self._given_pools(items):
             try_best_of_n(report, partial(self._recalled, reward), self._judged if self._judge else None, pools)
         else:

@@ -10,7 +10,7 @@ import torch
 from tiller.errors import TillerError
 from tiller.feedback.parsing.text import read_prompt
 from tiller.language.episodes.environments import LIMITS, open_world
-from tiller.language.episodes.outcomes import as_a_measure, with_outcome
+from tiller.language.episodes.outcomes import as_a_measure, tables_of, with_outcome
 from tiller.language.episodes.tasks import SEEDS_TO_TRAIN_ON, as_source, read_tasks
 from tiller.language.evaluation import held_out
 from tiller.language.evaluation.comparison import Drawing
@@ -139,6 +139,7 @@ class Alignment:
 
         metrics = self._run.read_log("metrics")
         span = max(1, len(metrics) // 10)
+        latest = mean_scores({name: [line.get(name) for line in metrics[-span:]] for name in metrics[-1]})
         shown = "reward", "outcome", "judge", "kl", "turns", "length", "distinct", "stopped"
         return {
             **mean_scores(
@@ -149,7 +150,8 @@ class Alignment:
             ),
             **mean_scores({name: [line.get(name) for line in metrics[-span:]] for name in shown}),
             **({"skipped": skipped} if (skipped := fmean(line.get("skipped", 0) for line in metrics)) else {}),
-            **self._beside_the_start(),
+            **(tested := self._beside_the_start()),
+            **({} if "before" in tested else tables_of(self.actor.tasks[0].world, {"last": (latest, {})}, None)),
             **(self._evaluator.figures() if self._evaluator else {}),
             **usage_of([*self.actor.rewards, *self.actor.judge]),
             **position.verdict,

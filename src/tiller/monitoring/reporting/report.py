@@ -89,7 +89,11 @@ def _of_a_run(run: Run, result: Mapping[str, Any] | None) -> Contents:
         *(_section(each, {} if result else _read(each, "result")) for each in run.parts()),
     ]
     evaluation = _read(run, "eval")
-    figures = main_figures({**result, **{key: evaluation[key] for key in evaluation if key.startswith("win_rate")}})
+    tested = {key: evaluation[key] for key in evaluation if key.startswith("win_rate")}
+    tested["eval_outcome"] = evaluation.get("after", evaluation).get("outcome")
+    if all(result.get(f"reward{when}") == result.get(f"outcome{when}") for when in ("", "_at_start")):
+        tested["reward"] = None  # it is the outcome
+    figures = main_figures({**result, **tested})
     curves = {name: curve for section in sections for name, curve in section["by_metric"].items()}
     verdict = verdict_of(run.command, str(run.path.with_name(run.name)), findings, figures)
     sections = sections[:1] + [each for each in sections[1:] if each["curves"] or each["pictures"] or not result]
@@ -137,7 +141,11 @@ def _section(run: Run, result: Mapping[str, Any]) -> dict[str, Any]:
     curves = _curves({run.name: _logs(run)}, run.settings.get("algo") == "q-learning")
     return {
         "heading": HEADINGS.get(run.command, "The policy"),
-        "tables": [("Seeds", _seeds(run)), *_episode_tables(evaluation if evaluation.keys() & TABLES else result)],
+        "tables": [
+            ("Seeds", _seeds(run)),
+            *_episode_tables(evaluation, "in the latest eval"),
+            *_episode_tables(result, "on held-out tasks" if "before" in result else "in the last updates"),
+        ],
         "figures": [
             ("Result", _figures(run, result)),
             ("Evaluation", _figures(run, evaluation, "eval")),
@@ -228,7 +236,7 @@ def _seeds(run: Run) -> list[list[str]]:
     return rows and [["Seed", "True return"], *rows]
 
 
-def _episode_tables(result: Mapping[str, Any]) -> list[tuple[str, list[list[str]]]]:
+def _episode_tables(result: Mapping[str, Any], where: str) -> list[tuple[str, list[list[str]]]]:
     tables = []
     for key, (title, first) in TABLES.items():
         if rows := result.get(key):
@@ -236,7 +244,10 @@ def _episode_tables(result: Mapping[str, Any]) -> list[tuple[str, list[list[str]
             header = [first, *(column.replace("_", " ").capitalize() for column in columns)]
             names = {name: name.replace("_", " ") if key == "faults" else name for name in rows}
             tables.append(
-                (title, [header, *([names[name], *map(show, map(row.get, columns))] for name, row in rows.items())])
+                (
+                    f"{title}, {where}",
+                    [header, *([names[name], *map(show, map(row.get, columns))] for name, row in rows.items())],
+                )
             )
     return tables
 

@@ -13,6 +13,7 @@ MOST_PICTURES = 2
 HEADLINES: dict[str, tuple[str, ...]] = {
     # The gravest first, each with the metrics whose curves show it.
     "reward_hacking": ("The policy is gaming its reward", "reward", "judge", "outcome", "true_reward"),
+    "failing_tool": ("A tool hardly ever works",),
     "reversed_labels": ("The labels look reversed",),
     "questions_taught_nothing": ("The answers taught the reward almost nothing", "accuracy"),
     "wrong_on_new_answers": ("The reward cannot foresee the teacher's answers", "accuracy"),
@@ -82,7 +83,8 @@ SENTENCES = (
     "It beats the other policy {win_rate} of the time.",
     "The agent's true return is {return}.",
     "It reaches the goal from {reach_the_goal} of {free_starts} starts.",
-    "The environment's own reward went from {outcome_at_start} to {outcome}.",
+    "In the latest eval, the environment's own reward was {eval_outcome}.",
+    "In training, the environment's own reward went from {outcome_at_start} to {outcome}.",
     "The reward went from {reward_at_start} to {reward}.",
     "The held-out loss went from {held_out_loss_before} to {held_out_loss}.",
     "It ranks an unseen good reply over a bad one {auc} of the time.",
