@@ -1,6 +1,7 @@
 """The commands with an environment, on a tiny model that has learned to pick the right door two times in three."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -110,7 +111,8 @@ def test_an_agent_learns_from_outcomes_and_the_report_shows_how(trained, cli):
     page = Path(trained.report).read_text(encoding="utf-8")
     assert "the kind of task, on held-out tasks" in page and "the kind of task, in the latest eval" in page
     assert trained.outcome_gain == pytest.approx(trained.after["outcome"] - trained.before["outcome"])
-    for words in "own reward was 1", "Calls of go in an episode", "&lt;tool_call&gt;", "Tool: in":
+    assert float(re.search(r"own reward was (\d(\.\d+)?)", page)[1]) == pytest.approx(tested.accuracy, abs=0.01)
+    for words in "Calls of go in an episode", "&lt;tool_call&gt;", "Tool: in":
         assert words in page
     status, output, _ = cli(
         "generate", trained.run, tiny.write_rows("one.jsonl", TASKS[1:2]), "--temperature", 0, "--json"
