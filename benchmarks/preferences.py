@@ -3,27 +3,45 @@
 import argparse
 import tempfile
 import time
+from pathlib import Path
 from statistics import fmean, median
 
+import numpy as np
+from own_tasks import GOAL, ByEye, careful
 from page_ratings import rate_the_grid
 from pixel_reach import STEPS, PixelReach
 
 import tiller
+from tiller.agents.envs.spec import open_env
+from tiller.feedback.store.connection import Store
+from tiller.runs.folder import Run
 
 FIVE, THREE = range(300, 305), range(300, 303)
 PIXELS = "PixelReach-v0"
+SECONDS_A_QUESTION = 2, 10
 
 
-def tested(result, seed):
+def tested(result, seed, measure="return"):
     """A run's own 20 test episodes leave Pendulum's return uncertain by about 25."""
-    return tiller.eval(result.run, episodes=100, seed=seed)["return"]
+    return tiller.eval(result.run, episodes=100, seed=seed)[measure]
 
 
-def taught(env, labels, **fixed):
-    def measure(seed, **options):
-        return tested(tiller.loop(env=env, labels=labels, seed=seed, **{"teacher": "oracle", **fixed, **options}), seed)
+def taught(env, labels, measure="return", **fixed):
+    def run(seed, **options):
+        result = tiller.loop(env=env, labels=labels, seed=seed, **{"teacher": "oracle", **fixed, **options})
+        return tested(result, seed, measure)
 
-    return measure
+    return run
+
+
+def minutes_watched(folder):
+    """If every question of the loop in this folder is played once, at the speed that the page gives it."""
+    if not (stores := list(Path(folder).glob("*/feedback.db"))):
+        return 0.0
+    rate = open_env(Run.open(stores[0].parent / "policy").settings).example.metadata.get("render_fps") or 20
+    with Store(stores[0]) as store:
+        steps = [max(clip.length for clip in each.items) for each in store.judgements()]
+    return np.clip(np.array(steps) / rate, *SECONDS_A_QUESTION).sum() / 60
 
 
 def trained(env, **fixed):
@@ -50,6 +68,8 @@ def backflip(choose, **options):
 
 
 ROWS = {
+    "goal": (taught(GOAL, 200, "success_rate", teacher=careful), FIVE),
+    "cart-pole-by-eye": (taught("CartPole-v1", 50, teacher=ByEye()), FIVE),
     "pendulum": (taught("Pendulum-v1", 50), FIVE),
     "acrobot": (taught("Acrobot-v1", 100), FIVE),
     "mountain-car": (taught("MountainCarContinuous-v0", 300), FIVE),
@@ -73,15 +93,17 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--choose", default="disagreement", choices=["disagreement", "random"])
     options = parser.parse_args()
-    print("| Task | Median | Worst | Each seed | Seconds a run |\n|---|---|---|---|---|")
+    print("| Task | Median | Worst | Each seed | Seconds a run | Minutes watched |\n|---|---|---|---|---|---|")
     for name in options.rows:
         measure, seeds = ROWS[name]
-        figures, began = [], time.perf_counter()
+        figures, watched, began = [], [], time.perf_counter()
         for seed in options.seeds or seeds:
             with tempfile.TemporaryDirectory() as folder:
                 figures.append(measure(seed=seed, log_dir=folder, choose=options.choose))
+                watched.append(minutes_watched(folder))
         seconds, each = (time.perf_counter() - began) / len(figures), ", ".join(f"{one:.4g}" for one in figures)
-        print(f"| {name} | {median(figures):.4g} | {min(figures):.4g} | {each} | {seconds:.0f} |", flush=True)
+        summary = f"{median(figures):.4g} | {min(figures):.4g}"
+        print(f"| {name} | {summary} | {each} | {seconds:.0f} | {fmean(watched):.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tiller.agents.audit.auditor import EnvAuditor
 from tiller.agents.demonstrations import read_clip_feedback
+from tiller.agents.envs.filming import can_film
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import open_env
 from tiller.agents.envs.transitions import Transitions, steps_of
@@ -15,9 +18,10 @@ from tiller.agents.evaluation import evaluate_agent
 from tiller.agents.imitation.cloning import demonstrated
 from tiller.agents.questions import AgentSource, open_agent_source
 from tiller.agents.reward.building import new_network
+from tiller.agents.reward.costs import cost_names
 from tiller.agents.reward.functions import UserRewardFunction
 from tiller.agents.reward.job import fit_env_reward
-from tiller.agents.reward.learned import open_reward_function
+from tiller.agents.reward.learned import model_of, open_reward_function
 from tiller.agents.reward.model import EnvRewardModel, open_env_reward
 from tiller.agents.training import AgentTraining
 from tiller.domain import QuestionSource
@@ -26,10 +30,11 @@ from tiller.feedback.cleaning import RateCritiques
 from tiller.feedback.questions import STEERED, Behaviour, RewardOf, StepRewards
 from tiller.feedback.records import Clip, Judgement
 from tiller.functions import import_function, is_function_name
+from tiller.online.questions import objectives_of
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.folder import Run
 from tiller.settings.agents import Train
-from tiller.settings.common import Hardware
+from tiller.settings.common import Hardware, is_judging_model
 from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.people import Label, Loop
 from tiller.settings.rewards import Audit, Fit
@@ -73,7 +78,8 @@ class AgentDomain:
         assert isinstance(source, AgentSource)
         reward = open_reward_function(recorded, source.spec)
         assert reward
-        return partial(_rewards_of, reward.model.rewards)
+        model = model_of(reward)
+        return partial(_rewards_of, model.rewards if model else partial(reward, env_rewards=np.zeros(1)))
 
     def loop_defaults(self, settings: Loop) -> dict[str, Any]:
         """More labels come in more rounds, so that more of them are about the newest behaviour."""
@@ -93,6 +99,8 @@ class AgentDomain:
         spec = open_env(vars(settings))
         if set(STEERED) & set(settings.kind) and not spec.hooks.steering():
             raise TillerError("the page takes corrections and demonstrations of an agent only on a grid")
+        if is_judging_model(settings.teacher) and not can_film(spec):
+            raise TillerError(f"{settings.teacher} watches films, and {spec.name} has no rgb_array render mode")
         shared = "env", "env_option", "max_episode_steps", "frame_stack", "ending"
         fitting = replace(fitting, **{name: getattr(settings, name) for name in shared})
         return EnvRewardModel(new_network(fitting, spec, []), Aggregation()), fitting
@@ -100,11 +108,12 @@ class AgentDomain:
     def start_training(
         self, settings: Loop, policy: Train, run: Run, earlier: Sequence[Judgement[Clip]]
     ) -> tuple[AgentTraining, AgentSource, EnvRewardModel]:
-        training = AgentTraining(policy, run, settings.labels, [each.items[0] for each in demonstrated(earlier)])
-        assert training.reward
-        training.reward.model.join_loop(len(earlier), in_env_units=bool(settings.env_weight))
-        source = AgentSource(training.spec, training.policy, settings.clip_steps, filmed=settings.teacher == "human")
-        return training, source, training.reward.model
+        rated = [*cost_names(earlier), *(objectives_of(settings) if "rating" in settings.kind else ())]
+        training = AgentTraining(policy, run, settings.labels, [each.items[0] for each in demonstrated(earlier)], rated)
+        assert training.model
+        training.model.join_loop(len(earlier), in_env_units=bool(settings.env_weight))
+        is_watched = settings.teacher == "human" or is_judging_model(settings.teacher)
+        return training, AgentSource(training.spec, training.policy, settings.clip_steps, is_watched), training.model
 
 
 def _rewards_of(reward: Callable[[Transitions], Array], shown: Sequence[Behaviour]) -> list[StepRewards]:

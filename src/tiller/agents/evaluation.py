@@ -8,11 +8,12 @@ from statistics import fmean
 from typing import Any
 
 from tiller.agents.algorithms.evaluator import Evaluator
+from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.filming import write_gif
 from tiller.agents.envs.spec import one_thread, open_env
 from tiller.agents.networks.predictors import open_policy
 from tiller.agents.reward.functions import RewardFunction
-from tiller.agents.reward.learned import open_judge, open_reward_function
+from tiller.agents.reward.learned import model_of, open_judge, open_reward_function
 from tiller.console import notice
 from tiller.maths.statistics import mean_interval
 from tiller.runs.fingerprints import fingerprints_of
@@ -53,9 +54,17 @@ def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
     judge = open_judge(settings.judge, spec)
     task = {name: chosen.get(name) for name in ("env_option", "max_episode_steps", "random_starts")}
     judged_by = settings.judge and getattr(settings.judge, "__name__", str(settings.judge))
-    objectives = reward.model.objective_weights if reward else None
+    model = model_of(reward)
+    known = {*(model.cost_names if model else ()), *(spec.info_names if spec.costs else ())}
+    limits = Limits({name: chosen["limit"][name] for name in spec.costs}, model)
+    objectives = model.objective_weights if model else None
     return {
         **measure(reward),
+        **(
+            Evaluator(spec, settings.seed, "eval", settings.episodes).against(limits, policy)
+            if spec.costs and known >= set(spec.costs)
+            else {}
+        ),
         **({"judge": measure(judge)["learned_return"]} if judge else {}),
         "conditions": {"env": spec.name, **task, "greedy": greedy, "judge": judged_by, "identity": spec.identity},
         "episodes": settings.episodes,

@@ -13,7 +13,7 @@ from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec, open_env
 from tiller.agents.envs.transitions import Act, Transitions
 from tiller.agents.envs.vector import VecEnv
-from tiller.agents.exploration.clips import varied_clips
+from tiller.agents.exploration.clips import Cut, varied_clips, varied_episodes
 from tiller.agents.exploration.noise import CorrelatedNoise, Noise
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Acting
@@ -51,23 +51,32 @@ class AgentSource:
         """Every copy plays for as long as an episode can last, so that late behaviour shows too."""
         spec, random = self.spec, random_numbers(seed, "acting")
         count = max(items, 4) * (SPARE if spare else 1)
-        wanted = max(count * self._length, min(EPISODES * spec.episode_steps, MOST_STEPS))
+        wanted = max(count * self._length, min(max(EPISODES, count) * spec.episode_steps, MOST_STEPS))
         copies = min(math.ceil(wanted / spec.episode_steps), MOST_COPIES)
         act = self._exploring(CorrelatedNoise(random, LONGEST_CORRELATION), random)
         played = VecEnv.of(spec, seed, "questions", copies).play_steps(act, max(spec.episode_steps, wanted // copies))
-        found, rewards, self._origins = [], played.task_rewards, {}
-        for (rows, episode), is_rare in varied_clips(played, count, self._length, random):
-            found.append(
-                self._as_stored(
-                    Behaviour(played.clip(rows, played.name(episode)), None, rewards[rows].tolist(), is_rare=is_rare)
-                )
+        rewards, self._origins = played.task_rewards, {}
+
+        def behaviour(episode: Clip, rows: Array, cut: Cut, is_whole: bool) -> Behaviour:
+            own = rewards[rows[cut.steps]].tolist()
+            found = self._as_stored(
+                Behaviour(episode.cut(cut.steps), None, own, is_rare=cut.is_rare, is_whole=is_whole)
             )
             if self._filmed:
-                copy, first = int(played.copy[rows[0]]), int(played.time[rows[0]] - played.time[episode[0]])
-                number = int((played.ended & (played.copy == copy))[: episode[0]].sum())
-                place = Place(seed, copy, number, range(first, first + len(rows)))
-                self._origins[id(found[-1])] = place, played.transitions.at(episode[: place.steps.stop])
-        return [found]
+                copy = int(played.copy[rows[0]])
+                number = int((played.ended & (played.copy == copy))[: rows[0]].sum())
+                before = played.transitions.at(rows[: cut.steps.stop])
+                self._origins[id(found)] = Place(seed, copy, number, cut.steps), before
+            return found
+
+        begun = played.clips()
+        ended = [(episode, rows) for episode, rows in begun if played.ended[rows[-1]]]
+        clips = varied_clips([episode for episode, _ in begun], count, self._length, random)
+        whole = varied_episodes([episode for episode, _ in ended], max(items, 4), random)
+        return [
+            [behaviour(*begun[cut.episode], cut, is_whole=False) for cut in clips],
+            [behaviour(*ended[cut.episode], cut, is_whole=True) for cut in whole],
+        ]
 
     def shown(self, behaviour: Behaviour) -> Behaviour:
         if not self._filmed:

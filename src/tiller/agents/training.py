@@ -1,6 +1,6 @@
 """Training an agent in a run folder."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
@@ -10,8 +10,9 @@ import numpy as np
 from torch import nn
 
 from tiller.agents.algorithms.defaults import choose_algorithm, defaults_for
-from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
+from tiller.agents.algorithms.evaluator import EPISODES_FOR_A_LIMIT, EPISODES_TESTED, Evaluator
 from tiller.agents.algorithms.factory import make_learner
+from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
 from tiller.agents.envs.vector import can_fork, gains_from_processes
 from tiller.agents.exploration.bonus import ExploringReward
@@ -23,7 +24,7 @@ from tiller.agents.networks.q_table import QTable
 from tiller.agents.networks.storage import Policy, save_policy
 from tiller.agents.pictures import picture
 from tiller.agents.reward.functions import RewardFunction
-from tiller.agents.reward.learned import open_judge, open_reward_function
+from tiller.agents.reward.learned import LearnedRewardFunction, model_of, open_judge, open_reward_function
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.records import Clip
@@ -50,23 +51,33 @@ class AgentTraining:
 
     @one_thread()
     def __init__(
-        self, settings: Train, run: Run, labels: int | None = None, demonstrations: Sequence[Clip] = ()
+        self,
+        settings: Train,
+        run: Run,
+        labels: int | None = None,
+        demonstrations: Sequence[Clip] = (),
+        rated: Collection[str] = (),
     ) -> None:
-        """With the number of `labels` that are to come, it is part of a loop."""
+        """With the number of `labels` that are to come, it is part of a loop, in which some objectives may be `rated`."""
         self.spec = open_env(vars(settings), run)
         module = settings.network if isinstance(settings.network, nn.Module) else None
         given = None if settings.init is None else open_policy(settings.init, self.spec, module)
         settings = _decided(settings, run, self.spec, given, labels)
         self.spec = spec = open_env(vars(settings))  # again, because a grid's shaping needs the discount
         self.reward = open_reward_function(vars(settings), spec)
+        self.model = model_of(self.reward)
+        self.limits = Limits(settings.limit or {}, self.model)
+        self.limits.require_known(spec, rated)
+        if settings.limit and settings.algo == "q-learning":
+            raise TillerError("--limit needs --algo ppo, sac or reinforce")
         self.policy = starting_point(settings, spec, given, demonstrations)
         self.settings = settings = replace(settings, parallel=_is_parallel(settings, spec, self.policy))
         self.explores = labels is not None and not isinstance(self.policy, QTable)
         reward: RewardFunction | None = self.reward
-        if self.explores and self.reward and labels:
+        if self.explores and isinstance(self.reward, LearnedRewardFunction) and labels:
             reward = ExploringReward(self.reward, labels)
         judge, is_trained = open_judge(settings.judge, spec), bool(given or demonstrations)
-        self.learner = make_learner(settings, spec, self.policy, reward, judge, is_trained)
+        self.learner = make_learner(settings, spec, self.policy, reward, judge, is_trained, self.limits)
         self.total, self._run, self._is_trained = self.learner.total, run, is_trained
 
     def train(self, learner: Learner) -> dict[str, Any]:
@@ -87,12 +98,14 @@ class AgentTraining:
         if recent and fmean(recent) > figures["return_interval"][1] and not isinstance(policy, QTable):
             sampled = self._test(random=random_numbers(settings.seed, "test"))
             figures |= {f"sampled_{name}": sampled[name] for name in ("return", "return_interval")}
-        if self.reward and self.reward.model.offset_chosen:
-            figures["offset"] = self.reward.model.offset_chosen
+        if settings.limit:
+            figures |= Evaluator(spec, settings.seed, "limits", EPISODES_FOR_A_LIMIT).against(self.limits, policy)
+        if self.model and self.model.offset_chosen:
+            figures["offset"] = self.model.offset_chosen
         if settings.target_return is not None:
             figures["target_reached"] = last.get("greedy_return", figures["return"]) >= settings.target_return
         picture(run, spec, policy, int(last["episodes"]))
-        objectives = self.reward.model.objective_weights if self.reward else None
+        objectives = self.model.objective_weights if self.model else None
         return {
             **figures,
             **spec.hooks.evaluate_exactly(policy.acting(), objectives, settings.gamma),

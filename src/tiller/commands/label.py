@@ -39,6 +39,8 @@ def main(settings: Label) -> Result:
         notice("--describe names objectives to rate, so without --kind rating it changes no question.")
     if isinstance(settings.prompts, Iterator):  # they are read more than once
         settings = replace(settings, prompts=list(settings.prompts))
+    if isinstance(settings.data, Iterator):
+        settings = replace(settings, data=list(settings.data))
     page, plan = page_for(settings, settings.licence), plan_questions(settings, path)
     wanted = settings.labels or (REVIEW_LABELS if compared else None)
     judge = _judge(settings, plan, wanted, path)
@@ -66,7 +68,7 @@ def _judge(settings: Label, plan: Plan, wanted: int | None, store: Path) -> Judg
     from tiller.language.judges import open_judge
 
     if plan.supply and not wanted:
-        raise TillerError("a model can reply for ever, so say with --labels how many answers you want")
+        raise TillerError("such questions never run out, so say with --labels how many answers you want")
     return open_judge(settings.teacher, settings, cache.beside(store))
 
 

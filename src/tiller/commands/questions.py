@@ -9,17 +9,18 @@ from typing import Any
 
 from tiller.commands import domains
 from tiller.commands.demonstrating import demonstrate
-from tiller.console import notice
+from tiller.console import notice, track
 from tiller.domain import Domain, QuestionSource
 from tiller.errors import TillerError
 from tiller.feedback.files.sources import source_name
+from tiller.feedback.films import recorded_film, require_videos
 from tiller.feedback.messages import plain
 from tiller.feedback.parsing.text import read_prompt
-from tiller.feedback.questions import Question
-from tiller.feedback.reading.inputs import sources, stream
+from tiller.feedback.questions import ITEMS_SHOWN, Behaviour, Question
+from tiller.feedback.reading.inputs import first_judgement, read_feedback, sources, stream
 from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.reading.summary import ReadSummary
-from tiller.feedback.records import content_key
+from tiller.feedback.records import Clip, content_key
 from tiller.feedback.store.connection import Store
 from tiller.labelling.lead.known import known_questions
 from tiller.labelling.queue import QuestionQueue
@@ -48,7 +49,9 @@ class Plan:
 
     def queue_in(self, store: Store, settings: Label) -> QuestionQueue:
         queue = QuestionQueue(store, self.task)
-        numbers = queue.numbers() if self.supply else queue.post(self.questions) or _held_in(queue, settings)
+        numbers = (
+            queue.numbers() if self.supply else queue.post(_filmed(self.questions, queue)) or _held_in(queue, settings)
+        )
         queue.keep_only(numbers + queue.post(self.known))
         if settings.describe:
             queue.reword(objectives_of(settings))
@@ -63,7 +66,7 @@ def plan_questions(settings: Label, store: Path) -> Plan:
     if as_list(settings.compare):
         plan = _of_a_review(task, settings)
     elif settings.data is not None:
-        plan = Plan(task, questions_in(sources(settings.data), settings, demonstrate))
+        plan = _of_files(task, settings)
     elif settings.model is not None or settings.env is not None:
         plan = _of_a_policy(task, settings)
     elif store.exists():
@@ -73,16 +76,46 @@ def plan_questions(settings: Label, store: Path) -> Plan:
     return replace(plan, known=known)
 
 
+def _of_files(task: Task, settings: Label) -> Plan:
+    """Comparisons are cut from recorded episodes as they would be from an agent's. All else is shown as it is."""
+    given = sources(settings.data)
+    firsts = (first_judgement(each, settings) for each in given)
+    are_episodes = (each and each.kind == "demonstration" and isinstance(each.items[0], Clip) for each in firsts)
+    if set(kinds_of(settings)) <= ITEMS_SHOWN.keys() and all(are_episodes):
+        from tiller.agents.recordings import RecordedSource  # it imports PyTorch
+
+        episodes = [each.items[0] for each in read_feedback(None, "data", settings, Clip)]
+        return Plan(task, supply=_supply(RecordedSource(episodes, settings.clip_steps), settings))
+    questions = questions_in(given, settings, demonstrate)
+    for item in (each.item for question in questions for each in question.shown if isinstance(each.item, Clip)):
+        require_videos(item)
+    return Plan(task, questions)
+
+
 def _of_a_policy(task: Task, settings: Label) -> Plan:
     domain, run = _domain(settings.model, settings)
     source = domain.open_source(settings.model, run, settings)
+    environment = domain.environment_of(source)
+    task = replace(task, environment=environment, key=content_key([task.key, environment]))
+    return Plan(task, supply=_supply(source, settings))
 
+
+def _supply(source: QuestionSource, settings: Label) -> Supply:
     def supply(count: int, before: int) -> list[Question]:
         # A draw that repeats earlier questions adds none, so the next must not be the same draw.
         return compose(source, settings, count, None, derive_seed(settings.seed, "label", time.time_ns()), before)
 
-    environment = domain.environment_of(source)
-    return Plan(replace(task, environment=environment, key=content_key([task.key, environment])), supply=supply)
+    return supply
+
+
+def _filmed(questions: Sequence[Question], queue: QuestionQueue) -> list[Question]:
+    """With films of the clips that have videos or pictures, unless the store has them already."""
+
+    def filmed(shown: Behaviour) -> Behaviour:
+        clip = shown.item
+        return replace(shown, film=recorded_film(clip)) if isinstance(clip, Clip) and not queue.film(clip) else shown
+
+    return [replace(each, shown=tuple(map(filmed, each.shown))) for each in track(questions, "filming")]
 
 
 def _of_a_review(task: Task, settings: Label) -> Plan:
@@ -116,7 +149,7 @@ def _held_in(queue: QuestionQueue, settings: Label) -> list[int]:
         if not is_model:
             notice("The store has no such questions, so the page asks about what it holds, for a second opinion.")
         asking = replace(settings, kind=settings.kind or (_kinds_in(store) if is_model else ()))
-        numbers += queue.post(questions_in([str(store.path)], asking, demonstrate, keeps_columns=False))
+        numbers += queue.post(_filmed(questions_in([str(store.path)], asking, demonstrate, keeps_columns=False), queue))
     if not numbers:
         raise TillerError(f"{store.path} has nothing to ask about; add --data, --model, --env or --compare")
     return numbers

@@ -41,6 +41,8 @@ class Behaviour:
     """The rest of its prompt's row, for a reward function."""
     is_rare: bool = False
     """Whether it is unlike the rest of its draw. An ensemble may well agree about such a thing, and be wrong."""
+    is_whole: bool = False
+    """Whether it is a whole episode in a draw that also has clips."""
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,21 @@ class Reply:
         return {**as_columns(prompt), "reply": self.text, **as_fields(self.details)}
 
 
+@dataclass(frozen=True)
+class Video:
+    """What one camera saw of a clip, in seconds of a file. With no `end`, it is the rest of the file."""
+
+    path: str
+    start: float = 0.0
+    end: float | None = None
+    share: tuple[float, float] = (0.0, 1.0)
+    """The part of that stretch which is left after a cut."""
+
+    def cut(self, first: float, last: float) -> "Video":
+        low, high = self.share
+        return replace(self, share=(low + first * (high - low), low + last * (high - low)))
+
+
 @dataclass(frozen=True, eq=False)
 class Clip:
     """One or more steps in an environment, a row each. There is one more observation than there are actions."""
@@ -130,6 +145,8 @@ class Clip:
     terminated: bool = False
     episode: str = ""
     """Names the episode that the clip was cut from, if other clips may be from it too."""
+    videos: tuple[Video, ...] = ()
+    """For people to watch. They are no part of what the clip is, and a store keeps only the film made from them."""
 
     @cached_property
     def key(self) -> str:
@@ -154,6 +171,12 @@ class Clip:
         seen = self.observations
         is_long = seen[0].size >= FEWEST_PIXELS and seen.dtype in (np.uint8, np.float32)
         return bool(is_long or (seen.ndim > 2 and seen.dtype == np.uint8))
+
+    def cut(self, steps: range) -> "Clip":
+        start, stop = steps.start, steps.stop
+        videos = tuple(each.cut(start / self.length, stop / self.length) for each in self.videos)
+        ends = self.terminated and stop == self.length
+        return Clip(self.observations[start : stop + 1].copy(), self.actions[start:stop], ends, self.family, videos)
 
     def as_vectors(self) -> "Clip":
         """As reward models and agents take it."""

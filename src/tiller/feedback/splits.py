@@ -13,6 +13,7 @@ from tiller.feedback.records import Item, Judgement, Reply, T, prompt_key
 from tiller.runs.folder import Run
 
 HELD_OUT, MOST_HELD_OUT = 0.15, 2000
+MOST_CLUSTERS_FOLDED = 2000
 
 
 def clusters(families: Sequence[Collection[Hashable]]) -> list[int]:
@@ -34,20 +35,64 @@ def independent_clusters(families: Sequence[Collection[Hashable]]) -> list[int]:
     return cluster_of if max(Counter(cluster_of).values()) <= len(families) / 2 else list(range(len(families)))
 
 
+def can_be_folded(families: Sequence[Collection[Hashable]], count: int) -> bool:
+    """Whether folds would be a sound test, and a better one than a held-out share."""
+    if _are_mostly_linked(families):
+        return all(len(part) > 1 for part in folds(families, count, 0))
+    sizes = Counter(clusters(families))
+    return count <= len(sizes) <= MOST_CLUSTERS_FOLDED and max(sizes.values()) <= len(families) / 2
+
+
 def folds(families: Sequence[Collection[Hashable]], count: int, seed: int) -> list[list[int]]:
-    """The examples' numbers, in parts of about equal size that share no family."""
+    """The examples' numbers, in parts that share no family.
+
+    Where comparisons link most examples together, the families are divided, and an example that spans two parts is in
+    neither. Otherwise every example is in one, and they are of about equal size.
+    """
+    if _are_mostly_linked(families):
+        return _within_parts(families, count, seed)
     members = defaultdict(list)
     for at, cluster in enumerate(clusters(families)):
         members[cluster].append(at)
     if len(members) < count:
         raise TillerError(
-            f"--folds {count} needs as many prompts, or sets of texts that are never compared with each other, "
+            f"--folds {count} needs as many prompts or episodes, or sets of them that are never compared, "
             f"and the data has {len(members)}; use --held-out"
         )
     parts: list[list[int]] = [[] for _ in range(count)]
     for cluster in np.random.default_rng(seed).permutation(list(members)).tolist():
         min(parts, key=len).extend(members[cluster])
     return [sorted(part) for part in parts]
+
+
+def _are_mostly_linked(families: Sequence[Collection[Hashable]]) -> bool:
+    largest = max(Counter(clusters(families)).values())
+    return largest > len(families) / 2 and any(len(set(own)) > 1 for own in families)
+
+
+def _within_parts(families: Sequence[Collection[Hashable]], count: int, seed: int) -> list[list[int]]:
+    """Each part grows by the family that is most tied to it, so that few examples span two."""
+    examples_of = defaultdict(list)
+    for at, own in enumerate(families):
+        for family in own:
+            examples_of[family].append(at)
+    part_of: dict[Hashable, int] = {}
+    starts = iter(np.random.default_rng(seed).permutation(len(families)).tolist())
+    for part in range(count):
+        links = Counter[Hashable]()  # from each free family to those in this part
+        while len(part_of) < (part + 1) / count * len(examples_of):
+            if links:
+                new = [max(links, key=lambda family: links[family] / len(examples_of[family]))]
+            elif (start := next(starts, None)) is not None:
+                new = [family for family in families[start] if family not in part_of]
+            else:
+                break
+            for family in new:
+                part_of[family] = part
+                del links[family]
+                links.update(other for at in examples_of[family] for other in families[at] if other not in part_of)
+    parts = [{part_of.get(family) for family in own} for own in families]
+    return [[at for at, own in enumerate(parts) if own == {part}] for part in range(count)]
 
 
 def hold_out(families: Sequence[Collection[Hashable]], share: float, seed: int) -> tuple[list[int], list[int]]:
@@ -63,7 +108,7 @@ def hold_out(families: Sequence[Collection[Hashable]], share: float, seed: int) 
     random = np.random.default_rng(seed)
     cluster_of = clusters(families)
     sizes = Counter(cluster_of)
-    if max(sizes.values()) <= len(families) / 2 or all(len(set(own)) == 1 for own in families):
+    if not _are_mostly_linked(families):
         held: set[int] = set()
         count = 0
         for cluster in random.permutation(len(sizes)).tolist():
@@ -110,6 +155,10 @@ def split(
     training, held = hold_out([each.families for each in judgements], share, seed)
     if share and not held:
         notice("There is too little data to hold any out, so the result is not tested.")
+    if unused := len(judgements) - len(training) - len(held):
+        notice(
+            f"{unused:,} judgements compare a held-out thing with another, so they are neither trained on nor tested."
+        )
     return [judgements[at] for at in training], [judgements[at] for at in held]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64encode
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -59,12 +60,12 @@ class Endpoint:
         text, answers = _well_formed(request.text), list[Any]()
         try:
             for room in TOKENS_TO_ANSWER:
-                answers.append(await self._post(text, room))
+                answers.append(await self._post(_content(request), room))
                 found = self._read(answers[-1])
                 is_at_the_users_limit = found.failure == CUT_ANSWER and not self._options.keys().isdisjoint(LIMITS)
                 if not found.failure or found.is_filtered or is_at_the_users_limit:
                     break
-            if not found.failure and _may_be_cut(text, answers[-1]):
+            if not (found.failure or request.pictures) and _may_be_cut(text, answers[-1]):
                 read = _used(answers[-1], "prompt_tokens")
                 answers.append(await self._post(text + "\nx" * 8, room=1))
                 if _used(answers[-1], "prompt_tokens") <= read:  # a longer question would have counted for more
@@ -80,13 +81,13 @@ class Endpoint:
         used = {name: sum(_used(each, name) for each in answers) for name in ("prompt_tokens", "completion_tokens")}
         return replace(found, requests=len(answers), **used)  # type: ignore[arg-type]
 
-    async def _post(self, text: str, room: int | None) -> Any:
+    async def _post(self, content: object, room: int | None) -> Any:
         """The answer's JSON, or its text if it is none. It is one turn, since some templates drop a system's."""
         limit = self._limit
         own = {**self._defaults, **({limit: room} if self._options.keys().isdisjoint(LIMITS) else {})}
         given = {limit if name == LIMITS[0] else name: value for name, value in self._options.items()}
         fields = {name: value for name, value in (own | given).items() if value is not None}
-        body = {"model": self._model, "messages": [{"role": "user", "content": text}], **fields}
+        body = {"model": self._model, "messages": [{"role": "user", "content": content}], **fields}
         try:
             answer = await self._client.post("/chat/completions", body)
         except openai.APIStatusError as error:
@@ -100,7 +101,7 @@ class Endpoint:
                 self._defaults = {}
             else:
                 raise
-            return await self._post(text, room)
+            return await self._post(content, room)
         with suppress(ValueError, RecursionError):
             return json.loads(answer)
         return answer
@@ -157,6 +158,16 @@ def _may_be_cut(text: str, answer: Mapping[str, Any]) -> bool:
     read = _used(answer, "prompt_tokens")
     is_ollama = answer.get("system_fingerprint") == "fp_ollama"
     return read >= FEWEST_TOKENS_CUT_TO and (is_ollama or read < max(len(text.split()), len(text) / 5))
+
+
+def _content(request: Request) -> object:
+    if not request.pictures:
+        return _well_formed(request.text)
+    parts: list[dict[str, Any]] = [{"type": "text", "text": _well_formed(request.system)}]
+    for caption, picture in request.pictures:
+        address = f"data:image/jpeg;base64,{b64encode(picture).decode()}"
+        parts += [{"type": "text", "text": caption}, {"type": "image_url", "image_url": {"url": address}}]
+    return [*parts, {"type": "text", "text": _well_formed(request.user)}]
 
 
 def _well_formed(text: str) -> str:

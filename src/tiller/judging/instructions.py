@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from hashlib import sha256
 
 from tiller.feedback.messages import as_messages, request_of
 from tiller.feedback.records import Reply
@@ -16,9 +17,7 @@ ROLE = (
 CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}>|</?s>|<(?:start|end)_of_turn>|<[be]os>|\[/?INST\]")
 """A server would take these for the end of a turn, and so of the quotation."""
 LIST_OF_RATINGS = re.compile(r"\[\s*([1-5](?:\.\d+)?(?:\s*,\s*[1-5](?:\.\d+)?)*)\s*]")
-LEAD = (
-    r"(?:(?:the|my|final|overall|better|best|preferred) )*(?:verdict|answer|winner|rating|score|label|reply|response)"
-)
+LEAD = r"(?:(?:the|my|final|overall|better|best|preferred) )*(?:verdict|answer|winner|rating|score|label|reply|response|clip)"
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,8 @@ class Request:
     """The answers that are understood. With none, any text is."""
     ratings: int = 0
     """Or else the answer is a list of so many ratings."""
+    pictures: Sequence[tuple[str, bytes]] = ()
+    """JPEGs, each with its caption. They come between the two texts."""
 
     def read(self, text: str) -> str | None:
         said = read_answer(text, self.choices)
@@ -48,7 +49,8 @@ class Request:
     @property
     def as_saved(self) -> list[dict[str, str]]:
         """The form whose digest a saved answer is filed under."""
-        return [{"role": "system", "content": self.system}, {"role": "user", "content": self.user}]
+        seen = [{"caption": caption, "picture": sha256(picture).hexdigest()} for caption, picture in self.pictures]
+        return [{"role": "system", "content": self.system}, *seen, {"role": "user", "content": self.user}]
 
 
 def comparison(guidelines: str, first: Reply, second: Reply) -> Request:
@@ -102,8 +104,8 @@ def read_answer(text: str, choices: Sequence[str]) -> str | None:
     if not choices:
         return text or None
     choice = r"[1-4]\.\d+|5\.0+|[1-5]" if choices == RATINGS else "|".join(choices)
-    verdict = rf"(?:{LEAD}(?: is)?:? )?(?:reply |response |it is a |it's a |a )?({choice})"
-    ending = r"(?: ?/ ?5| out of 5| is (?:the )?(?:better|best)(?: reply| response| one)?| wins)?(?: because .*)?"
+    verdict = rf"(?:{LEAD}(?: is)?:? )?(?:reply |response |clip |it is a |it's a |a )?({choice})"
+    ending = r"(?: ?/ ?5| out of 5| is (?:the )?(?:better|best)(?: reply| response| clip| one)?| wins)?(?: because .*)?"
     bare = re.sub(r"[*_`\"#\[\](){}]|^json$", "", text, flags=re.MULTILINE)
     sentences = [each.strip(" .,:!'") for each in re.split(r"\n|(?<=[.!]) | [-–—] ", bare) if each.strip()]
     matches = (re.fullmatch(verdict + ending, each, re.IGNORECASE) for each in sentences[:1] + sentences[-1:])

@@ -14,7 +14,7 @@ from tiller.errors import RewardError, TillerError
 from tiller.feedback.messages import Prompt
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import OVERALL, UNSURE, Judgement, Reply, parted, preference
-from tiller.judging import instructions
+from tiller.judging import instructions, watching
 from tiller.judging.asking import FEWEST_TO_GO_BY, Answer, Asker
 from tiller.judging.backend import Backend
 from tiller.judging.instructions import Request
@@ -180,7 +180,7 @@ class Judge:
             judgement = None
             if question.kind == "preference" and sum(blamed) == 1:
                 judgement = preference(question.shown[0].item, question.shown[1].item, float(blamed[1]))
-            elif question.kind in WORST and blamed[0]:
+            elif question.kind in WORST and any(blamed):
                 judgement = self._judgement(question, [WORST[question.kind]] * len(self._requests(question)))
             self._counts.update(filtered=1, unparsed=judgement is None)
             found.append(judgement and replace(judgement, metadata={"filtered": True}))
@@ -189,17 +189,15 @@ class Judge:
         return found
 
     def _requests(self, question: Question) -> list[Request]:
-        replies = _replies(question)
-        if len(replies) < len(question.shown):
-            raise TillerError(f"{self.name} judges text, and cannot watch an agent")
-        match question.kind, replies:
+        asking, shown = _as_asked(question)
+        match question.kind, shown:
             case "preference", [first, second]:
-                return [instructions.comparison(self.guidelines, *pair) for pair in ((first, second), (second, first))]
-            case "rating", [reply]:
-                return [instructions.rating(self.guidelines, reply, each) for each in _objectives(question).values()]
-            case "label", [reply]:
-                return [instructions.label(self.guidelines, reply)]
-        return [instructions.critique(self.guidelines, replies[0])]
+                return [asking.comparison(self.guidelines, *pair) for pair in ((first, second), (second, first))]
+            case "rating", [one]:
+                return [asking.rating(self.guidelines, one, each) for each in _objectives(question).values()]
+            case "label", [one]:
+                return [asking.label(self.guidelines, one)]
+        return [asking.critique(self.guidelines, shown[0])]
 
     def _judgement(self, question: Question, answers: Sequence[str]) -> Judgement[Any]:
         items = tuple(each.item for each in question.shown)
@@ -232,6 +230,11 @@ def _question(kind: str, replies: Sequence[Reply], columns: Columns, row: int) -
 
 def _replies(question: Question) -> list[Reply]:
     return list(parted(tuple(each.item for each in question.shown if isinstance(each.item, Reply))))
+
+
+def _as_asked(question: Question) -> tuple[Any, Sequence[Any]]:
+    """The module that words it, and what that takes of each thing shown."""
+    return (instructions, replies) if (replies := _replies(question)) else (watching, question.shown)
 
 
 def _objectives(question: Question) -> Mapping[str, str]:

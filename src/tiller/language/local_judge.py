@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from tiller.errors import TillerError
 from tiller.feedback.messages import Message
 from tiller.judging.backend import Completion
 from tiller.judging.instructions import RATINGS, Request, broken
@@ -35,6 +36,8 @@ class LocalModel:
         self.identity = [folder, changed, LEAST_CHANCE]
 
     def complete(self, requests: Sequence[Request]) -> Generator[tuple[int, Completion]]:
+        if any(each.pictures for each in requests):
+            raise TillerError("a model that watches clips must be behind a server; give its base URL as --endpoint")
         room = context_length(self._decoder.model)
         for start in range(0, len(requests), AT_ONCE):
             prompts = {at: self._tokens(requests[at]) for at in range(start, min(start + AT_ONCE, len(requests)))}

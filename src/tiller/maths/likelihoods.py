@@ -42,3 +42,8 @@ def ordinal(rewards: Tensor, labels: Tensor, threshold: Tensor) -> Tensor:
 def gaussian(predictions: Tensor, ratings: Tensor) -> Tensor:
     """L = ½·Σ_k (prediction_k − rating_k)², over the last axis. A rating of NaN is a gap, and adds nothing."""
     return 0.5 * ((predictions - ratings.nan_to_num()).square() * ~ratings.isnan()).sum(-1)
+
+
+def poisson(rates: Tensor, counts: Tensor) -> Tensor:
+    """L = Σ_k (rate_k − count_k·log rate_k), over the last axis. A count of NaN is a gap, and adds nothing."""
+    return ((rates - counts.nan_to_num() * rates.clamp(min=1e-30).log()) * ~counts.isnan()).sum(-1)

@@ -82,3 +82,8 @@ def kto_loss(log_ratios: Tensor, is_good: Tensor, reference_point: float, beta: 
     """
     gains = beta * (log_ratios - reference_point)
     return 1 - torch.where(is_good, gains, -gains).sigmoid()
+
+
+def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
+    """L = |τ − 1(u < 0)|·u², where u is the target less the prediction. τ = ½ fits the mean, and τ → 1 the maximum."""
+    return torch.where(errors < 0, 1 - expectile, expectile) * errors.square()

@@ -9,7 +9,14 @@ from typing import Any
 from tiller.errors import TillerError
 from tiller.monitoring.alarms import WINDOW, strongest_first
 from tiller.monitoring.findings import Finding, about, finding
-from tiller.monitoring.outcome import FEWEST_DECIDED, of_the_answers, of_the_behaviour, of_the_outcome, of_the_review
+from tiller.monitoring.outcome import (
+    FEWEST_DECIDED,
+    of_the_answers,
+    of_the_behaviour,
+    of_the_limits,
+    of_the_outcome,
+    of_the_review,
+)
 from tiller.monitoring.symptoms import EXPLAIN_A_FLAT_CURVE, SYMPTOMS, History
 from tiller.runs.folder import Run
 
@@ -43,7 +50,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]
     found += _of_the_best(run) if result else []
     if result and run.command in ("train", "align", "clone", "sft", "dpo", "kto"):  # a loop repeats its policy's
         found += [*of_the_answers(result, history.log, review), *of_the_behaviour(result), *of_the_review(review)]
-        found += of_the_outcome(result, history)
+        found += [*of_the_outcome(result, history), *of_the_limits(result)]
     found = _first_of_each_code(found)
     found += [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
     for inner in [*run.parts(), *run.seeds()]:

@@ -35,6 +35,7 @@ ADVICE = {
     "wrong_on_new_answers": "Check that the answers follow one clear guideline; if they do, resume with more --labels",
     "never_finishes": "If it should finish, train for longer; in a loop, try more --labels, or --ending good",
     "keeps_failing": "Train for longer, or resume with more --labels",
+    "limit_broken": "Train for longer; if the limit cannot be kept at all, raise it",
     "stands_still": "If you wanted more, start from demonstrations, or prefer clips that try over ones that rest",
     "length_only": "Compare replies of like length, or refit with --debias-length",
     "no_better_than_length": "Collect more feedback, or try a larger --model with --head pooled",

@@ -56,6 +56,14 @@ def of_the_review(review: Mapping[str, Any]) -> list[Finding]:
     return [finding("no_better_than_its_start", f"{evidence}, which chance could explain")]
 
 
+def of_the_limits(result: Mapping[str, Any]) -> list[Finding]:
+    return [
+        finding("limit_broken", f"An episode costs {own['cost']:.3g} in {name}, where the limit is {own['limit']:g}")
+        for name, own in result.get("limits", {}).items()
+        if not own["kept"]
+    ]
+
+
 def of_the_behaviour(result: Mapping[str, Any]) -> list[Finding]:
     """How an agent's episodes end, beside what the teacher thought of endings."""
     if "terminated" not in result:

@@ -98,5 +98,5 @@ def learn_online(
 
 
 def _shared(settings: Loop, kind: type[Job]) -> dict[str, Any]:
-    names = {option.name for option in kind.options()}
+    names = {option.name for option in kind.options()} - {"data"}  # the loop's is feedback, and a policy's is episodes
     return {name: value for name, value in vars(settings).items() if name in names and value is not None}

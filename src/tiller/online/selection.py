@@ -16,6 +16,9 @@ from tiller.feedback.records import Clip, Item, Judgement
 
 CANDIDATES_A_QUESTION = 10
 RARE_SHARE = 0.4
+import os
+
+WHOLE_SHARE = float(os.environ.get("WHOLE", 0.4))
 Shown = tuple[Behaviour, ...]
 ANSWERS_RECALLED, MOSTLY, FUTILE_SHARE = 100, 0.6, 0.15
 Ensemble = Callable[[Sequence[Item]], NDArray[Any]]
@@ -43,7 +46,18 @@ def choose(
     hold rare behaviour. Few are of a sort that the `answers` so far have mostly left undecided.
     For variety, no episode or prompt is in a second question while another has not been in a first.
     """
-    ranked = _candidates(groups, ITEMS_SHOWN.get(kind, 1), count, random)
+    size = ITEMS_SHOWN.get(kind, 1)
+    whole, parts = ([own for own in groups if own and own[0].is_whole == flag] for flag in (True, False))
+    share = round(WHOLE_SHARE * count) * (size > 1)
+    unequal = [each for each in _candidates(whole, size, share, random) if len({one.item.length for one in each}) > 1]
+    first = _best(unequal, share, ensemble, round(WHOLE_SHARE * suspects), answers)
+    rest, suspects = count - len(first), suspects - min(round(WHOLE_SHARE * suspects), len(first))
+    return _best(_candidates(parts, size, rest, random), rest, ensemble, suspects, answers) + first
+
+
+def _best(
+    ranked: list[Shown], count: int, ensemble: Ensemble | None, suspects: int, answers: Sequence[Judgement[Any]]
+) -> list[Shown]:
     by_reward = ranked.copy()
     if ensemble and ranked:
         items = list({each.item.key: each.item for shown in ranked for each in shown}.values())

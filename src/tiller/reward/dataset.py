@@ -1,6 +1,7 @@
 """Judgements as tensors."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -62,10 +63,10 @@ class FeedbackDataset(Generic[T]):
         self.everything = list(range(len(judgements)))
         self.trust = torch.ones(len(judgements))
         """How much each judgement counts, by its labeller's reliability."""
-        self._resampling = torch.ones(members, len(judgements))
+        self.resampling = torch.ones(members, len(judgements))
         if members > 1:  # the Bayesian bootstrap: each member weighs the judgements differently
-            self._resampling.exponential_(generator=seeded(seed, "bootstrap"))
-            self._resampling /= self._resampling.mean(0)
+            self.resampling.exponential_(generator=seeded(seed, "bootstrap"))
+            self.resampling /= self.resampling.mean(0)
 
         self._targets = [KINDS[each.kind].targets(each, names) for each in judgements]
         rated = np.array([rating_targets(each, names) for each in judgements if each.kind == "rating"])
@@ -79,7 +80,13 @@ class FeedbackDataset(Generic[T]):
         self.sets_its_own_scale = bool(self.rated[:-1].any()) or any(each.kind == "critique" for each in judgements)
 
     def weights(self, batch: Batch) -> Tensor:
-        return self._resampling[:, batch.numbers] * self.trust[batch.numbers]
+        return self.resampling[:, batch.numbers] * self.trust[batch.numbers]
+
+    def weighted(self, by_member: Tensor) -> "FeedbackDataset[T]":
+        """The same, for members that weigh the judgements like this, `[members, judgements]`."""
+        other = copy(self)
+        other.resampling = by_member.float()
+        return other
 
     def families(self, numbers: Iterable[int]) -> list[list[str]]:
         return [self.judgements[at].families for at in numbers]

@@ -100,13 +100,7 @@ class Head(nn.Module):
         return Scores(objectives, weights, (weights * parts).sum(-1))
 
     def fixed_weights(self, chosen: Mapping[str, float] | None) -> Tensor | None:
-        """An objective that `chosen` does not name keeps a weight of 1."""
-        if not chosen:
-            return None
-        chosen = {name if name in self.names else objective_name(name): weight for name, weight in chosen.items()}
-        if unknown := chosen.keys() - set(self.names):
-            raise TillerError(f"the reward model has no objective {min(unknown)!r}; it has {', '.join(self.names)}")
-        return torch.tensor([float(chosen.get(name, 1)) for name in self.names])
+        return fixed_weights(self.names, chosen)
 
     def copy(self, members: int | None = None) -> "Head":
         """With a number of `members`, each of them starts as this head's mean."""
@@ -116,6 +110,16 @@ class Head(nn.Module):
         means = {name: value.mean(0).expand(members, -1, -1) for name, value in self.named_parameters() if members}
         head.load_state_dict({**self.state_dict(), **means})
         return head
+
+
+def fixed_weights(names: Sequence[str], chosen: Mapping[str, float] | None) -> Tensor | None:
+    """An objective that `chosen` does not name keeps a weight of 1."""
+    if not chosen:
+        return None
+    chosen = {name if name in names else objective_name(name): weight for name, weight in chosen.items()}
+    if unknown := chosen.keys() - set(names):
+        raise TillerError(f"the reward model has no objective {min(unknown)!r}; it has {', '.join(names)}")
+    return torch.tensor([float(chosen.get(name, 1)) for name in names])
 
 
 def _times(features: Any, weight: Tensor) -> Tensor:

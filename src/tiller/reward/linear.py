@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -52,6 +52,14 @@ class LinearFit:
     """Nats of the feedback that cross-validation showed the head to predict, in all."""
 
 
+class _Validated(NamedTuple):
+    precision: Precisions
+    explained: float
+    loss: float
+    support: Tensor
+    """Each judgement's log-odds of being right and not reversed."""
+
+
 class LinearProblem:
     """`scorer` takes the numbers of some items, and returns what scores them under any head.
 
@@ -77,7 +85,8 @@ class LinearProblem:
         share = cluster_of.bincount()[cluster_of] ** (-0.5 if discount_clusters else 0.0)
         self._share = share / share.mean()
         fold_of = torch.randperm(int(cluster_of.max()) + 1, generator=seeded(seed, "folds"))[cluster_of] % FOLDS
-        self._unseen = fold_of == torch.arange(FOLDS)[:, None] if cluster_of.max() >= 2 * FOLDS - 1 else None
+        self.unseen = fold_of == torch.arange(FOLDS)[:, None] if cluster_of.max() >= 2 * FOLDS - 1 else None
+        """`[folds, judgements]`: those that each fold validates on. None if there are too few."""
 
     def fit(self, precision: Precisions | None = None) -> LinearFit:
         """The most probable head under a prior centred on the start."""
@@ -95,25 +104,29 @@ class LinearProblem:
         self._solve(head, likelihood, centre, weights, precision, FINAL_ITERATIONS)
         return LinearFit(head, likelihood, precision, explained)
 
+    def validated(self) -> tuple[Precisions, float]:
+        """The best precisions, and their loss over all folds."""
+        found = self._cross_validate()
+        return found.precision, found.loss
+
     def weigh_labellers(self) -> dict[str, dict[str, float]]:
         """Set the evidence's trust from how each labeller agrees with folds that never saw their judgement."""
         found: dict[str, dict[str, float]] = {}
-        if has_several_labellers(self._dataset) and self._unseen is not None:
+        if has_several_labellers(self._dataset) and self.unseen is not None:
             precision = None
             for _ in range(RELIABILITY_ROUNDS):
-                precision, _, support = self._cross_validate(precision)
+                precision, _, _, support = self._cross_validate(precision)
                 found = weigh_labellers(self._dataset, self._batch.numbers.tolist(), support)
         return found
 
-    def _cross_validate(self, only: Precisions | None = None) -> tuple[Precisions, float, Tensor]:
-        """The best precisions, what they explain, and each judgement's log-odds of being right and not reversed.
+    def _cross_validate(self, only: Precisions | None = None) -> _Validated:
+        """Each fold is a member of one head, so that all are solved at once.
 
-        Each fold is a member of one head, so that all are solved at once. The groups are let in one after another,
-        unless there is `only` one choice.
+        The groups are let in one after another, unless there is `only` one choice.
         """
-        batch, unseen, trust = self._batch, self._unseen, self._share * self._dataset.trust[self._batch.numbers]
+        batch, unseen, trust = self._batch, self.unseen, self._share * self._dataset.trust[self._batch.numbers]
         if unseen is None:
-            return (UNVALIDATED_PRECISION,) * len(self._groups), 0.0, torch.zeros(len(trust))
+            return _Validated((UNVALIDATED_PRECISION,) * len(self._groups), 0.0, 0.0, torch.zeros(len(trust)))
         head, centre = self._start.copy(FOLDS), self._start.copy(FOLDS)
         likelihood = Likelihood(self._dataset, head)
         losses: dict[Precisions, Tensor] = {}
@@ -129,8 +142,7 @@ class LinearProblem:
             return float(losses[precision].sum())
 
         if only:
-            validate(only)
-            return only, 0.0, support[only]
+            return _Validated(only, 0.0, validate(only), support[only])
         best = strongest = tuple(group.candidates[0] for group in self._groups)
         for at, group in enumerate(self._groups):
             tried: list[Precisions] = []
@@ -140,7 +152,7 @@ class LinearProblem:
                     break
             lowest = losses[min(tried, key=validate)]
             best = next(each for each in tried if self._is_within(group.standard_errors, losses[each] - lowest))
-        return best, validate(strongest) - validate(best), support[best]
+        return _Validated(best, validate(strongest) - validate(best), validate(best), support[best])
 
     def _is_within(self, standard_errors: float, excess: Tensor) -> bool:
         by_cluster = self._cluster_of.bincount(excess)

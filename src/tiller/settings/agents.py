@@ -1,6 +1,6 @@
 """Options of the commands for agents in environments."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -9,6 +9,7 @@ from annotated_types import Ge, Lt
 from tiller.settings.common import (
     Aggregating,
     Count,
+    Data,
     DataOption,
     Env,
     Guarded,
@@ -23,9 +24,12 @@ from tiller.settings.common import (
 from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.options import Group, Settings, Takes
 
-EnvOption = Annotated[Env, Takes.FILE, "A Gymnasium id, module:id, or the path of a grid map."]
+EnvOption = Annotated[Env | None, Takes.FILE, "A Gymnasium id, module:id, or a grid map; recorded episodes need none."]
 DeviceOption = Annotated[
     Literal["auto", "cpu", "cuda"] | str, "A device such as cuda:1; auto takes a GPU only for a large network."
+]
+LimitOption = Annotated[
+    Mapping[str, Positive] | None, Takes.PAIRS, "COST=MOST: keep this cost's mean for an episode under a limit."
 ]
 InitOption = Annotated[Name | Any | None, Takes.NAME, "A clone, train or loop run to start from."]
 NetworkOption = Annotated[
@@ -56,10 +60,12 @@ class SacOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkOptions(Settings):
-    group = Group("with any --algo but q-learning", "algo", ("ppo", "sac", "reinforce"))
+    group = Group("with any --algo but q-learning", "algo", ("ppo", "sac", "reinforce", "iql"))
     network: NetworkOption = None
     parallel: Annotated[
-        bool | None, "Step each copy of the environment in its own process (default: if a step takes over 1 ms)."
+        bool | None,
+        Group("with --algo ppo, sac or reinforce", "algo", ("ppo", "sac", "reinforce")),
+        "Step each copy of the environment in its own process (default: if a step takes over 1 ms).",
     ] = None
     envs: Annotated[
         Count | None,
@@ -123,18 +129,22 @@ class Train(
     InAnEnvironment,
     Guarded,
     Training,
+    ReadingFeedback,
 ):
-    """Train an agent in an environment, on its own reward or a learned one."""
+    """Train an agent in an environment or from recorded episodes, on the task's reward or a learned one."""
 
     command = "train"
-    env: EnvOption
+    env: EnvOption = None
+    data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Recorded episodes to learn from, with no simulator."] = None
     algo: Annotated[
-        Literal["q-learning", "reinforce", "ppo", "sac"] | None, "The algorithm (default: sac or ppo, by the task)."
+        Literal["q-learning", "reinforce", "ppo", "sac", "iql"] | None,
+        "The algorithm (default: sac or ppo, by the task; iql with --data).",
     ] = None
-    reward: Annotated[Reward | None, Takes.NAME, "A fit run whose reward to train on (default: the environment)."] = (
-        None
-    )
-    steps: Annotated[Count | None, "Environment steps (default: by the task and the algorithm)."] = None
+    reward: Annotated[
+        Reward | None, Takes.NAME, "A fit run or file.py:function to train on (default: the environment's reward)."
+    ] = None
+    limit: LimitOption = None
+    steps: Annotated[Count | None, "Environment steps, or with --data, gradient steps (default: by the task)."] = None
     episodes: Annotated[Count | None, "Stop after this many episodes instead."] = None
     target_return: Annotated[float | None, "Stop once the greedy mean of 20 episodes reaches this."] = None
     seeds: Annotated[Count, "Train this many seeds, from --seed on, and report them together."] = 1
@@ -148,8 +158,8 @@ class Clone(Training, InAnEnvironment, ReadingFeedback):
     """Train an agent to do as demonstrations do."""
 
     command = "clone"
-    env: EnvOption
     data: DataOption
+    env: EnvOption = None
     held_out: Annotated[float, Ge(0), Lt(1), "The share of episodes kept back for the test."] = 0.1
     epochs: Annotated[Positive | None, "Passes over the data (default: enough for 4,000 updates)."] = None
     batch_size: Annotated[Count, "Steps an update."] = 256

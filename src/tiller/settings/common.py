@@ -97,8 +97,10 @@ def is_judging_model(name: object) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Judging(Hardware):
-    group = Group("a judging model, named as llm:NAME", "domain", ("text",))
-    guidelines: Annotated[Name | None, Takes.NAME, "What makes a reply good: a text file, or the words."] = None
+    group = Group("a judging model, named as llm:NAME")
+    guidelines: Annotated[Name | None, Takes.NAME, "What makes a reply or a clip good: a text file, or the words."] = (
+        None
+    )
     endpoint: Annotated[str | None, "The base URL of its OpenAI-compatible server (default: NAME runs here)."] = None
     endpoint_option: Annotated[
         Mapping[str, Any] | None, Takes.PAIRS, "NAME=VALUE to send with each request; null leaves a field out."
@@ -115,7 +117,10 @@ class Judging(Hardware):
         roles = "teacher", "truth", "judge", "reward"
         named = [name for role in roles for name in as_list(given.get(role)) if is_judging_model(name)]
         if named and given.get("env") is not None and not any(map(given.get, ("model", "run", "compare"))):
-            raise TillerError(f"{named[0]} judges text, and cannot watch an agent")
+            if named != [given.get("teacher")]:
+                raise TillerError(f"{named[0]} can watch an agent only as the --teacher of label or loop")
+            if not self.endpoint:
+                raise TillerError(f"to watch an agent, {named[0]} must be behind a server; give its URL as --endpoint")
         for option in Judging.options():
             if option.group != Judging.group or as_list(given[option.name]) == as_list(option.default):
                 continue

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
-from tiller.settings.agents import InitOption, NetworkOption
+from tiller.settings.agents import InitOption, LimitOption, NetworkOption
 from tiller.settings.common import (
     AGENTS,
     TEXT,
@@ -107,6 +107,7 @@ class TextLoopOptions(ServerOptions):
 class AgentLoopOptions(Settings):
     group = AGENTS
     gamma: Annotated[Share | None, "The discount (default: by the algorithm)."] = None
+    limit: LimitOption = None
     init: InitOption = None
     network: NetworkOption = None
     ending: Annotated[Literal["auto", "good", "bad"], "Whether ending an episode is good; auto learns it."] = "auto"

@@ -36,10 +36,6 @@ Kind = Literal["preference", "ranking", "rating", "label", "critique", "correcti
 @dataclass(frozen=True, kw_only=True)
 class TextRewardOptions(Settings):
     group = TEXT
-    folds: Annotated[
-        Annotated[int, Ge(0), Le(20)] | None,
-        "Test by cross-validation, and learn from all the data; 0 does not (default: 5 on small data).",
-    ] = None
     backbone: Annotated[
         Literal["auto", "frozen", "tuned"], "Train the head alone, or all weights; auto keeps the better."
     ] = "auto"
@@ -85,8 +81,12 @@ class Fit(TextRewardOptions, EnvRewardOptions, InAnEnvironment, Training, Readin
     model: Annotated[
         Name | None, Takes.NAME, "Text: a pretrained model or a fit run (default: chosen for the data)."
     ] = None
-    env: Annotated[Env | None, Takes.FILE, "For an agent: a Gymnasium id, module:id, or a grid map."] = None
+    env: Annotated[Env | None, Takes.FILE, "A Gymnasium id, module:id, or a grid map; clips need none."] = None
     eval_data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Feedback to test on, in place of a share."] = None
+    folds: Annotated[
+        Annotated[int, Ge(0), Le(20)] | None,
+        "Test by cross-validation, and learn from all the data; 0 does not (default: 5 on small data).",
+    ] = None
     held_out: Annotated[
         Annotated[float, Ge(0), Lt(1)] | None,
         "The share of prompts or episodes kept back for the test (default: 0.15, unless there are folds).",

@@ -44,7 +44,9 @@ class ModelLabelling:
             if posted and posted.kind in KINDS:
                 about = objectives(posted.context) if posted.kind == "rating" else ()
                 key = _key(posted.kind, posted.items, about, posted.context.get("review", {}))
-                question = Question(posted.kind, tuple(map(Behaviour, posted.items)), posted.context)
+                question = Question(
+                    posted.kind, tuple(Behaviour(each, queue.film(each)) for each in posted.items), posted.context
+                )
                 self._questions.setdefault(key, (posted.number, question))
         if not self._questions:
             raise TillerError(f"{self._store.path} has no question that a model can answer; give some with --data")

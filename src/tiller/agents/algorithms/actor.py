@@ -1,25 +1,27 @@
 """An agent and its environments in the policy loop."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
+from statistics import median_low
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.statistics import EpisodeStatistics
 from tiller.agents.envs.transitions import Transitions
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.actor_critic import ActorCritic
-from tiller.agents.networks.extractor import RunningMeanStd
 from tiller.agents.reward.functions import RewardFunction
 from tiller.maths.returns import reward_to_go
 from tiller.training.rollout import Evaluation, Rollout
 from tiller.training.seeds import random_numbers
 
-ENCODED_AT_ONCE = 256
+ENCODED_AT_ONCE, ROLLOUTS_RECALLED = 256, 25
 
 
 class AgentActor:
@@ -34,11 +36,12 @@ class AgentActor:
         gamma: float,
         uses_critic: bool,
         seed: int,
+        limits: Limits | None = None,
     ) -> None:
         self._agent, self._steps, self._reward_function = agent, steps, reward_function
         self._gamma, self._uses_critic, self._seed = gamma, uses_critic, seed
-        self._envs = envs
-        self._returns = RunningMeanStd(1)
+        self._envs, self._limits = envs, limits or Limits({})
+        self._return_sizes = deque[float](maxlen=ROLLOUTS_RECALLED)
         self._last_seen = torch.zeros(0, agent.observations.size, dtype=torch.float64)
         self.statistics = EpisodeStatistics(envs.copies)
         self.taken: Transitions | None = None
@@ -57,7 +60,10 @@ class AgentActor:
         rewards = (
             played.env_rewards if self._reward_function is None else self._reward_function(taken, played.env_rewards)
         )
-        self.statistics.add_played(played, rewards)
+        costs = self._limits.costs(taken, played.costs)
+        self.statistics.add_played(played, rewards, **self._limits.by_name(costs))
+        self._limits.measure_in(rewards, costs, int(played.ended.sum()))
+        rewards = rewards - costs @ self._limits.prices
         agent.expects_masks |= played.masks is not None
 
         def padded(values: Any) -> Tensor:
@@ -75,7 +81,8 @@ class AgentActor:
                 values = padded(agent.value(features))
                 # After a time limit the next value is that of the episode's own last observation.
                 next_values = padded(agent.value(self._features(torch.from_numpy(taken.next_observations))))
-                self._returns.update(reward_to_go(scaled, self._gamma, padded(played.ended))[mask][:, None])
+                if size := float(reward_to_go(scaled, self._gamma, padded(played.ended))[mask].square().mean().sqrt()):
+                    self._return_sizes.append(size)
                 scaled = scaled / self.reward_scale
         inputs = observations if agent.encoders else features, samples, played.masks
         return Rollout(
@@ -93,8 +100,11 @@ class AgentActor:
 
     @property
     def reward_scale(self) -> float:
-        """The critic works in this unit, the typical size of a return, so that any reward suits its learning rate."""
-        return float((self._returns.variance + self._returns.mean.square()).sqrt()) or 1.0
+        """The critic works in this unit, the typical size of a return, so that any reward suits its learning rate.
+
+        It is a median over rollouts. After one huge reward, a mean would make all the others too small to learn from.
+        """
+        return median_low(self._return_sizes or [1.0])
 
     def evaluate(self, rollout: Rollout, steps: Tensor) -> Iterator[Evaluation]:
         """With no encoder, nothing on the way to the features is learned, so they are kept from the rollout."""
@@ -128,14 +138,17 @@ class AgentActor:
     def state_dict(self) -> dict[str, Any]:
         """The keys are fixed by the run folder's format."""
         return {
-            "scales": [self._agent.extractor.statistics.state_dict(), self._returns.state_dict()],
+            "scales": [self._agent.extractor.statistics.state_dict()],
+            "return_sizes": list(self._return_sizes),
             "last_seen": self._last_seen,
             "runners": self._envs.state_dict(),
             "tally": self.statistics.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for scale, saved in zip((self._agent.extractor.statistics, self._returns), state["scales"], strict=True):
-            scale.load_state_dict(saved)
+        of_inputs, *of_returns = state["scales"]  # earlier releases kept the mean and variance of all returns
+        self._agent.extractor.statistics.load_state_dict(of_inputs)
+        earlier = (float((each["variance"] + each["mean"].square()).sqrt()) or 1.0 for each in of_returns)
+        self._return_sizes.extend(state.get("return_sizes", earlier))
         self._last_seen = state["last_seen"]
         self.statistics.load_state_dict(state["tally"], self._envs.load_state_dict(state["runners"]))

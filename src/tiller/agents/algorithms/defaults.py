@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tiller.agents.demonstrations import Task
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.networks.soft_actor import suits_sac
 from tiller.settings.agents import Train
@@ -15,6 +16,7 @@ PPO_IN_A_LOOP = {"lr": 1.5e-3, "gamma": 0.993}
 PPO_ON_IMAGES = {"lr": 1e-3, "rollout_steps": 64, "epochs": 3, "minibatches": 8}
 SAC = {"lr": 1e-3, "gamma": 0.993, "envs": 8}
 """With γ = 0.99 a body often sprints until it falls, and with 0.995 it may only stand."""
+IQL, FEWEST_IQL_STEPS, MOST_IQL_STEPS = {"lr": 1e-3, "gamma": 0.99}, 10_000, 200_000
 Q_LEARNING = {"lr": 0.1, "gamma": 0.95}
 REINFORCE, REINFORCE_ENTROPY_BONUS = {"lr": 6e-3, "gamma": 0.997}, 0.06
 
@@ -23,6 +25,7 @@ FEWEST_TABLE_STEPS, MOST_TABLE_STEPS = 80_000, 8_000_000
 EPISODES_A_LABEL, FEWEST_LOOP_EPISODES = 5, 500
 FEWEST_LOOP_STEPS, MOST_LOOP_STEPS = 150_000, 1_000_000
 SAC_EPISODES_A_NUMBER, FEWEST_SAC_STEPS, MOST_SAC_STEPS = 18, 12_000, 240_000
+SAC_STEPS_A_LABEL, SHORTEST_HORIZON = 150, 10
 FEW_NUMBERS, NARROW, WIDE = 10, (64, 64), (128, 128)
 
 
@@ -41,7 +44,12 @@ def defaults_for(algo: str, spec: EnvSpec, labels: int | None = None) -> dict[st
     numbers = spec.observations.size + spec.actions.size
     if algo == "sac":
         steps = _within(SAC_EPISODES_A_NUMBER * numbers * spec.episode_steps, FEWEST_SAC_STEPS, MOST_SAC_STEPS)
-        return {**SAC, "steps": steps, "network": NARROW if numbers <= FEW_NUMBERS else WIDE}
+        steps = max(steps, min(SAC_STEPS_A_LABEL * (labels or 0), MOST_SAC_STEPS))
+        return {
+            **_for_one_episode(SAC, spec.episode_steps),
+            "steps": steps,
+            "network": NARROW if numbers <= FEW_NUMBERS else WIDE,
+        }
     steps, chosen, entropy_bonus = STEPS, PPO | ({} if spec.actions.choices else ON_QUANTITIES), ENTROPY_BONUS
     if labels is not None:
         episodes = max(EPISODES_A_LABEL * labels, FEWEST_LOOP_EPISODES)
@@ -50,10 +58,23 @@ def defaults_for(algo: str, spec: EnvSpec, labels: int | None = None) -> dict[st
         chosen, entropy_bonus = REINFORCE, REINFORCE_ENTROPY_BONUS
     elif labels is not None:
         chosen, entropy_bonus = chosen | PPO_IN_A_LOOP, ENTROPY_BONUS_IN_A_LOOP
+    if labels is not None:
+        chosen = _for_one_episode(chosen, spec.episode_steps)
     if spec.observations.has_images and algo == "ppo":
         horizon = min(spec.episode_steps / 2, 100)
         chosen, steps = chosen | PPO_ON_IMAGES | {"gamma": 1 - 1 / max(horizon, 10)}, IMAGE_STEPS
     return {**chosen, "steps": steps, "network": NARROW, "entropy_bonus": entropy_bonus * bool(spec.actions.choices)}
+
+
+def offline_defaults(task: Task, episode_steps: int, recorded_steps: int) -> dict[str, Any]:
+    is_small = task.observations.size + task.actions.size <= FEW_NUMBERS
+    steps = _within(recorded_steps / 4, FEWEST_IQL_STEPS, MOST_IQL_STEPS)
+    return {**_for_one_episode(IQL, episode_steps), "steps": steps, "network": NARROW if is_small else WIDE}
+
+
+def _for_one_episode(chosen: dict[str, Any], episode_steps: int) -> dict[str, Any]:
+    """An agent that looks further ahead than an episode lasts would weigh lingering by more steps than there are."""
+    return chosen | {"gamma": min(chosen["gamma"], 1 - 1 / max(episode_steps, SHORTEST_HORIZON))}
 
 
 def _within(value: float, low: int, high: int) -> int:

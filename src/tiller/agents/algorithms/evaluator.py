@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.policy import Acting
@@ -12,7 +13,9 @@ from tiller.agents.reward.functions import RewardFunction
 from tiller.maths.statistics import mean_interval
 
 COPIES = 20
-EPISODES_TESTED = 20
+EPISODES_TESTED, EPISODES_FOR_A_LIMIT = 20, 200
+LEAST_LEARNED_COST = 0.5
+"""A learned cost is never quite 0. From here on, the episode would more likely get the worst rating than the best."""
 
 
 class Evaluator:
@@ -24,6 +27,26 @@ class Evaluator:
 
     def skip_to(self, episode: int) -> None:
         self._envs.skip_to(episode)
+
+    def against(self, limits: Limits, policy: Acting) -> dict[str, Any]:
+        """The greedy policy's mean cost for an episode, and the share of episodes that alone cost more than allowed."""
+        totals = np.zeros((0, len(limits.most)))
+        while limits.most and (left := self._episodes - len(totals)):
+            played = self._envs.play_episodes(policy.acting(), left)
+            costs = limits.costs(played.transitions, played.costs)
+            totals = np.concatenate([totals, np.transpose([np.bincount(played.copy, each) for each in costs.T])])
+        figures = {}
+        for (name, most), own in zip(limits.most.items(), totals.T, strict=True):
+            interval = mean_interval(own.tolist())
+            least = LEAST_LEARNED_COST * limits.is_learned(name)
+            figures[name] = {
+                "limit": most,
+                "cost": float(own.mean()),
+                "cost_interval": interval and [max(end, 0.0) for end in interval],
+            }
+            figures[name] |= {"broken": float((own > max(most, least)).mean()), "kept": bool(own.mean() <= most)}
+            figures[name] |= {"cost_is": "learned" if least else "the environment's", "tested_on": len(own)}
+        return {"limits": figures} if figures else {}
 
     def measure(
         self, policy: Acting, reward_function: RewardFunction | None = None, random: np.random.Generator | None = None

@@ -3,6 +3,7 @@
 from tiller.agents.algorithms.actor import AgentActor
 from tiller.agents.algorithms.evaluator import Evaluator
 from tiller.agents.algorithms.learner import AgentAlgorithm, AgentLearner
+from tiller.agents.algorithms.limits import Limits
 from tiller.agents.algorithms.monitor import EPISODES_JUDGED, RewardMonitor
 from tiller.agents.algorithms.policy_gradient import PolicyGradient
 from tiller.agents.algorithms.q_learning import QLearning
@@ -27,10 +28,11 @@ def make_learner(
     reward: RewardFunction | None,
     judge: RewardFunction | None = None,
     trained_before: bool = False,
+    limits: Limits | None = None,
 ) -> AgentLearner:
     """`settings` have their defaults filled in."""
     assert settings.lr is not None and settings.gamma is not None
-    seed = settings.seed
+    seed, limits = settings.seed, limits or Limits({})
     algorithm: AgentAlgorithm
     if isinstance(policy, QTable):
         algorithm = QLearning(policy, spec, reward, settings.lr, settings.gamma, settings.epsilon, seed)
@@ -38,17 +40,17 @@ def make_learner(
         copies = settings.episodes_per_update if settings.algo == "reinforce" else settings.envs or 1
         envs = VecEnv.of(spec, seed, "training", copies, bool(settings.parallel))
         if isinstance(policy, SoftActor):
-            algorithm = Sac(policy, envs, reward, settings, trained_before)
+            algorithm = Sac(policy, envs, reward, settings, trained_before, limits)
         else:
-            algorithm = _policy_gradient(settings, spec, policy, envs, reward)
+            algorithm = _policy_gradient(settings, spec, policy, envs, reward, limits)
     monitor = RewardMonitor(policy, reward, judge, Evaluator(spec, seed, "judge", EPISODES_JUDGED) if judge else None)
     return AgentLearner(
-        algorithm, policy, spec, settings.steps, settings.episodes, settings.target_return, monitor, seed
+        algorithm, policy, spec, settings.steps, settings.episodes, settings.target_return, monitor, seed, limits
     )
 
 
 def _policy_gradient(
-    settings: Train, spec: EnvSpec, policy: ActorCritic, envs: VecEnv, reward: RewardFunction | None
+    settings: Train, spec: EnvSpec, policy: ActorCritic, envs: VecEnv, reward: RewardFunction | None, limits: Limits
 ) -> PolicyGradient:
     assert settings.lr is not None and settings.gamma is not None
     if settings.algo == "ppo":
@@ -58,7 +60,7 @@ def _policy_gradient(
     else:
         algorithm = algorithms.reinforce(settings.gamma, settings.reward_to_go, settings.baseline, settings.normalise)
         steps, epochs, minibatches = None, 1, 1  # one gradient step on one whole episode in each copy
-    actor = AgentActor(policy, envs, steps, reward, settings.gamma, algorithm.needs_critic, settings.seed)
+    actor = AgentActor(policy, envs, steps, reward, settings.gamma, algorithm.needs_critic, settings.seed, limits)
     groups = (policy.actor_parameters(), settings.lr), (policy.critic.parameters(), settings.lr)
     optimiser = Optimiser(*groups, max_grad_norm=settings.max_grad_norm)
     loop = PolicyLoop(actor, algorithm, optimiser, settings.seed, epochs, minibatches, settings.entropy_bonus or 0)

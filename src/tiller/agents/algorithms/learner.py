@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from tiller.agents.algorithms.evaluator import Evaluator
+from tiller.agents.algorithms.limits import Limits
 from tiller.agents.algorithms.monitor import RewardMonitor, is_power_of_two
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.statistics import EpisodeStatistics
@@ -50,10 +51,11 @@ class AgentLearner:
         target: float | None,
         monitor: RewardMonitor,
         seed: int,
+        limits: Limits,
     ) -> None:
         self._algorithm, self._policy, self._spec = algorithm, policy, spec
         self._steps, self._episodes, self._target = steps or math.inf, episodes or math.inf, target
-        self._checked_at, self._monitor = 0, monitor
+        self._checked_at, self._monitor, self._limits = 0, monitor, limits
         self._evaluator = None if target is None else Evaluator(spec, seed, "target", TARGET_EPISODES)
         self.total: int = episodes or steps or 0
 
@@ -77,16 +79,22 @@ class AgentLearner:
         if is_power_of_two(step + 1) and (actions := self._spec.hooks.snapshot(self._policy.acting())):
             samples.append({"episodes": statistics.episodes, "policy": actions})
         metrics |= self._monitor.measure(step, self._algorithm.taken, before / self.total, self._done / self.total)
+        metrics |= self._limits.follow(metrics, (self._done - before) / self.total)
         return replace(
             update, metrics=metrics, samples=samples, last=last, done=self._done, untimed=time.perf_counter() - began
         )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"method": self._algorithm.state_dict(), "checked_at": self._checked_at}
+        return {
+            "method": self._algorithm.state_dict(),
+            "checked_at": self._checked_at,
+            "prices": self._limits.log_prices,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._algorithm.load_state_dict(state["method"])
         self._checked_at = state["checked_at"]
+        self._limits.log_prices.update(state.get("prices", {}))
 
 
 def share_left(statistics: EpisodeStatistics, steps_left: float, episodes_left: float) -> float:

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spaces import Array, FlatSpace
 from tiller.agents.envs.transitions import Transitions
 from tiller.agents.reward.functions import RewardFunction
 
 MOST_STEPS, MOST_BYTES = 1_000_000, 2**30
+REWARD_SIZE, FREAKS, MOST_TIMES_THE_USUAL = 0.1, 2, 300
 
 
 class Returns(NamedTuple):
@@ -24,10 +26,25 @@ class Returns(NamedTuple):
     discounts: Array
 
 
+def in_a_usual_unit(rewards: Array, terminated: Array, penalties: Array | float = 0.0) -> Array:
+    """Rewards less `penalties`, at a size that suits a critic's learning rate.
+
+    The largest few may be freaks, so they do not set the unit, and are cut to a size that a critic can bear.
+    A constant changes no choice unless episodes can terminate.
+    """
+    place = max(len(rewards) - 1 - FREAKS, 0)
+    bound = np.partition(np.abs(rewards), place)[place] or np.inf
+    usual = rewards.clip(-bound, bound)
+    centre = 0.0 if terminated.any() else usual.mean()
+    size = np.sqrt(np.square(usual - centre).mean()) or 1.0
+    most = max(MOST_TIMES_THE_USUAL * size, bound + abs(centre))
+    return np.asarray(((rewards - centre).clip(-most, most) - penalties) * REWARD_SIZE / size)
+
+
 class ReplayBuffer:
     """A ring of steps in the order that they were taken, so that a copy's next step is `copies` rows further on."""
 
-    def __init__(self, observations: FlatSpace, actions: FlatSpace, copies: int) -> None:
+    def __init__(self, observations: FlatSpace, actions: FlatSpace, copies: int, costs: int = 0) -> None:
         step_bytes = 2 * observations.size * np.dtype(observations.dtype).itemsize
         self._copies, self._capacity = copies, min(MOST_STEPS, MOST_BYTES // step_bytes) // copies * copies
         seen = (self._capacity, observations.size), observations.dtype
@@ -37,6 +54,7 @@ class ReplayBuffer:
             "next_observations": np.zeros(*seen),
             **{name: np.zeros(self._capacity, bool) for name in ("terminated", "ended")},
             **{name: np.zeros(self._capacity) for name in ("env_rewards", "rewards")},
+            "costs": np.zeros((self._capacity, costs)),
         }
         self._added = 0
 
@@ -46,13 +64,14 @@ class ReplayBuffer:
     def __getitem__(self, name: str) -> Array:
         return self._columns[name][: len(self)]
 
-    def add(self, played: Experience, rewards: Array) -> None:
+    def add(self, played: Experience, rewards: Array, costs: Array) -> None:
         rows = (self._added + np.arange(len(rewards))) % self._capacity
         given = {
             **vars(played.transitions),
             "ended": played.ended,
             "env_rewards": played.env_rewards,
             "rewards": rewards,
+            "costs": costs,
         }
         for name, values in given.items():
             self._columns[name][rows] = values
@@ -62,10 +81,11 @@ class ReplayBuffer:
         """The episodes of the copies that are flagged will not go on."""
         self._columns["ended"][np.arange(self._added - self._copies, self._added) % self._capacity] |= copies
 
-    def relabel(self, reward_function: RewardFunction) -> None:
+    def relabel(self, reward_function: RewardFunction, limits: Limits) -> None:
         """So that old steps teach the newest reward (Lee et al., 2021)."""
         steps = Transitions(self["observations"], self["actions"], self["next_observations"], self["terminated"])
         self["rewards"][:] = reward_function(steps, self["env_rewards"])
+        self["costs"][:] = limits.costs(steps, self["costs"])
 
     def sample(self, count: int, steps: int, gamma: float, rewards: Array, random: np.random.Generator) -> Returns:
         """`rewards` are the buffer's, in the learner's unit. A return stops at an ending or at the newest step.

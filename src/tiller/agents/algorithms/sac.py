@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from tiller.agents.algorithms.learner import share_left
-from tiller.agents.algorithms.replay import ReplayBuffer, Returns
+from tiller.agents.algorithms.limits import Limits
+from tiller.agents.algorithms.replay import ReplayBuffer, Returns, in_a_usual_unit
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.statistics import EpisodeStatistics
 from tiller.agents.envs.transitions import Transitions
@@ -36,7 +37,7 @@ BATCHES_A_TARGET, BATCHES_AN_ACTOR_STEP = 16, 4
 """A small network's time goes on calls and not on arithmetic, so targets are computed for many batches at once."""
 RESTARTING_WARM_UPS, RESTARTING_SHARE, RESTART_CHANCE = 5, 0.75, 0.4
 TARGET_RATE = 0.01
-REWARD_SIZE, FIRST_ALPHA, ALPHA_RATE = 0.1, 0.01, 1e-2
+FIRST_ALPHA, ALPHA_RATE = 0.01, 1e-2
 ENTROPY_AN_ACTION = -0.5
 
 
@@ -47,11 +48,17 @@ class Sac:
     """
 
     def __init__(
-        self, actor: SoftActor, envs: VecEnv, reward_function: RewardFunction | None, settings: Train, before: bool
+        self,
+        actor: SoftActor,
+        envs: VecEnv,
+        reward_function: RewardFunction | None,
+        settings: Train,
+        before: bool,
+        limits: Limits,
     ) -> None:
         assert settings.lr and settings.gamma is not None
         self._actor, self._envs, self._reward_function, self._settings = actor, envs, reward_function, settings
-        self._gamma = settings.gamma
+        self._gamma, self._limits = settings.gamma, limits
         self._critic = TwinQ(actor.width + actor.actions.size, actor.architecture.widths).to(actor.device)
         self._target = deepcopy(self._critic).requires_grad_(False)
         self._log_alpha = nn.Parameter(torch.tensor(math.log(FIRST_ALPHA), device=actor.device))
@@ -59,7 +66,7 @@ class Sac:
         self._critic_optimiser = Optimiser((critic_weights, settings.lr), max_grad_norm=settings.max_grad_norm)
         groups = (actor.actor.parameters(), settings.lr), ([self._log_alpha], ALPHA_RATE)
         self._actor_optimiser = Optimiser(*groups, max_grad_norm=settings.max_grad_norm)
-        self._buffer = ReplayBuffer(actor.observations, actor.actions, envs.copies)
+        self._buffer = ReplayBuffer(actor.observations, actor.actions, envs.copies, len(limits.most))
         self._warm_up = min(WARM_UP_SHARE * (settings.steps or math.inf), LONGEST_WARM_UP)
         self._actor_waits = (1 + before) * self._warm_up
         self._revision: int | None = None
@@ -96,11 +103,13 @@ class Sac:
         self.taken = played.transitions
         rewards = played.env_rewards if function is None else function(self.taken, played.env_rewards)
         self._actor.adapt(self.taken.observations)
-        self.statistics.add_played(played, rewards)
-        self._buffer.add(played, rewards)
+        costs = self._limits.costs(self.taken, played.costs)
+        self.statistics.add_played(played, rewards, **self._limits.by_name(costs))
+        self._buffer.add(played, rewards, costs)
         if function and (function.revision is None or function.revision != self._revision):
-            self._buffer.relabel(function)
+            self._buffer.relabel(function, self._limits)
             self._revision = function.revision
+        self._limits.measure_in(self._buffer["rewards"], self._buffer["costs"], self.statistics.episodes)
         return len(rewards)
 
     def _restart_early(self, random: np.random.Generator) -> None:
@@ -116,11 +125,8 @@ class Sac:
             self._envs.restart(chosen)
 
     def _scaled_rewards(self) -> Array:
-        """In a unit that suits the learning rate. A constant changes no choice unless episodes can terminate."""
-        rewards = self._buffer["rewards"]
-        if not self._buffer["terminated"].any():
-            rewards = rewards - rewards.mean()
-        return rewards * (REWARD_SIZE / (math.sqrt(np.square(rewards).mean()) or 1.0))
+        buffer = self._buffer
+        return in_a_usual_unit(buffer["rewards"], buffer["terminated"], buffer["costs"] @ self._limits.prices)
 
     def _learn(self, returns: Returns, generator: torch.Generator, rate_scale: float) -> Iterator[tuple[str, float]]:
         actor, size = self._actor, self._settings.batch_size

@@ -26,11 +26,13 @@ from tiller.settings.rewards import Audit
 class EnvAuditor:
     def __init__(self, settings: Audit, run: Run | None) -> None:
         self.model = open_env_reward(settings.reward, Aggregation.asked(vars(settings)))
-        if run is None and settings.env is None:
-            raise TillerError(f"{settings.reward} is not in its run folder, so name its environment with --env")
         recorded = run.settings if run and settings.env is None else {}
-        given = {name: value for name, value in vars(settings).items() if value is not None}
-        self._settings, self._spec = settings, (spec := open_env(recorded | given))
+        given = recorded | {name: value for name, value in vars(settings).items() if value is not None}
+        self._settings, self._spec = settings, open_env(given) if given.get("env") is not None else None
+        if not (spec := self._spec):
+            if settings.data is None or settings.model is not None or settings.judge is not None:
+                raise TillerError(f"{settings.reward} names no environment; give one with --env, or give --data alone")
+            return
         spec.require_spaces(self.model.network.observations, self.model.network.actions, str(settings.reward))
         self._judge = open_judge(settings.judge, spec)
         self._policies: list[Acting] = [ActorCritic(spec.observations, spec.actions)]
@@ -40,6 +42,8 @@ class EnvAuditor:
     @one_thread()
     def examine(self, report: AuditReport, judgements: Sequence[Judgement[Clip]], reward: Mapping[str, float]) -> None:
         spec, settings = self._spec, self._settings
+        if spec is None:
+            return
         report.figures["measured_by"] = "the judge" if self._judge else TASK_REWARD
         if spec.model is None:
             try_episodes(report, spec, LearnedRewardFunction(self.model), self._judge, self._policies, settings.seed)
@@ -52,7 +56,7 @@ class EnvAuditor:
     def _truth(self, report: AuditReport, finite: FiniteRewards) -> Reward | None:
         if self._judge:
             return finite.numbered(partial(self._judge, env_rewards=np.zeros(1)))
-        if (truth := self._spec.hooks.true_rewards(finite.model, self.model.objective_weights)) is None:
+        if (truth := finite.spec.hooks.true_rewards(finite.model, self.model.objective_weights)) is None:
             del report.figures["measured_by"]
             return None
         report.figures["measured_by"], rewards = truth

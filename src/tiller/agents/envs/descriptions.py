@@ -1,11 +1,23 @@
 """Spaces as JSON, for the files of a policy or a reward model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from tiller.agents.envs.spaces import Space, bounds
+from tiller.agents.envs.recorded import RecordedSpace
+from tiller.agents.envs.spaces import FlatSpace, Space, bounds
+
+
+def spaces_as_card(observations: FlatSpace, actions: FlatSpace, exact: bool = False) -> dict[str, Any]:
+    recorded = {"spaces_are_recorded": True} if isinstance(observations, RecordedSpace) else {}
+    return {"observations": describe(observations.space, exact), "actions": describe(actions.space, exact), **recorded}
+
+
+def spaces_in(card: Mapping[str, Any]) -> tuple[FlatSpace, FlatSpace]:
+    kind = RecordedSpace if card.get("spaces_are_recorded") else FlatSpace
+    return kind(rebuild(card["observations"])), kind(rebuild(card["actions"]))
 
 
 def describe(space: Space, exact: bool = False) -> dict[str, Any]:

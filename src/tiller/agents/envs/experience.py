@@ -25,6 +25,8 @@ class Experience:
     """The options that were allowed, if the environment says."""
     success: Array
     """At an episode's last step, 1 or 0 if the environment gives `is_success`. Elsewhere it is NaN."""
+    costs: Array
+    """`[steps, costs]`: what `info` gave for each of the costs that have a limit."""
 
     @property
     def ended(self) -> Array:

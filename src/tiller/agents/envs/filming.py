@@ -1,6 +1,5 @@
 """Films of a policy, for a person to judge or to look at."""
 
-import io
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,10 +14,11 @@ from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import Act, Transitions
 from tiller.agents.envs.vector import VecEnv
 from tiller.errors import TillerError, first_line
+from tiller.feedback.films import WIDEST_FRAME, as_film
 from tiller.feedback.questions import Behaviour, Film
 from tiller.runs.files import atomic
 
-MOST_FRAMES, WIDEST_FRAME = 100, 320
+MOST_FRAMES = 100
 MOST_GIF_FRAMES, WIDEST_GIF, SHORTEST_GIF_PAUSE = 300, 400, 20
 MUJOCO_ADVICE = "With no screen, MuJoCo draws through OSMesa or EGL; on Debian or Ubuntu: sudo apt install libosmesa6"
 
@@ -87,21 +87,12 @@ class _Camera(SeededEnv):
         truncated |= self.time == self._steps.stop
         if self._frames and (terminated or truncated):
             self._seen.append(self.observation)
-            film = _as_film([*self._frames, self._frame()], _frames_a_second(self) / self._stride)
+            film = as_film([*self._frames, self._frame()], _frames_a_second(self) / self._stride)
             self.film = replace(film, stride=self._stride, legend=self.env_spec.hooks.legend())
         return observation, reward, terminated, truncated, shaping
 
     def _frame(self) -> Image.Image:
         return self.env_spec.hooks.annotate(frame_of(self, WIDEST_FRAME), self._seen)
-
-
-def _as_film(frames: list[Image.Image], rate: float) -> Film:
-    across, (width, height) = math.ceil(len(frames) ** 0.5), frames[0].size
-    sheet, content = Image.new("RGB", (across * width, math.ceil(len(frames) / across) * height)), io.BytesIO()
-    for at, frame in enumerate(frames):
-        sheet.paste(frame, (at % across * width, at // across * height))
-    sheet.save(content, "JPEG", quality=85)
-    return Film(content.getvalue(), len(frames), across, rate)
 
 
 def write_gif(spec: EnvSpec, act: Act, seed: int, path: Path) -> None:

@@ -32,6 +32,7 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
         self.observation: Any = None
         self.mask: Array | None = None
         self.success: bool | None = None
+        self.costs = [0.0] * len(spec.costs)
         self._actions: list[Any] = []
 
     @property
@@ -52,7 +53,7 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
         spec = self.env_spec
         try:
             self.observation, given, terminated, truncated, info = self.env.step(action)
-            reward = float(given)
+            reward, self.costs = float(given), [float(info.get(name, 0)) for name in spec.costs]
         except Exception as error:
             raise self._failure("step", error) from error
         self._actions.append(action)

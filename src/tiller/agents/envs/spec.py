@@ -3,7 +3,7 @@
 import ctypes.util
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +24,7 @@ from threadpoolctl import threadpool_limits
 from tiller.agents.envs.descriptions import describe
 from tiller.agents.envs.hooks import EnvHooks, HasHooks
 from tiller.agents.envs.planning import FiniteModel
+from tiller.agents.envs.recorded import RecordedSpace
 from tiller.agents.envs.spaces import FlatSpace
 from tiller.console import notice
 from tiller.errors import TillerError, brief, first_line
@@ -49,6 +50,8 @@ class EnvSpec:
         self._source, self._options, self.asked_limit, self._frames = source, dict(options or {}), step_limit, frames
         self.name = str(source) if isinstance(source, str | Path) else "the environment"
         self._fingerprints: set[str] = set()
+        self.costs: Sequence[str] = ()
+        """Names that a step's `info` is searched for."""
         self.example = self.make()
         self.observations, self.actions = (
             FlatSpace(self.example.observation_space),
@@ -156,7 +159,15 @@ class EnvSpec:
             self._random_episode(seed) == (length, False) for seed in range(1, EPISODES_PROBED)
         )
 
-    def _random_episode(self, seed: int) -> tuple[int, bool]:
+    @cached_property
+    def info_names(self) -> set[str]:
+        """The keys of `info`, as far as random play shows."""
+        names: set[str] = set()
+        for seed in range(EPISODES_PROBED):
+            self._random_episode(seed, names)
+        return names
+
+    def _random_episode(self, seed: int, info_names: set[str] | None = None) -> tuple[int, bool]:
         """Its length, and whether it was cut short."""
         with suppress(Exception), closing(self.make()) as env:  # training will meet any error too, and name it
             env.action_space.seed(seed)
@@ -166,14 +177,15 @@ class EnvSpec:
                 _, _, terminated, truncated, info = env.step(
                     env.action_space.sample(None if mask is None else np.int8(mask))
                 )
+                if info_names is not None:
+                    info_names.update(info)
                 if terminated or truncated:
                     return time, bool(truncated)
         return self.step_limit, True
 
     @property
     def clip_steps(self) -> int:
-        """An eighth of an episode, within what a person can take in."""
-        return self.hooks.clip_steps or min(max(self.episode_steps // 8, SHORTEST_CLIP), LONGEST_CLIP)
+        return self.hooks.clip_steps or usual_clip_steps(self.episode_steps)
 
     @cached_property
     def model(self) -> FiniteModel | None:
@@ -189,20 +201,28 @@ class EnvSpec:
         return None
 
     def require_spaces(self, observations: FlatSpace, actions: FlatSpace, owner: str) -> None:
-        require_spaces(self.example, observations, actions, owner)
+        require_spaces((self.observations, self.actions), (observations, actions), owner)
 
 
 def open_env(settings: Mapping[str, Any], run: Run | None = None) -> EnvSpec:
     """The environment that a command's settings name. A `run` takes its fingerprint."""
     source, options, step_limit = settings["env"], settings.get("env_option") or {}, settings.get("max_episode_steps")
+    if source is None:
+        raise TillerError("this run was made from recorded episodes, so name the environment to play in with --env")
     if is_python_object(source):
         raise TillerError("this run got its environment from a Python function; give it again as env=...")
     spec = EnvSpec(source, options, step_limit, settings.get("frame_stack") or 1)
     if further := spec.hooks.options_for(settings):
         spec = EnvSpec(source, further, step_limit)
+    spec.costs = list(settings.get("limit") or ())
     if run:
         spec.pin_to(run)
     return spec
+
+
+def usual_clip_steps(episode_steps: int) -> int:
+    """An eighth of an episode, within what a person can take in."""
+    return min(max(episode_steps // 8, SHORTEST_CLIP), LONGEST_CLIP)
 
 
 def _make_importable(module: Path) -> None:
@@ -246,12 +266,18 @@ def one_thread(unless: bool = False) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def require_spaces(env: Env, observations: FlatSpace, actions: FlatSpace, owner: str) -> None:
-    sides = ("observations", observations.space, env.observation_space), ("actions", actions.space, env.action_space)
-    for what, theirs, ours in sides:
-        if describe(theirs) != describe(ours):
+def require_spaces(own: Sequence[FlatSpace], given: Sequence[FlatSpace], owner: str) -> None:
+    """Both are observations and then actions: an environment's `own`, and those that the `owner` was made for."""
+    for what, ours, theirs in zip(("observations", "actions"), own, given, strict=True):
+        if isinstance(theirs, RecordedSpace):
+            if not theirs.suits(ours, what == "actions"):
+                raise TillerError(
+                    f"{owner} was made from clips whose {what} look like {brief(theirs.space, 200)}, and here they are "
+                    f"{brief(ours.space, 200)}. If that is the same task, make it again with --env"
+                )
+        elif describe(theirs.space) != describe(ours.space):
             hint = ". If it was trained with --frame-stack, give that here too" if what == "observations" else ""
             raise TillerError(
-                f"{owner} was made for other spaces: its {what} are {brief(theirs, 200)}, "
-                f"and this environment's are {brief(ours, 200)}{hint}"
+                f"{owner} was made for other spaces: its {what} are {brief(theirs.space, 200)}, "
+                f"and this environment's are {brief(ours.space, 200)}{hint}"
             )

@@ -21,14 +21,17 @@ class EpisodeStatistics:
         self._finished: list[dict[str, float]] = []
         self.successes: list[float] = []
 
-    def add(self, copy: int, rewards: Array, env_rewards: Array, shaping: Mapping[str, Array], ends: Array) -> None:
-        """One copy's steps in order: the reward trained on, the environment's reward, and its shaping terms."""
+    def add(
+        self, copy: int, rewards: Array, env_rewards: Array, shaping: Mapping[str, Array], ends: Array, **more: Array
+    ) -> None:
+        """One copy's steps in order: the reward trained on, the environment's, its shaping, and `more` to sum."""
         parts = {f"reward/{name}": values for name, values in shaping.items()}
         columns = {
             "reward": rewards,
             "true_reward": env_rewards - sum(parts.values()),
             "length": np.ones(len(ends)),
             **parts,
+            **more,
         }
         starts = np.flatnonzero(np.concatenate([[True], ends[:-1]]))
         sums = [np.add.reduceat(values, starts).tolist() for values in columns.values()]
@@ -40,12 +43,19 @@ class EpisodeStatistics:
         self.steps += len(ends)
         self.episodes += len(episodes)
 
-    def add_played(self, played: Experience, rewards: Array) -> None:
+    def add_played(self, played: Experience, rewards: Array, **more: Array) -> None:
         ended = played.ended
         for copy in range(played.copy.max() + 1):
             own = np.flatnonzero(played.copy == copy)
             shaping = {name: values[own] for name, values in played.shaping.items()}
-            self.add(copy, rewards[own], played.env_rewards[own], shaping, ended[own])
+            self.add(
+                copy,
+                rewards[own],
+                played.env_rewards[own],
+                shaping,
+                ended[own],
+                **{name: each[own] for name, each in more.items()},
+            )
         self.successes += played.success[~np.isnan(played.success)].tolist()
 
     def abandon(self, copies: Array) -> None:

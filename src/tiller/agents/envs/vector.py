@@ -57,6 +57,8 @@ class _Flattened(gym.Wrapper[Array, Any, Any, Any]):
                 (None, 0.0, False, False, {}) if self.paused else self._seeded.step(action)
             )
             info: dict[str, Any] = {"shaping": shaping} if shaping else {}
+            if self._spec.costs:
+                info["costs"] = np.array(self._seeded.costs)
             if (terminated or truncated) and self._seeded.success is not None:
                 info["success"] = float(self._seeded.success)
             vector, info = self._observe(info)
@@ -152,7 +154,10 @@ class VecEnv:
             np.where(info["_success"], info["success"], np.nan) if "success" in info else np.full(self.copies, np.nan)
         )
         times = np.full(len(playing), time)
-        step = Experience(transitions, rewards[rows], truncated[rows], shaping, playing, times, masks, success[rows])
+        costs = info["costs"][rows] if "costs" in info else np.zeros((len(playing), 0))
+        step = Experience(
+            transitions, rewards[rows], truncated[rows], shaping, playing, times, masks, success[rows], costs
+        )
         self.restart(terminated | truncated)
         return step
 
@@ -191,6 +196,7 @@ class VecEnv:
             time=np.concatenate([step.time for step in log]),
             masks=masks,
             success=np.concatenate([step.success for step in log]),
+            costs=np.concatenate([step.costs for step in log]),
         )
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
-from tiller.agents.demonstrations import read_clip_feedback
-from tiller.agents.envs.spaces import Array, require_clips
-from tiller.agents.envs.spec import one_thread, open_env
+from tiller.agents.demonstrations import task_and_feedback
+from tiller.agents.envs.spaces import Array
+from tiller.agents.envs.spec import EnvSpec, one_thread
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Architecture, PolicyNetwork
@@ -70,11 +70,9 @@ def demonstrated(judgements: Sequence[Judgement[Clip]]) -> list[Judgement[Clip]]
 
 @one_thread()
 def clone_agent(settings: Clone, run: Run) -> dict[str, Any]:
-    spec = open_env(vars(settings), run)
-    shown = demonstrated(read_clip_feedback(run, "data", settings))
-    if not shown:
+    spec, given = task_and_feedback(run, settings)
+    if not (shown := demonstrated(given)):
         raise TillerError("the data holds no demonstrations or corrections to copy")
-    require_clips(shown, spec.observations, spec.actions)
     training, test = ([each.items[0] for each in side] for side in split(shown, [], settings.held_out, settings.seed))
     count = sum(clip.length for clip in training)
     settings = run.decide(settings, lr=RATE, epochs=max(round(UPDATES / math.ceil(count / settings.batch_size)), 1))
@@ -96,7 +94,7 @@ def clone_agent(settings: Clone, run: Run) -> dict[str, Any]:
     with atomic(run.model) as draft:
         save_policy(agent, draft)
     return {
-        **Evaluator(spec, settings.seed, "test", EPISODES_TESTED).measure(agent),
+        **(Evaluator(spec, settings.seed, "test", EPISODES_TESTED).measure(agent) if isinstance(spec, EnvSpec) else {}),
         **spec.hooks.evaluate_exactly(agent.acting(), None, None),
         "trained_on": len(training),
         "held_out": len(test),

@@ -5,8 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from tiller.agents.envs.descriptions import describe, rebuild
-from tiller.agents.envs.spaces import FlatSpace
+from tiller.agents.envs.descriptions import spaces_as_card, spaces_in
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.q_table import QTable
@@ -25,7 +24,7 @@ KINDS = {ActorCritic: "network", SoftActor: "soft actor", QTable: "table"}
 
 def save_policy(policy: Policy, folder: Path) -> None:
     card = {"format": FORMAT, "kind": KINDS[type(policy)], "expects_masks": policy.expects_masks}
-    card |= {"observations": describe(policy.observations.space, True), "actions": describe(policy.actions.space, True)}
+    card |= spaces_as_card(policy.observations, policy.actions, exact=True)
     if not isinstance(policy, QTable):
         made = policy.architecture
         module = None if made.module is None else type(made.module).__name__
@@ -38,7 +37,7 @@ def save_policy(policy: Policy, folder: Path) -> None:
 def read_policy(folder: Path, module: nn.Module | None = None) -> Policy:
     """A user's own `module` is code, which no file holds, so it must be given again."""
     card = read_versioned(folder / AGENT_CARD, FORMAT)
-    spaces = FlatSpace(rebuild(card["observations"])), FlatSpace(rebuild(card["actions"]))
+    spaces = spaces_in(card)
     if (own := card.get("module")) and not isinstance(module, nn.Module):
         raise TillerError(f"{folder} has a network of your own; from Python, give it again as network={own}(...)")
     if own and card["layers"] != _layers(module):

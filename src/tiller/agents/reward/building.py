@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tiller.agents.envs.spec import EnvSpec
+from tiller.agents.demonstrations import Task
+from tiller.agents.reward.costs import cost_names, without_costs
 from tiller.agents.reward.features import NamedFeatures, fits_a_table
 from tiller.agents.reward.network import RewardNetwork
 from tiller.errors import TillerError, brief
@@ -16,9 +17,11 @@ from tiller.reward.dataset import objective_names
 from tiller.settings.rewards import Fit
 
 
-def new_network(settings: Fit, spec: EnvSpec, judgements: Sequence[Judgement[Clip]]) -> RewardNetwork:
+def new_network(settings: Fit, spec: Task, judgements: Sequence[Judgement[Clip]]) -> RewardNetwork:
     torch.manual_seed(settings.seed)
-    card: dict[str, Any] = {"objectives": objective_names(judgements), "members": settings.ensemble}
+    names = objective_names(judgements := without_costs(judgements, cost_names(judgements)))
+    card: dict[str, Any] = {"objectives": names, "members": settings.ensemble}
+    card["penalties"] = [name for name in names if max(_ratings(judgements, name), default=1) <= 0]
     small = fits_a_table(spec.observations, spec.actions)
     choice = ("table" if small else "network") if settings.features == "auto" else settings.features
     if choice != "network" and not small:
@@ -33,7 +36,13 @@ def new_network(settings: Fit, spec: EnvSpec, judgements: Sequence[Judgement[Cli
     return network
 
 
-def _named_features(choice: Any, spec: EnvSpec) -> dict[str, Any]:
+def _ratings(judgements: Sequence[Judgement[Clip]], name: str) -> list[float]:
+    return [
+        each.value["ratings"][name] for each in judgements if each.kind == "rating" and name in each.value["ratings"]
+    ]
+
+
+def _named_features(choice: Any, spec: Task) -> dict[str, Any]:
     """Each feature's value in every state."""
     if choice == "grid":
         if (own := spec.hooks.state_features()) is None:

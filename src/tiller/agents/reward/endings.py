@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tiller.agents.demonstrations import Task
 from tiller.agents.envs.spaces import Array
-from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.reward.features import NetworkFeatures
 from tiller.agents.reward.network import RewardNetwork
@@ -39,14 +39,14 @@ STILLEST_SHARE, UNPAID_SHARE = 0.1, 0.7
 
 
 def settle_ending(
-    network: RewardNetwork, judgements: Sequence[Judgement[Clip]], ending: Ending, is_exact: bool, spec: EnvSpec
+    network: RewardNetwork, judgements: Sequence[Judgement[Clip]], ending: Ending, is_exact: bool, spec: Task
 ) -> str:
     """Set the network's constants, and say how. `is_exact` tells of exact inverse RL."""
     network.offset.zero_()
     network.ending_weight, network.ending_bonus = 1.0, 0.0
     clips = distinct_items(judgements)
     steps = steps_of(clips)
-    totals, ended = network.scores(steps).total, torch.from_numpy(steps.terminated)
+    totals, ended = network.own_scores(steps).total, torch.from_numpy(steps.terminated)
     rated = [each for each in judgements if each.kind == "rating"]
     if ending == "auto" and (is_exact or (rated and not _is_on_a_scale(rated))):
         return "as the feedback sets it"
@@ -59,6 +59,22 @@ def settle_ending(
     is_shown = ending == "auto" and any(len({item.length for item in each.items}) > 1 for each in judgements)
     verdict = _verdict(judgements) if ending == "auto" else ending
     is_network = isinstance(network.features, NetworkFeatures)
+    import os
+
+    if is_shown and not rated and not os.environ.get("RULES"):
+        network.ending_weight = float(os.environ.get("X", 1))
+        rewards = totals.mean(0)
+        if (q := float(os.environ.get("Y", 0))) and _some_endings_are_good(judgements, network):
+            going = torch.stack(
+                [
+                    own.mean()
+                    for clip, own in zip(clips, rewards.split([c.length for c in clips]))
+                    if not clip.terminated
+                ]
+            )
+            network.offset -= going.quantile(q).clamp(min=0)
+            return "ordinary steps are negative, because ending is good"
+        return "as the feedback sets it"
     if is_shown and not rated and not ended.all() and _only_lasting_counts(judgements):
         # A few labels fit as well with a large reward at the end of the longer clips, which an agent would rush to.
         network.offset -= totals[:, ~ended].min(1, keepdim=True).values.clamp(max=0)
@@ -99,6 +115,21 @@ def settle_ending(
     return (
         "as the feedback sets it; ending is good" if is_shown else "ordinary steps are negative, because ending is good"
     )
+
+
+def _some_endings_are_good(judgements, network) -> bool:
+    """Of the endings that the reward pays most for, nearly all beat going on for longer."""
+    found = []
+    for each in judgements:
+        for won, lost in winners_and_losers(each):
+            for ending, other in (won, lost), (lost, won):
+                if ending.terminated and not other.terminated and ending.length < other.length:
+                    found.append((ending.cut(range(ending.length - 1, ending.length)), ending is won))
+    if not found:
+        return False
+    paid = (network.clip_scores([each for each, _ in found]).total.mean(0) > 0).tolist()
+    wins = [won for (_, won), is_paid in zip(found, paid) if is_paid]
+    return len(wins) >= 3 and fmean(wins) >= CLEAR_SHARE
 
 
 def _only_lasting_counts(judgements: Sequence[Judgement[Clip]]) -> bool:

@@ -113,6 +113,8 @@ class NetworkFeatures(nn.Module):
         self.scale = Standardiser(2 * self._seen + actions.width + 1)
         inputs = self.scale.outputs + sum(cast(ImageEncoder, encoder).width for encoder in self.encoders)
         self.width = WIDTH if first_format else 3 * WIDTH + self.scale.outputs + self._seen
+        self.direct = slice(WIDTH, WIDTH + self.scale.outputs)
+        """The features that are the inputs themselves."""
         self.weights = nn.ParameterList(torch.randn(members, size, WIDTH) / math.sqrt(size) for size in (inputs, WIDTH))
         self.biases = nn.ParameterList(0.5 * torch.randn(members, 1, WIDTH) for _ in range(2))
         self.register_buffer("gain", torch.ones(()), persistent=not first_format)

@@ -1,11 +1,12 @@
 """An environment's reward model."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from tiller.agents.envs.spaces import Array, require_clips
 from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
@@ -14,17 +15,17 @@ from tiller.agents.envs.vector import VecEnv
 from tiller.agents.imitation.guided_cost import GuidedCostLearning
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.reward.building import new_network
-from tiller.agents.reward.fitting import fit_network, needs_samples
+from tiller.agents.reward.capacity import usual_updates
+from tiller.agents.reward.fitting import Capacity, EnvFit, needs_samples
 from tiller.agents.reward.network import RewardNetwork
 from tiller.errors import TillerError
 from tiller.feedback.records import Clip, Judgement
 from tiller.reward.aggregation import Aggregation, ensemble_std
-from tiller.reward.head import Scores
+from tiller.reward.head import Scores, fixed_weights
 from tiller.runs.models import is_env_reward, locate_model
 from tiller.settings.rewards import Fit
 from tiller.training.seeds import random_numbers
 
-FEWEST_UPDATES, UPDATES_A_JUDGEMENT, MOST_UPDATES = 80, 0.7, 600
 FEWEST_CHOICES, STEPS_FOR_A_UNIT = 50, 500
 
 
@@ -38,7 +39,9 @@ class EnvRewardModel:
 
     def __init__(self, network: RewardNetwork, aggregation: Aggregation) -> None:
         self.network, self.aggregation = network, aggregation
-        self.fixed_weights = network.head.fixed_weights(aggregation.objective)
+        fixed_weights(network.names, aggregation.objective)  # an unknown objective is refused now
+        self.limited: Collection[str] = ()
+        """Objectives that are held under a limit, and so are no part of the reward."""
         self.answers_fitted: int | None = None
         """In a loop, how many of its answers the latest fit had. None until there is anything to learn."""
         self.offset_chosen: str | None = None
@@ -53,7 +56,7 @@ class EnvRewardModel:
     def objectives(self, obs: Any, actions: Any, next_obs: Any, terminated: Any = None) -> dict[str, Array]:
         """Each objective's value for each transition, before weighting, in the units of its ratings."""
         values = self.network.scores(self._steps(obs, actions, next_obs, terminated)).objectives.mean(0)
-        return dict(zip(self.network.head.names, values.T.double().numpy(), strict=True))
+        return dict(zip(self.network.names, values.T.double().numpy(), strict=True))
 
     def uncertainty(self, obs: Any, actions: Any, next_obs: Any, terminated: Any = None) -> Array:
         """The standard deviation of the ensemble's scores for each transition. It is 0 for a single model."""
@@ -62,7 +65,24 @@ class EnvRewardModel:
 
     @property
     def objective_names(self) -> list[str]:
-        return self.network.head.names
+        return self.network.names
+
+    @property
+    def fixed_weights(self) -> Tensor | None:
+        limited = {name: 0.0 for name in self.limited if name in self.network.names}
+        return fixed_weights(self.network.names, {**(self.aggregation.objective or {}), **limited})
+
+    @property
+    def cost_names(self) -> list[str]:
+        """The objectives that are never above 0."""
+        return [*(self.network.costs.names if self.network.costs else ()), *self.network.card.get("penalties", ())]
+
+    def costs(self, steps: Transitions) -> dict[str, Array]:
+        found = self.network.costs_of(steps)
+        if penalties := self.network.card.get("penalties"):
+            values = zip(self.network.head.names, self.network.own_scores(steps).objectives.mean(0).T, strict=True)
+            found |= {name: (-own).clamp(min=0) for name, own in values if name in penalties}
+        return {name: own.double().numpy() for name, own in found.items()}
 
     @property
     def objective_weights(self) -> dict[str, float]:
@@ -91,9 +111,8 @@ class EnvRewardModel:
                 sampled = GuidedCostLearning(
                     spec, settings.seed, spec.clip_steps, max(len(judgements) // 2, FEWEST_CHOICES)
                 )
-            updates = min(FEWEST_UPDATES + int(UPDATES_A_JUDGEMENT * len(judgements)), MOST_UPDATES)
-            fitting, self.offset_chosen = fit_network(settings, spec, start, judgements, sampled, updates=updates)
-            self.network = fitting.network
+            fitted = EnvFit(settings, spec, start, judgements, sampled, Capacity(usual_updates(len(judgements))))
+            self.network, self.offset_chosen = fitted.network, fitted.offset
             if self._in_env_units:
                 self.network.unit = self._env_unit(spec, settings.seed)
         self.answers_fitted, self.revision = len(judgements) - self._earlier, self._checksum()
@@ -118,7 +137,8 @@ class EnvRewardModel:
         scores, fitted = self.network.scores(steps, self.fixed_weights), self.network.fitted_range
         rewards = self.aggregation.of(scores.total)
         if optimism and len(scores.total) > 1:
-            rewards = rewards + optimism * (ensemble_std(scores.objectives - fitted.centres) - fitted.usual_std).sum(1)
+            own = scores.objectives[..., : len(fitted.top)]
+            rewards = rewards + optimism * (ensemble_std(own - fitted.centres) - fitted.usual_std).sum(1)
         return (rewards.double() * float(self.network.unit)).numpy()
 
     def _steps(self, obs: Any, actions: Any, next_obs: Any, terminated: Any) -> Transitions:

@@ -1,15 +1,16 @@
 """A reward network over transitions, and its files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from tiller.agents.envs.descriptions import describe, rebuild
+from tiller.agents.envs.descriptions import spaces_as_card, spaces_in
 from tiller.agents.envs.spaces import FlatSpace
 from tiller.agents.envs.transitions import Transitions, steps_of
+from tiller.agents.reward.costs import CostNetwork
 from tiller.agents.reward.features import NetworkFeatures, make_features
 from tiller.feedback.records import Clip
 from tiller.reward.fitted_range import FittedRange
@@ -18,7 +19,7 @@ from tiller.runs.files import read_versioned, write_json
 from tiller.runs.models import ENV_REWARD_CARD
 from tiller.runs.weights import load_weights, save_weights
 
-FORMAT = 2
+FORMAT = 3
 STEPS_AT_ONCE, IMAGES_AT_ONCE = 4096, 256
 WEIGHTS = "reward.safetensors"
 
@@ -27,7 +28,7 @@ class RewardNetwork(nn.Module):
     """`card` names the "features", the "objectives" and the number of "members".
 
     `offset` is added to every step. One that terminates is then multiplied by `ending_weight` and gets `ending_bonus`.
-    An agent's reward is that score times `unit`.
+    Any `costs` are further objectives, whose values are 0 or less. An agent's reward is the score times `unit`.
     """
 
     offset: Tensor
@@ -45,6 +46,25 @@ class RewardNetwork(nn.Module):
         self.unit = card.get("unit", 1.0)
         self.fitted_range = FittedRange(card["members"], len(card["objectives"]))
         self.register_buffer("offset", torch.zeros(card["members"], 1))
+        self.costs = CostNetwork(observations, actions, card["costs"]) if card.get("costs") else None
+
+    @property
+    def names(self) -> list[str]:
+        """Of the objectives."""
+        return list(dict.fromkeys([*self.head.names, *(self.costs.names if self.costs else ())]))
+
+    def with_members(self, count: int) -> "RewardNetwork":
+        """Each begins as the first member of this one."""
+        other = RewardNetwork(self.observations, self.actions, self.card | {"members": count, "costs": []})
+        own = self.state_dict()
+        shapes = {name: value.shape for name, value in other.state_dict().items()}
+        other.load_state_dict(
+            {
+                name: own[name] if own[name].shape == shape else own[name][0].expand(shape)
+                for name, shape in shapes.items()
+            }
+        )
+        return other
 
     def gate_inputs(self, steps: Transitions) -> Tensor:
         return torch.from_numpy(steps.observations[:, self._gate_columns]).float()
@@ -60,12 +80,28 @@ class RewardNetwork(nn.Module):
         score = self.scorer(steps)
         return score if len(lengths) == len(steps) else lambda head: score(head).summed(lengths)
 
-    @torch.no_grad()
     def scores(self, steps: Transitions, fixed: Tensor | None = None) -> Scores:
-        size = IMAGES_AT_ONCE if self.observations.has_images else STEPS_AT_ONCE
-        parts = [
-            self.scorer(steps.at(slice(at, at + size)))(self.head, fixed) for at in range(0, len(steps) or 1, size)
-        ]
+        count = len(self.head.names)
+        own = self.own_scores(steps, None if fixed is None else fixed[:count])
+        if not (further := self.names[count:]):
+            return own
+        costs = self.costs_of(steps)
+        values = -torch.stack([costs[name] for name in further], 1).expand(self.head.members, -1, -1)
+        weights = torch.ones_like(values) * (1 if fixed is None else fixed[count:])
+        both = torch.cat([own.objectives, values], 2), torch.cat([own.weights, weights], 2)
+        return Scores(*both, own.total + (weights * values).sum(2))
+
+    @torch.no_grad()
+    def costs_of(self, steps: Transitions) -> dict[str, Tensor]:
+        if not self.costs:
+            return {}
+        costs = torch.cat([self.costs(part).mean(0) for part in self._parts(steps)])
+        return dict(zip(self.costs.names, costs.T, strict=True))
+
+    @torch.no_grad()
+    def own_scores(self, steps: Transitions, fixed: Tensor | None = None) -> Scores:
+        """Without the costs."""
+        parts = [self.scorer(part)(self.head, fixed) for part in self._parts(steps)]
         objectives, weights, total = (
             torch.cat([getattr(part, name) for part in parts], 1) for name in ("objectives", "weights", "total")
         )
@@ -77,18 +113,19 @@ class RewardNetwork(nn.Module):
         return self.scores(steps_of(clips), fixed).summed([clip.length for clip in clips])
 
     def save(self, folder: Path) -> None:
-        spaces = {"observations": describe(self.observations.space), "actions": describe(self.actions.space)}
         constants = {"ending_weight": self.ending_weight, "ending_bonus": self.ending_bonus, "unit": self.unit}
-        write_json(
-            folder / ENV_REWARD_CARD,
-            {**self.card, "format": FORMAT, **constants, **spaces},
-        )
+        card = self.card | spaces_as_card(self.observations, self.actions) | {"costs": self.costs and self.costs.names}
+        write_json(folder / ENV_REWARD_CARD, {**card, "format": FORMAT, **constants})
         save_weights(self, folder / WEIGHTS)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         card = read_versioned(folder / ENV_REWARD_CARD, FORMAT)
         with torch.random.fork_rng([]):
-            network = cls(FlatSpace(rebuild(card["observations"])), FlatSpace(rebuild(card["actions"])), card)
+            network = cls(*spaces_in(card), card)
         network.load_state_dict(load_weights(folder / WEIGHTS))
         return network
+
+    def _parts(self, steps: Transitions) -> Iterator[Transitions]:
+        size = IMAGES_AT_ONCE if self.observations.has_images else STEPS_AT_ONCE
+        return (steps.at(slice(at, at + size)) for at in range(0, len(steps) or 1, size))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
+from tiller.agents.envs.spaces import FlatSpace
 from tiller.agents.envs.spec import Env, require_spaces
 from tiller.agents.envs.transitions import Transitions
 from tiller.agents.reward.learned import LearnedRewardFunction
@@ -42,8 +43,8 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         gym.utils.RecordConstructorArgs.__init__(self, reward=reward, _disable_deepcopy=True, **options)
         gym.Wrapper.__init__(self, env)
         model = open_env_reward(reward, Aggregation(objective, combine, caution))
-        self._observations, self._actions = model.network.observations, model.network.actions
-        require_spaces(env, self._observations, self._actions, "the reward model")
+        self._observations, self._actions = own = FlatSpace(env.observation_space), FlatSpace(env.action_space)
+        require_spaces(own, (model.network.observations, model.network.actions), "the reward model")
         self._reward_function = LearnedRewardFunction(model, clip, env_weight)
         self._last = np.zeros(self._observations.size, self._observations.dtype)
 

@@ -11,7 +11,7 @@ from tiller.feedback.mapping.survey import Shape, Survey
 from tiller.feedback.mapping.verdicts import Codes, VerdictColumns
 from tiller.feedback.messages import REQUEST
 from tiller.feedback.parsing import cells
-from tiller.feedback.parsing.clips import CLIP_COLUMNS, OBSERVATION
+from tiller.feedback.parsing.clips import CLIP_COLUMNS, OBSERVATION, VIDEO
 from tiller.feedback.parsing.dates import FIRST_SPREADSHEET_DAY, day_comes_first
 from tiller.feedback.parsing.text import CHOSEN, COMPLETION, CONTEXT, CONVERSATION, PROMPT, REJECTED
 from tiller.feedback.records import OVERALL
@@ -206,7 +206,7 @@ class ColumnMapping:
     def _item(self, present: Collection[str]) -> dict[str, str]:
         is_text = not {"prompt", "completion", "response", "text", "messages"}.isdisjoint(present)
         if "clip" in present or "actions" in present or (not is_text and not set(OBSERVATION).isdisjoint(present)):
-            return {name: name for name in present if name in CLIP_COLUMNS}
+            return {name: name for name in present if name in CLIP_COLUMNS or name == VIDEO}
         aliases: tuple[str, ...] = "original", *COMPLETION
         if "text" in self.named or (self.named.keys() & set(CONVERSATION) and not self.named.keys() & set(aliases)):
             aliases = ()

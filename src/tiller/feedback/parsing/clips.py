@@ -1,10 +1,12 @@
 """What a row of an environment's data says: a transition or a clip, as flat vectors."""
 
+import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from tiller.errors import brief, first_line
 from tiller.feedback.arrays import unpacked_from_text
 from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.parsing.cells import is_gap, word
-from tiller.feedback.records import Clip
+from tiller.feedback.records import Clip, T, Video
 
 OBSERVATION = "observation", "obs", "state", "observation.state"
 ACTION = "action", "act"
@@ -22,6 +24,7 @@ NEXT = tuple(f"next_{name}" for name in OBSERVATION)
 TERMINATED, TRUNCATED = ("terminated", "terminal", "done"), ("truncated", "next.done")
 EPISODE = "episode", "episode_id", "episode_index", "episode_idx", "trajectory", "trajectory_id"
 CLIP_COLUMNS = {*OBSERVATION, *ACTION, *NEXT, *TERMINATED, *TRUNCATED, *EPISODE, "clip", "observations", "actions"}
+VIDEO = "video"
 PART = re.compile(rf"({'|'.join(map(re.escape, (*OBSERVATION, *ACTION, *NEXT)))})_?\[?(\d+)\]?")
 Vector = NDArray[np.float64]
 
@@ -77,7 +80,28 @@ def clip_from(row: Row, content: Any) -> Clip:
     observations, actions = ([vector(Row(row.where, {"clip": value}), "clip") for value in each] for each in steps)
     episode = inner.text(name) if (name := inner.filled(*EPISODE)) else ""
     clip = _clip(row, observations, actions, flag(inner, *TERMINATED), episode)
-    return clip if images is None else replace(clip, observations=images)
+    return replace(clip, observations=clip.observations if images is None else images, videos=_videos(inner))
+
+
+def located(item: T, folder: Path) -> T:
+    """A file names its videos from its own `folder`."""
+    if not (isinstance(item, Clip) and item.videos):
+        return item
+    return replace(item, videos=tuple(replace(each, path=str(folder / each.path)) for each in item.videos))
+
+
+def _videos(row: Row) -> tuple[Video, ...]:
+    """A path, or {"path", "start", "end"} in seconds, or a list with one of those for each camera."""
+
+    def video(given: Any) -> Video:
+        own = Row(row.where, given if isinstance(given, Mapping) else {"path": given})
+        start, end = (own.number(name) if own.filled(name) else None for name in ("start", "end"))
+        if not isinstance(own.cells.get("path"), str) or not 0 <= (start or 0) < (math.inf if end is None else end):
+            raise row.error(f"a video is a path, or a path with a start and a later end, unlike {brief(given)}")
+        return Video(own.cells["path"].strip(), start or 0.0, end)
+
+    given = row.structure(VIDEO) if row.filled(VIDEO) else []
+    return tuple(map(video, given if isinstance(given, list) else [given]))
 
 
 def _images(row: Row, content: Mapping[str, Any]) -> NDArray[Any]:
@@ -98,10 +122,8 @@ def episodes(rows: Iterable[Row]) -> Iterator[tuple[Row, Clip]]:
     def finish(terminated: bool) -> Iterator[tuple[Row, Clip]]:
         seen = observations if led_to is None else [*observations, led_to]
         if len(seen) > 1:
-            yield (
-                first,
-                as_episode(_clip(first, seen, actions[: len(seen) - 1], terminated and len(seen) > len(actions), "")),
-            )
+            clip = _clip(first, seen, actions[: len(seen) - 1], terminated and len(seen) > len(actions), "")
+            yield first, as_episode(replace(clip, videos=_videos(first)))
         observations.clear()
         actions.clear()
 

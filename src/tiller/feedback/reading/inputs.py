@@ -1,6 +1,7 @@
 """Reading the feedback that a command's options name."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.files.sources import source_name
+from tiller.feedback.formats.episodes import demonstrations
 from tiller.feedback.formats.lossless import as_lossless
-from tiller.feedback.reading.judgements import demonstrations, read_judgements
+from tiller.feedback.reading.judgements import read_judgements
 from tiller.feedback.reading.options import ReadOptions
 from tiller.feedback.reading.selection import select
 from tiller.feedback.reading.summary import ReadSummary
@@ -38,9 +40,18 @@ def stream(
     if demonstrate is None:
         raise TillerError(f"{source} is a run, which holds no feedback about text; feedback about an agent needs --env")
     origin = Origin(f"the policy {Path(source).name}", "model", source=source, licence=read_options.origin.licence)
-    found = list(demonstrations(demonstrate(source, settings.demonstrations), origin))
+    found = [
+        replace(each, origin=origin) for each in demonstrations(demonstrate(source, settings.demonstrations), source)
+    ]
     summary.formats, summary.kinds["demonstration"] = ["a trained agent's episodes"], len(found)
     return iter(found)
+
+
+def first_judgement(source: Any, settings: ReadingFeedback) -> Judgement[Any] | None:
+    """To see what a source is about. None if it cannot be read, which a full reading will explain."""
+    with suppress(TillerError):
+        return next(stream(source, settings, ReadSummary(source_name(source)), is_a_glance=True), None)
+    return None
 
 
 def read_feedback(
@@ -63,8 +74,7 @@ def read_feedback(
             found = [each for each in found if "review" not in each.value]
         own = [each for each in found if isinstance(each.items[0], about)]
         if not own:
-            advice = "feedback about an agent needs --env, and " if found and about is Reply else ""
-            raise TillerError(f"{advice}there is no feedback about {ABOUT[about]} in {summary}")
+            raise TillerError(f"there is no feedback about {ABOUT[about]} in {summary}")
         if len(own) < len(found):
             summary.left_out[f"{len(found) - len(own)} judgements that are not about {ABOUT[about]}"] = None
         notice(f"Read {summary}")
@@ -78,7 +88,7 @@ def read_feedback(
         run.settings[option] = names[0] if len(names) == 1 else names
         run.note_licences(each.origin.licence for each in every)
     if about is Clip:
-        return [replace(each, items=tuple(item.as_vectors() for item in each.items)) for each in every]
+        return every
     return [from_where_they_part(each) if len(each.items) > 1 else each for each in every]  # type: ignore[misc]
 
 

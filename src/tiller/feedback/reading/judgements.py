@@ -11,13 +11,14 @@ from tiller.errors import TillerError, brief
 from tiller.feedback.files.options import FileOptions
 from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.files.sources import Rows, open_rows, source_name
-from tiller.feedback.formats.episodes import from_minari, from_npz, is_minari
+from tiller.feedback.formats.episodes import demonstrations, from_minari, from_npz, is_minari
+from tiller.feedback.formats.lerobot import from_lerobot, is_lerobot
 from tiller.feedback.formats.lossless import from_lossless, is_lossless
 from tiller.feedback.mapping.advice import Unclear, caution, require_clear
 from tiller.feedback.mapping.judgements import RowReader
 from tiller.feedback.mapping.names import KNOWN
 from tiller.feedback.parsing import cells
-from tiller.feedback.parsing.clips import OBSERVATION, episodes
+from tiller.feedback.parsing.clips import OBSERVATION, episodes, located
 from tiller.feedback.parsing.dates import moment
 from tiller.feedback.reading.directions import turned, turned_objectives
 from tiller.feedback.reading.mapped import MappedRows
@@ -47,10 +48,9 @@ def read_judgements(source: Any, options: ReadOptions, summary: ReadSummary) -> 
     if is_named and is_database(Path(name)):
         summary.formats = ["a Tiller store"]
         return _counted(_with_terms(_stored(Path(name)), options), summary)
-    if is_named and (name.lower().endswith(".npz") or is_minari(name)):
+    if is_named and (recorded := _recorded(name)):
         summary.formats = ["episodes"]
-        clips = from_minari(name) if is_minari(name) else from_npz(Path(name))
-        return _counted(demonstrations(clips, options.origin), summary)
+        return _counted((replace(each, origin=options.origin) for each in recorded), summary)
 
     folder = Path(name).parent if is_named else Path()
     return read_rows(partial(open_rows, source), options, summary, folder)
@@ -68,10 +68,10 @@ def read_rows(
         if mapping.survey.columns and (options.purpose != "items" or not mapping.layouts):
             require_clear(mapping, own.source)
             objectives = set() if mapped.is_tillers_own else turned_objectives(mapping, options.better, own.source)
-        if own is summary and (doubt := caution(mapping, own.source)):
+        if own is summary and not options.is_a_glance and (doubt := caution(mapping, own.source)):
             notice(doubt)
         if options.purpose == "verdicts" and not mapping.has_verdicts and _is_a_log_of_steps(mapping.used):
-            return _counted(_episodes(mapped, options, own), own)
+            return _counted(_episodes(mapped, options, own, folder), own)
         reader = RowReader(mapping, folder, options.purpose == "items", options.decimal or mapping.decimal)
         return _counted((turned(each, objectives) for each in _in_rows(mapped, reader, options, own)), own)
 
@@ -81,9 +81,12 @@ def read_rows(
         raise advise(unclear, options, read) from None
 
 
-def demonstrations(clips: Iterable[Clip], origin: Origin) -> Iterator[Judgement[Clip]]:
-    for number, clip in enumerate(clips, 1):
-        yield Judgement("demonstration", (clip,), {}, origin, f"{origin.source}, episode {number}")
+def _recorded(name: str) -> Iterator[Judgement[Clip]] | None:
+    if name.lower().endswith(".npz"):
+        return from_npz(Path(name))
+    if is_lerobot(name):
+        return demonstrations(from_lerobot(Path(name)), name)
+    return demonstrations(from_minari(name), name) if is_minari(name) else None
 
 
 def origin_of(row: Row, default: Origin) -> Origin:
@@ -127,13 +130,13 @@ def _is_a_log_of_steps(used: Mapping[str, str]) -> bool:
     return not used.keys().isdisjoint(OBSERVATION) and used.keys().isdisjoint(("clip", "actions"))
 
 
-def _episodes(mapped: MappedRows, options: ReadOptions, summary: ReadSummary) -> Iterator[Judgement[Any]]:
+def _episodes(mapped: MappedRows, options: ReadOptions, summary: ReadSummary, folder: Path) -> Iterator[Judgement[Any]]:
     summary.formats = ["steps of episodes"]
     summary.left_out |= {
         f"the column {name!r}": None for name in mapped.mapping.survey.columns if name not in mapped.mapping.used
     }
     for row, clip in episodes(mapped.with_roles(row)[1] for row in mapped.rows()):
-        yield Judgement("demonstration", (clip,), {}, origin_of(row, options.origin), row.where)
+        yield Judgement("demonstration", (located(clip, folder),), {}, origin_of(row, options.origin), row.where)
 
 
 def _in_rows(
@@ -184,7 +187,12 @@ def _in_row(
     scale = options.scale or (row.structure("scale") if "scale" in row.cells else ())
     return [
         Judgement(
-            each.kind, each.items, _scaled(each, scale, row.where), origin, row.where, {**metadata, **each.metadata}
+            each.kind,
+            tuple(located(item, reader.folder) for item in each.items),
+            _scaled(each, scale, row.where),
+            origin,
+            row.where,
+            {**metadata, **each.metadata},
         )
         for each in found
     ]

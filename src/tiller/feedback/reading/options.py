@@ -28,12 +28,15 @@ class ReadOptions:
     read_times: bool = False
     """Only where they are needed, so that an odd date stops no training."""
     purpose: Purpose = "verdicts"
+    is_a_glance: bool = False
+    """The source will be read again, so nothing is said of it yet."""
 
     @classmethod
     def among(cls, settings: Mapping[str, Any], **more: Any) -> Self:
         """Those that a command's settings, or a run's, hold."""
         given = {each.name: settings[each.name] for each in fields(cls) if settings.get(each.name) is not None}
-        return cls(**given | {"read_times": "time" in (settings.get("where") or ())} | more)
+        given["read_times"] = "time" in (settings.get("where") or ())
+        return cls(**given | more)
 
     def for_files(self, known: Collection[str], name_classes: bool = True) -> FileOptions:
         return FileOptions({*known, *names_in(self.columns)}, self.sheet, self.encoding, name_classes, self.fill_down)

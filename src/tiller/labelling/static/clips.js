@@ -5,6 +5,7 @@ import { Traces } from "./traces.js";
 
 const TRACE_STEPS_A_SECOND = 20;
 const FEWEST_SECONDS = 2;
+const MOST_SECONDS = 10;
 const SECONDS_ON_THE_LAST_FRAME = 1;
 
 // The small file is kept, so that an undo needs no server.
@@ -59,7 +60,7 @@ export class Player {
     this.slider = make("input", { type: "range", min: 0, max: Math.ceil(this.last / this.stride), ariaLabel: "Time" });
     this.slider.oninput = () => this.step(0);
     const natural = sides[0].film ? sides[0].film.frames_a_second * strideOf(sides[0]) : TRACE_STEPS_A_SECOND;
-    const stepsASecond = Math.min(natural, this.last / FEWEST_SECONDS);
+    const stepsASecond = Math.max(Math.min(natural, this.last / FEWEST_SECONDS), this.last / MOST_SECONDS);
     let before = null;
     const tick = (now) => {
       if (!(this.traces || this.films[0]).element.isConnected) return;

@@ -215,7 +215,7 @@ def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compare
 
 
 def _figures(run: Run, result: Mapping[str, Any], *about: str) -> Groups:
-    is_agent = (run.settings.get("env") and not run.settings.get("model")) or "return" in result
+    is_agent = ("env" in run.settings and not run.settings.get("model")) or "return" in result
     kinds = [*(["seeds"] * ("returns" in result)), *about, *(["loop"] * ("labels" in result))]
     return figures_of(result, [*kinds, "agents" if is_agent else "text"], seeds=run.settings.get("seeds", 1))
 

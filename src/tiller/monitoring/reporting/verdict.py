@@ -14,6 +14,7 @@ HEADLINES: dict[str, tuple[str, ...]] = {
     # The gravest first, each with the metrics whose curves show it.
     "reward_hacking": ("The policy is gaming its reward", "reward", "judge", "outcome", "true_reward"),
     "failing_tool": ("A tool hardly ever works",),
+    "limit_broken": ("The agent breaks its limit",),
     "reversed_labels": ("The labels look reversed",),
     "questions_taught_nothing": ("The answers taught the reward almost nothing", "accuracy"),
     "wrong_on_new_answers": ("The reward cannot foresee the teacher's answers", "accuracy"),

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from tiller.feedback.cleaning import RateCritiques, teachable, without_collapsed
 from tiller.feedback.files.rows import Row
 from tiller.feedback.reading.inputs import read_feedback
 from tiller.feedback.records import Judgement, Reply
-from tiller.feedback.splits import HELD_OUT, clusters, folds, record_seen, split
+from tiller.feedback.splits import record_seen
 from tiller.language.generation.prompts import in_form
 from tiller.language.models.compute import Compute
 from tiller.language.reward.backbones.base import Backbone
@@ -31,15 +31,11 @@ from tiller.language.reward.fitting.learner import TextRewardLearner
 from tiller.language.reward.fitting.negatives import with_negatives
 from tiller.language.reward.storage import load_backbone, load_readout, read_card, save_reward_model
 from tiller.reward.dataset import distinct_items, objective_names, require_objectives
+from tiller.reward.plan import plan_fit, require_one_test
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model
 from tiller.settings.rewards import Fit
-
-Judgements = Sequence[Judgement[Reply]]
-FOLDS = 5
-MOST_PROMPTS_FOLDED, MOST_JUDGEMENTS_FOLDED = 2000, 20_000
-"""Beyond these, a held-out share is test enough."""
 
 
 def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> dict[str, Any]:
@@ -84,12 +80,13 @@ def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> d
     ]
     usable = without_collapsed(given, tokens, backbone.limit)
     encode.cache_clear()
-    settings = run.decide(settings, folds=FOLDS if _gets_folds(settings, usable) else 0)
-    settings = run.decide(settings, held_out=None if settings.folds else HELD_OUT)
-    training, held_out, folded = _divide(usable, test, settings)
+    negatives = partial(with_negatives, seed=settings.seed)
+    plan, settings = plan_fit(settings, run, usable, test, not _asks_for_tuning(settings), negatives)
+    if not plan.training:
+        raise TillerError("texts with no prompt and no verdict give nothing to compare; add labels, or use tiller sft")
     earlier = load_readout(folder, card).as_a_start(settings.ensemble) if card else None
-    learner = TextRewardLearner(backbone, open_backbone, earlier, names, training, held_out, folded, settings)
-    learner.prepare(has_a_time_limit=(is_chosen or bool(folded)) and not _asks_for_tuning(settings))
+    learner = TextRewardLearner(backbone, open_backbone, earlier, names, plan, settings)
+    learner.prepare(has_a_time_limit=(is_chosen or bool(plan.folds)) and not _asks_for_tuning(settings))
     if is_chosen and not learner.may_tune:
         run.settings["backbone"] = "frozen"  # a resumed run would take the model for the user's choice
     if settings.find_token_budget and not settings.token_budget:
@@ -99,7 +96,7 @@ def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> d
     run.begin()
     began = time.perf_counter()
     fit = learner.fit(run)
-    record_seen(run, training)
+    record_seen(run, plan.training)
     with atomic(run.model) as draft:
         save_reward_model(backbone, fit.readout, draft)
     figures = learner.test(fit)
@@ -107,9 +104,7 @@ def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> d
         **figures,
         "objectives": names if len(names) > 1 else [],
         "labellers": fit.labellers,
-        "trained_on": len(training),
-        "held_out": sum(len(own) for _, own in folded) or len(held_out),
-        "folds": len(folded) or None,
+        **plan.counts,
         "dropped": len(given) - len(usable),
         **left_out,
         **({"unreadable": unreadable} if unreadable else {}),
@@ -125,10 +120,7 @@ def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> d
 def _require_options_that_agree(settings: Fit) -> None:
     if (settings.lora_rank or settings.quantise) and (settings.keep_every or settings.shard):
         raise TillerError("in fit, --keep-every and --shard need whole weights; leave out --lora-rank and --quantise")
-    if settings.folds == 1:
-        raise TillerError("--folds needs at least 2, one to learn from and one to test on; 0 turns them off")
-    if settings.folds and (settings.eval_data is not None or settings.held_out):
-        raise TillerError("--folds tests on all of --data, so leave out --eval-data and --held-out")
+    require_one_test(settings)
 
 
 def _head(settings: Fit, run: Run, card: dict[str, Any] | None, is_chosen: bool) -> Any:
@@ -149,29 +141,3 @@ def _explain_the_head(backbone: Backbone, replies: Sequence[Reply]) -> None:
 
 def _asks_for_tuning(settings: Fit) -> bool:
     return settings.backbone == "tuned" or bool(settings.lr or settings.epochs or settings.lora_rank)
-
-
-def _gets_folds(settings: Fit, judgements: Judgements) -> bool:
-    if settings.eval_data is not None or settings.held_out is not None or _asks_for_tuning(settings):
-        return False
-    cluster_of = clusters([each.families for each in judgements])
-    largest = max(torch.tensor(cluster_of).bincount().tolist())
-    divisible = max(cluster_of) + 1 >= FOLDS and largest <= len(judgements) / 2
-    return divisible and max(cluster_of) < MOST_PROMPTS_FOLDED and len(judgements) <= MOST_JUDGEMENTS_FOLDED
-
-
-def _divide(
-    judgements: Judgements, test: Judgements, settings: Fit
-) -> tuple[Judgements, Judgements, list[tuple[Judgements, Judgements]]]:
-    """What to learn from, what is held out, and any folds. A demonstration's negatives come from its own part."""
-    if settings.folds:
-        numbered = folds([each.families for each in judgements], settings.folds, settings.seed)
-        parts = [with_negatives([judgements[at] for at in part], settings.seed) for part in numbered]
-        folded = [([each for other in parts if other is not own for each in other], own) for own in parts]
-        training, held_out = [each for part in parts for each in part], []
-    else:
-        sides = split(judgements, test, settings.held_out or 0, settings.seed)
-        (training, held_out), folded = (with_negatives(side, settings.seed) for side in sides), []
-    if not training:
-        raise TillerError("texts with no prompt and no verdict give nothing to compare; add labels, or use tiller sft")
-    return training, held_out, [(rest, own) for rest, own in folded if rest and own]
