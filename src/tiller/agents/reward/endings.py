@@ -34,7 +34,7 @@ Without this, a slight error in the reward of each step would add up to more tha
 OUTLIERS = 0.01
 FEWEST_OF_UNEQUAL_LENGTH = 6
 STEPS_IN_A_LARGE_ENDING = 10
-STILLEST_SHARE, UNPAID_SHARE = 0.1, 0.7
+STILLEST_SHARE, UNPAID_SHARE = 0.3, 0.7
 """The clips that count as lingering, and how many of those must earn nothing."""
 
 
@@ -72,6 +72,7 @@ def settle_ending(
                     if not clip.terminated
                 ]
             )
+            going = going[_stillest([clip for clip in clips if not clip.terminated])]
             network.offset -= going.quantile(q).clamp(min=0)
             return "ordinary steps are negative, because ending is good"
         return "as the feedback sets it"
