@@ -23,6 +23,9 @@ ON_A_CPU = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"
 TAKES_WEIGHTS = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"}
 UNTIED = ["--hf-overrides", '{"tie_word_embeddings": false}', "--load-format", "dummy"]
 STEPS, ENDS = 30, 5
+TARGETS = ["o_proj"]
+"""On a CPU, vLLM copies an adapter's weights for each token, so adapting every layer takes a minute an update."""
+ADAPTED = ["--enable-lora", "--lora-target-modules", *TARGETS]
 
 
 @contextmanager
@@ -48,14 +51,14 @@ def is_listening(port):
 
 
 def share_of_vowels(completions, **columns):
-    texts = [each[0]["content"] for each in completions]
-    return [sum(map(text.count, "aeiou")) / max(len(text), 20) for text in texts]
+    return [sum(map(text.count, "aeiou")) / max(len(text), 20) for text in completions]
 
 
 def learn(folder, **options):
-    task = {"model": CHAT, "prompts": tasks.instructions(unseen=False), "reward": share_of_vowels, "held_out": 0}
-    sizes = {"steps": STEPS, "batch_size": 4, "group_size": 8, "max_new_tokens": 8, "precision": "float32"}
-    run = tiller.align(**task, **sizes, reward_kind="model", kl_beta=0, log_dir=folder, drop_checkpoint=True, **options)
+    task = {"model": CHAT, "prompts": [f"About {each}:" for each in tasks.TOPICS], "reward": share_of_vowels}
+    sizes = {"steps": STEPS, "batch_size": 4, "group_size": 8, "max_new_tokens": 8, "held_out": 0}
+    options |= {"precision": "float32", "reward_kind": "model", "kl_beta": 0}
+    run = tiller.align(**task, **sizes, log_dir=folder, drop_checkpoint=True, **options)
     log = Run.open(run.run).read_log("metrics")
     first, last = (fmean(line["reward"] for line in part) for part in (log[:ENDS], log[-ENDS:]))
     gap = max(line.get("sampler_gap", 0) for line in log)
@@ -88,10 +91,10 @@ def main() -> None:
     print("| Weights | Sampler | Reward, first and last five updates | Widest gap | A step |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for weights in given.weights:
-            own = {"lora_rank": LORA_RANK if weights == "lora" else 0}
+            own = {"lora_rank": LORA_RANK, "lora_targets": TARGETS} if weights == "lora" else {}
             for seed in given.seeds:
                 print(f"| {weights} | own, seed {seed} | {learn(folder, **own, seed=seed)} |", flush=True)
-            with server(given.python, *(["--enable-lora"] if weights == "lora" else UNTIED)) as url:
+            with server(given.python, *(ADAPTED if own else UNTIED)) as url:
                 print(f"| {weights} | vLLM | {learn(folder, **own, sampler=url)} |", flush=True)
                 print(
                     f"| {weights} | vLLM, ahead | {learn(folder, **own, sampler=url, sample_ahead=True)} |", flush=True

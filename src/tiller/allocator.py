@@ -6,15 +6,23 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+_tuned: list[ctypes.CDLL] = []
 
 
 def keep_freed_memory() -> None:
     """For the command line only: a library should not retune its host's allocator."""
     if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL("libc.so.6")
+        _tuned[:] = [libc := ctypes.CDLL("libc.so.6")]
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def return_freed_memory() -> None:
+    """Undoes that for large blocks. Each pass over quantised weights frees their full size, in blocks that fragment."""
+    for libc in _tuned:
+        libc.mallopt(M_MMAP_MAX, 2**16)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**22)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from transformers import (
 )
 from transformers.utils.hub import cached_file
 
+from tiller.allocator import return_freed_memory
 from tiller.console import notice
 from tiller.errors import TillerError, first_line
 from tiller.language.models import adapters, low_rank, quantised, weights
@@ -180,6 +181,7 @@ def _quantised(
     """Each layer is quantised as it is read, so the device never holds the plain weights."""
     if not quantised.import_safely():
         raise TillerError(f"{name} in 4 or 8 bits needs bitsandbytes: pip install bitsandbytes")
+    return_freed_memory()
     options: dict[str, Any] = {"device_map": {"": device or "cpu"}}
     if not quantised.is_by_bitsandbytes(load_config(name, trust_remote_code)):
         options["quantization_config"] = quantised.in_four_bits("Classification" in auto_class.__name__)
