@@ -33,7 +33,8 @@ def held_out_loss(folder, way, precision, path):
     rows = [{"prompt": row["instruction"], "completion": row["response"]} for row in rows]
     data = {"data": rows[HELD_OUT : HELD_OUT + ROWS], "eval_data": rows[:HELD_OUT], "chat": True}
     options = {"lora_rank": w.LORA_RANK, "quantise": "4bit" if WAYS[way] else None, "precision": precision}
-    return dict(tiller.sft(model=MEDIUM, **data, **options, log_dir=folder))
+    result = tiller.sft(model=MEDIUM, **data, **options, log_dir=folder)
+    return ", ".join(f"{name} {value:.4f}" for name, value in result.items() if "loss" in name)
 
 
 def main() -> None:

@@ -7,11 +7,13 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
 import tasks
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from workloads import CHAT, LORA_RANK
 
 import tiller
@@ -21,7 +23,6 @@ from tiller.runs.folder import Run
 ON_LOOPBACK = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 ON_A_CPU = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 TAKES_WEIGHTS = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"}
-UNTIED = ["--hf-overrides", '{"tie_word_embeddings": false}', "--load-format", "dummy"]
 STEPS, ENDS = 30, 5
 TARGETS = ["o_proj"]
 """On a CPU, vLLM copies an adapter's weights for each token, so adapting every layer takes a minute an update."""
@@ -29,10 +30,10 @@ ADAPTED = ["--enable-lora", "--lora-target-modules", *TARGETS]
 
 
 @contextmanager
-def server(python, *options):
+def server(python, model, *options):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", CHAT, "--host", "127.0.0.1", "--port"]
+    command = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", model, "--host", "127.0.0.1", "--port"]
     command += [str(port), "--dtype", "float32", "--enforce-eager", "--max-model-len", "256", "--uvicorn-log-level"]
     command += ["warning", "--logprobs-mode", "processed_logprobs", *options]
     with subprocess.Popen(command, env=os.environ | ON_LOOPBACK | ON_A_CPU | TAKES_WEIGHTS, stdout=2) as process:
@@ -48,6 +49,15 @@ def server(python, *options):
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def untied(folder):
+    """On a CPU, vLLM does not renew an output layer that is tied to the embeddings."""
+    model = AutoModelForCausalLM.from_pretrained(CHAT)
+    model.config.tie_word_embeddings, model.lm_head.weight = False, deepcopy(model.lm_head.weight)
+    model.save_pretrained(folder)
+    AutoTokenizer.from_pretrained(CHAT).save_pretrained(folder)
+    return folder
 
 
 def share_of_vowels(completions, **columns):
@@ -84,7 +94,7 @@ def stale(folder, **options):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="of an environment that has vLLM")
+    parser.add_argument("python", nargs="?", help="of an environment that has vLLM; with none, only Tiller samples")
     parser.add_argument("--weights", nargs="+", choices=["lora", "all"], default=["lora", "all"])
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2], help="for Tiller's own sampler")
     given = parser.parse_args()
@@ -94,7 +104,9 @@ def main() -> None:
             own = {"lora_rank": LORA_RANK, "lora_targets": TARGETS} if weights == "lora" else {}
             for seed in given.seeds:
                 print(f"| {weights} | own, seed {seed} | {learn(folder, **own, seed=seed)} |", flush=True)
-            with server(given.python, *(ADAPTED if own else UNTIED)) as url:
+            if not given.python:
+                continue
+            with server(given.python, *([CHAT, *ADAPTED] if own else [untied(f"{folder}/untied")])) as url:
                 print(f"| {weights} | vLLM | {learn(folder, **own, sampler=url)} |", flush=True)
                 print(
                     f"| {weights} | vLLM, ahead | {learn(folder, **own, sampler=url, sample_ahead=True)} |", flush=True

@@ -33,7 +33,8 @@ class ReadOptions:
     def among(cls, settings: Mapping[str, Any], **more: Any) -> Self:
         """Those that a command's settings, or a run's, hold."""
         given = {each.name: settings[each.name] for each in fields(cls) if settings.get(each.name) is not None}
-        return cls(**given | {"read_times": "time" in (settings.get("where") or ())} | more)
+        given["read_times"] = "time" in (settings.get("where") or ())
+        return cls(**given | more)
 
     def for_files(self, known: Collection[str], name_classes: bool = True) -> FileOptions:
         return FileOptions({*known, *names_in(self.columns)}, self.sheet, self.encoding, name_classes, self.fill_down)
