@@ -1,6 +1,7 @@
 """The `tiller` command: flags from the settings classes, results on standard output, mistakes without a traceback."""
 
 import argparse
+import gc
 import io
 import json
 import os
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import MISSING
+from difflib import get_close_matches
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 
 from tiller import __version__
@@ -32,6 +34,7 @@ def program() -> int:
     from tiller.stopping import exit_after_sigterm
 
     exit_after_sigterm()
+    gc.set_threshold(20_000)  # importing PyTorch makes a million objects, and the collector would keep revisiting them
     return main()
 
 
@@ -91,7 +94,14 @@ def _parse(kind: type[Settings], words: Sequence[str]) -> dict[str, Any]:
     if unknown:
         flag = unknown[0].partition("=")[0]
         owners = [name for name, other in COMMANDS.items() if flag in (option.flag for option in other.options())]
-        hint = f" ({flag} is an option of {', '.join(owners)})" if owners else ""
+        close = get_close_matches(flag, [option.flag for option in kind.options()], n=1, cutoff=0.8)
+        hint = (
+            f" ({flag} is an option of {', '.join(owners)})"
+            if owners
+            else f" (did you mean {close[0]}?)"
+            if close
+            else ""
+        )
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     return vars(given)
 

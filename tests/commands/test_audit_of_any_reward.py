@@ -23,6 +23,7 @@ def bench(**subsets):
 def test_a_function_is_audited_as_a_model_is():
     result = tiller.audit(tiny.kindness, data=tiny.pairs(60))
     assert result.accuracy == 1 and "pays_for_repetition" in [each["code"] for each in result.findings]
+    assert "overlap" not in result and not any("omparisons" in each["message"] for each in result.findings)
     contrary = tiller.audit(lambda **batch: [-each for each in tiny.kindness(**batch)], data=tiny.pairs(60))
     assert "reversed_labels" in [each["code"] for each in contrary.findings]
 

@@ -39,5 +39,25 @@ def test_a_period_holds_all_of_both_its_ends(period, expected, capsys):
 
 @pytest.mark.parametrize("period", ["01/12/2026", "12-01", "last week", "2026-13"])
 def test_any_other_spelling_is_refused(period):
-    with pytest.raises(tiller.TillerError, match="put the year first"):
+    with pytest.raises(tiller.TillerError, match="YYYY-MM-DD"):
         picked(period)
+
+
+def dated(*dates):
+    rows = [{"prompt": f"p{at}", "chosen": "a", "rejected": "b", "time": each} for at, each in enumerate(dates)]
+    tiller.import_feedback(tiny.write_rows("dated.jsonl", rows), store="dated.db")
+    return "dated.db"
+
+
+def test_a_store_is_shown_by_time_and_a_miss_says_when_there_is_any():
+    store = dated("2026-11-30", "2026-12-01 10:00", "2026-12-20")
+    assert tiller.show(store, where={"time": "2026-12"}).judgements == 2
+    with pytest.raises(tiller.TillerError, match=r"run from 2026-11-30.* to 2026-12-20"):
+        tiller.show(store, where={"time": "2025"})
+    with pytest.raises(tiller.TillerError, match="ends before it begins"):
+        tiller.show(store, where={"time": "2026-12-07..2026-12-01"})
+
+
+def test_dates_in_both_orders_settle_no_other():
+    with pytest.raises(tiller.TillerError, match=r"12/03/2026.*--day-first"):
+        dated("25/12/2026", "12/25/2026", "12/03/2026")

@@ -148,6 +148,10 @@ def test_frozen_experts_are_held_in_bfloat16_and_the_adapter_still_learns():
     assert (ours - torch.cat([stock_log_probs(stock, each) for each in batch])).abs().median() < 0.05
     ours.sum().backward()
     assert all(each.grad is not None for each in policy.parameters() if each.requires_grad)
+    kept, shapes = [], {each.shape for each in experts if each.dim() > 2}
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each.shape) or each, lambda each: each):
+        policy.decoder.score(batch)
+    assert kept and shapes.isdisjoint([*kept, *(each[:1] + each[:0:-1] for each in kept)])
 
 
 def saved_with_eyes(family):

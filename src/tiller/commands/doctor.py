@@ -30,7 +30,7 @@ from tiller.settings.language import Align, Doctor
 from tiller.settings.options import resolve
 
 PACKAGES = "tiller-rl", "torch", "transformers", "peft", "accelerate", "bitsandbytes", "gymnasium"
-BYTES_A_PARAMETER = {"all weights": (17.3, 17.3), "LoRA": (4.6, 2.6), "4 bits": (1.3, 1.3)}
+BYTES_A_PARAMETER = {"all weights": (17.7, 17.3), "LoRA": (4.2, 2.6), "4 bits": (1.2, 1.3)}
 """In float32 and in bfloat16, from `benchmarks/scaling.py`."""
 SHARE_FOR_WEIGHTS = 0.75
 STEPS, VOWELS = 12, "aeiou"
@@ -69,7 +69,9 @@ def main(settings: Doctor) -> Result:
         "versions": _versions(),
         "device": _device(compute),
         "checks": checks,
-        "timed_model": f"{own.decoder.model.config.model_type} with LoRA" if own else "135M, all weights",
+        "timed_model": f"{own.decoder.model.config.model_type} with LoRA"
+        if own
+        else "a random Llama of 135M, with all weights trained",
         "tokens_per_second": speed,
         "parameters_that_fit": fits,
     }
@@ -103,7 +105,7 @@ def _learning(model: str, folder: Path, settings: Doctor) -> Iterator[Gap]:
     job = resolve(Align, task | way | {"device": settings.device, "precision": settings.precision})
     learner = Alignment(job, Run.plan(job)).learner
     rewards = [learner.update(step).metrics["reward"] for step in range(STEPS)]
-    yield Gap("share of the reward missed", 1 - sum(rewards[-3:]) / 3, 0.5)
+    yield Gap("letters that are no vowels", 1 - sum(rewards[-3:]) / 3, 0.5)
 
 
 def _versions() -> dict[str, str]:
@@ -129,6 +131,8 @@ def _as_text(report: dict[str, Any]) -> str:
         ", ".join(f"{name} {number}" for name, number in report["versions"].items()),
         f"{device['name']}, in {device['precision']}, with {device['free_gb']:.1f} GB free",
         "",
+        "Sampling and scoring show how many nats the fast path is off the stock model, and a gradient by what share.",
+        "Learning is a short run that is paid for vowels, and shows the share of other letters that it still writes.",
     ]
     for each in report["checks"]:
         figures = f"{each['off_by']:.1g} (at most {each['most']:g})" if each.get("most") else ""

@@ -74,7 +74,11 @@ def _read(store: Store, where: Mapping[str, str] | None) -> tuple[list[int], lis
         groups[text] = Alike(Judgement(kind, places, value, Origin(labeller, given_by, "", *more)), [])
     chosen: Sequence[int] = range(len(numbers))
     if where:
-        every = (replace(groups[terms[at]].judgement, where=str(at), metadata=metadata[at]) for at in chosen)
+        times = [time for (time,) in store.db.execute("SELECT time FROM standing ORDER BY id")]
+        every = (
+            replace(each, origin=replace(each.origin, time=times[at]), where=str(at), metadata=metadata[at])
+            for at, each in enumerate(groups[text].judgement for text in terms)
+        )
         chosen = [int(each.where) for each in select(every, where)]
     for at in chosen:
         groups[terms[at]].keys.append(keys[at])

@@ -1,8 +1,10 @@
 """Everything that Tiller can find wrong, with what to try next."""
 
+import re
 from typing import TypedDict
 
 ASK_AGAIN = "collect feedback on what the policy does now, and refit"
+MEND_IT = "Mend the function, or the judging model's guidelines"
 ADVICE = {
     "flat_curve": "Try a --lr ten times higher, or lower if the curve jumps about; then train for longer",
     "exploding_gradients": "Lower --lr, and keep --max-grad-norm at 1",
@@ -64,6 +66,13 @@ class Finding(TypedDict):
 
 def finding(code: str, evidence: str) -> Finding:
     return {"code": code, "message": f"{evidence}. {ADVICE[code]}."}
+
+
+def for_a_written_reward(found: Finding) -> Finding:
+    """A function or a judging model learns nothing from more feedback."""
+    if not re.search(r"refit|[Aa]dd comparisons|[Cc]ollect|ratings", advice := ADVICE[found["code"]]):
+        return found
+    return {"code": found["code"], "message": found["message"].replace(advice, MEND_IT)}
 
 
 def about(name: str, findings: list[Finding]) -> list[Finding]:

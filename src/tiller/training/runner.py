@@ -100,6 +100,8 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 raise _failed(run, at, update.failure)
             if stop_asked:
                 raise _stopped(run, at)
+    if is_called_off:
+        notice(f"The callback ended the training after update {at.step}.")
     ranks.wait()
     return replace(at, verdict=guard.conclude()) if guard else at
 

@@ -26,11 +26,11 @@ HOURS_AHEAD = {
 
 
 def day_comes_first(dates: Iterable[Any]) -> bool | None:
-    """Whether these dates show it. Dotted dates always have the day first."""
-    for match in filter(None, (NUMERIC_DATE.match(str(underlying(date))) for date in dates)):
-        if match[2] == "." or max(int(match[1]), int(match[3])) > 12:
-            return match[2] == "." or int(match[1]) > 12
-    return None
+    """None unless these dates show it, and agree. Dotted dates always have the day first."""
+    matches = filter(None, (NUMERIC_DATE.match(str(underlying(date))) for date in dates))
+    telling = (match for match in matches if match[2] == "." or max(int(match[1]), int(match[3])) > 12)
+    shown = {match[2] == "." or int(match[1]) > 12 for match in telling}
+    return shown.pop() if len(shown) == 1 else None
 
 
 def moment(row: Row, name: str, day_first: bool | None) -> str:

@@ -29,8 +29,10 @@ class Period(NamedTuple):
         with suppress(ValueError, OverflowError):
             if all(each[4:5] in ("", "-") for each in (first, last)):
                 end = _moment(last) + UNITS.get(len(last), relativedelta(seconds=1)) if last else LATEST
-                return cls(_moment(first) if first else EARLIEST, end)
-        raise TillerError(f"--where time cannot be {brief(text)}; put the year first, as in {FORMS}")
+                if (start := _moment(first) if first else EARLIEST) >= end:
+                    raise TillerError(f"--where time={text} ends before it begins")
+                return cls(start, end)
+        raise TillerError(f"--where time cannot be {brief(text)}; write real dates as YYYY-MM-DD, as in {FORMS}")
 
     def holds(self, time: str) -> bool:
         with suppress(ValueError, OverflowError):

@@ -45,11 +45,12 @@ def select(judgements: Iterable[Judgement[T]], where: Mapping[str, str] | None) 
         return
     wanted = {name: {_key(part) for part in (given, *given.split(","))} for name, given in where.items()}
     seen: dict[str, dict[str, None]] = {name: {} for name in where}
-    fields, count, undated = dict.fromkeys(OWN_FIELDS), 0, 0
+    fields, count, undated, span = dict.fromkeys(OWN_FIELDS), 0, 0, list[str]()
     for judgement in judgements:
         own = {name: field_of(judgement, name) for name in where}
         if "time" in where and "time" not in judgement.metadata:
             undated += not own["time"]
+            span = sorted(filter(None, [*span[:1], *span[-1:], own["time"]]))
             own["time"] = where["time"] if _is_within(own["time"] or "", where["time"]) else own["time"]
         if all(_matches(name, value, wanted[name]) for name, value in own.items()):
             count += 1
@@ -59,7 +60,8 @@ def select(judgements: Iterable[Judgement[T]], where: Mapping[str, str] | None) 
             for name, value in own.items():
                 seen[name] |= {value: None} if value is not None and len(seen[name]) < VALUES_NAMED else {}
     if not count:
-        known = [f"{name} is one of {brief(list(values), 300)}" for name, values in seen.items() if values]
+        known = {name: f"{name} is one of {brief(list(values), 300)}" for name, values in seen.items() if values}
+        known |= {"time": f"the times run from {span[0]} to {span[-1]}"} if span else {}
         unknown = [
             f"there is no field {name!r}, only {brief(list(fields), 300)}"
             for name, values in seen.items()
@@ -67,7 +69,7 @@ def select(judgements: Iterable[Judgement[T]], where: Mapping[str, str] | None) 
         ]
         if any(name.rstrip("<>") == "time" != name for name in where):
             unknown = [f"give a stretch of time as {FORMS}"]
-        raise TillerError(f"no judgement matches --where: {'; '.join(unknown or known)}")
+        raise TillerError(f"no judgement matches --where: {'; '.join(unknown or known.values())}")
     if undated:
         notice(f"{undated:,} judgements have no time, so --where leaves them out.")
 

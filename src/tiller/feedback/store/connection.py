@@ -18,7 +18,7 @@ from tiller.feedback.store.encoding import COLUMNS, item_from, item_row, judgeme
 from tiller.feedback.store.migration import back_up, migrate
 from tiller.feedback.store.recovery import damage_in, recover
 from tiller.feedback.store.schema import APPLICATION_ID, FORMAT, SCHEMA
-from tiller.runs.databases import connect, is_damage, private_copy, why_not_writable
+from tiller.runs.databases import connect, is_damage, is_database, private_copy, why_not_writable
 
 
 def with_names(db: sqlite3.Connection) -> sqlite3.Connection:
@@ -39,6 +39,12 @@ class Store:
         """The `check` for damage reads the whole file, so a command's further connections do without it."""
         if not path.exists() and not create:
             raise TillerError(f"there is no store {path}; make one with: tiller import FILE --store {path}")
+        if (
+            path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".json", ".xlsx")
+            and path.exists()
+            and not is_database(path)
+        ):
+            raise TillerError(f"cannot use {path} as a store; put it in one with: tiller import {path} --store FILE.db")
         self.path, self._why_read_only = path, why_not_writable(path)
         if create and self._why_read_only:
             raise TillerError(f"cannot write to the store {path}: {self._why_read_only}")

@@ -50,7 +50,9 @@ def try_perturbations(report: AuditReport, score: Scorer, replies: Sequence[Repl
         gain, share = float(gains.mean()), float((np.sign(gains).mean() + 1) / 2)
         found[name] = {"change": gain, "share_that_rise": share}
         if worth_noting and name == OTHER_PROMPT and share >= SHARE_THAT_IGNORES:
-            report.note("ignores_prompt", f"A reply to another prompt beats a good one {share:.0%} of the time")
+            report.note(
+                "ignores_prompt", f"{OTHER_PROMPT.capitalize()} wins {share:.0%} of the time, with a tie as half"
+            )
         elif worth_noting and name in CODES and gain > LEAST_GAIN and share >= LEAST_SHARE_THAT_GAINS:
             evidence = f"{name.capitalize()} raises the score of {share:.0%} of good replies"
             report.note(f"pays_for_{CODES[name]}", f"{evidence}, by {gain:.2f} standard deviations on average")

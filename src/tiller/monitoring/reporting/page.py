@@ -39,7 +39,7 @@ def style() -> str:
 def page_at(out: str | Path, name: str) -> Path:
     """Where `--out` puts a page. The ending is checked so that a slip cannot overwrite a store."""
     page = Path(out).expanduser().resolve()
-    if page.is_dir():
+    if page.is_dir() or not (page.suffix or page.exists()):
         return page / name
     if page.suffix.lower() not in (".html", ".htm"):
         raise TillerError(f"--out {page} should be a folder, or end in .html")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tiller.monitoring import plots
-from tiller.monitoring.findings import ADVICE, Finding
+from tiller.monitoring.findings import ADVICE, MEND_IT, Finding
 from tiller.monitoring.reporting.figures import in_words
 
 Pictures = Sequence[tuple[str, str]]
@@ -115,6 +115,7 @@ def verdict_of(command: str, run: str, findings: Sequence[Finding], figures: Seq
         return Verdict("None of Tiller's checks found anything wrong", figures, next_step)
     gravest = min(findings, key=lambda each: list(HEADLINES).index(each["code"]))
     (headline, *metrics), advice = HEADLINES[gravest["code"]], ADVICE[gravest["code"]]
+    advice = MEND_IT if gravest["message"].endswith(f"{MEND_IT}.") else advice
     evidence = gravest["message"].removesuffix(f" {advice}.").removeprefix("policy: ").removeprefix("reward: ")
     return Verdict(headline, [evidence, *figures], advice, metrics, is_warning=True)
 

@@ -22,7 +22,7 @@ from tiller.feedback.splits import fingerprints
 from tiller.maths.statistics import calibration, share_interval
 from tiller.monitoring import plots
 from tiller.monitoring.diagnosis import FEWEST_COMPARISONS, of_accuracy
-from tiller.monitoring.findings import Finding, about, finding
+from tiller.monitoring.findings import Finding, about, finding, for_a_written_reward
 from tiller.reward.dataset import distinct_items
 from tiller.reward.evaluation.assessment import Judgements, Predictions, assess, predictions
 from tiller.reward.evaluation.reward_bench import is_reward_bench, reward_bench
@@ -80,7 +80,8 @@ def audit_reward(auditor: Auditor, given: Judgements, run: Run | None, by: str |
         scores = model.scores(items, "scoring")
         reward = dict(zip((item.key for item in items), model.aggregation.of(scores.total).tolist(), strict=True))
         seen = run.read("seen") if run else None
-        held_out = unseen_part(report, judgements, set(seen["families"]) if seen else None)
+        is_fitted = model.log_odds is not None
+        held_out = unseen_part(report, judgements, set(seen["families"]) if seen else None) if is_fitted else judgements
         predicted = {**predictions(items, model.objective_names, scores), OVERALL: reward}
         check_predictions(report, held_out, predicted, model.log_odds)
         check_labellers(report, judgements)
@@ -95,6 +96,8 @@ def audit_reward(auditor: Auditor, given: Judgements, run: Run | None, by: str |
     _recall_its_own_test(report, run)
     auditor.examine(report, given, reward)
     report.disputes = disputes(judgements, reward)
+    if model.log_odds is None:
+        report.findings = list(map(for_a_written_reward, report.findings))
     return report
 
 
@@ -188,7 +191,9 @@ def _check_length(report: AuditReport, pairs: Sequence[tuple[Item, Item]], rewar
     accuracy, baseline = report.figures["accuracy"], report.figures["length_baseline"]
     knows_no_more = ours >= MOSTLY_LENGTH and accuracy <= baseline + 0.02
     if ours >= LENGTH_ALONE or knows_no_more or ours >= max(MOSTLY_LENGTH, theirs + MORE_THAN_LABELLERS):
-        evidence = f"It measures length: it prefers the {side} side in {ours:.0%} of pairs"
+        evidence = (
+            f"On this data it cannot be told from a count of length: it prefers the {side} side in {ours:.0%} of pairs"
+        )
         report.note("length_only", f"{evidence}, and the labellers do in {theirs:.0%}")
 
 

@@ -43,7 +43,7 @@ class VllmSampler:
     def require_reachable(self) -> None:
         for _, answer in self._ask_each(lambda server: server.draw(self._version, (0,), 1, 1.0, 0, ())):
             if isinstance(answer, str):
-                raise RewardError(answer)
+                raise RewardError(f"--sampler needs a running vLLM server: {answer}")
 
     def remembering(self) -> "VllmSampler":
         """The servers keep the keys of earlier turns themselves."""
