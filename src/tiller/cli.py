@@ -1,7 +1,6 @@
 """The `tiller` command: flags from the settings classes, results on standard output, mistakes without a traceback."""
 
 import argparse
-import gc
 import io
 import json
 import os
@@ -34,7 +33,6 @@ def program() -> int:
     from tiller.stopping import exit_after_sigterm
 
     exit_after_sigterm()
-    gc.set_threshold(20_000)  # importing PyTorch makes a million objects, and the collector would keep revisiting them
     return main()
 
 
@@ -95,13 +93,8 @@ def _parse(kind: type[Settings], words: Sequence[str]) -> dict[str, Any]:
         flag = unknown[0].partition("=")[0]
         owners = [name for name, other in COMMANDS.items() if flag in (option.flag for option in other.options())]
         close = get_close_matches(flag, [option.flag for option in kind.options()], n=1, cutoff=0.8)
-        hint = (
-            f" ({flag} is an option of {', '.join(owners)})"
-            if owners
-            else f" (did you mean {close[0]}?)"
-            if close
-            else ""
-        )
+        hint = "".join(f" (did you mean {each}?)" for each in close)
+        hint = f" ({flag} is an option of {', '.join(owners)})" if owners else hint
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     return vars(given)
 
