@@ -4,7 +4,6 @@ import json
 import logging
 import sys
 from collections.abc import Iterable
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,7 @@ def import_safely() -> bool:
         installed = sys.modules.pop("kernels", None)
         sys.modules["kernels"] = None  # type: ignore[assignment]
         try:
-            import_module("bitsandbytes")
+            import bitsandbytes  # noqa: F401
         finally:
             del sys.modules["kernels"]
             sys.modules.update({"kernels": installed} if installed else {})
