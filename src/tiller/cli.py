@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import MISSING
+from difflib import get_close_matches
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 
 from tiller import __version__
@@ -91,7 +92,9 @@ def _parse(kind: type[Settings], words: Sequence[str]) -> dict[str, Any]:
     if unknown:
         flag = unknown[0].partition("=")[0]
         owners = [name for name, other in COMMANDS.items() if flag in (option.flag for option in other.options())]
-        hint = f" ({flag} is an option of {', '.join(owners)})" if owners else ""
+        close = get_close_matches(flag, [option.flag for option in kind.options()], n=1, cutoff=0.8)
+        hint = "".join(f" (did you mean {each}?)" for each in close)
+        hint = f" ({flag} is an option of {', '.join(owners)})" if owners else hint
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     return vars(given)
 
