@@ -15,10 +15,7 @@ from tiller.feedback.questions import ITEMS_SHOWN, Behaviour, Groups
 from tiller.feedback.records import Clip, Item, Judgement
 
 CANDIDATES_A_QUESTION = 10
-RARE_SHARE = 0.4
-import os
-
-WHOLE_SHARE = float(os.environ.get("WHOLE", 0.4))
+RARE_SHARE, WHOLE_SHARE = 0.4, 0.4
 Shown = tuple[Behaviour, ...]
 ANSWERS_RECALLED, MOSTLY, FUTILE_SHARE = 100, 0.6, 0.15
 Ensemble = Callable[[Sequence[Item]], NDArray[Any]]

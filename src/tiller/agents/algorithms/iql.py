@@ -4,7 +4,6 @@ V(s) is an upper expectile of Q(s, a) over the recorded actions, and so nearly t
 Q(s, a) follows r + γ·V(s′). The policy imitates each recorded step with the weight exp(β·(Q − V)).
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -28,10 +27,10 @@ from tiller.training.learner import Update
 from tiller.training.optimiser import Optimiser
 from tiller.training.seeds import random_numbers
 
-EXPECTILE, SHARPNESS, MOST_WEIGHT = float(os.environ.get("EXP", 0.8)), float(os.environ.get("BETA", 2.0)), 50.0
+EXPECTILE, SHARPNESS, MOST_WEIGHT = 0.8, 2.0, 50.0
 """β is the `SHARPNESS` over the standard deviation of the advantages, so the reward's units do not matter."""
 BATCH, BATCHES_A_TARGET, TARGETS_AN_UPDATE = 256, 10, 25
-N_STEP, TARGET_RATE = int(os.environ.get("NS", 3)), 0.02
+N_STEP, TARGET_RATE = 3, 0.02
 LEAST_LOG_STD = -2.0
 
 

@@ -1,8 +1,8 @@
-"""Whether ending an episode is good, and the constants in the reward that follow from that.
+"""What a step is worth against an ending.
 
-If reaching the end is good, every other step gets a negative reward, so the agent hurries. If it is bad, they get a
-positive one, so the agent stays alive. Labels cannot show this constant, nor can clips of equal length, nor ratings on
-a scale whose 0 means nothing.
+Adding a constant to every step changes whether an agent hurries or lingers. Comparisons between episodes of different
+lengths show that constant, and so do ratings in the reward's own units and exact inverse RL. Labels do not, nor do
+clips of equal length, nor ratings on a scale whose 0 means nothing. Then it follows from whether ending is good.
 """
 
 import math
@@ -20,7 +20,7 @@ from tiller.agents.envs.transitions import steps_of
 from tiller.agents.reward.features import NetworkFeatures
 from tiller.agents.reward.network import RewardNetwork
 from tiller.feedback.records import Clip, Judgement, winners_and_losers
-from tiller.online.review import CLEAR_SHARE, endings_won, longer_won
+from tiller.online.review import CLEAR_SHARE, endings_won
 from tiller.reward.dataset import distinct_items
 
 Ending = Literal["auto", "good", "bad"]
@@ -29,137 +29,78 @@ HORIZON, TABLE_HORIZON = 100, 20
 DISCOUNT_AT_THE_END = 0.3
 """What is left of a reward that lies a little over one horizon away."""
 ENDING_WEIGHT = 3.0
-"""Comparisons weigh an ending against the rest of a clip, but an agent weighs it against a horizon, which is longer.
-Without this, a slight error in the reward of each step would add up to more than a crash or a landing."""
+"""An agent seeks out the reward's errors and adds them up over its horizon. They must not outweigh a good ending."""
 OUTLIERS = 0.01
-FEWEST_OF_UNEQUAL_LENGTH = 6
-STEPS_IN_A_LARGE_ENDING = 10
-STILLEST_SHARE, UNPAID_SHARE = 0.3, 0.7
+STILLEST_SHARE, UNPAID_SHARE = 0.3, 0.95
 """The clips that count as lingering, and how many of those must earn nothing."""
+FEWEST_GOOD_ENDINGS = 3
+AS_IT_IS = "as the feedback sets it"
+Judgements = Sequence[Judgement[Clip]]
 
 
-def settle_ending(
-    network: RewardNetwork, judgements: Sequence[Judgement[Clip]], ending: Ending, is_exact: bool, spec: Task
-) -> str:
+def settle_ending(network: RewardNetwork, judgements: Judgements, ending: Ending, is_exact: bool, spec: Task) -> str:
     """Set the network's constants, and say how. `is_exact` tells of exact inverse RL."""
     network.offset.zero_()
     network.ending_weight, network.ending_bonus = 1.0, 0.0
-    clips = distinct_items(judgements)
+    clips, rated = distinct_items(judgements), [each for each in judgements if each.kind == "rating"]
+    if ending != "auto":
+        return _impose(network, clips, ending)
+    can_end = any(each.terminated for each in clips) and not spec.has_fixed_horizon
+    if (rated and not (can_end and _is_on_a_scale(rated))) or (is_exact and not rated):
+        return AS_IT_IS
+    if not can_end:
+        return _impose(network, clips, None)
+    if rated or all(len({item.length for item in each.items}) == 1 for each in judgements):
+        return _impose(network, clips, _verdict(judgements) or _verdict_of_the_reward(network, clips))
+    if not (isinstance(network.features, NetworkFeatures) and _some_endings_are_good(network, judgements)):
+        return AS_IT_IS
+    going = [each for each in clips if not each.terminated]
+    paid = network.own_scores(steps_of(going)).total.mean(0).split([each.length for each in going])
+    lingering = torch.stack([paid[at].mean() for at in _stillest(going)])
+    network.offset -= lingering.quantile(UNPAID_SHARE).clamp(min=0)
+    network.ending_weight = ENDING_WEIGHT
+    return "standing still earns nothing, because some endings are good"
+
+
+def _impose(network: RewardNetwork, clips: Sequence[Clip], verdict: str | None) -> str:
+    """Where the feedback does not show the constant."""
     steps = steps_of(clips)
     totals, ended = network.own_scores(steps).total, torch.from_numpy(steps.terminated)
-    rated = [each for each in judgements if each.kind == "rating"]
-    if ending == "auto" and (is_exact or (rated and not _is_on_a_scale(rated))):
-        return "as the feedback sets it"
-    if ending == "auto" and ended.any() and spec.has_fixed_horizon:
-        if rated:
-            return "as the feedback sets it"
-        network.offset -= totals.mean(1, keepdim=True)
-        return "centred on 0, because every episode ends at the same step"
-
-    is_shown = ending == "auto" and any(len({item.length for item in each.items}) > 1 for each in judgements)
-    verdict = _verdict(judgements) if ending == "auto" else ending
-    is_network = isinstance(network.features, NetworkFeatures)
-    import os
-
-    if is_shown and not rated and not os.environ.get("RULES"):
-        network.ending_weight = float(os.environ.get("X", 1))
-        rewards = totals.mean(0)
-        if (q := float(os.environ.get("Y", 0))) and _some_endings_are_good(judgements, network):
-            going = torch.stack(
-                [
-                    own.mean()
-                    for clip, own in zip(clips, rewards.split([c.length for c in clips]))
-                    if not clip.terminated
-                ]
-            )
-            going = going[_stillest([clip for clip in clips if not clip.terminated])]
-            network.offset -= going.quantile(q).clamp(min=0)
-            return "ordinary steps are negative, because ending is good"
-        return "as the feedback sets it"
-    if is_shown and not rated and not ended.all() and _only_lasting_counts(judgements):
-        # A few labels fit as well with a large reward at the end of the longer clips, which an agent would rush to.
-        network.offset -= totals[:, ~ended].min(1, keepdim=True).values.clamp(max=0)
-        network.ending_weight = 0.0
-        return "steps are positive and an ending earns nothing, because the longer clip always won"
-    if is_shown and verdict != "good":
-        network.ending_weight = ENDING_WEIGHT if is_network and not rated else 1.0
-        if is_network and (correction := _correction(totals.mean(0), clips)):
-            constant, reason = correction
-            network.offset += constant
-            return reason
-        return "as the feedback sets it" + ("; ending is bad" if verdict else "")
-    if verdict is None and rated:
-        return "as the feedback sets it"
-    if ended.all() or (verdict is None and not ended.any()):
-        network.offset -= totals.mean(1, keepdim=True)
+    network.offset -= totals.mean(1, keepdim=True)
+    rewards = (totals + network.offset).mean(0)
+    if verdict is None or ended.all():
         return "centred on 0"
-    if not is_shown:
-        network.offset -= totals.mean(1, keepdim=True)
-        totals = totals + network.offset
-    rewards = totals.mean(0)
-    ordinary = rewards[~ended]
-    if verdict is None:
-        verdict = "good" if rewards[ended].mean() > ordinary.mean() else "bad"
     if verdict == "bad":
-        network.offset -= ordinary.min()
+        network.offset -= rewards[~ended].min()
         return "ordinary steps are positive, because ending is bad"
-
-    shift = 0.0 if is_shown else float(ordinary.max())
-    network.offset -= shift
-    in_an_ending = torch.tensor([clip.terminated for clip in clips]).repeat_interleave(
-        torch.tensor([clip.length for clip in clips])
-    )
-    if (on_the_way := in_an_ending & ~ended).any():
-        horizon = HORIZON if is_network else TABLE_HORIZON
-        rewards = rewards - shift
-        network.ending_bonus = _bonus(rewards[~ended], rewards[on_the_way], rewards[ended], horizon)
-    return (
-        "as the feedback sets it; ending is good" if is_shown else "ordinary steps are negative, because ending is good"
-    )
+    network.offset -= (best := rewards[~ended].max())
+    in_an_ending = np.repeat([each.terminated for each in clips], [each.length for each in clips])
+    if (on_the_way := torch.from_numpy(in_an_ending) & ~ended).any():
+        horizon = HORIZON if isinstance(network.features, NetworkFeatures) else TABLE_HORIZON
+        network.ending_bonus = _bonus(*(rewards[rows] - best for rows in (~ended, on_the_way, ended)), horizon)
+    return "ordinary steps are negative, because ending is good"
 
 
-def _some_endings_are_good(judgements, network) -> bool:
-    """Of the endings that the reward pays most for, nearly all beat going on for longer."""
-    found = []
-    for each in judgements:
-        for won, lost in winners_and_losers(each):
-            for ending, other in (won, lost), (lost, won):
-                if ending.terminated and not other.terminated and ending.length < other.length:
-                    found.append((ending.cut(range(ending.length - 1, ending.length)), ending is won))
+def _verdict_of_the_reward(network: RewardNetwork, clips: Sequence[Clip]) -> str:
+    steps = steps_of(clips)
+    rewards, ended = network.own_scores(steps).total.mean(0), torch.from_numpy(steps.terminated)
+    return "good" if rewards[ended].mean() > rewards[~ended].mean() else "bad"
+
+
+def _some_endings_are_good(network: RewardNetwork, judgements: Judgements) -> bool:
+    """Of the endings that the reward pays for, nearly all beat going on for longer."""
+    found = [
+        (ending.cut(range(ending.length - 1, ending.length)), ending is won)
+        for each in judgements
+        for won, lost in winners_and_losers(each)
+        for ending, other in ((won, lost), (lost, won))
+        if ending.terminated and not other.terminated and ending.length < other.length
+    ]
     if not found:
         return False
-    paid = (network.clip_scores([each for each, _ in found]).total.mean(0) > 0).tolist()
-    wins = [won for (_, won), is_paid in zip(found, paid) if is_paid]
-    return len(wins) >= 3 and fmean(wins) >= CLEAR_SHARE
-
-
-def _only_lasting_counts(judgements: Sequence[Judgement[Clip]]) -> bool:
-    by_length = longer_won(pair for each in judgements for pair in winners_and_losers(each))
-    return len(by_length) >= FEWEST_OF_UNEQUAL_LENGTH and all(by_length)
-
-
-def _correction(rewards: Tensor, clips: Sequence[Clip]) -> tuple[float, str] | None:
-    """What to add to every step, and why. Short clips show the constant only roughly, and an agent adds up the error.
-
-    Where an ending is worth many steps, clips that get nowhere must not pay, or the agent lingers to put off a crash
-    or a landing. Elsewhere going on must not cost, or the agent ends the episode to be rid of the cost.
-    """
-    by_clip = list(zip(clips, rewards.split([clip.length for clip in clips]), strict=True))
-    finals = [float(each[-1]) for clip, each in by_clip if clip.terminated]
-    going = [(clip, each) for clip, each in by_clip if not clip.terminated]
-    if not (finals and going):
-        return None
-    ordinary = torch.cat([each for _, each in going])
-    large = STEPS_IN_A_LARGE_ENDING * ordinary.abs().median()
-    some_are_good, most_are_bad = max(finals) > large, median(finals) < -large
-    if not (some_are_good or most_are_bad):
-        cost = -float(ordinary.mean())
-        return (cost, "ordinary steps average 0, so that ending is no escape") if cost > 0 else None
-    per_step = np.array([float(each.mean()) for _, each in going])
-    lingering = np.quantile(per_step[_stillest([clip for clip, _ in going])], UNPAID_SHARE)
-    if some_are_good:
-        lingering = max(lingering, np.quantile(per_step, UNPAID_SHARE))
-    return -float(lingering), "standing still earns nothing, because an ending is worth many steps"
+    paid = network.own_scores(steps_of([last_step for last_step, _ in found])).total.mean(0) > 0
+    wins = [has_won for (_, has_won), is_paid in zip(found, paid, strict=True) if is_paid]
+    return len(wins) >= FEWEST_GOOD_ENDINGS and fmean(wins) >= CLEAR_SHARE
 
 
 def _stillest(clips: Sequence[Clip]) -> Array:
@@ -179,13 +120,13 @@ def _bonus(ordinary: Tensor, on_the_way: Tensor, final: Tensor, horizon: float) 
     return max(float(needed - final.mean()), 0.0)
 
 
-def _is_on_a_scale(rated: Sequence[Judgement[Clip]]) -> bool:
+def _is_on_a_scale(rated: Judgements) -> bool:
     return any("scale" in each.value for each in rated) or all(
         min(each.value["ratings"].values()) > 0 for each in rated
     )
 
 
-def _verdict(judgements: Sequence[Judgement[Clip]]) -> str | None:
+def _verdict(judgements: Judgements) -> str | None:
     """How clips that end fare against those that do not. None if none was compared, or if it depends on the ending."""
     wins = list(map(float, endings_won(judgements)))
     for each in judgements:
