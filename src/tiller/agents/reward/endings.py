@@ -33,7 +33,8 @@ ENDING_WEIGHT = 3.0
 OUTLIERS = 0.01
 STILLEST_SHARE, UNPAID_SHARE = 0.3, 0.95
 """The clips that count as lingering, and how many of those must earn nothing."""
-FEWEST_GOOD_ENDINGS = 3
+FEWEST_GOOD_ENDINGS, LEAST_GOOD_SHARE = 3, 0.2
+"""While good endings are rarer, an agent that is hurried would settle for a bad one."""
 AS_IT_IS = "as the feedback sets it"
 Judgements = Sequence[Judgement[Clip]]
 
@@ -48,18 +49,17 @@ def settle_ending(network: RewardNetwork, judgements: Judgements, ending: Ending
     can_end = any(each.terminated for each in clips) and not spec.has_fixed_horizon
     if (rated and not (can_end and _is_on_a_scale(rated))) or (is_exact and not rated):
         return AS_IT_IS
-    if not can_end:
-        return _impose(network, clips, None)
     if rated or all(len({item.length for item in each.items}) == 1 for each in judgements):
-        return _impose(network, clips, _verdict(judgements) or _verdict_of_the_reward(network, clips))
-    if not (isinstance(network.features, NetworkFeatures) and _some_endings_are_good(network, judgements)):
+        verdict = (_verdict(judgements) or _verdict_of_the_reward(network, clips)) if can_end else None
+        return _impose(network, clips, verdict)
+    if not (can_end and isinstance(network.features, NetworkFeatures) and _some_endings_are_good(network, judgements)):
         return AS_IT_IS
     going = [each for each in clips if not each.terminated]
     paid = network.own_scores(steps_of(going)).total.mean(0).split([each.length for each in going])
     lingering = torch.stack([paid[at].mean() for at in _stillest(going)])
     network.offset -= lingering.quantile(UNPAID_SHARE).clamp(min=0)
     network.ending_weight = ENDING_WEIGHT
-    return "standing still earns nothing, because some endings are good"
+    return "standing still earns nothing, because many endings are good"
 
 
 def _impose(network: RewardNetwork, clips: Sequence[Clip], verdict: str | None) -> str:
@@ -88,7 +88,7 @@ def _verdict_of_the_reward(network: RewardNetwork, clips: Sequence[Clip]) -> str
 
 
 def _some_endings_are_good(network: RewardNetwork, judgements: Judgements) -> bool:
-    """Of the endings that the reward pays for, nearly all beat going on for longer."""
+    """The reward pays for a fair share of the endings, and nearly all of those beat going on for longer."""
     found = [
         (ending.cut(range(ending.length - 1, ending.length)), ending is won)
         for each in judgements
@@ -100,7 +100,7 @@ def _some_endings_are_good(network: RewardNetwork, judgements: Judgements) -> bo
         return False
     paid = network.own_scores(steps_of([last_step for last_step, _ in found])).total.mean(0) > 0
     wins = [has_won for (_, has_won), is_paid in zip(found, paid, strict=True) if is_paid]
-    return len(wins) >= FEWEST_GOOD_ENDINGS and fmean(wins) >= CLEAR_SHARE
+    return len(wins) >= max(FEWEST_GOOD_ENDINGS, LEAST_GOOD_SHARE * len(found)) and fmean(wins) >= CLEAR_SHARE
 
 
 def _stillest(clips: Sequence[Clip]) -> Array:
