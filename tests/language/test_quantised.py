@@ -22,9 +22,9 @@ DATA = [{"prompt": "the film", "completion": " good and lovely"}] * 8
 QUICK = {"lr": 0.02, "epochs": 4, "held_out": 0, "precision": "float32"}
 
 
-def in_four_bits(name):
+def in_four_bits(name, way=quantised.NF4):
     """As transformers alone opens it."""
-    config = hf.BitsAndBytesConfig(**quantised.NF4)
+    config = hf.BitsAndBytesConfig(**way)
     model = hf.AutoModelForCausalLM.from_pretrained(name, quantization_config=config, device_map={"": "cpu"})
     quantised.follow_autocast(model)
     return model
@@ -47,7 +47,8 @@ def test_a_run_in_four_bits_learns_and_is_the_same_model_in_peft_and_when_merged
     first, *_, last = tiny.log(run)
     assert last["loss"] < 0.7 * first["loss"]
     assert json.loads(Path(run, "config.json").read_text())["settings"]["lora_rank"] == 16
-    expected = stock_log_probs(peft.PeftModel.from_pretrained(in_four_bits(models[name]), f"{run}/model"))
+    way = json.loads(Path(run, "model", quantised.RECORD).read_text())
+    expected = stock_log_probs(peft.PeftModel.from_pretrained(in_four_bits(models[name], way), f"{run}/model"))
     assert_close(log_probs(f"{run}/model"), expected, atol=1e-4, rtol=0)
     tiller.merge(run, out="merged")
     merged = hf.AutoModelForCausalLM.from_pretrained("merged")

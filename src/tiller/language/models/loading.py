@@ -19,6 +19,7 @@ from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
     AutoTokenizer,
+    BitsAndBytesConfig,
 )
 from transformers.utils.hub import cached_file
 
@@ -154,7 +155,7 @@ def open_checkpoint(
     if heads := [rows for key, rows in stored.items() if key.endswith(HEADS)]:
         config["num_labels"] = heads[0]
     if quantised_on or is_quantised(name, trust_remote_code):
-        model, report = _quantised(auto_class, base or name, trust_remote_code, quantised_on, config)
+        model, report = _quantised(auto_class, name, trust_remote_code, quantised_on, config)
     else:
         model, report = _from_files(auto_class, base or name, trust_remote_code, as_stored and not base, config)
     missing = sorted({*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])})
@@ -183,9 +184,13 @@ def _quantised(
         raise TillerError(f"{name} in 4 or 8 bits needs bitsandbytes: pip install bitsandbytes")
     return_freed_memory()
     options: dict[str, Any] = {"device_map": {"": device or "cpu"}}
-    if not quantised.is_by_bitsandbytes(load_config(name, trust_remote_code)):
-        options["quantization_config"] = quantised.in_four_bits("Classification" in auto_class.__name__)
-    model, report = _from_files(auto_class, name, trust_remote_code, True, {**config, **options})
+    base = adapter_base(name) or name
+    if not quantised.is_by_bitsandbytes(stated := load_config(base, trust_remote_code)):
+        way = quantised.in_four_bits(stated, "Classification" in auto_class.__name__)
+        if "Classification" not in auto_class.__name__ and (recorded := base != name and _file(name, quantised.RECORD)):
+            way = json.loads(Path(recorded).read_text(encoding="utf-8"))
+        options["quantization_config"] = BitsAndBytesConfig(**way)
+    model, report = _from_files(auto_class, base, trust_remote_code, True, {**config, **options})
     for weight in model.parameters():
         weight.data = weight.data.float() if weight.dim() < 3 and not quantised.holds(weight) else weight.data
     quantised.follow_autocast(model)

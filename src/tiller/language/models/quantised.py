@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import BitsAndBytesConfig
 from transformers.pytorch_utils import Conv1D
 
 RECORD = "quantization_config.json"
@@ -42,13 +41,20 @@ def is_by_bitsandbytes(config: Any) -> bool:
     return bool(stated) and dict(stated).get("quant_method", "bitsandbytes") == "bitsandbytes"
 
 
-def in_four_bits(is_a_classifier: bool) -> Any:
-    """transformers spares an output layer by itself, but not the layers before it that a classifier trains."""
-    return BitsAndBytesConfig(**NF4, llm_int8_skip_modules=HEADS if is_a_classifier else None)
+def in_four_bits(config: Any, is_a_classifier: bool) -> dict[str, Any]:
+    """The arguments of `BitsAndBytesConfig`. Unless it is given a list, transformers spares only the output layer.
+
+    Where heads share their keys and values, those layers are a twentieth of the weights and a third of the error.
+    """
+    text = config.get_text_config()
+    shares = 0 < (getattr(text, "num_key_value_heads", None) or 0) < getattr(text, "num_attention_heads", 0)
+    spared = [*HEADS * is_a_classifier, *["lm_head", "k_proj", "v_proj"] * shares]
+    return NF4 | {"llm_int8_skip_modules": spared or None}
 
 
-def record(folder: Path) -> None:
-    (folder / RECORD).write_text(json.dumps(NF4, indent=2) + "\n")
+def record(folder: Path, model: Any) -> None:
+    spared = {"llm_int8_skip_modules": model.config.quantization_config.llm_int8_skip_modules}
+    (folder / RECORD).write_text(json.dumps(NF4 | spared, indent=2) + "\n")
 
 
 def holds(weight: Tensor) -> bool:

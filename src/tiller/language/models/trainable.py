@@ -186,4 +186,4 @@ class TrainableModel:
         if base:
             adapters.set_base(folder, base)
         if is_quantised and not quantised.is_by_bitsandbytes(loading.load_config(self._name, trusts)):
-            quantised.record(folder)
+            quantised.record(folder, self.decoder.model)
