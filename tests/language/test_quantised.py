@@ -10,6 +10,7 @@ import tiny
 import torch
 import transformers as hf
 from torch.testing import assert_close
+from transformers.quantizers.quantizers_utils import should_convert_module
 
 import tiller
 from tiller.language.models import quantised
@@ -113,3 +114,13 @@ def test_without_the_package_the_error_names_it(models, monkeypatch):
     monkeypatch.setattr(quantised, "import_safely", lambda: False)
     with pytest.raises(tiller.TillerError, match="pip install bitsandbytes"):
         tiller.sft(model=models["llama"], data=DATA, quantise="4bit")
+
+
+def test_the_outer_blocks_of_a_deep_model_and_shared_keys_and_values_are_not_rounded():
+    config = hf.LlamaConfig(num_hidden_layers=16, num_key_value_heads=1)
+    with torch.device("meta"):
+        layers = [name for name, each in hf.LlamaForCausalLM(config).named_modules() if type(each) is torch.nn.Linear]
+    spared = quantised.in_four_bits(config, is_a_classifier=False)["llm_int8_skip_modules"]
+    rounded = [name.split(".") for name in layers if should_convert_module(name, spared)]
+    assert {int(each[2]) for each in rounded} == set(range(1, 15))
+    assert {each[4] for each in rounded} == {"q_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}

@@ -27,7 +27,7 @@ PAGES = {
 }
 NOT_SPELT_OUT = """--jinja ALL_SCREENS HF_HUB_OFFLINE cleaning_robot conversation_id eval_length farmed_checkpoint
     gradient_accumulation_steps gradient_variance judge_gain max_completion_length no_kl_penalty num_generations
-    per_device_train_batch_size ratings_needed reasoning_effort reward_gain reward_weights seconds_PHASE
+    peft_config per_device_train_batch_size ratings_needed reasoning_effort reward_gain reward_weights seconds_PHASE
     spinning_pendulum text_a text_b"""
 """They are other programs' or an example's, or the source puts them together from parts."""
 ONLY_PARSED = "demo", "serve", "watch"

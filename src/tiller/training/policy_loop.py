@@ -22,6 +22,7 @@ from tiller.training.seeds import seeded
 
 MOST_IMPORTANCE = 2.0
 """The cap on π_trainer/π_sampler of one action."""
+ROUNDING = 1e-5
 EPISODES_MEASURED = 16
 """An update's KL is measured on whole groups, until they hold this many distinct episodes."""
 BRAKING_DISTANCE = 1.4
@@ -94,7 +95,7 @@ class PolicyLoop:
         count, width, divisors = len(steps), rollout.mask.shape[1], self.algorithm.reduction(rollout)
         sums, trained = dict[str, Tensor](), {}
         if rollout.whole_rows and targets is None:  # a row with no advantage has no gradient
-            steps = steps[(advantages * rollout.mask).any(1)[steps // width]]
+            steps = steps[_have_an_advantage(rollout, advantages)[steps // width]]
             trained = {"trained": len(steps) / count}
             if not self.algorithm.sequence_ratio:
                 steps = steps[_before_the_sure_ending(rollout).take(steps)]
@@ -166,6 +167,12 @@ def _distance(rollout: Rollout, before: Tensor, after: Tensor, mask: Tensor) -> 
     return float(kl.k2(before, after)[mask].sum() / rows.sum()) / math.sqrt(open_steps(length, entropy))
 
 
+def _have_an_advantage(rollout: Rollout, advantages: Tensor) -> Tensor:
+    """Which rows. One with its group's mean reward is left with the rounding error of its KL, which is none."""
+    largest = (advantages * rollout.mask).abs().amax(1)
+    return largest > ROUNDING * largest.max()
+
+
 def _before_the_sure_ending(rollout: Rollout) -> Tensor:
     """Which steps have some doubt in them or after them. The closing brackets of a tool call soon have none."""
     return returns.reward_to_go(-rollout.sampler_log_probs * rollout.mask, 1.0) > SURE
@@ -173,7 +180,7 @@ def _before_the_sure_ending(rollout: Rollout) -> Tensor:
 
 def _to_measure(rollout: Rollout, advantages: Tensor) -> Tensor:
     """The steps of the first groups that teach something."""
-    teaching = (advantages * rollout.mask).view(-1, rollout.group_size * rollout.mask.shape[1]).any(1)
+    teaching = _have_an_advantage(rollout, advantages).view(-1, rollout.group_size).any(1)
     totals = rollout.sampler_log_probs.sum(1).view(-1, rollout.group_size).sort(1).values
     distinct = (1 + (totals.diff(dim=1) != 0).sum(1)) * teaching  # equal episodes are equally likely
     chosen = teaching & (distinct.cumsum(0) - distinct < EPISODES_MEASURED)

@@ -16,7 +16,7 @@ RECORD = "quantization_config.json"
 """Beside an adapter that was trained on a quantised base, in the words of transformers' `BitsAndBytesConfig`."""
 NF4 = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True}
 HEADS = ["score", "classifier", "pre_classifier", "pooler"]
-USUAL_RANK = 16
+USUAL_RANK, DEEP = 16, 16
 
 
 def import_safely() -> bool:
@@ -45,10 +45,13 @@ def in_four_bits(config: Any, is_a_classifier: bool) -> dict[str, Any]:
     """The arguments of `BitsAndBytesConfig`. Unless it is given a list, transformers spares only the output layer.
 
     Where heads share their keys and values, those layers are a twentieth of the weights and a third of the error.
+    The first and last blocks make nearly a third of what is left.
     """
     text = config.get_text_config()
     shares = 0 < (getattr(text, "num_key_value_heads", None) or 0) < getattr(text, "num_attention_heads", 0)
-    spared = [*HEADS * is_a_classifier, *["lm_head", "k_proj", "v_proj"] * shares]
+    depth = getattr(text, "num_hidden_layers", 0)
+    sensitive = [*["k_proj", "v_proj"] * shares, *[rf"\D*\.(0|{depth - 1})\."] * (depth >= DEEP)]
+    spared = [*HEADS * is_a_classifier, *["lm_head"] * bool(sensitive), *sensitive]
     return NF4 | {"llm_int8_skip_modules": spared or None}
 
 
