@@ -10,6 +10,7 @@ import tiny
 import torch
 import transformers as hf
 from torch.testing import assert_close
+from transformers.quantizers.quantizers_utils import should_convert_module
 
 import tiller
 from tiller.language.models import quantised
@@ -22,9 +23,9 @@ DATA = [{"prompt": "the film", "completion": " good and lovely"}] * 8
 QUICK = {"lr": 0.02, "epochs": 4, "held_out": 0, "precision": "float32"}
 
 
-def in_four_bits(name):
+def in_four_bits(name, way=quantised.NF4):
     """As transformers alone opens it."""
-    config = hf.BitsAndBytesConfig(**quantised.NF4)
+    config = hf.BitsAndBytesConfig(**way)
     model = hf.AutoModelForCausalLM.from_pretrained(name, quantization_config=config, device_map={"": "cpu"})
     quantised.follow_autocast(model)
     return model
@@ -47,7 +48,8 @@ def test_a_run_in_four_bits_learns_and_is_the_same_model_in_peft_and_when_merged
     first, *_, last = tiny.log(run)
     assert last["loss"] < 0.7 * first["loss"]
     assert json.loads(Path(run, "config.json").read_text())["settings"]["lora_rank"] == 16
-    expected = stock_log_probs(peft.PeftModel.from_pretrained(in_four_bits(models[name]), f"{run}/model"))
+    way = json.loads(Path(run, "model", quantised.RECORD).read_text())
+    expected = stock_log_probs(peft.PeftModel.from_pretrained(in_four_bits(models[name], way), f"{run}/model"))
     assert_close(log_probs(f"{run}/model"), expected, atol=1e-4, rtol=0)
     tiller.merge(run, out="merged")
     merged = hf.AutoModelForCausalLM.from_pretrained("merged")
@@ -112,3 +114,13 @@ def test_without_the_package_the_error_names_it(models, monkeypatch):
     monkeypatch.setattr(quantised, "import_safely", lambda: False)
     with pytest.raises(tiller.TillerError, match="pip install bitsandbytes"):
         tiller.sft(model=models["llama"], data=DATA, quantise="4bit")
+
+
+def test_the_outer_blocks_of_a_deep_model_and_shared_keys_and_values_are_not_rounded():
+    config = hf.LlamaConfig(num_hidden_layers=16, num_key_value_heads=1)
+    with torch.device("meta"):
+        layers = [name for name, each in hf.LlamaForCausalLM(config).named_modules() if type(each) is torch.nn.Linear]
+    spared = quantised.in_four_bits(config, is_a_classifier=False)["llm_int8_skip_modules"]
+    rounded = [name.split(".") for name in layers if should_convert_module(name, spared)]
+    assert {int(each[2]) for each in rounded} == set(range(1, 15))
+    assert {each[4] for each in rounded} == {"q_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}
