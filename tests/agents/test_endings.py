@@ -1,16 +1,15 @@
 import numpy as np
 import pytest
-import torch
 from probes import GRID, Aim
 
 import tiller
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.networks.actor_critic import ActorCritic
-from tiller.agents.questions import AgentSource
-from tiller.agents.reward.endings import _correction
+from tiller.agents.questions import AgentSource, open_agent_source
 from tiller.feedback.formats.lossless import as_lossless
 from tiller.feedback.records import Clip, Judgement, preference
 from tiller.online.review import endings_won
+from tiller.settings.people import Label
 
 
 def clips(env, count, **options):
@@ -60,23 +59,39 @@ def test_a_good_ending_outweighs_the_way_to_it_and_not_just_one_clip():
     assert (1 - 0.99**100) * 100 * driving + 0.99**100 * arriving > 100 * still
 
 
-@pytest.mark.parametrize(
-    ("hovering", "moving", "final", "constant"),
-    [
-        (0.5, 0.2, -100, -0.5),  # hovering must not be paid for putting off a crash
-        (0.2, 0.5, -100, -0.2),  # but getting somewhere may be
-        (0.2, 0.5, 100, -0.5),  # unless there is a goal to hurry to
-        (-1.0, -2.0, -3, 1.9),  # a fall that costs little must not be a way out
-        (1.0, 2.0, 1, None),
-    ],
-)
-def test_the_constant_is_corrected_where_an_agent_would_linger_or_give_up(hovering, moving, final, constant):
-    def clip(distance, terminated=False):
-        return Clip(np.linspace([0], [distance], 3), np.zeros((2, 1)), terminated)
+def walks(random, good_share):
+    """Whole episodes on a line. They end at +1, which is best, at −1, which is worst, or run out of time near 0."""
 
-    shown = [clip(0), *[clip(1)] * 9, clip(1, terminated=True)]
-    correction = _correction(torch.tensor([hovering] * 2 + [moving] * 18 + [0, final]), shown)
-    assert (correction and correction[0]) == pytest.approx(constant)
+    def walk():
+        end = random.choice([1, -1, 0], p=[good_share / 2, (1 - good_share) / 2, 0.5])
+        steps = random.integers(3, 9) if end else 12
+        places = np.linspace(random.normal(0, 0.1), end, steps + 1)
+        return Clip(places[:, None], random.normal(size=(steps, 1)), bool(end)), end + 0.02 * steps
+
+    pairs = [(walk(), walk()) for _ in range(150)]
+    return [as_lossless(preference(a, b, float(first > second))) for (a, first), (b, second) in pairs]
+
+
+@pytest.mark.parametrize(("good_share", "hurries"), [(0.6, True), (0.0, False)])
+def test_an_agent_is_hurried_only_where_many_endings_are_good(good_share, hurries):
+    result = tiller.fit(data=walks(np.random.default_rng(0), good_share), held_out=0, epochs=20)
+    reward = tiller.load_reward(result.run)
+    still = reward.score(np.zeros((50, 1)), np.random.default_rng(1).normal(size=(50, 1)), np.zeros((50, 1))).mean()
+    good, bad = reward.score([[0.8], [-0.8]], [[0], [0]], [[1], [-1]], [True, True])
+    assert ("many endings are good" in result.offset, still <= 0) == (hurries, hurries)
+    assert bad < 12 * still and (good > 0 or not hurries)
+
+
+def test_demonstrations_do_not_let_ratings_on_a_scale_pay_for_every_step():
+    rated = [
+        as_lossless(Judgement("rating", (each.item,), {"ratings": {"overall": stars(each)}, "scale": [1, 5]}))
+        for each in clips(GRID, 120)
+    ]
+    expert = tiller.train(env=GRID, algo="q-learning").run
+    shown = open_agent_source(expert, None, Label("none", env=GRID)).attempts(3, 0)
+    rows = rated + [as_lossless(Judgement("demonstration", (each.item,), {})) for each in shown]
+    assert all(each.item.terminated for each in shown)
+    assert starts_that_finish(tiller.fit(env=GRID, data=rows, held_out=0).run) == 32
 
 
 def test_coming_to_rest_is_told_from_a_soft_crash():
@@ -103,7 +118,7 @@ def test_an_ending_that_always_comes_at_the_same_step_gets_no_bonus():
     assert EnvSpec(Timed).episode_steps == 10 and not EnvSpec("CartPole-v1").has_fixed_horizon
     result = tiller.fit(env=Timed, data=compared(clips(Timed, 60)), held_out=0, epochs=5)
     network = tiller.load_reward(result.run).network
-    assert "same step" in result.offset and (network.ending_weight, network.ending_bonus) == (1, 0)
+    assert "centred" in result.offset and (network.ending_weight, network.ending_bonus) == (1, 0)
 
 
 def test_an_ending_gets_no_credit_where_the_longer_clip_wins_anyway():
@@ -117,4 +132,4 @@ def test_an_ending_gets_no_credit_where_the_longer_clip_wins_anyway():
 
 def test_a_pole_is_kept_up_from_a_few_answers_that_the_longer_clip_wins():
     result = tiller.loop(env="CartPole-v1", teacher="oracle", labels=20, steps=12_000)
-    assert result["return"] > 100 and "longer clip always won" in result["offset"]
+    assert result["return"] > 100

@@ -14,9 +14,9 @@ ENTROPY_BONUS, ENTROPY_BONUS_IN_A_LOOP = 0.003, 0.02
 PPO_IN_A_LOOP = {"lr": 1.5e-3, "gamma": 0.993}
 """PPO learns faster than in `train`, so that each round's questions are about new behaviour."""
 PPO_ON_IMAGES = {"lr": 1e-3, "rollout_steps": 64, "epochs": 3, "minibatches": 8}
-SAC = {"lr": 1e-3, "gamma": 0.993, "envs": 8}
+SAC = {"gamma": 0.993, "envs": 8}
 """With γ = 0.99 a body often sprints until it falls, and with 0.995 it may only stand."""
-IQL, FEWEST_IQL_STEPS, MOST_IQL_STEPS = {"lr": 1e-3, "gamma": 0.99}, 10_000, 200_000
+IQL, FEWEST_IQL_STEPS, MOST_IQL_STEPS = {"gamma": 0.99}, 10_000, 200_000
 Q_LEARNING = {"lr": 0.1, "gamma": 0.95}
 REINFORCE, REINFORCE_ENTROPY_BONUS = {"lr": 6e-3, "gamma": 0.997}, 0.06
 
@@ -45,11 +45,7 @@ def defaults_for(algo: str, spec: EnvSpec, labels: int | None = None) -> dict[st
     if algo == "sac":
         steps = _within(SAC_EPISODES_A_NUMBER * numbers * spec.episode_steps, FEWEST_SAC_STEPS, MOST_SAC_STEPS)
         steps = max(steps, min(SAC_STEPS_A_LABEL * (labels or 0), MOST_SAC_STEPS))
-        return {
-            **_for_one_episode(SAC, spec.episode_steps),
-            "steps": steps,
-            "network": NARROW if numbers <= FEW_NUMBERS else WIDE,
-        }
+        return {**_for_one_episode(SAC, spec.episode_steps), **_off_policy_network(spec), "steps": steps}
     steps, chosen, entropy_bonus = STEPS, PPO | ({} if spec.actions.choices else ON_QUANTITIES), ENTROPY_BONUS
     if labels is not None:
         episodes = max(EPISODES_A_LABEL * labels, FEWEST_LOOP_EPISODES)
@@ -67,9 +63,14 @@ def defaults_for(algo: str, spec: EnvSpec, labels: int | None = None) -> dict[st
 
 
 def offline_defaults(task: Task, episode_steps: int, recorded_steps: int) -> dict[str, Any]:
-    is_small = task.observations.size + task.actions.size <= FEW_NUMBERS
     steps = _within(recorded_steps / 4, FEWEST_IQL_STEPS, MOST_IQL_STEPS)
-    return {**_for_one_episode(IQL, episode_steps), "steps": steps, "network": NARROW if is_small else WIDE}
+    return {**_for_one_episode(IQL, episode_steps), **_off_policy_network(task), "steps": steps}
+
+
+def _off_policy_network(task: Task) -> dict[str, Any]:
+    """A narrower network bears a higher rate, and needs one to learn as much."""
+    is_small = task.observations.size + task.actions.size <= FEW_NUMBERS
+    return {"network": NARROW, "lr": 3e-3} if is_small else {"network": WIDE, "lr": 1e-3}
 
 
 def _for_one_episode(chosen: dict[str, Any], episode_steps: int) -> dict[str, Any]:

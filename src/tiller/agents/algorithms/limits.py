@@ -19,7 +19,7 @@ AIM = 0.5
 """The share of a limit to aim at. A price swings about its balance, and the last swing must not break the limit."""
 FALL_IN_A_RUN, FASTEST_RISE = 4.0, 6.0
 """How far log λ falls over a whole run that has no cost, and how many times as fast it may rise."""
-LOWEST, HIGHEST = math.log(1e-3), math.log(10)
+LOWEST, HIGHEST = math.log(1e-3), math.log(3)
 """Of log λ, in episodes' worth of reward."""
 
 

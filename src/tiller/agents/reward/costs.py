@@ -20,8 +20,9 @@ from tiller.reward.dataset import objective_names
 from tiller.training.optimiser import Optimiser
 from tiller.training.supervised import SupervisedLoop
 
-MEMBERS, RATE, UPDATES, STEPS_A_BATCH = 3, 1e-2, 300, 1200
-FIRST_LOG_COST = -4.0
+MEMBERS, RATE, UPDATES, STEPS_A_BATCH = 3, 1e-2, 600, 1200
+FIRST_LOG_COST = -8.0
+"""Steps begin almost free, so that a cost grows only where the ratings put it."""
 Judgements = Sequence[Judgement[Clip]]
 
 
