@@ -34,7 +34,7 @@ def hops(observations, actions, reached):
 
 
 LOGGED = {"goal": (GOAL, careful, "success_rate", 12_000, 100), "hopper": ("Hopper-v5", hops, "return", 60_000, 20)}
-"""The task, its true reward, its measure, the steps that the logged agent trains for, and its episodes at each stage."""
+"""The task, its true reward, its measure, the steps that the logged agent trains for, and its episodes a stage."""
 
 
 def logistic_regression(path, seed):

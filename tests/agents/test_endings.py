@@ -6,6 +6,7 @@ import tiller
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.questions import AgentSource, open_agent_source
+from tiller.agents.reward.endings import AS_IT_IS
 from tiller.feedback.formats.lossless import as_lossless
 from tiller.feedback.records import Clip, Judgement, preference
 from tiller.online.review import endings_won
@@ -55,7 +56,7 @@ def test_a_good_ending_outweighs_the_way_to_it_and_not_just_one_clip():
     valley, top = [-0.5, 0], [0.46, 0.02]
     steps = [valley, valley, top], [[0], [0.8], [0.8]], [valley, valley, top], [False, False, True]
     still, driving, arriving = tiller.load_reward(result.run).score(*steps)
-    assert "ending is good" in result.offset and still > driving
+    assert "endings are good" in result.offset and still > driving
     assert (1 - 0.99**100) * 100 * driving + 0.99**100 * arriving > 100 * still
 
 
@@ -118,7 +119,7 @@ def test_an_ending_that_always_comes_at_the_same_step_gets_no_bonus():
     assert EnvSpec(Timed).episode_steps == 10 and not EnvSpec("CartPole-v1").has_fixed_horizon
     result = tiller.fit(env=Timed, data=compared(clips(Timed, 60)), held_out=0, epochs=5)
     network = tiller.load_reward(result.run).network
-    assert "centred" in result.offset and (network.ending_weight, network.ending_bonus) == (1, 0)
+    assert (result.offset, network.ending_weight, network.ending_bonus) == (AS_IT_IS, 1, 0)
 
 
 def test_an_ending_gets_no_credit_where_the_longer_clip_wins_anyway():

@@ -43,8 +43,8 @@ def speed(result):
 
 
 def test_a_given_cost_is_kept_under_its_limit_and_is_not_without_one():
-    limited, free = tiller.train(**QUICK, limit={"spills": 0.2}), tiller.train(**QUICK)
-    assert -0.3 < speed(limited) < 0.5 < speed(free)
+    limited, free = tiller.train(**QUICK | {"steps": 8000}, limit={"spills": 0.2}), tiller.train(**QUICK)
+    assert 0 < speed(limited) < 0.5 < speed(free)
     assert (limited.limits["spills"]["kept"], limited.limits["spills"]["broken"]) == (True, 0)
     assert tiller.eval(limited.run, env=Throttle, episodes=2).limits["spills"]["cost"] == 0
     broken = tiller.train(**QUICK | {"steps": 1, "lr": 1e-9}, init=free.run, limit={"spills": 0.2})

@@ -58,7 +58,7 @@ class AgentTraining:
         demonstrations: Sequence[Clip] = (),
         rated: Collection[str] = (),
     ) -> None:
-        """With the number of `labels` that are to come, it is part of a loop, in which some objectives may be `rated`."""
+        """With the number of `labels` to come, it is part of a loop, in which some objectives may be `rated`."""
         self.spec = open_env(vars(settings), run)
         module = settings.network if isinstance(settings.network, nn.Module) else None
         given = None if settings.init is None else open_policy(settings.init, self.spec, module)

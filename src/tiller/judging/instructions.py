@@ -17,7 +17,8 @@ ROLE = (
 CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}>|</?s>|<(?:start|end)_of_turn>|<[be]os>|\[/?INST\]")
 """A server would take these for the end of a turn, and so of the quotation."""
 LIST_OF_RATINGS = re.compile(r"\[\s*([1-5](?:\.\d+)?(?:\s*,\s*[1-5](?:\.\d+)?)*)\s*]")
-LEAD = r"(?:(?:the|my|final|overall|better|best|preferred) )*(?:verdict|answer|winner|rating|score|label|reply|response|clip)"
+LEAD = r"(?:(?:the|my|final|overall|better|best|preferred) )*"
+LEAD += r"(?:verdict|answer|winner|rating|score|label|reply|response|clip)"
 
 
 @dataclass(frozen=True)

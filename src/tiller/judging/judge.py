@@ -229,7 +229,8 @@ def _question(kind: str, replies: Sequence[Reply], columns: Columns, row: int) -
 
 
 def _replies(question: Question) -> list[Reply]:
-    return list(parted(tuple(each.item for each in question.shown if isinstance(each.item, Reply))))
+    replies = tuple(each.item for each in question.shown if isinstance(each.item, Reply))
+    return list(parted(replies)) if replies else []
 
 
 def _as_asked(question: Question) -> tuple[Any, Sequence[Any]]:

@@ -13,7 +13,9 @@ from tiller.agents.envs.transitions import Transitions
 from tiller.agents.reward.functions import RewardFunction
 
 MOST_STEPS, MOST_BYTES = 1_000_000, 2**30
-REWARD_SIZE, FREAKS, MOST_TIMES_THE_USUAL = 0.1, 2, 300
+REWARD_SIZE, FREAKS = 0.1, 2
+LARGEST_FREAK, LARGEST_AT_AN_ENDING = 30, 300
+"""Times the usual size. A huge reward at an ending is more likely the first sight of a goal."""
 
 
 class Returns(NamedTuple):
@@ -37,7 +39,7 @@ def in_a_usual_unit(rewards: Array, terminated: Array, penalties: Array | float 
     usual = rewards.clip(-bound, bound)
     centre = 0.0 if terminated.any() else usual.mean()
     size = np.sqrt(np.square(usual - centre).mean()) or 1.0
-    most = max(MOST_TIMES_THE_USUAL * size, bound + abs(centre))
+    most = np.maximum(np.where(terminated, LARGEST_AT_AN_ENDING, LARGEST_FREAK) * size, bound + abs(centre))
     return np.asarray(((rewards - centre).clip(-most, most) - penalties) * REWARD_SIZE / size)
 
 
