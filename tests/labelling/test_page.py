@@ -22,6 +22,7 @@ def stays(page, ticket):
     assert ready(page) == ticket and stored("f.db") == []
 
 
+@pytest.mark.screen("firefox-phone")
 def test_each_kind_of_text_feedback_lands_and_changes_the_next_fit(page, models, monkeypatch):
     monkeypatch.setattr(
         "tiller.language.critiques.reader.LEAST_LOG_ODDS", 0
@@ -96,6 +97,7 @@ def test_reading_and_selecting_give_no_answer(page):
         expect(page.get_by_role("button", name="Undo")).to_be_in_viewport()
 
 
+@pytest.mark.screen("chromium-desktop")
 def test_a_double_click_an_undo_and_a_dead_server_lose_and_add_nothing(page):
     texts = [f"reply {at}" for at in range(4)]
     with served_here([question("label", "p0", "x"), question("ranking", "p1", *texts), *about_text(2)]) as client:

@@ -30,7 +30,7 @@ from tiller.settings.language import Align, Doctor
 from tiller.settings.options import resolve
 
 PACKAGES = "tiller-rl", "torch", "transformers", "peft", "accelerate", "bitsandbytes", "gymnasium"
-BYTES_A_PARAMETER = {"all weights": (17.7, 17.3), "LoRA": (4.2, 2.6), "4 bits": (1.2, 1.3)}
+BYTES_A_PARAMETER = {"all weights": (17.7, 17.3), "LoRA": (4.2, 2.6), "4 bits": (1.5, 1.5)}
 """In float32 and in bfloat16, from `benchmarks/scaling.py`."""
 SHARE_FOR_WEIGHTS = 0.75
 STEPS, VOWELS = 12, "aeiou"

@@ -59,7 +59,9 @@ class Scaling(Hardware):
     """For a language model that is trained, in one process or under torchrun."""
 
     group = Group("saving memory, for text", "domain", ("text",))
-    gradient_checkpointing: Annotated[bool, "Save memory by running each layer again in the backward pass."] = False
+    gradient_checkpointing: Annotated[
+        bool | None, "Save memory by running each layer again in the backward pass (default: only with --quantise)."
+    ] = None
     find_token_budget: Annotated[bool, "Set --token-budget to the most that fits in the free memory."] = False
     quantise: Annotated[Literal["4bit"] | None, "Hold the model in 4 bits, and train an adapter on it (QLoRA)."] = None
     shard: Annotated[bool, "Under torchrun, split the model between the processes with FSDP2."] = False

@@ -33,12 +33,9 @@ class Compute:
     def for_training(cls, settings: Scaling) -> "Compute":
         """In one process there is nothing to shard over, so a sharded run can be resumed there too."""
         shard = settings.shard and ranks.count > 1
-        return replace(
-            cls.choose(settings),
-            shard=shard,
-            recompute=settings.gradient_checkpointing,
-            quantise=bool(settings.quantise),
-        )
+        quantise, asked = bool(settings.quantise), settings.gradient_checkpointing
+        recompute = quantise if asked is None else asked  # or activations would take more room than the weights
+        return replace(cls.choose(settings), shard=shard, recompute=recompute, quantise=quantise)
 
     @property
     def dtype(self) -> torch.dtype:

@@ -191,8 +191,10 @@ def _quantised(
             way = json.loads(Path(recorded).read_text(encoding="utf-8"))
         options["quantization_config"] = BitsAndBytesConfig(**way)
     model, report = _from_files(auto_class, base, trust_remote_code, True, {**config, **options})
-    for weight in model.parameters():
-        weight.data = weight.data.float() if weight.dim() < 3 and not quantised.holds(weight) else weight.data
+    plain = [weight for weight in model.parameters() if weight.dim() < 3 and not quantised.holds(weight)]
+    for convert in torch.clone, torch.Tensor.float:  # a copy first lets go of the mapped file, before anything grows
+        for weight in plain:
+            weight.data = convert(weight.data)
     quantised.follow_autocast(model)
     return model if device else quantised.undo(model), report
 
