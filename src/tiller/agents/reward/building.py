@@ -27,7 +27,9 @@ def new_network(settings: Fit, spec: Task, judgements: Sequence[Judgement[Clip]]
     if choice != "network" and not small:
         raise TillerError(f"--features {choice} needs finite spaces of moderate size; use --features network")
     if choice in ("table", "network"):
-        return RewardNetwork(spec.observations, spec.actions, card | {"features": choice, "changes": True})
+        return RewardNetwork(
+            spec.observations, spec.actions, card | {"features": choice, "changes": True, "gaps": True}
+        )
     table = _named_features(choice, spec)
     network = RewardNetwork(spec.observations, spec.actions, card | {"features": "named", "feature_names": list(table)})
     assert isinstance(network.features, NamedFeatures)

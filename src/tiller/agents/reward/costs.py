@@ -30,7 +30,7 @@ class CostNetwork(nn.Module):
     def __init__(self, observations: FlatSpace, actions: FlatSpace, names: Sequence[str]) -> None:
         super().__init__()
         self.names = list(names)
-        self.features = NetworkFeatures(observations, actions, MEMBERS, first_format=False)
+        self.features = NetworkFeatures(observations, actions, MEMBERS, first_format=False, gaps=True)
         self.weight = nn.Parameter(torch.zeros(MEMBERS, self.features.width, len(names)))
 
     def forward(self, steps: Transitions) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, cast
 
 import numpy as np
@@ -18,6 +19,8 @@ from tiller.reward.head import Standardiser
 MOST_TABLE_ENTRIES = 100_000
 WAVES = 48
 WIDTH = 64
+FEW_QUANTITIES = 6
+"""With no more, the gap between each two is an input. Layers need many labels to find a distance by themselves."""
 COARSE_GAIN = 0.1
 """With a few hundred labels, a reward would use an image's coarse grid to learn the clips by heart."""
 POTENTIAL_GAIN = 4.0
@@ -93,15 +96,18 @@ class NamedFeatures(nn.Module):
 class NetworkFeatures(nn.Module):
     """Two hidden layers for each member of the ensemble, run side by side, and the inputs themselves.
 
-    The inputs are the action, `terminated`, the observation reached and how it changed. Passing them on lets a trend,
-    such as "faster is better", hold beyond what was judged. Members share the encoders of images, which see only the
-    observation reached. One more layer gives a potential, as Φ(s') − Φ(s): it credits progress, and sums to nothing on
-    a round trip. The `first_format` had both observations for inputs, and the hidden layers alone for features.
+    The inputs are the action, any `gaps`, `terminated`, the observation reached and how it changed. Passing them on
+    lets a trend, such as "faster is better", hold beyond what was judged. Members share the encoders of images, which
+    see only the observation reached. One more layer gives a potential, as Φ(s') − Φ(s): it credits progress, and sums
+    to nothing on a round trip. The `first_format` had both observations for inputs, and the hidden layers alone for
+    features.
     """
 
     gain: Tensor
 
-    def __init__(self, observations: FlatSpace, actions: FlatSpace, members: int, first_format: bool) -> None:
+    def __init__(
+        self, observations: FlatSpace, actions: FlatSpace, members: int, first_format: bool, gaps: bool
+    ) -> None:
         super().__init__()
         self._first_format, self._actions = first_format, actions
         self.encoders = nn.ModuleList(
@@ -110,7 +116,10 @@ class NetworkFeatures(nn.Module):
         self.columns: Array | slice
         self._numbers, self.columns = observations.without_images if self.encoders else (observations, slice(None))
         self._seen = self._numbers.width + len(self._numbers.choices)
-        self.scale = Standardiser(2 * self._seen + actions.width + 1)
+        quantities = np.flatnonzero(~self._numbers.is_category).tolist()
+        pairs = combinations(quantities, 2) if gaps and len(quantities) <= FEW_QUANTITIES else ()
+        self._pairs = np.array(list(pairs), int).reshape(-1, 2)
+        self.scale = Standardiser(2 * self._seen + actions.width + len(self._pairs) + 1)
         inputs = self.scale.outputs + sum(cast(ImageEncoder, encoder).width for encoder in self.encoders)
         self.width = WIDTH if first_format else 3 * WIDTH + self.scale.outputs + self._seen
         self.direct = slice(WIDTH, WIDTH + self.scale.outputs)
@@ -128,7 +137,7 @@ class NetworkFeatures(nn.Module):
         is_flag = (raw.abs() == raw.square()).all(0)  # a rare flag would become huge
         self.scale.std[is_flag] = 1.0
         # Changes add up to little over a clip, so comparisons hardly check them, and they should count for less.
-        self.scale.std[self._actions.width + 1 :][: self._seen] /= CHANGE_WEIGHT
+        self.scale.std[len(raw.T) - 2 * self._seen :][: self._seen] /= CHANGE_WEIGHT
         self.gain.fill_(min(STEPS_AT_FULL_GAIN / clip_length, 1.0))  # so that one rate suits clips of any length
 
     def prepare(self, steps: Transitions) -> tuple[Tensor, Tensor, Tensor, Transitions]:
@@ -167,7 +176,8 @@ class NetworkFeatures(nn.Module):
             np.concatenate([numbers.encode(vectors), vectors[:, numbers.is_category]], 1, dtype=float)
             for vectors in (steps.observations[:, self.columns], steps.next_observations[:, self.columns])
         )
-        parts = [self._actions.encode(steps.actions), steps.terminated[:, None]]
+        gaps = np.abs(np.diff(steps.next_observations[:, self.columns][:, self._pairs].astype(float)))[..., 0]
+        parts = [self._actions.encode(steps.actions), gaps, steps.terminated[:, None]]
         parts += [left if self._first_format else reached - left, reached]
         return torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32))
 
@@ -183,5 +193,5 @@ def make_features(card: dict[str, Any], observations: FlatSpace, actions: FlatSp
     if card["features"] == "table":
         return TableFeatures(observations, actions)
     if card["features"] == "network":
-        return NetworkFeatures(observations, actions, card["members"], first_format=not card.get("changes"))
+        return NetworkFeatures(observations, actions, card["members"], not card.get("changes"), card.get("gaps", False))
     return NamedFeatures(observations, card["feature_names"])
