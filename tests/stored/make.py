@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
-from itertools import permutations
+from itertools import pairwise, permutations
 from pathlib import Path
 
 GRID = "tiller/GridWorld-v0"
@@ -31,6 +31,11 @@ def readings():
         if Path(name).exists()  # since format 3 of reward models
     }
     soft = {name: tiller.load_policy(name).act([1, 0, 0.5]).tolist() for name in ["soft-actor"] if Path(name).exists()}
+    soft |= {
+        name: tiller.load_reward(name).objectives([[0, 0]] * 2, [[0.1], [0.9]], [[0.1, 0], [0.9, 0]])["safety"].tolist()
+        for name in ["recorded-reward"]
+        if Path(name).exists()  # since format 3 of agents' rewards
+    }
     return (
         pooled
         | soft
@@ -68,6 +73,10 @@ def make():
     tiller.train(env=GRID, algo="q-learning", reward="grid-reward", steps=LENGTHS["table"], out="table")
     tiller.train(env="Pendulum-v1", envs=4, rollout_steps=50, steps=LENGTHS["network"], out="network")
     tiller.train(env="Pendulum-v1", network=[8], steps=LENGTHS["soft-actor"], out="soft-actor")
+    clips = [{"observations": [[0, 0], [at / 20, 0]], "actions": [[at / 20]]} for at in range(20)]
+    rows = [{"chosen": faster, "rejected": slower} for slower, faster in pairwise(clips)]
+    rows += [{"clip": clip, "safety": int(at < 15)} for at, clip in enumerate(clips)]
+    tiller.fit(data=rows, held_out=0, epochs=2, out="recorded-reward")
     Path("readings.json").write_text(json.dumps(readings()))
     for file in list(Path().rglob("*")):
         if file.suffix in (".html", ".png", ".md"):
