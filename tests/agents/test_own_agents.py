@@ -40,7 +40,7 @@ def test_pixels_are_learned_from_and_a_blank_picture_is_not():
 
 
 def test_a_loop_learns_a_reward_from_stacked_pixels_in_a_dict(monkeypatch):
-    monkeypatch.setattr("tiller.agents.reward.model.MOST_UPDATES", 60)
+    monkeypatch.setattr("tiller.agents.reward.capacity.MOST_UPDATES", 60)
     options = {"env": Spot, "env_option": {"with_number": True}, "frame_stack": 2, "max_episode_steps": 1}
 
     def likes_left(observations, actions, next_observations):

@@ -9,6 +9,7 @@ from probes import Aim, Forever
 from torch.testing import assert_close
 
 import tiller
+from tiller.agents.algorithms.limits import Limits
 from tiller.agents.algorithms.replay import ReplayBuffer
 from tiller.agents.envs.spaces import FlatSpace
 from tiller.agents.envs.spec import EnvSpec
@@ -48,8 +49,8 @@ def test_returns_stop_at_a_reset_and_at_the_newest_step_and_follow_a_new_reward(
     buffer, envs = ReplayBuffer(spec.observations, spec.actions, 2), VecEnv.of(spec, 0, "test", 2)
     for _ in range(2):
         played = envs.play_steps(lambda seen, masks: np.zeros((len(seen), 1)), 3)
-        buffer.add(played, played.env_rewards)
-    buffer.relabel(UserRewardFunction(lambda seen, actions, reached: reached[:, 0], "reward"))
+        buffer.add(played, played.env_rewards, played.costs)
+    buffer.relabel(UserRewardFunction(lambda seen, actions, reached: reached[:, 0], "reward"), Limits({}))
 
     def returns():
         found = buffer.sample(300, 3, 0.5, buffer["rewards"], np.random.default_rng(0))

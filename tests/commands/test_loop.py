@@ -21,7 +21,7 @@ from tiller.runs.folder import Run
 
 @pytest.fixture(autouse=True)
 def refit_briefly(monkeypatch):
-    monkeypatch.setattr("tiller.agents.reward.model.MOST_UPDATES", 30)
+    monkeypatch.setattr("tiller.agents.reward.capacity.MOST_UPDATES", 30)
 
 
 def weights(run):

@@ -1,3 +1,5 @@
+from collections import Counter
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +16,11 @@ def test_no_family_is_on_both_sides(families, seed):
 @given(st.lists(st.lists(st.integers(0, 200), min_size=1, max_size=2), min_size=1, max_size=60), st.integers(0, 9))
 def test_folds_hold_each_example_once_and_share_no_family(families, seed):
     parts = folds(families, min(5, max(clusters(families)) + 1), seed)
-    assert all(parts) and sorted(at for part in parts for at in part) == list(range(len(families)))
+    tested, largest = sorted(at for part in parts for at in part), max(Counter(clusters(families)).values())
+    if largest <= len(families) / 2:
+        assert all(parts) and tested == list(range(len(families)))
+    else:  # only a comparison can span two parts
+        assert len(set(tested)) == len(tested) and {at for at, own in enumerate(families) if len(own) == 1} <= {*tested}
     held = [{family for at in part for family in families[at]} for part in parts]
     assert sum(map(len, held)) == len(set().union(*held))
 

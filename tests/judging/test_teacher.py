@@ -17,6 +17,7 @@ import torch
 import transformers as hf
 from endpoint import by_kindness, endpoint, quoted
 from pages import served, stored, until
+from probes import Aim
 
 import tiller
 from tiller.feedback.records import Reply, winners_and_losers
@@ -134,7 +135,7 @@ def test_the_key_is_sent_and_never_written(cli, monkeypatch):
         ({"endpoint": "http://me:secret@127.0.0.1/v1"}, "no password"),
         ({"teacher": "human"}, "--endpoint is for a judging model"),
         ({"kind": "ranking"}, "gives no ranking"),
-        ({"data": None, "env": "Pendulum-v1"}, "cannot watch an agent"),
+        ({"data": None, "env": Aim, "labels": 2}, "no rgb_array render mode"),
     ],
 )
 def test_a_mistake_is_named_and_makes_no_store(options, complaint):

@@ -26,6 +26,8 @@ from tiller.training.supervised import SupervisedLoop
 
 RATE, WEIGHT_DECAY = 1e-2, 0.01
 UPDATES = 50, 200, 800, 3200
+CLEARLY_A_NETWORK, MOST_EPOCHS = 800, 40
+"""Updates that are tried only after a clear gain. More are tried only on data that is large enough to need them."""
 FEWEST_UPDATES, UPDATES_A_JUDGEMENT, MOST_UPDATES = 80, 0.7, 600
 STEPS_A_BATCH, IMAGES_A_BATCH, FEWEST_IN_A_BATCH, MOST_IN_A_BATCH = 1200, 160, 12, 128
 UPDATES_A_LOG = 25
@@ -71,7 +73,7 @@ def best_updates(
     dataset: FeedbackDataset[Clip],
     unseen: Tensor,
     to_beat: float,
-    most: float,
+    most: int,
     rate: float,
     seed: int,
 ) -> int:
@@ -82,7 +84,7 @@ def best_updates(
     """
     unseen = unseen[:1] if network.observations.has_images else unseen
     best, losses = 0, [math.inf]
-    for updates in dict.fromkeys(int(min(each, most)) for each in UPDATES):
+    for updates in dict.fromkeys(min(each, most) for each in UPDATES):
         trial = network.with_members(len(unseen))
         likelihood = train_network(trial, dataset.weighted(~unseen), updates, rate, seed)
         losses.append(float(sum(_validation_losses(trial, dataset, likelihood, unseen), torch.zeros(())).min()))

@@ -69,7 +69,16 @@ class EnvFit:
         return self.network.clip_scores(clips)
 
     def repeated_on(self, judgements: Judgements) -> "EnvFit":
-        return replace(self, judgements=judgements, log=None)
+        """For as many epochs."""
+        assert self.chosen
+        updates = math.ceil(self.chosen.updates * len(judgements) / len(self.judgements))
+        return replace(self, judgements=judgements, chosen=self.chosen._replace(updates=updates), log=None)
+
+    def for_a_fold(self, judgements: Judgements) -> "EnvFit":
+        """Where the capacity was a close call it is chosen afresh, so that the fold's test has no say in it."""
+        if self.chosen and self.chosen.updates >= capacity.CLEARLY_A_NETWORK:
+            return self.repeated_on(judgements)
+        return replace(self, judgements=judgements, chosen=None, log=None)
 
     def _adapt(self) -> None:
         """Fix the scales of a new network's inputs and outputs."""
@@ -95,8 +104,9 @@ class EnvFit:
         # A linear reward is enough to tell who agrees with the rest.
         self.labellers = linear.problem.weigh_labellers() if settings.weigh_labellers else {}
         if chosen is None:
-            most = capacity.updates_in(settings.epochs, dataset, network) if settings.epochs else math.inf
-            chosen = Capacity(int(min(capacity.usual_updates(len(dataset.everything)), most)))
+            most = capacity.updates_in(settings.epochs or capacity.MOST_EPOCHS, dataset, network)
+            most = most if settings.epochs else max(most, capacity.CLEARLY_A_NETWORK)
+            chosen = Capacity(min(capacity.usual_updates(len(dataset.everything)), most))
             if (unseen := linear.problem.unseen) is not None and not self.sampled:
                 may_be_linear = not (network.observations.has_images or settings.init or settings.epochs)
                 precision, loss = linear.problem.validated() if may_be_linear else (None, math.inf)

@@ -66,7 +66,9 @@ def fit_env_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> di
         plan = replace(plan, held_out=sampled.as_choices(plan.held_out))
     fitted = fit(plan.training, log=run.log)
     tested = plan.test(
-        fitted.network.names, fit if plan.folds else lambda _: fitted, with_curve=not (sampled or simulated)
+        fitted.network.names,
+        fitted.for_a_fold if plan.folds else lambda _: fitted,
+        with_curve=not (sampled or simulated),
     )
     if fitted.imitation and "demonstration" in tested["kinds"] and not plan.folds:
         tested["kinds"]["demonstration"] |= _chances(fitted, plan.held_out)
