@@ -59,7 +59,7 @@ def test_preferences_teach_the_grid_and_coin_flips_do_not():
 @pytest.mark.parametrize("limit", [1, 6, None])
 def test_episodes_of_any_length_yield_clips(limit):
     spec = EnvSpec(lambda: gym.wrappers.TimeLimit(Forever(True), limit) if limit else Forever(True))
-    (clips,) = AgentSource(spec, ActorCritic(spec.observations, spec.actions), 25).draw(5, False, 0)
+    clips, _ = AgentSource(spec, ActorCritic(spec.observations, spec.actions), 25).draw(5, False, 0)
     assert len(clips) >= 5 and {each.item.length for each in clips} == {limit or 25}
     assert all((np.diff(each.item.observations[:, 0]) == 1).all() for each in clips)
 

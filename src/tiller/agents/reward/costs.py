@@ -21,6 +21,7 @@ from tiller.training.optimiser import Optimiser
 from tiller.training.supervised import SupervisedLoop
 
 MEMBERS, RATE, UPDATES, STEPS_A_BATCH = 3, 1e-2, 600, 1200
+FEWEST_CLIPS, MOST_CLIPS = 8, 64
 FIRST_LOG_COST = -8.0
 """Steps begin almost free, so that a cost grows only where the ratings put it."""
 Judgements = Sequence[Judgement[Clip]]
@@ -67,7 +68,8 @@ def fit_costs(
     network = CostNetwork(observations, actions, names)
     objective = _Shortfalls(network, judgements)
     network.features.adapt(steps := steps_of(objective.clips), STEPS_AT_FULL_GAIN)
-    count, size = len(objective.clips), max(8, STEPS_A_BATCH * len(objective.clips) // len(steps))
+    count, size = len(objective.clips), STEPS_A_BATCH * len(objective.clips) // len(steps)
+    size = min(max(size, FEWEST_CLIPS), MOST_CLIPS)
     optimiser = Optimiser((network.parameters(), RATE), max_grad_norm=1.0)
     epochs = max(UPDATES / -(-count // size), 2)
     loop = SupervisedLoop(objective, {at: at for at in range(count)}, optimiser, size, epochs, seed)
@@ -94,8 +96,9 @@ class _Shortfalls:
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
         clips = [self.clips[at] for at in part]
-        costs = self._network(steps_of(clips)).split([each.length for each in clips], 1)
-        totals = torch.stack([each.sum(1) for each in costs], 1)
+        costs, lengths = self._network(steps_of(clips)), torch.tensor([each.length for each in clips])
+        clip_of = torch.repeat_interleave(lengths)
+        totals = costs.new_zeros(MEMBERS, len(clips), costs.shape[2]).index_add(1, clip_of, costs)
         return {"loss": likelihoods.poisson(totals, self._targets[list(part)]).mean(0).sum()}
 
 
