@@ -96,12 +96,12 @@ def main():
     print("| Task | Median | Worst | Each seed | Seconds a run | Minutes watched |\n|---|---|---|---|---|---|")
     for name in options.rows:
         measure, seeds = ROWS[name]
-        figures, watched, began = [], [], time.perf_counter()
+        figures, watched, began = [], [], time.process_time()
         for seed in options.seeds or seeds:
             with tempfile.TemporaryDirectory() as folder:
                 figures.append(measure(seed=seed, log_dir=folder, choose=options.choose))
                 watched.append(minutes_watched(folder))
-        seconds, each = (time.perf_counter() - began) / len(figures), ", ".join(f"{one:.4g}" for one in figures)
+        seconds, each = (time.process_time() - began) / len(figures), ", ".join(f"{one:.4g}" for one in figures)
         summary = f"{median(figures):.4g} | {min(figures):.4g}"
         print(f"| {name} | {summary} | {each} | {seconds:.0f} | {fmean(watched):.1f} |", flush=True)
 

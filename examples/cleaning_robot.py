@@ -63,7 +63,7 @@ def outcome(name, **reward_options):
 
 
 def main():
-    care = tiller.fit(env=Room, data=list(ratings(40)), features="network").run
+    care = tiller.fit(env=Room, data=list(ratings(40)), features="network", held_out=0).run
     return outcome("Rewarded by area"), outcome("Rewarded by area and learned care", reward=care, env_weight=1)
 
 

@@ -1,6 +1,7 @@
 import signal
 import time
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 
 import gymnasium as gym
@@ -51,7 +52,9 @@ def test_the_true_reward_reaches_only_the_teacher_and_the_evaluation():
 def test_preferences_teach_the_grid_and_coin_flips_do_not():
     options = {"env_option": {"fixed_length": True, "max_steps": 20}, "random_starts": True, "algo": "q-learning"}
     options |= {"env": GRID, "teacher": "oracle", "labels": 150, "rounds": 4, "steps": 20_000}
-    sound, control = (tiller.loop(**options, mistakes=mistakes) for mistakes in (0, 0.5))
+    # About one reward in ten that is fitted to coin flips happens to like the goal, so the control is a median.
+    controls = sorted((tiller.loop(**options, mistakes=0.5, seed=seed) for seed in range(3)), key=itemgetter("return"))
+    sound, control = tiller.loop(**options), controls[1]
     assert sound["return"] > 100 > 30 > control["return"]
     assert not sound.findings and any("Its regret is" in each["message"] for each in control.findings)
 
