@@ -135,7 +135,7 @@ def test_the_key_is_sent_and_never_written(cli, monkeypatch):
         ({"endpoint": "http://me:secret@127.0.0.1/v1"}, "no password"),
         ({"teacher": "human"}, "--endpoint is for a judging model"),
         ({"kind": "ranking"}, "gives no ranking"),
-        ({"data": None, "env": Aim, "labels": 2}, "needs pictures"),
+        ({"data": None, "env": Aim, "labels": 2}, "no rgb_array render mode"),
     ],
 )
 def test_a_mistake_is_named_and_makes_no_store(options, complaint):

@@ -10,13 +10,12 @@ import numpy as np
 
 from tiller.agents.audit.auditor import EnvAuditor
 from tiller.agents.demonstrations import read_clip_feedback
-from tiller.agents.envs.filming import can_film
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import open_env
 from tiller.agents.envs.transitions import Transitions, steps_of
 from tiller.agents.evaluation import evaluate_agent
 from tiller.agents.imitation.cloning import demonstrated
-from tiller.agents.questions import AgentSource, open_agent_source
+from tiller.agents.questions import AgentSource, open_agent_source, require_films_for
 from tiller.agents.reward.building import new_network
 from tiller.agents.reward.costs import cost_names
 from tiller.agents.reward.functions import UserRewardFunction
@@ -99,8 +98,7 @@ class AgentDomain:
         spec = open_env(vars(settings))
         if set(STEERED) & set(settings.kind) and not spec.hooks.steering():
             raise TillerError("the page takes corrections and demonstrations of an agent only on a grid")
-        if is_judging_model(settings.teacher) and not can_film(spec):
-            raise TillerError(f"{settings.teacher} watches films, and {spec.name} has no rgb_array render mode")
+        require_films_for(settings.teacher, spec)
         shared = "env", "env_option", "max_episode_steps", "frame_stack", "ending"
         fitting = replace(fitting, **{name: getattr(settings, name) for name in shared})
         return EnvRewardModel(new_network(fitting, spec, []), Aggregation()), fitting

@@ -23,6 +23,7 @@ from tiller.errors import TillerError
 from tiller.feedback.questions import Behaviour, Groups
 from tiller.feedback.records import Clip, Judgement
 from tiller.runs.folder import Run
+from tiller.settings.common import is_judging_model
 from tiller.settings.people import Label
 from tiller.training.seeds import derive_seed, random_numbers
 
@@ -130,11 +131,17 @@ class AgentSource:
         return act_or_stray
 
 
+def require_films_for(teacher: object, spec: EnvSpec) -> None:
+    if is_judging_model(teacher) and not can_film(spec):
+        raise TillerError(f"{teacher} watches films, and {spec.name} has no rgb_array render mode")
+
+
 def open_agent_source(name: object | None, run: Run | None, settings: Label) -> AgentSource:
     """The policy `name`, or with None, an untrained one, in the environment of the settings or else of the `run`."""
     if run is None and settings.env is None:
         raise TillerError("an agent that is no run needs its environment too, as env=...")
     spec = open_env(run.settings if run and settings.env is None else vars(settings))
+    require_films_for(settings.teacher, spec)
     if name is None:
         return AgentSource(spec, ActorCritic(spec.observations, spec.actions), settings.clip_steps, greedy=False)
     return AgentSource(spec, open_policy(name, spec), settings.clip_steps)
