@@ -23,6 +23,7 @@ from tiller.training.seeds import seeded
 MOST_IMPORTANCE = 2.0
 """The cap on π_trainer/π_sampler of one action."""
 ROUNDING = 1e-5
+"""Of the largest advantage in a rollout."""
 EPISODES_MEASURED = 16
 """An update's KL is measured on whole groups, until they hold this many distinct episodes."""
 BRAKING_DISTANCE = 1.4
@@ -65,7 +66,7 @@ class PolicyLoop:
 
     def _learn(self, rollout: Rollout, step: int) -> dict[str, float]:
         advantages, targets = self.algorithm.advantage(rollout)
-        if rollout.whole_rows and targets is None and not advantages[rollout.mask].any():
+        if rollout.whole_rows and targets is None and not _have_an_advantage(rollout, advantages).any():
             return {"loss": 0.0, "clipped": 0.0, "grad_norm": 0.0, "trained": 0.0}
         generator = seeded(self.seed, "minibatches", step)
         batches = [steps for _ in range(self.epochs) for steps in _split(rollout, self.minibatches, generator)]
@@ -170,7 +171,7 @@ def _distance(rollout: Rollout, before: Tensor, after: Tensor, mask: Tensor) -> 
 def _have_an_advantage(rollout: Rollout, advantages: Tensor) -> Tensor:
     """Which rows. One with its group's mean reward is left with the rounding error of its KL, which is none."""
     largest = (advantages * rollout.mask).abs().amax(1)
-    return largest > ROUNDING * largest.max()
+    return (largest > ROUNDING * largest.max()) | ~largest.isfinite()  # a run that has diverged must stop, not skip
 
 
 def _before_the_sure_ending(rollout: Rollout) -> Tensor:
