@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from tiller.feedback.cleaning import RateCritiques
 from tiller.feedback.questions import Behaviour, Groups, RewardOf
@@ -17,6 +17,7 @@ from tiller.settings.rewards import Audit, Fit
 from tiller.settings.runs import Eval
 
 if TYPE_CHECKING:  # they import PyTorch, which the labelling page can do without
+    from tiller.monitoring.evidence import Record
     from tiller.reward.aggregation import Aggregation
     from tiller.reward.evaluation.audit import Auditor
     from tiller.reward.model import RewardModel
@@ -56,6 +57,13 @@ class PolicyTraining(Protocol):
 
     def train(self, learner: Learner) -> dict[str, Any]:
         """Run `learner`, which is its own or wraps its own. Then save the policy, and return its figures."""
+
+
+@runtime_checkable
+class Measured(Protocol):
+    """A training that can end by measuring its policy with a simulated teacher's own reward."""
+
+    def measure_by(self, truth: RewardOf) -> None: ...
 
 
 class OnlineDomain(Protocol):
@@ -104,7 +112,8 @@ class Domain(OnlineDomain, Protocol):
 
     def open_auditor(self, settings: Audit, run: Run | None) -> Auditor: ...
 
-    def evaluate(self, settings: Eval, run: Run | None) -> dict[str, Any]: ...
+    def evaluate(self, settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
+        """The figures, and what they show of the policy."""
 
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> QuestionSource:
         """The policy `name`, which `run` made. With no name, the policy that the run began with."""

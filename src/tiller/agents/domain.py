@@ -14,6 +14,8 @@ from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import open_env
 from tiller.agents.envs.transitions import Transitions, steps_of
 from tiller.agents.evaluation import evaluate_agent
+from tiller.agents.examining.wishes import TeachersFunction
+from tiller.monitoring.evidence import Record
 from tiller.agents.imitation.cloning import demonstrated
 from tiller.agents.questions import AgentSource, open_agent_source, require_films_for
 from tiller.agents.reward.building import new_network
@@ -63,7 +65,7 @@ class AgentDomain:
     def open_auditor(self, settings: Audit, run: Run | None) -> EnvAuditor:
         return EnvAuditor(settings, run)
 
-    def evaluate(self, settings: Eval, run: Run | None) -> dict[str, Any]:
+    def evaluate(self, settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
         return evaluate_agent(settings, run)
 
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> AgentSource:
@@ -92,7 +94,7 @@ class AgentDomain:
                 f"an agent's teacher is human, a simulated teacher's name, or file.py:function, not {brief(truth)}"
             )
         function = truth if callable(truth) else import_function(truth)
-        return partial(_rewards_of, UserRewardFunction(function, "teacher", may_sum=True))
+        return TeachersFunction(UserRewardFunction(function, "teacher", may_sum=True))
 
     def untrained_reward(self, settings: Loop, fitting: Fit) -> tuple[EnvRewardModel, Fit]:
         spec = open_env(vars(settings))

@@ -11,6 +11,11 @@ from tiller.agents.algorithms.evaluator import Evaluator
 from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.filming import write_gif
 from tiller.agents.envs.spec import one_thread, open_env
+from tiller.agents.examining.examiner import LONG_TRAINING, Examiner
+from tiller.agents.examining.wishes import wishes_of
+from tiller.feedback.records import content_key
+from tiller.monitoring.diagnosis import diagnose
+from tiller.monitoring.evidence import Record, keep
 from tiller.agents.networks.predictors import open_policy
 from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import model_of, open_judge, open_reward_function
@@ -24,10 +29,10 @@ from tiller.training.seeds import random_numbers
 
 
 @one_thread()
-def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
+def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
     """With no `run`, the settings hold the agent itself."""
     if run and (seeds := run.seeds()):
-        return _evaluate_seeds(settings, seeds)
+        return _evaluate_seeds(settings, seeds), Record("eval", "", [])
     chosen = dict(run.settings) if run else {}
     if settings.env is not None:
         chosen |= {"env": settings.env, "env_option": None, "shaping": (), "random_starts": False}
@@ -58,7 +63,7 @@ def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
     known = {*(model.cost_names if model else ()), *(spec.info_names if spec.costs else ())}
     limits = Limits({name: chosen["limit"][name] for name in spec.costs}, model)
     objectives = model.objective_weights if model else None
-    return {
+    figures = {
         **measure(reward),
         **(
             Evaluator(spec, settings.seed, "eval", settings.episodes).against(limits, policy)
@@ -71,17 +76,26 @@ def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
         **spec.hooks.evaluate_exactly(policy.acting(), objectives, chosen.get("gamma")),
         "gif": gif and str(gif),
     }
+    is_on_its_own = run is not None and run.command == "train" and run.settings.get("reward") is None
+    wishes = wishes_of(spec, reward, judge, settings.target_return, settings.expert)
+    if not (is_on_its_own or judge or reward or settings.target_return is not None):  # a clone may want anything
+        wishes = []
+    steps = next((int(line["env_steps"]) for line in (run.read_metrics() if run else [])[-1:] if "env_steps" in line), LONG_TRAINING)
+    examiner = Examiner(spec, chosen, steps, reward, settings.seed, "eval", settings.episodes)
+    topic = content_key([figures["conditions"], fingerprints_of({"judge": settings.judge}), settings.target_return, settings.seed, settings.episodes])
+    act = policy.acting(None if greedy else random_numbers(settings.seed, "eval"))
+    return figures, examiner.record("eval", topic, act, wishes, figures)
 
 
 def _evaluate_seeds(settings: Eval, seeds: Sequence[Run]) -> dict[str, Any]:
     """Only the first is filmed."""
-    each = [
-        evaluate_agent(replace(settings, run=str(seed.path), gif=None if at else settings.gif), seed)
-        for at, seed in enumerate(seeds)
-    ]
-    with suppress(PermissionError):
-        for seed, figures in zip(seeds, each, strict=True):
-            seed.write("eval", figures)
+    each = []
+    for at, seed in enumerate(seeds):
+        figures, record = evaluate_agent(replace(settings, run=str(seed.path), gif=None if at else settings.gif), seed)
+        each.append(figures)
+        with suppress(PermissionError):
+            keep(seed, record)
+            seed.write("eval", figures | {"verdict": diagnose(seed).verdict})
     returns = [figures["return"] for figures in each]
     return {
         "return": fmean(returns),

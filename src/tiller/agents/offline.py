@@ -14,6 +14,7 @@ from tiller.agents.algorithms.iql import ImplicitQLearning
 from tiller.agents.demonstrations import task_and_feedback
 from tiller.agents.envs.spec import EnvSpec, one_thread
 from tiller.agents.envs.transitions import steps_of
+from tiller.agents.examining.examiner import examine_by_the_task
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.storage import save_policy
@@ -56,6 +57,7 @@ def train_offline(settings: Train, run: Run) -> dict[str, Any]:
         tested = {}
         if isinstance(task, EnvSpec):
             tested = Evaluator(task, settings.seed, "test", EPISODES_TESTED).measure(agent, reward)
+        examine_by_the_task(run, task, agent, reward, tested)
     return {
         **tested,
         "recorded_return": _mean_return(episodes, rewards),

@@ -96,19 +96,6 @@ class AgentSource:
             ]
         return [self._as_stored(film_episode(self.spec, act, derive_seed(seed, "episode", at))) for at in range(count)]
 
-    def reference(self) -> "AgentSource":
-        untrained = ActorCritic(self.spec.observations, self.spec.actions)
-        return AgentSource(self.spec, untrained, self._length, self._filmed, greedy=False)
-
-    def movement(self, judgements: Sequence[Judgement[Clip]]) -> dict[str, float]:
-        """Of the observation that varies most within an episode, as a share of its variation in the judged clips."""
-        if not judgements or self.spec.observations.has_images:
-            return {}
-        usual = np.concatenate([item.as_vectors().observations for each in judgements for item in each.items]).std(0)
-        played = VecEnv.of(self.spec, 0, "movement", EPISODES_TESTED).play_episodes(self._policy.acting())
-        own = np.mean([clip.observations.std(0) for clip, _ in played.clips()], 0)
-        return {"movement": float((own[usual > 0] / usual[usual > 0]).max())} if usual.any() else {}
-
     def _as_stored(self, behaviour: Behaviour) -> Behaviour:
         """An image keeps its shape."""
         clip, space = behaviour.item, self.spec.observations

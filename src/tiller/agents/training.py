@@ -1,10 +1,10 @@
 """Training an agent in a run folder."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import nn
@@ -15,6 +15,10 @@ from tiller.agents.algorithms.factory import make_learner
 from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
 from tiller.agents.envs.vector import can_fork, gains_from_processes
+from tiller.agents.examining.examiner import Examiner
+from tiller.agents.examining.wishes import TEACHER, teachers_wish, wishes_of
+from tiller.feedback.questions import RewardOf
+from tiller.monitoring.evidence import keep
 from tiller.agents.exploration.bonus import ExploringReward
 from tiller.agents.imitation.starting_point import starting_point
 from tiller.agents.networks.actor_critic import ActorCritic
@@ -79,6 +83,10 @@ class AgentTraining:
         judge, is_trained = open_judge(settings.judge, spec), bool(given or demonstrations)
         self.learner = make_learner(settings, spec, self.policy, reward, judge, is_trained, self.limits)
         self.total, self._run, self._is_trained = self.learner.total, run, is_trained
+        self._judge, self._truth = judge, cast(RewardOf | None, None)
+
+    def measure_by(self, truth: RewardOf) -> None:
+        self._truth = truth
 
     def train(self, learner: Learner) -> dict[str, Any]:
         with one_thread(unless=self.policy.is_large):
@@ -104,6 +112,7 @@ class AgentTraining:
             figures["offset"] = self.model.offset_chosen
         if settings.target_return is not None:
             figures["target_reached"] = last.get("greedy_return", figures["return"]) >= settings.target_return
+        figures |= self._examine(figures, int(last["env_steps"]))
         picture(run, spec, policy, int(last["episodes"]))
         objectives = self.model.objective_weights if self.model else None
         return {
@@ -116,6 +125,14 @@ class AgentTraining:
             "episodes": last["episodes"],
             "seconds": position.seconds,
         }
+
+    def _examine(self, figures: Mapping[str, Any], steps: int) -> dict[str, Any]:
+        settings, spec = self.settings, self.spec
+        teachers = self._truth and teachers_wish(self._truth, spec, self.policy, settings.expert)
+        wishes = wishes_of(spec, self.reward, self._judge, settings.target_return, settings.expert, teachers)
+        examiner = Examiner(spec, vars(settings), steps, self.reward, settings.seed)
+        keep(self._run, examiner.record("training", "", self.policy.acting(), wishes, figures))
+        return {"teacher_return": examiner.earned[TEACHER]} if TEACHER in examiner.earned else {}
 
     def _test(self, reward: RewardFunction | None = None, random: np.random.Generator | None = None) -> dict[str, Any]:
         """Every test has the same starts."""
@@ -134,6 +151,7 @@ def _decided(settings: Train, run: Run, spec: EnvSpec, given: Acting | None, lab
     if run.is_new:
         settings.require_applicable("algo", algo, f"--algo {algo}")
     chosen = defaults_for(algo, spec, labels) | chosen
+    run.note_usual(lr=chosen["lr"], steps=chosen["steps"])
     chosen |= {"steps": None} if settings.episodes else {}
     recorded = {name: run.settings[name] for name in chosen if run.settings.get(name) is not None}
     settings = run.decide(settings, **chosen | recorded)

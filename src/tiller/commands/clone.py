@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tiller.agents.imitation.cloning import clone_agent
+from tiller.agents.imitation.job import clone_agent
 from tiller.runs.folder import Run
 from tiller.settings.agents import Clone
 

@@ -6,7 +6,6 @@ from tiller.domain import Domain
 from tiller.runs.folder import Run
 from tiller.runs.models import is_env_reward, locate_reward
 
-AGENT_COMMANDS, TEXT_COMMANDS = ("train", "clone"), ("sft", "dpo", "kto", "align")
 
 
 def text() -> Domain:

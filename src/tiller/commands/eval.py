@@ -1,14 +1,18 @@
 """`tiller eval`."""
 
+from collections.abc import Mapping
+from typing import Any
 from contextlib import suppress
 from pathlib import Path
 
 from tiller.commands import domains
 from tiller.errors import TillerError, brief
-from tiller.monitoring.reporting.report import write_report
+from tiller.monitoring.diagnosis import diagnose, of_a_plain_model
+from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.reporting.report import refresh_reports
 from tiller.result import Result
 from tiller.runs.earlier import EarlierRun, open_run
-from tiller.runs.folder import Run, is_run
+from tiller.runs.folder import AGENT_COMMANDS, TEXT_COMMANDS, Run, is_run
 from tiller.runs.models import locate_model, split_mark
 from tiller.settings.runs import Eval
 
@@ -21,18 +25,25 @@ def main(settings: Eval) -> Result:
     run = _run_of(settings.run)
     if run is None:
         settings.require_applicable("domain", "text", "a language model")
-        return Result(domains.text().evaluate(settings, None))
-    if run.command not in (*domains.AGENT_COMMANDS, *domains.TEXT_COMMANDS):
+        return _with_its_verdict(*domains.text().evaluate(settings, None))
+    if run.command not in (*AGENT_COMMANDS, *TEXT_COMMANDS):
         raise TillerError(f"{settings.run} was made by {run.command}, and holds no policy; try tiller score")
     domain = domains.of_run(run)
     settings.require_applicable("domain", domain.name, f"a run of tiller {run.command}")
-    figures = domain.evaluate(settings, run)
+    figures, record = domain.evaluate(settings, run)
+    measured = open_run(settings.run) if split_mark(settings.run)[1] else run
+    figures |= diagnose(measured, newest=record).as_result()
     with suppress(PermissionError):  # a run that can only be read can still be measured
-        measured = open_run(settings.run) if split_mark(settings.run)[1] else run
+        keep(measured, record)
         measured.write("eval", figures)
         if not isinstance(measured, EarlierRun):
-            write_report([run], run.path / "report.html")
+            refresh_reports(run)
     return Result(figures)
+
+
+def _with_its_verdict(figures: Mapping[str, Any], record: Record) -> Result:
+    """Of a model that is no run, and so has no other evidence."""
+    return Result({**figures, **of_a_plain_model(record).as_result()})
 
 
 def _run_of(name: str) -> Run | None:
@@ -53,4 +64,4 @@ def _of_an_object(settings: Eval) -> Result:
     if settings.env is None:
         raise TillerError("an agent that is no run needs its environment too, as env=...")
     settings.require_applicable("domain", "agents", "an agent")
-    return Result(evaluate_agent(settings, None))
+    return _with_its_verdict(*evaluate_agent(settings, None))

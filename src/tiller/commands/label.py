@@ -7,6 +7,7 @@ from typing import Any
 
 from tiller.commands.page import page_for
 from tiller.commands.questions import Plan, plan_questions
+from tiller.commands.reviews import keep_comparison, review_policy
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.agreement import agreement, judge_agreement
@@ -41,6 +42,8 @@ def main(settings: Label) -> Result:
         settings = replace(settings, prompts=list(settings.prompts))
     if isinstance(settings.data, Iterator):
         settings = replace(settings, data=list(settings.data))
+    if settings.review is not None:
+        return review_policy(settings, path)
     page, plan = page_for(settings, settings.licence), plan_questions(settings, path)
     wanted = settings.labels or (REVIEW_LABELS if compared else None)
     judge = _judge(settings, plan, wanted, path)
@@ -57,7 +60,7 @@ def main(settings: Label) -> Result:
                 each if isinstance(each, str) else type(each).__name__ for each in (*compared, "its reference")
             )
             review = {"first": first, "second": second, **(won := win_rate(judgements, plan.task.topic))}
-            _add_to_its_report(compared, won)
+            review |= keep_comparison(compared, won, f"{path} {plan.task.topic}")
         figures |= {"agreement": agreement(judgements), **judge_agreement(judgements), "in_store": store.count()}
         return Result({**review, **figures, "store": str(path)})
 
@@ -115,17 +118,3 @@ def _ask_the_model(
         collect_answers(checked, page, None, settings.host, settings.port, until_done=True)
         figures["answered_by_people"] = checked.tally().answered - before
     return figures
-
-
-def _add_to_its_report(compared: list[Any], won: Mapping[str, Any]) -> None:
-    """A review of a finished run against its reference is the best evidence that its diagnosis can have."""
-    name = compared[0]
-    if len(compared) == 1 and won["pairs"] and isinstance(name, str) and not split_mark(name)[1]:
-        run = locate_model(name, "policy")[1]
-        if run and is_writable(run.path):
-            from tiller.monitoring.reporting.report import write_report  # it is slow to import
-
-            run.write("review", won)
-            for each in {run.path, Path(name)}:
-                if is_run(each):
-                    write_report([Run.open(each)], each / "report.html")

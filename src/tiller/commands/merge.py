@@ -9,6 +9,7 @@ from tiller.language.merging import merge
 from tiller.language.models.loading import adapter_base
 from tiller.result import Result
 from tiller.runs.cards import write_card
+from tiller.runs.earlier import EarlierRun
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model, marked_step, split_mark
@@ -43,6 +44,9 @@ def _require_no_alarm(run: Run) -> None:
 
 def _results(run: Run, step: int | None) -> dict[str, Any]:
     """Of that very model."""
+    from tiller.monitoring.diagnosis import diagnose
+
     if step is not None:
-        return {"update": step, **(run.read(f"eval-{step}") or {})}
-    return {**(run.read("result") or {}), **(run.read("eval") or {})}
+        earlier = EarlierRun(run, step)
+        return {"update": step, **(earlier.read("eval") or {}), **diagnose(earlier).as_result()}
+    return {**(run.read("result") or {}), **(run.read("eval") or {}), **diagnose(run).as_result()}

@@ -93,7 +93,7 @@ def _of_files(task: Task, settings: Label) -> Plan:
 
 
 def _of_a_policy(task: Task, settings: Label) -> Plan:
-    domain, run = _domain(settings.model, settings)
+    domain, run = domain_of(settings.model, settings)
     source = domain.open_source(settings.model, run, settings)
     environment = domain.environment_of(source)
     task = replace(task, environment=environment, key=content_key([task.key, environment]))
@@ -122,8 +122,8 @@ def _of_a_review(task: Task, settings: Label) -> Plan:
     names = as_list(settings.compare)
     if len(names) > 2 or list(kinds_of(settings)) != ["preference"]:
         raise TillerError("a blind review asks for preferences between two runs, or between one and its reference")
-    (domain, run), other = _domain(names[0], settings), [*names, None][1]
-    if other is not None and _domain(other, settings)[0].name != domain.name:
+    (domain, run), other = domain_of(names[0], settings), [*names, None][1]
+    if other is not None and domain_of(other, settings)[0].name != domain.name:
         raise TillerError("a blind review compares two agents or two language models, not one of each")
     if run is None and other is None:
         raise TillerError(f"{names[0]} is not a run, so it has no reference; name two to compare")
@@ -132,7 +132,7 @@ def _of_a_review(task: Task, settings: Label) -> Plan:
     rewards = as_list(recorded.get("reward"))
     can_be_opened = can_reopen(rewards) or (settings.reward is not None and rewards)
     reward = domain.trained_reward(recorded, sides[0], settings) if can_be_opened else None
-    topic = review_topic(names, _conditions(settings, sides[0], domain))
+    topic = review_topic(names, conditions_of(settings, sides[0], domain))
 
     def supply(count: int, before: int) -> list[Question]:
         asked = review_questions(sides, reward, topic, settings.seed, count, before)
@@ -187,7 +187,7 @@ def _kinds_in(store: Store) -> list[Any]:
     return [kind for kind in ("preference", "label", "rating") if kind in held]
 
 
-def _domain(name: object | None, settings: Label) -> tuple[Domain, Run | None]:
+def domain_of(name: object | None, settings: Label) -> tuple[Domain, Run | None]:
     """The domain of the policy `name`, and the run that made it."""
     run = locate_model(name, "policy")[1] if isinstance(name, str) else None
     domain = domains.of_run(run) if run else domains.text() if isinstance(name, str) else domains.agents()
@@ -195,7 +195,7 @@ def _domain(name: object | None, settings: Label) -> tuple[Domain, Run | None]:
     return domain, run
 
 
-def _conditions(settings: Label, source: QuestionSource, domain: Domain) -> dict[str, Any]:
+def conditions_of(settings: Label, source: QuestionSource, domain: Domain) -> dict[str, Any]:
     """What was set that changes a review's pairs, or the claims about them. A file counts by what it holds."""
     names = "temperature", "max_new_tokens", "chat", "template_option", "env_option", "max_episode_steps", "max_turns"
     conditions = {name: repr(value) for name in names if (value := getattr(settings, name)) is not None}

@@ -79,6 +79,8 @@ class GridHooks(EnvHooks):
             return None
         return TEACHERS_REWARD, self.exact.rated_rewards(np.array([objectives.get(name, 1.0) for name in RATED]))
 
+    simulated_wish = true_rewards
+
     def state_features(self) -> dict[str, Array] | None:
         if self.exact is None:
             return None

@@ -171,10 +171,10 @@ class QuestionQueue:
         responses = (tally.responses[number] for number in tally.open if number not in held)
         return max(0, wanted - sum(not (each.answered or each.skipped or each.withdrawn) for each in responses))
 
-    def judgements(self) -> list[Judgement[Any]]:
-        """Those of the task's topic that stand, whether or not they answer a question."""
-        every = map(as_meant, self.store.judgements())
-        return [each for each in every if each.value.get("review", {}).get("topic", "") == self.task.topic]
+    def judgements(self, topic: str | None = None) -> list[Judgement[Any]]:
+        """Those of a `topic` that stand, whether or not they answer a question. By default it is the task's."""
+        every, topic = map(as_meant, self.store.judgements()), self.task.topic if topic is None else topic
+        return [each for each in every if each.value.get("review", {}).get("topic", "") == topic]
 
     def _include(self, numbers: Iterable[int]) -> None:
         if key := self.task.key:

@@ -158,6 +158,8 @@ class LabellingService:
         shown = {"ticket": ticket, "kind": question.kind, **prompt_of(items[0]), "sides": sides}
         if traced := [item for item, side in zip(items, sides, strict=True) if "traces" in side]:
             shown["ranges"] = self._scale.ranges(traced)
+        if question.kind == "label" and "review" in question.context:
+            shown["review"] = True
         if question.kind == "rating":
             shown |= {"objectives": objectives(question.context), "scale": SCALE}
         return shown

@@ -30,9 +30,10 @@ from tiller.language.reward.model import TextRewardModel, open_reward_model
 from tiller.language.reward.opening import open_terms
 from tiller.language.reward.readout import Readout
 from tiller.language.reward.storage import load_backbone, read_card
-from tiller.language.reward.terms import reward_of
+from tiller.language.reward.terms import TermsAsTruth, reward_of
 from tiller.language.trainers.align import Alignment
 from tiller.language.trainers.setup import chat_by_default
+from tiller.monitoring.evidence import Record
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model
@@ -66,7 +67,7 @@ class TextDomain:
     def open_auditor(self, settings: Audit, run: Run | None) -> TextAuditor:
         return TextAuditor(settings)
 
-    def evaluate(self, settings: Eval, run: Run | None) -> dict[str, Any]:
+    def evaluate(self, settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
         return evaluate_text(settings, run)
 
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> TextSource:
@@ -87,10 +88,10 @@ class TextDomain:
 
     def true_reward(self, settings: Loop, truth: Any) -> RewardOf:
         if truth is None and (world := _world_of(settings)[0]) and world.has_outcome:
-            return partial(reward_of, [OUTCOME])
+            return TermsAsTruth([OUTCOME])
         if truth is None:
             raise TillerError("text has no reward of its own; give a classifier or a function as --teacher or --truth")
-        return partial(reward_of, open_terms(truth, (), settings, Aggregation()))
+        return TermsAsTruth(open_terms(truth, (), settings, Aggregation()))
 
     def untrained_reward(self, settings: Loop, fitting: Fit) -> tuple[TextRewardModel, Fit]:
         backbone, name = _open_backbone(settings)
@@ -101,10 +102,11 @@ class TextDomain:
     def start_training(
         self, settings: Loop, policy: Align, run: Run, earlier: Sequence[Judgement[Reply]]
     ) -> tuple[Alignment, TextSource, TextRewardModel]:
-        training = Alignment(run.decide(policy, held_out=0.0), run)  # a loop tests its result with its teacher
+        run.note_usual(steps=LOOP_STEPS)
+        training = Alignment(policy, run)
         actor, model = training.actor, next(term.model for term in training.actor.rewards if term.model)
         source = TextSource(
-            actor.policy, actor.tasks, actor.max_new_tokens, actor.temperature, untrained=training.reference
+            actor.policy, actor.tasks, actor.max_new_tokens, actor.temperature, untrained=training.reference, unseen=training.unseen_tasks
         )
         return training, source, model
 

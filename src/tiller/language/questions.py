@@ -10,6 +10,7 @@ from tiller.feedback.questions import Behaviour, Groups
 from tiller.feedback.reading.inputs import sources
 from tiller.language.episodes.environments import open_world
 from tiller.language.episodes.tasks import read_tasks
+from tiller.language.evaluation.held_out import as_the_run_split
 from tiller.language.generation.attempts import attempt, require_equal_starts
 from tiller.language.generation.prompts import EncodedPrompt, prepare
 from tiller.language.generation.sampler import LocalSampler
@@ -32,6 +33,8 @@ class TextSource:
     temperature: float
     context: Mapping[str, Any] = field(default_factory=dict)
     untrained: Callable[[], Decoder] | None = None
+    unseen: Sequence[EncodedPrompt] = ()
+    """Prompts that the policy does not train on. If there are any, its attempts are at these."""
 
     def reference(self) -> "TextSource":
         return replace(self, decoder=self.untrained() if self.untrained else self.decoder)
@@ -58,7 +61,7 @@ class TextSource:
         return behaviour
 
     def attempts(self, count: int, seed: int) -> list[Behaviour]:
-        return self.replies(count, 1, seed)
+        return replace(self, tasks=self.unseen or self.tasks).replies(count, 1, seed)
 
     def replies(self, prompts: int, each: int, seed: int, label: str | None = None) -> list[Behaviour]:
         tasks = [self.tasks[at] for at in cycle(len(self.tasks), prompts, seed, 0)]
@@ -85,6 +88,8 @@ def open_text_source(name: object | None, run: Run | None, settings: Label) -> T
     )
     world = open_world(vars(settings), recorded)
     rows = read_tasks(None, given, recorded if settings.prompts is None else vars(settings), world)
+    if run and settings.review and settings.prompts is None:
+        rows = as_the_run_split(rows, run, world)[1] or rows
     asked = {**recorded, **{key: value for key, value in vars(settings).items() if value is not None}}
     decoder, choices = reopen(name or recorded.get("ref_model") or recorded["model"], Compute.choose(settings), asked)
     tasks = prepare(rows, decoder, choices["chat"], choices["max_new_tokens"], choices["max_seq_len"], world)

@@ -104,3 +104,12 @@ def best_of(count: int, rewards: ArrayLike, values: ArrayLike) -> float:
 def pass_at(k: int, right: int, drawn: int) -> float:
     """1 − C(n − c, k)/C(n, k): the chance of a right reply among k of n, c being right (Chen et al., 2021)."""
     return 1 - math.comb(drawn - right, k) / math.comb(drawn, k)
+
+
+def log_likelihood_ratio(yes: int, no: int, low: float, high: float) -> float:
+    """Of these answers, if the chance of a yes is `high` against if it is `low` (Wald, 1945).
+
+    If the chance is at most `low`, the ratio will ever reach 1/α with a probability of at most α (Ville). So it may be
+    looked at after every answer.
+    """
+    return yes * math.log(high / low) + no * math.log((1 - high) / (1 - low))

@@ -1,61 +1,154 @@
-"""What is wrong with a run, if anything."""
+"""A run's verdict, the evidence for it, and the findings that explain one that is not good."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from tiller.errors import TillerError
 from tiller.monitoring.alarms import WINDOW, strongest_first
-from tiller.monitoring.findings import Finding, about, finding
-from tiller.monitoring.outcome import (
-    FEWEST_DECIDED,
-    of_the_answers,
-    of_the_behaviour,
-    of_the_limits,
-    of_the_outcome,
-    of_the_review,
-)
-from tiller.monitoring.symptoms import EXPLAIN_A_FLAT_CURVE, SYMPTOMS, History
-from tiller.runs.folder import Run
+from tiller.monitoring.evidence import Record, Verdict, records_of, verdict_of
+from tiller.monitoring.facts import Facts, progress_of
+from tiller.monitoring.findings import Finding, about, apply_rules, causes_first, finding
+from tiller.monitoring.measurements import Measurement
+from tiller.monitoring.symptoms import FEWEST_DECIDED
+from tiller.runs.folder import AGENT_COMMANDS, TEXT_COMMANDS, Run
+from tiller.runs.models import locate_model, names_a_model
+from tiller.settings.options import as_list
 
 FEWEST_COMPARISONS = 30
 HARDLY_CHANCE = 0.55
 WEAK_CORRELATION = 0.3
 SEEDS_APART = 0.5
-CLEAR_LOSS, SOLVED_REGRET, FAILED_REGRET = 0.1, 0.02, 0.75
+OF_THE_TEST_ITSELF = "not_checked", "too_little_data", "overlap", "miscalibrated", "unfinished"
+"""These findings about a reward say nothing of a policy that trained on it."""
+ASK_PEOPLE = "Say whether it does what you want, which takes about five answers: tiller label reviews.db --review {run}"
+PLAY_IT = "Play it in a simulator, or on the robot: tiller eval {run} --env YOUR-TASK"
+USE_IT = {False: "Use it: tiller.load_policy({run!r})", True: "Use it: tiller merge {run} --out my-model"}
+"""By whether it is a language model."""
 
 
-def diagnose(run: Run, result: Mapping[str, Any] | None = None) -> list[Finding]:
-    """`result` is that of a run which is about to finish."""
-    history = History(run.read_metrics()[run.config.get("updates_before_a_change", 0) :], run.settings)
-    found = _of_the_log(history)
+@dataclass(frozen=True)
+class Diagnosis:
+    verdict: Verdict | None
+    """None for a run that trains no policy."""
+    evidence: Sequence[tuple[str, Measurement]] = ()
+    """Each with where it was taken, such as "eval"."""
+    findings: Sequence[Finding] = ()
+    next_step: str = ""
+
+    def as_result(self) -> dict[str, Any]:
+        if self.verdict is None:
+            return {"findings": list(self.findings)}
+        hidden = "to_settle", "is_short"
+        evidence = [
+            {"source": source, **{name: value for name, value in asdict(each).items() if name not in hidden}}
+            for source, each in self.evidence
+        ]
+        return {"verdict": self.verdict, "evidence": evidence, "findings": list(self.findings), "next_step": self.next_step}
+
+
+def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: Record | None = None) -> Diagnosis:
+    """`result` is that of a run which is about to finish. The `newest` record is not in the run yet."""
+    troubles = [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
     try:
-        result = result or run.read("result")
+        result, records = result or run.read("result") or {}, records_of(run, newest)
         run.read("eval")
-        review = run.read("review") or {}
+        troubles += [] if result else [finding("unfinished", "The run has not finished")]
     except TillerError as error:
-        review = {}
-        found.append(finding("damaged", str(error)))
+        result, records = {}, [newest] if newest else []
+        troubles.append(finding("damaged", str(error)))
+    if run.command == "fit":
+        found = Diagnosis(None, _evidence(records), _of_a_reward(result, records))
+    elif run.seeds() or run.settings.get("seeds", 1) > 1:
+        found = _of_several_seeds(run, is_finished=bool(result))
+    elif run.command in (*TEXT_COMMANDS, *AGENT_COMMANDS):
+        found = _of_a_policy(run, result, records)
     else:
-        found += [finding("unfinished", "The run has not finished")] if result is None else []
-    if run.command == "fit" and result:
-        found += [finding("unreadable_text", result["unreadable"])] if "unreadable" in result else of_accuracy(result)
-        found += _of_ties(result)
-    if run.command == "train" and result and _wants_the_task_reward(history):
-        found += _of_the_test(result, history)
-    if result and result.get("regret", 1) < SOLVED_REGRET:  # a curve is flat, too, when there is nothing left to learn
-        found = [each for each in found if each["code"] not in ("flat_curve", "sparse_reward", "entropy_collapse")]
-    found += _of_the_best(run) if result else []
-    if result and run.command in ("train", "align", "clone", "sft", "dpo", "kto"):  # a loop repeats its policy's
-        found += [*of_the_answers(result, history.log, review), *of_the_behaviour(result), *of_the_review(review)]
-        found += [*of_the_outcome(result, history), *of_the_limits(result)]
-    found = _first_of_each_code(found)
-    found += [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
-    for inner in [*run.parts(), *run.seeds()]:
-        found += about(inner.path.name, [each for each in diagnose(inner) if each["code"] != "unfinished"])
-    return found + of_seeds(run.seeds())
+        found = _of_its_parts(run)
+    findings = causes_first([*found.findings, *troubles])
+    return replace(found, findings=findings, next_step=_next_step(run, found, findings, bool(result)))
+
+
+def of_a_plain_model(record: Record) -> Diagnosis:
+    verdict = verdict_of(record.measurements)
+    hints = (each.to_settle for each in record.measurements if each.to_settle and "{run}" not in each.to_settle)
+    next_step = next(hints, "Give eval a --judge, or a check as its --reward") if verdict == "unproven" else ""
+    return Diagnosis(verdict, _evidence([record]), cast(Sequence[Finding], record.findings), next_step)
+
+
+def _evidence(records: Sequence[Record]) -> list[tuple[str, Measurement]]:
+    return [(record.source, each) for record in records for each in record.measurements]
+
+
+def _noted(records: Sequence[Record]) -> list[Finding]:
+    return [cast(Finding, each) for record in records for each in record.findings]
+
+
+def _of_a_policy(run: Run, result: Mapping[str, Any], records: Sequence[Record]) -> Diagnosis:
+    evidence, found = _evidence(records), _noted(records)
+    for reward in map(diagnose, _rewards_of(run)):
+        evidence += reward.evidence
+        found += about("reward", (each for each in reward.findings if each["code"] not in OF_THE_TEST_ITSELF))
+    measurements = [each for _, each in evidence]
+    verdict = "bad" if any("diverged" in line for line in run.read_metrics()) else verdict_of(measurements)
+    if verdict == "good":
+        return Diagnosis(verdict, evidence)
+    facts = Facts.of(run, result, measurements, verdict)
+    alarms = strongest_first(facts.log, run.settings) if len(facts.log) >= WINDOW else []
+    found = [*apply_rules(facts), *found, *(finding(each.code, each.evidence) for each in alarms if each.pressure >= 1)]
+    return Diagnosis(verdict, evidence, _first_of_each_code(found))
+
+
+def _rewards_of(run: Run) -> list[Run]:
+    """The runs that fitted what it trained on, as far as they can still be opened."""
+    makers = []
+    for name in filter(names_a_model, as_list(run.settings.get("reward"))):
+        with suppress(TillerError):
+            makers.append(locate_model(name, "reward")[1])
+    return [each for each in makers if each and each.command == "fit"]
+
+
+def _of_a_reward(result: Mapping[str, Any], records: Sequence[Record]) -> list[Finding]:
+    own = [finding("unreadable_text", result["unreadable"])] if "unreadable" in result else of_accuracy(result)
+    return _first_of_each_code([*own, *_of_ties(result), *_noted(records)])
+
+
+def _of_its_parts(run: Run) -> Diagnosis:
+    """A loop or a demo has the verdict of its policy."""
+    found = Diagnosis("unproven")
+    for part in run.parts():
+        own = diagnose(part)
+        findings = [each for each in own.findings if each["code"] != "unfinished"]
+        found = replace(own, verdict=own.verdict or "unproven", findings=findings)
+    return found
+
+
+def _of_several_seeds(run: Run, is_finished: bool) -> Diagnosis:
+    """Good only if every seed is."""
+    seeds = {seed.name: diagnose(seed) for seed in run.seeds()}
+    verdicts = [each.verdict for each in seeds.values()]
+    evidence = [(f"{name}, {source}", each) for name, own in seeds.items() for source, each in own.evidence]
+    if is_finished and set(verdicts) == {"good"}:
+        return Diagnosis("good", evidence)
+    found = [each for name, own in seeds.items() for each in about(name, own.findings) if each["code"] != "unfinished"]
+    verdict: Verdict = "bad" if verdicts.count("bad") > len(verdicts) / 2 else "unproven"
+    mixed = f"Of {len(verdicts)} seeds, {verdicts.count('good')} are good and {verdicts.count('bad')} bad"
+    apart = [finding("seeds_disagree", mixed)] if {"good", "bad"} <= set(verdicts) else of_seeds(run.seeds())
+    return Diagnosis(verdict, evidence, found + apart)
+
+
+def _next_step(run: Run, found: Diagnosis, findings: Sequence[Finding], is_finished: bool) -> str:
+    policy = (run.seeds()[:1] or run.parts()[-1:] or [run])[0]
+    name = str(policy.path if run.seeds() else run.path.with_name(run.name))
+    if found.verdict == "good":
+        return USE_IT[policy.command in TEXT_COMMANDS].format(run=name)
+    if findings and (found.verdict != "unproven" or not is_finished):
+        return findings[0]["message"].removesuffix(".").rpartition(". ")[2]
+    is_offline = policy.command in AGENT_COMMANDS and policy.settings.get("env") is None
+    hints = (each.to_settle for _, each in found.evidence if each.to_settle)
+    return next(hints, PLAY_IT if is_offline else ASK_PEOPLE).replace("{run}", name) if found.verdict else ""
 
 
 def of_accuracy(figures: Mapping[str, Any], strict: bool = False) -> list[Finding]:
@@ -109,7 +202,7 @@ def _of_ratings(ratings: Mapping[str, Any]) -> list[Finding]:
 
 def of_seeds(seeds: Sequence[Run]) -> list[Finding]:
     """Seeds disagree if the worst ends less than half as far from the start as the best."""
-    curves = [History(seed.read_metrics(), {}).progress for seed in seeds if (seed.path / "result.json").exists()]
+    curves = [progress_of(seed.read_metrics()) for seed in seeds if (seed.path / "result.json").exists()]
     if len(curves := [curve for curve in curves if curve]) < 2:
         return []
     start, ends = fmean(curve.head.mean() for curve in curves), sorted(curve.tail.mean() for curve in curves)
@@ -118,55 +211,3 @@ def of_seeds(seeds: Sequence[Run]) -> list[Finding]:
     return [
         finding("seeds_disagree", f"From about {start:.3g}, the seeds end at {', '.join(f'{e:.3g}' for e in ends)}")
     ]
-
-
-def _of_the_best(run: Run) -> list[Finding]:
-    with suppress(TillerError):
-        if (best := run.best()) and best["reference"] is not None and best["value"] <= best["reference"]:
-            evidence = f"Its best {best['by']} is {best['value']:.3g}, and the reference gets {best['reference']:.3g}"
-            return [finding("no_better_than_its_start", evidence)]
-    return []
-
-
-def _wants_the_task_reward(history: History) -> bool:
-    """It was trained on, or a simulated teacher judged by it. Otherwise an agent may rightly give it up."""
-    judged = any("judge" in line for line in history.log) and not history.settings.get("judge")
-    return judged or not history.settings.get("reward")
-
-
-def _of_the_test(result: Mapping[str, Any], history: History) -> list[Finding]:
-    """An agent's final return, beside that of its drawn actions and that of its start."""
-    if "return_interval" not in result:
-        return []
-    final, (low, high), found = result["return"], result["return_interval"], []
-    bar = max(high + (high - low) / 2, final + CLEAR_LOSS * abs(final))
-    if result.get("sampled_return_interval", [-math.inf])[0] > high and result["sampled_return"] > bar:
-        evidence = f"Its likeliest actions earn {final:.3g}, and drawn ones {result['sampled_return']:.3g}"
-        found.append(finding("greedy_is_worse", evidence))
-    if (result.get("regret") or 0) > FAILED_REGRET:
-        evidence = f"Its regret is {result['regret']:.2f}, where the best policy has 0 and random play 1"
-        found.append(finding("no_better_than_its_start", evidence))
-    elif "starting_return" not in result and len(first := history["true_reward"].head) and first.mean() > bar:
-        evidence = f"Its return is {final:.3g}, and its first episodes, which explored, earned {first.mean():.3g}"
-        found.append(finding("no_better_than_its_start", evidence))
-    ended = [
-        line.get("true_reward", bar) for line in history.log if line.get("length", math.inf) < result.get("length", 0)
-    ]
-    if result.get("terminated") == 0 and max(ended, default=bar) > bar:
-        evidence = f"It finishes no episode and earns {final:.3g}, though some that finished earned {max(ended):.3g}"
-        found.append(finding("never_finishes", evidence))
-    if result.get("starting_return", -math.inf) > bar:
-        found.append(
-            finding("worse_than_its_start", f"Its return fell from {result['starting_return']:.3g} to {final:.3g}")
-        )
-    return found
-
-
-def _of_the_log(history: History) -> list[Finding]:
-    evidence = {symptom.__name__: shown for symptom in SYMPTOMS if (shown := symptom(history))}
-    if evidence.keys() & EXPLAIN_A_FLAT_CURVE:
-        evidence.pop("flat_curve", None)
-    for alarm in strongest_first(history.log, history.settings) if len(history.log) >= WINDOW else []:
-        if alarm.pressure >= 1:
-            evidence.setdefault(alarm.code, alarm.evidence)
-    return [finding(code, shown) for code, shown in evidence.items()]

@@ -6,14 +6,14 @@ from statistics import fmean
 from typing import Any
 
 from tiller.console import notice
-from tiller.domain import OnlineDomain
+from tiller.domain import Measured, OnlineDomain
 from tiller.feedback.cleaning import RateCritiques
 from tiller.feedback.records import Judgement
 from tiller.feedback.store.connection import Store
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.tasks import claim_for
 from tiller.online.learner import OnlineLearner
-from tiller.online.review import Moves, endings, review
+from tiller.online.review import answers_kept, endings, review
 from tiller.online.reward import OnlineReward
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
@@ -22,7 +22,8 @@ from tiller.settings.options import resolve
 from tiller.settings.people import Loop
 from tiller.settings.rewards import Fit
 from tiller.teachers.simulated import SimulatedTeacher
-from tiller.teachers.teacher import Teacher
+from tiller.teachers.teacher import Reviewer, Teacher
+from tiller.monitoring.evidence import Record, keep
 from tiller.training.jobs import complete, conclude, stage
 
 ROUNDS, FEWEST_LABELS_A_ROUND = 8, 5
@@ -63,24 +64,30 @@ def learn_online(
         del untrained
         labels_at_first = run.config.get("labels_at_first", settings.labels)
         queue = QuestionQueue(store)
+        reviewer = teacher if isinstance(teacher, Reviewer) and teacher.reviewer and answers_kept(settings.labels) else None
+        learning = replace(settings, labels=settings.labels - answers_kept(settings.labels)) if reviewer else settings
 
         def train_policy(policy_settings: Job, policy_run: Run) -> dict[str, Any]:
             training, source, model = domain.start_training(settings, policy_settings, policy_run, earlier)
             claim_for(store, domain.environment_of(source))
             reward = OnlineReward(model, fit_settings, reward_run, rate_critiques, earlier)
+            if isinstance(teacher, SimulatedTeacher) and isinstance(training, Measured):
+                training.measure_by(teacher.true_reward)
             figures = training.train(
-                OnlineLearner(training, source, reward, teacher, queue, policy_run, settings, labels_at_first)
+                OnlineLearner(training, source, reward, teacher, queue, policy_run, learning, labels_at_first)
             )
-            if isinstance(teacher, SimulatedTeacher):  # a person's or a paid model's answers stop at --labels
-                policy_run.write("review", review(source, teacher, settings.seed))
+            if reviewer and (left := settings.labels - queue.tally().answered) > 0:
+                topic = f"after update {len(policy_run.read_metrics())}"
+                most = left + len(queue.judgements(topic))
+                found = review(source, reviewer, queue, settings, topic, most, settings.seed)
+                keep(policy_run, Record("review", "the loop's own", found))
             given = queue.judgements()
             ties = sum(each.value.get("first_wins") == 0.5 for each in given)
-            moved = source.movement(given) if isinstance(source, Moves) else {}
-            return figures | {"labels": queue.tally().answered, "ties": ties, **endings(given), **moved}
+            return figures | {"labels": queue.tally().answered, "ties": ties, **endings(given)}
 
         with teacher.attending(queue):
             trained = complete(policy_settings, train_policy)
-            if (asked := queue.tally().answered) < settings.labels:
+            if (asked := queue.tally().answered) < learning.labels:
                 notice(
                     f"Training ended after {asked} of the {settings.labels} labels. More --steps leave room for more."
                 )
@@ -93,7 +100,7 @@ def learn_online(
                 "ties": sum(each.value.get("first_wins") == 0.5 for each in store.judgements()),
                 **tested,
                 "agreement": teacher.agreement(queue),
-                **{key: value for key, value in trained.items() if key not in ("run", "report", "findings")},
+                **{key: value for key, value in trained.items() if key not in ("run", "report")},
             }
 
 

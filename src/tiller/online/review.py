@@ -1,42 +1,53 @@
-"""What a loop's own answers say of its result, with no true reward."""
+"""Whether a policy does what was wanted: a few last questions, and what a loop's answers say of endings."""
 
 from collections.abc import Iterable, Sequence
+from itertools import count
 from statistics import fmean
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from tiller.domain import QuestionSource
 from tiller.feedback.questions import Question
 from tiller.feedback.records import Clip, Judgement, winners_and_losers
-from tiller.labelling.answers import with_context
-from tiller.labelling.review import win_rate
-from tiller.teachers.teacher import ImmediateTeacher
-from tiller.training.seeds import derive_seed, random_numbers
+from tiller.labelling.queue import QuestionQueue
+from tiller.monitoring.measurements import Measurement, approval, approval_says
+from tiller.online.questions import seen_by_the_judge
+from tiller.settings.people import Asking
+from tiller.teachers.teacher import Reviewer
+from tiller.training.seeds import derive_seed
 
-PAIRS, TOPIC = 24, "the loop's own"
+MOST_KEPT, SHARE_KEPT, FEWEST_KEPT = 12, 0.2, 5
+"""Of a loop's answers, for the end. Fewer than five could never show that a policy is good."""
+MOST_SKIPPED = 3
 CLEAR_SHARE = 0.8
 
 
-@runtime_checkable
-class HasReference(Protocol):
-    def reference(self) -> QuestionSource:
-        """The same source, with the policy as it was before any training."""
+def answers_kept(labels: int) -> int:
+    kept = min(int(SHARE_KEPT * labels), MOST_KEPT)
+    return kept if kept >= FEWEST_KEPT else 0
 
 
-@runtime_checkable
-class Moves(Protocol):
-    def movement(self, judgements: Sequence[Judgement[Any]]) -> dict[str, float]:
-        """Figures that say how lively the policy is, beside the behaviour that was judged."""
+def review(
+    source: QuestionSource, teacher: Reviewer, queue: QuestionQueue, settings: Asking, topic: str, most: int, seed: int
+) -> list[Measurement]:
+    """Ask of new episodes or replies whether each is what was wanted, until that is sure or `most` are answered.
+
+    The questions follow from the seed, so a review that was stopped goes on where it was.
+    """
+    asked = 0
+    while True:
+        labels = [each.value["label"] for each in queue.judgements(topic) if each.kind == "label"]
+        yes, no = labels.count("good"), len(labels) - labels.count("good")
+        wanted = min(_fewest_to_settle(yes, no), most - len(labels))
+        if wanted <= 0 or asked - len(labels) >= MOST_SKIPPED:
+            return [approval(yes, no, teacher.reviewer)] if labels else []
+        shown = [source.attempts(1, derive_seed(seed, "review", at))[0] for at in range(asked, asked + wanted)]
+        contexts = ({"review": {"topic": topic, "pair": asked + at}, **seen_by_the_judge(each, settings)} for at, each in enumerate(shown))
+        teacher.review(queue, [Question("label", (each,), own) for each, own in zip(shown, contexts, strict=True)])
+        asked += wanted
 
 
-def review(source: QuestionSource, teacher: ImmediateTeacher, seed: int) -> dict[str, Any]:
-    """The blind review that `label --compare` would ask of a person. Its answers are not stored or learned from."""
-    if not isinstance(source, HasReference):
-        return {}
-    sides = [each.attempts(PAIRS, derive_seed(seed, "review")) for each in (source, source.reference())]
-    questions = [Question("preference", pair) for pair in zip(*sides, strict=True)]
-    answers = enumerate(teacher.answer(questions, random_numbers(seed, "review")))
-    given = [with_context(each, {"review": {"topic": TOPIC, "pair": at}}, (0, 1)) for at, each in answers if each]
-    return win_rate(given, TOPIC)
+def _fewest_to_settle(yes: int, no: int) -> int:
+    return next(more for more in count() if approval_says(yes + more, no) == "good" or approval_says(yes, no + more) == "bad")
 
 
 def endings(judgements: Sequence[Judgement[Any]]) -> dict[str, int]:

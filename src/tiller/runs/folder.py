@@ -22,12 +22,16 @@ from tiller.runs.trackers import Trackers, trackers_asked
 from tiller.settings.common import Job
 
 FORMAT = 1
-OWN_NAMES = "config.json", "metrics.jsonl", "samples.jsonl", "model", "checkpoints", "result.json", "report.html"
+OWN_NAMES = "config.json", "metrics.jsonl", "samples.jsonl", "evidence.jsonl", "model", "checkpoints", "result.json", "report.html"
+AGENT_COMMANDS, TEXT_COMMANDS = ("train", "clone"), ("sft", "dpo", "kto", "align")
+"""Those that train a policy themselves."""
 PARTS = "reward", "policy"
 OWN_PARTS = *PARTS, "feedback.db", "seed-*"
 PACKAGES = "tiller-rl", "torch", "transformers", "peft", "gymnasium", "numpy"
 PYTHON_OBJECT = "python_object"
 BEST_CARD = "tiller_best.json"
+SECONDS_FOR_A_LOOK = 0.5
+"""Whoever asks whether a run is at work holds its lock for a moment."""
 Log = Sequence[Mapping[str, float]]
 J = TypeVar("J", bound=Job)
 
@@ -140,6 +144,10 @@ class Run:
         self.settings.update(chosen)
         return replace(settings, **chosen)
 
+    def note_usual(self, **defaults: Any) -> None:
+        """What Tiller would have chosen, so that a diagnosis can tell how far from it the user went."""
+        self.config["usual"] = defaults | self.config.get("usual", {})
+
     def pin_data(self, key: str, source: str, rows: Iterable[Mapping[str, Any]]) -> None:
         """Record a fingerprint of what was read, or on a resumed run, hold the data to it."""
         digest = hashlib.sha256()
@@ -180,7 +188,7 @@ class Run:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = ExitStack()
             try:
-                lock.enter_context(FileLock(self.path / ".lock", timeout=0))
+                lock.enter_context(FileLock(self.path / ".lock", timeout=SECONDS_FOR_A_LOOK))
             except Timeout:
                 raise TillerError(
                     f"another command is working in {self.path}; wait for it, or choose another --out"
@@ -213,6 +221,17 @@ class Run:
         """In this process."""
         return self._lock is not None
 
+    @property
+    def is_at_work(self) -> bool:
+        """In any process."""
+        try:
+            with suppress(PermissionError):  # a folder that can only be read tells nothing
+                if (lock := self.path / ".lock").exists():
+                    FileLock(lock, timeout=0).acquire().lock.release()
+        except Timeout:
+            return True
+        return False
+
     @contextmanager
     def held(self) -> Iterator[Self]:
         try:
@@ -229,8 +248,7 @@ class Run:
         if not ranks.leads():
             return
         for name, records in ("samples", samples), ("metrics", [metrics]):
-            with (self.path / f"{name}.jsonl").open("a", encoding="utf-8") as file:
-                file.writelines(_json_line({"step": step, **record}) for record in records)
+            self.append(name, ({"step": step, **record} for record in records))
         if not self._trackers and (names := trackers_asked(self.settings)):  # a run that only holds others has none
             title = f"{self.path.parent.name}/{self.name}" if is_run(self.path.parent) else self.name
             self._trackers = Trackers(
@@ -240,8 +258,12 @@ class Run:
         if self._trackers:
             self._trackers.log(step, metrics)
 
+    def append(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
+        with (self.path / f"{name}.jsonl").open("a", encoding="utf-8") as file:
+            file.write("".join(map(_json_line, records)))
+
     def read_log(self, name: str) -> list[dict[str, Any]]:
-        """The lines of `metrics` or `samples`, without any that a kill cut short."""
+        """The lines of `metrics`, `samples` or `evidence`, without any that a kill cut short."""
         records = []
         with suppress(FileNotFoundError), (self.path / f"{name}.jsonl").open("rb") as file:
             for line in file:

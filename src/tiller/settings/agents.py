@@ -31,6 +31,7 @@ DeviceOption = Annotated[
 LimitOption = Annotated[
     Mapping[str, Positive] | None, Takes.PAIRS, "COST=MOST: keep this cost's mean for an episode under a limit."
 ]
+ExpertOption = Annotated[bool, "Train an expert on a judge's or a teacher's function, to see how much can be had."]
 InitOption = Annotated[Name | Any | None, Takes.NAME, "A clone, train or loop run to start from."]
 NetworkOption = Annotated[
     Sequence[int] | Any | None,
@@ -147,6 +148,7 @@ class Train(
     steps: Annotated[Count | None, "Environment steps, or with --data, gradient steps (default: by the task)."] = None
     episodes: Annotated[Count | None, "Stop after this many episodes instead."] = None
     target_return: Annotated[float | None, "Stop once the greedy mean of 20 episodes reaches this."] = None
+    expert: ExpertOption = True
     seeds: Annotated[Count, "Train this many seeds, from --seed on, and report them together."] = 1
     init: InitOption = None
     gamma: Annotated[Share | None, "The discount (default: from 0.9 to 0.997, by the algorithm)."] = None

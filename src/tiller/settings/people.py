@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
-from tiller.settings.agents import InitOption, LimitOption, NetworkOption
+from tiller.settings.agents import ExpertOption, InitOption, LimitOption, NetworkOption
 from tiller.settings.common import (
     AGENTS,
     TEXT,
@@ -76,6 +76,7 @@ class Label(Asking, ReadingFeedback):
     compare: Annotated[
         Name | Sequence[Name], Takes.NAME, Takes.MANY, "Review two runs blind, or one against its reference."
     ] = ()
+    review: Annotated[Name | None, Takes.NAME, "Ask whether this policy does what is wanted, until that is sure."] = None
     reward: Annotated[Reward | None, Takes.NAME, "The reward whose claim a review checks (default: the run's)."] = None
     labels: Annotated[Count | None, "Stop after this many more answers (default: at Ctrl-C; a review takes 50)."] = None
     answers_each: Annotated[Count, "How many people should answer each question."] = 1
@@ -110,6 +111,7 @@ class AgentLoopOptions(Settings):
     limit: LimitOption = None
     init: InitOption = None
     network: NetworkOption = None
+    expert: ExpertOption = True
     ending: Annotated[Literal["auto", "good", "bad"], "Whether ending an episode is good; auto learns it."] = "auto"
     parallel: Annotated[bool | None, "As for train."] = None
     random_starts: Annotated[bool | None, "On a grid, start each episode in any free cell."] = None

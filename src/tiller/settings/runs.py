@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal
 
+from tiller.settings.agents import ExpertOption
 from tiller.settings.common import (
     AGENTS,
     TEXT,
@@ -76,6 +77,8 @@ class Eval(WithTools, Judging, ReadingFiles):
     max_new_tokens: Annotated[Count | None, TEXT, "Tokens a reply (default: the run's)."] = None
     template_option: Annotated[TemplateOption, TEXT] = None
     episodes: Annotated[Count, AGENTS, "An agent's episodes to play."] = 100
+    target_return: Annotated[float | None, AGENTS, "The return that is enough, in the task's own reward."] = None
+    expert: Annotated[ExpertOption, AGENTS] = True
     greedy: Annotated[
         bool | None, "Always take the likeliest action or token (default: agents do, and text does not)."
     ] = None

@@ -2,10 +2,12 @@
 
 import math
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from tiller.feedback.agreement import agreement
+from tiller.feedback.questions import Question
 from tiller.feedback.records import Judgement
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.server import serving
@@ -14,7 +16,7 @@ from tiller.teachers.teacher import Request
 from tiller.training.seeds import derive_seed
 
 FEWEST_SPARE, MOST_AT_ONCE = 2, 8
-SECONDS_BETWEEN_VIEWS = 8
+SECONDS_BETWEEN_VIEWS, SECONDS_BETWEEN_LOOKS = 8, 0.1
 CURVES = {
     "reward": "Learned reward",
     "true_reward": "The task's own reward",
@@ -28,6 +30,7 @@ class HumanTeacher:
     def __init__(self, page: PageState, host: str, port: int) -> None:
         self._page, self._host, self._port = page, host, port
         self.name = "human" if page.origin.given_by == "person" else f"a {page.origin.given_by}, through the page"
+        self.reviewer = "people" if page.origin.given_by == "person" else f"a {page.origin.given_by}"
         self._draws = 0
         self._step_shown, self._shown_at = -1, -math.inf
 
@@ -47,6 +50,12 @@ class HumanTeacher:
         if request.step != self._step_shown and (missing > 0 or is_overdue):
             self._show_progress(request)
         return missing <= 0
+
+    def review(self, queue: QuestionQueue, questions: Sequence[Question]) -> None:
+        self._page.state = "A few last questions, until the answer is sure"
+        numbers = queue.post(questions)
+        while not all((own := queue.tally().responses[number]).answered or own.skipped for number in numbers):
+            time.sleep(SECONDS_BETWEEN_LOOKS)
 
     def judgements(self, queue: QuestionQueue, wanted: int) -> list[Judgement[Any]]:
         """Answers to the next round are used as soon as they are in. "Can't tell" is no answer."""

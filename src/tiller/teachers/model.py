@@ -24,8 +24,10 @@ FEWEST_PAIRS = 10
 
 
 class ModelTeacher(ImmediateTeacher):
-    def __init__(self, judge: Judge, licence: str) -> None:
-        super().__init__(Origin(judge.name, "model", source="tiller loop", licence=licence))
+    reviewer = "the judging model"
+
+    def __init__(self, judge: Judge, licence: str, source: str = "tiller loop") -> None:
+        super().__init__(Origin(judge.name, "model", source=source, licence=licence))
         self.judge = judge
 
     def answer(self, questions: Sequence[Question], random: np.random.Generator) -> list[Judgement[Any] | None]:

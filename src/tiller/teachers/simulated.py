@@ -25,13 +25,13 @@ class SimulatedTeacher(ImmediateTeacher):
 
     def __init__(self, origin: Origin, true_reward: RewardOf = task_rewards, noise: TeacherNoise | None = None) -> None:
         super().__init__(origin)
-        self._true_reward, self._noise = true_reward, noise or TeacherNoise()
+        self.true_reward, self._noise = true_reward, noise or TeacherNoise()
 
     def answer(self, questions: Sequence[Question], random: np.random.Generator) -> Answers:
         if not questions:
             return []
         shown = {id(each): each for question in questions for each in question.shown}  # each is scored once
-        rewards = dict(zip(shown, self._true_reward(list(shown.values())), strict=True))
+        rewards = dict(zip(shown, self.true_reward(list(shown.values())), strict=True))
         returns = [[rewards[id(each)] for each in question.shown] for question in questions]
         (kind,) = {question.kind for question in questions}
         match kind:

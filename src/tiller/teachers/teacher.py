@@ -11,6 +11,7 @@ import numpy as np
 from tiller.domain import QuestionSource
 from tiller.feedback.questions import Question
 from tiller.feedback.records import Judgement, Origin
+from tiller.labelling.answers import with_context
 from tiller.labelling.queue import QuestionQueue
 from tiller.runs.folder import Run
 from tiller.training.seeds import random_numbers
@@ -53,8 +54,23 @@ class Teacher(Protocol):
         """How far the answers agree where a question was asked again."""
 
 
+@runtime_checkable
+class Reviewer(Protocol):
+    """A teacher that may be asked whether a policy does what was wanted."""
+
+    @property
+    def reviewer(self) -> str:
+        """Who it is, in a verdict's evidence. With "", it is not asked."""
+
+    def review(self, queue: QuestionQueue, questions: Sequence[Question]) -> None:
+        """Post these questions for a label, and return once each is answered or skipped."""
+
+
 class ImmediateTeacher(ABC):
     """A teacher that answers while the loop waits, as a simulation or a model does. Write `answer` to make one."""
+
+    reviewer = ""
+    """Set it to a few words that name the teacher, if `answer` can give a label of "good" to what was wanted."""
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
@@ -78,6 +94,13 @@ class ImmediateTeacher(ABC):
             for at, (number, answer) in enumerate(zip(queue.post(questions), answers, strict=True), request.before):
                 queue.answer(f"simulated {at}", number, self.name, answer and replace(answer, origin=self.origin))
         return True
+
+    def review(self, queue: QuestionQueue, questions: Sequence[Question]) -> None:
+        for question, number in zip(questions, queue.post(questions), strict=True):
+            if not queue.has_receipt(receipt := f"review {number} by {self.name}"):
+                (answer,) = self.answer([question], random_numbers(number, "review"))
+                answer = answer and replace(with_context(answer, question.context, [0]), origin=self.origin)
+                queue.answer(receipt, number, self.name, answer)
 
     def judgements(self, queue: QuestionQueue, wanted: int) -> list[Judgement[Any]]:
         """A killed run may have left answers that its checkpoint had not come to."""

@@ -1,12 +1,15 @@
 """Measuring an agent on episodes of its own, apart from training."""
 
+from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from tiller.agents.algorithms.limits import Limits
+from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spec import EnvSpec
+from tiller.agents.envs.transitions import Act
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.policy import Acting
 from tiller.agents.reward.functions import RewardFunction
@@ -28,11 +31,17 @@ class Evaluator:
     def skip_to(self, episode: int) -> None:
         self._envs.skip_to(episode)
 
+    def play(self, act: Act, least_steps: int = 0) -> Iterator[Experience]:
+        """Its episodes, some at a time. It plays more until they have so many steps."""
+        left = self._episodes
+        while left > 0 or least_steps > 0:
+            yield (played := self._envs.play_episodes(act, left if left > 0 else None))
+            left, least_steps = left - int(played.ended.sum()), least_steps - len(played.env_rewards)
+
     def against(self, limits: Limits, policy: Acting) -> dict[str, Any]:
         """The greedy policy's mean cost for an episode, and the share of episodes that alone cost more than allowed."""
         totals = np.zeros((0, len(limits.most)))
-        while limits.most and (left := self._episodes - len(totals)):
-            played = self._envs.play_episodes(policy.acting(), left)
+        for played in self.play(policy.acting()) if limits.most else ():
             costs = limits.costs(played.transitions, played.costs)
             totals = np.concatenate([totals, np.transpose([np.bincount(played.copy, each) for each in costs.T])])
         figures = {}
@@ -55,8 +64,7 @@ class Evaluator:
         returns: list[float] = []
         successes: list[float] = []
         learned, steps, terminated = 0.0, 0, 0
-        while left := self._episodes - len(returns):
-            played = self._envs.play_episodes(policy.acting(random), left)
+        for played in self.play(policy.acting(random)):
             returns += np.bincount(played.copy, played.task_rewards).tolist()
             learned += float(reward_function(played.transitions, played.env_rewards).sum()) if reward_function else 0.0
             successes += played.success[played.ended].tolist()

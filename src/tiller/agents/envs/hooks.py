@@ -65,6 +65,10 @@ class EnvHooks:
         """The reward to hold a learned one to, with its name."""
         return TASK_REWARD, model.rewards
 
+    def simulated_wish(self, model: FiniteModel, objectives: Objectives) -> tuple[str, Array] | None:
+        """What a built-in teacher of these objectives wants, with its name."""
+        return None
+
     def state_features(self) -> dict[str, Array] | None:
         """Named features of every state, for a linear reward."""
         return None

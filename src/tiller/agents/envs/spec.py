@@ -140,6 +140,17 @@ class EnvSpec:
             raise TillerError(f"{run.path} was begun in {pinned['name']}, and cannot go on in {other}; start a new run")
 
     @property
+    def solved_at(self) -> float | None:
+        """The return at which Gymnasium calls the task solved, if nothing about the task has been changed."""
+        own = self.example.spec
+        registered = own and gym.registry.get(own.id)
+        if not (own and registered) or self.step_limit != registered.max_episode_steps:
+            return None
+        keeps_rewards = all(isinstance(each, (*HARMLESS, FrameStackObservation)) for each in _wrappers(self.example))
+        is_as_registered = {**own.kwargs, "render_mode": None} == {**registered.kwargs, "render_mode": None}
+        return registered.reward_threshold if keeps_rewards and is_as_registered else None
+
+    @property
     def can_draw(self) -> bool:
         return "rgb_array" in self.example.metadata.get("render_modes", ())
 

@@ -14,6 +14,7 @@ from tiller.agents.demonstrations import task_and_feedback
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec, one_thread
 from tiller.agents.envs.transitions import steps_of
+from tiller.agents.examining.examiner import examine_by_the_task
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Architecture, PolicyNetwork
 from tiller.agents.networks.storage import save_policy
@@ -28,7 +29,7 @@ from tiller.training.optimiser import Optimiser
 from tiller.training.runner import train
 from tiller.training.supervised import SupervisedLoop, measure
 
-RATE, UPDATES, MICRO_BATCH = 3e-3, 4000, 1024
+RATE, MICRO_BATCH = 3e-3, 1024
 QUICK_UPDATES, QUICK_BATCH = 1500, 128
 
 
@@ -66,38 +67,3 @@ def imitate(agent: PolicyNetwork, observations: Array, actions: Array, seed: int
 def demonstrated(judgements: Sequence[Judgement[Clip]]) -> list[Judgement[Clip]]:
     """Those whose first clip shows what to do."""
     return [each for each in judgements if each.kind in ("demonstration", "correction")]
-
-
-@one_thread()
-def clone_agent(settings: Clone, run: Run) -> dict[str, Any]:
-    spec, given = task_and_feedback(run, settings)
-    if not (shown := demonstrated(given)):
-        raise TillerError("the data holds no demonstrations or corrections to copy")
-    training, test = ([each.items[0] for each in side] for side in split(shown, [], settings.held_out, settings.seed))
-    count = sum(clip.length for clip in training)
-    settings = run.decide(settings, lr=RATE, epochs=max(round(UPDATES / math.ceil(count / settings.batch_size)), 1))
-    assert settings.lr and settings.epochs
-
-    torch.manual_seed(settings.seed)
-    agent, steps = (
-        ActorCritic(spec.observations, spec.actions, Architecture.asked(settings.network)),
-        steps_of(training + test),
-    )
-    agent.move_to(settings.device)
-    agent.adapt(steps.observations[:count])
-    objective = Cloning(agent, steps.observations, steps.actions)
-    optimiser = Optimiser((agent.actor_parameters(), settings.lr), max_grad_norm=settings.max_grad_norm)
-    loop = SupervisedLoop(
-        objective, {at: at for at in range(count)}, optimiser, settings.batch_size, settings.epochs, settings.seed
-    )
-    position = train(run, loop, loop.steps, partial(save_policy, agent))
-    with atomic(run.model) as draft:
-        save_policy(agent, draft)
-    return {
-        **(Evaluator(spec, settings.seed, "test", EPISODES_TESTED).measure(agent) if isinstance(spec, EnvSpec) else {}),
-        **spec.hooks.evaluate_exactly(agent.acting(), None, None),
-        "trained_on": len(training),
-        "held_out": len(test),
-        "held_out_loss": measure(objective, range(count, len(steps))).get("loss"),
-        "seconds": position.seconds,
-    }

@@ -95,11 +95,12 @@ function rating(form, { objectives, scale: [low, high] }) {
   };
 }
 
-function label(form) {
-  const actions = ["Good", "Neutral", "Bad"].map((name, at) =>
-    form.button(name, ["gnb"[at], String(at + 1)], () => form.send({ label: name.toLowerCase() }, name), "primary"),
-  );
-  return { title: `How is this ${form.noun}?`, parts: form.one(), actions };
+function label(form, { review }) {
+  const actions = (review ? ["Yes", "Partly", "No"] : ["Good", "Neutral", "Bad"]).map((name, at) => {
+    const send = () => form.send({ label: ["good", "neutral", "bad"][at] }, name);
+    return form.button(name, [name[0].toLowerCase(), String(at + 1)], send, "primary");
+  });
+  return { title: review ? "Is this what you wanted?" : `How is this ${form.noun}?`, parts: form.one(), actions };
 }
 
 function critique(form) {

@@ -27,6 +27,10 @@ from tiller.language.evaluation.comparison import (
     win_rate,
     wins,
 )
+from pathlib import Path
+from tiller.runs.fingerprints import fingerprints_of
+from tiller.monitoring.evidence import Record
+from tiller.language.evaluation.evidence import MOST_SEEN, is_the_reward, measure_text
 from tiller.language.evaluation.held_out import as_the_run_split
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, identity_of, prepare, prompt_in
 from tiller.language.generation.sampler import Samples
@@ -46,7 +50,7 @@ from tiller.training.batching import cycle
 FEWEST_SAMPLES, MOST_SAMPLES = 64, 256
 
 
-def evaluate_text(settings: Eval, run: Run | None) -> dict[str, Any]:
+def evaluate_text(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
     """`run` made the policy. With none, the policy is a plain model."""
     if settings.pass_at and (settings.greedy or settings.samples):
         raise TillerError("--pass-at draws several replies to every prompt, so leave out --greedy and --samples")
@@ -98,7 +102,21 @@ def evaluate_text(settings: Eval, run: Run | None) -> dict[str, Any]:
         ),
         **{name: asked[name] for name in ("greedy", "temperature") if asked[name]},
     }
-    return {**figures, **usage_of(terms), "prompts_seen_in_training": seen, "conditions": conditions}
+    is_start = run and settings.against and _is_the_start(str(settings.against), run)
+    trained_on = ["reward", *["judge"] * bool(run and is_the_reward(settings.judge, run.settings))]
+    rival_name = None if is_start or not settings.against else Path(settings.against).name
+    found = measure_text(before, after, measures, (seen or 0) <= MOST_SEEN * len(tasks), trained_on, rival_name)
+    named = {name: asked[name] for name in ("judge", "reward")} | {"model": settings.against}
+    topic = content_key([conditions, fingerprints_of(named), [term.name for term in terms], settings.seed, len(after.clusters)])
+    figures |= {**usage_of(terms), "prompts_seen_in_training": seen, "conditions": conditions}
+    return figures, Record("eval", topic, found)
+
+
+def _is_the_start(name: str, run: Run) -> bool:
+    with suppress(TillerError):  # the start may be gone
+        starts = [run.settings.get(option) for option in ("model", "ref_model") if run.settings.get(option)]
+        return Path(locate_model(name, "policy")[0]) in (Path(locate_model(each, "policy")[0]) for each in starts)
+    return False
 
 
 def _prompts(settings: Eval, run: Run | None, world: World | None) -> list[Row]:

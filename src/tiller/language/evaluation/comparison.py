@@ -32,7 +32,7 @@ TIE_DIGITS = 4
 FEWEST_OF_EACH_LENGTH = 5
 EXAMPLES_KEPT = 16
 Measures = Mapping[str, Sequence[RewardTerm]]
-"""It may hold a "reward", a "judge" and an environment's "outcome"."""
+"""It may hold a "reward", a "judge", a simulated "teacher" and an environment's "outcome"."""
 Scores = Sequence[float | None]
 
 
@@ -58,6 +58,8 @@ class Replies:
         self.samples, self.counts, self.world = drawn.samples, drawn.counts, tasks[0].world
         self.batch = Batch(drawn.replies, drawn.columns, drawing.progress)
         self._tasks = [task.identity for task in tasks for _ in range(drawing.replies)]
+        self.wins: dict[str, Scores] = {}
+        """Over the one other model that these are set against, so that a judging model is asked once."""
         self.totals = {
             name: total_reward(terms, self.batch) for name, terms in measures.items() if not _compares(name, terms)
         }
@@ -84,7 +86,7 @@ class Replies:
                 by_prompt[task].append(score)
         fewest = min(map(len, by_prompt.values()))
         sizes = sorted({2**power for power in range(fewest.bit_length())} | {fewest}) if fewest > 1 else []
-        return _share("accuracy", scores, self.clusters) | {
+        return share_of("accuracy", scores, self.clusters) | {
             f"pass@{k}": fmean(pass_at(k, int(sum(own)), len(own)) for own in by_prompt.values()) for k in sizes
         }
 
@@ -101,26 +103,33 @@ def checks(*sides: Replies) -> list[tuple[str, str]]:
 
 def gains(before: Replies, after: Replies) -> dict[str, Any]:
     figures: dict[str, Any] = {}
-    for name in after.totals:
-        by_prompt: dict[str, list[float]] = defaultdict(list)
-        for cluster, lead in zip(after.clusters, _leads(before, after, name), strict=True):
-            if lead is not None:
-                by_prompt[cluster].append(lead)
-        if by_prompt:
-            # What each prompt adds to the gain. If all have as many replies, that is just its mean lead.
-            gain, usual = fmean(chain(*by_prompt.values())), fmean(map(len, by_prompt.values()))
-            means = [gain + (sum(own) - len(own) * gain) / usual for own in by_prompt.values()]
-            is_a_share = {*before.totals[name].scores, *after.totals[name].scores} <= {0, 1, None}
-            interval = gain_in_a_share_interval(means) if is_a_share else mean_interval(means)
-            figures |= {f"{name}_gain": gain, f"{name}_gain_interval": interval}
+    for name, total in after.totals.items():
+        gain, interval = gain_by(before.totals[name].scores, total.scores, after.clusters)
+        figures |= {} if gain is None else {f"{name}_gain": gain, f"{name}_gain_interval": interval}
     return figures
+
+
+def gain_by(old: Scores, new: Scores, clusters: Sequence[str]) -> tuple[float | None, list[float] | None]:
+    """The mean lead of the `new` scores, and its interval."""
+    by_prompt: dict[str, list[float]] = defaultdict(list)
+    for cluster, lead in zip(clusters, _leads(old, new), strict=True):
+        if lead is not None:
+            by_prompt[cluster].append(lead)
+    if not by_prompt:
+        return None, None
+    # What each prompt adds to the gain. If all have as many replies, that is just its mean lead.
+    gain, usual = fmean(chain(*by_prompt.values())), fmean(map(len, by_prompt.values()))
+    means = [gain + (sum(own) - len(own) * gain) / usual for own in by_prompt.values()]
+    return gain, gain_in_a_share_interval(means) if {*old, *new} <= {0, 1, None} else mean_interval(means)
 
 
 def wins(before: Replies, after: Replies, name: str, terms: Sequence[RewardTerm], label: str | None) -> Scores:
     """1 where the reply `after` is the better by this measure, 0 where it is the worse, and ½ for a tie."""
     if not _compares(name, terms):
-        leads = _leads(before, after, name)
+        leads = _leads(before.totals[name].scores, after.totals[name].scores)
         return [None if lead is None else (float(np.sign(round(lead, TIE_DIGITS))) + 1) / 2 for lead in leads]
+    if name in after.wins:
+        return after.wins[name]
     if after.world:
         require_equal_starts(zip(before.batch.replies, after.batch.replies, strict=True))
     # The two models may have been given a prompt in different forms.
@@ -130,10 +139,10 @@ def wins(before: Replies, after: Replies, name: str, terms: Sequence[RewardTerm]
     ]
     judge = terms[0].judge
     assert judge
-    found: Scores = ranks.gather_results(
+    after.wins[name] = ranks.gather_results(
         lambda: judge.compare(pairs, label, after.batch.columns) if ranks.leads() else []
     )[0]
-    return found
+    return after.wins[name]
 
 
 def win_rate(won: Scores, before: Replies, after: Replies) -> dict[str, Any]:
@@ -141,7 +150,7 @@ def win_rate(won: Scores, before: Replies, after: Replies) -> dict[str, Any]:
     kept = [at for at, each in enumerate(won) if each is not None]
     if not kept:
         raise RewardError("the judge gave no verdict on any pair of replies, so there is no win rate")
-    figures = _share("win_rate", won, after.clusters) | {"ties": fmean(won[at] == 0.5 for at in kept)}
+    figures = share_of("win_rate", won, after.clusters) | {"ties": fmean(won[at] == 0.5 for at in kept)}
     if len(kept) < len(won):
         figures["pairs_without_a_verdict"] = len(won) - len(kept)
     new, old = after.batch.replies, before.batch.replies
@@ -189,12 +198,11 @@ def _compares(name: str, terms: Sequence[RewardTerm]) -> bool:
     return name == "judge" and len(terms) == 1 and terms[0].judge is not None
 
 
-def _leads(before: Replies, after: Replies, name: str) -> Scores:
-    both = zip(after.totals[name].scores, before.totals[name].scores, strict=True)
-    return [None if new is None or old is None else new - old for new, old in both]
+def _leads(before: Scores, after: Scores) -> Scores:
+    return [None if new is None or old is None else new - old for new, old in zip(after, before, strict=True)]
 
 
-def _share(name: str, outcomes: Scores, clusters: Sequence[str]) -> dict[str, Any]:
+def share_of(name: str, outcomes: Scores, clusters: Sequence[str]) -> dict[str, Any]:
     kept = [cluster for cluster, each in zip(clusters, outcomes, strict=True) if each is not None]
     weights = cluster_weights(kept)
     return _with_interval(

@@ -55,13 +55,13 @@ def as_the_run_split(rows: Sequence[Row], run: Run, world: World | None) -> tupl
 
 def before_and_after(
     start: Decoder, policy: Decoder, tasks: Sequence[EncodedPrompt], drawing: Drawing, measures: Measures
-) -> dict[str, Any]:
+) -> tuple[Replies, Replies]:
     """Both answer with the same random numbers."""
     drawing = replace(drawing, replies=math.ceil(FEWEST_REPLIES / len(tasks)) if drawing.temperature else 1)
-    before, after = (
-        Replies(decoder, tasks, drawing, measures, f"testing {when}")
-        for when, decoder in (("before", start), ("after", policy))
-    )
+    return Replies(start, tasks, drawing, measures, "testing before"), Replies(policy, tasks, drawing, measures, "testing after")
+
+
+def figures_of(before: Replies, after: Replies, tasks: Sequence[EncodedPrompt]) -> dict[str, Any]:
     sides = {"before": before.figures(), "after": after.figures()}
     for check in checks(before, after)[:1]:
         sides["before"]["accuracy"], sides["after"]["accuracy"] = (
@@ -73,7 +73,7 @@ def before_and_after(
         **sides,
         **gains(before, after),
         **tables({"before": before, "after": after}),
-        "examples": examples(before, after, every=drawing.replies),
+        "examples": examples(before, after, every=len(after.batch.replies) // len(tasks)),
     }
 
 

@@ -14,6 +14,8 @@ from tiller.feedback.messages import plain
 from tiller.language.episodes.environments import World
 from tiller.language.episodes.tasks import read_tasks
 from tiller.language.evaluation.comparison import Drawing, Measures, Replies, wins
+from tiller.language.evaluation.evidence import MOST_SEEN, is_the_reward, measure_text
+from tiller.monitoring.evidence import Record, keep
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
@@ -40,6 +42,7 @@ class Evaluator:
     measures: Measures
     every: int | None
     held_out_loss: Callable[[], float] | None
+    are_unseen: bool
 
     def evaluate(self, step: int) -> Update:
         """The record of the best is in its own folder, so it holds even if the run goes back to a checkpoint."""
@@ -47,6 +50,10 @@ class Evaluator:
         metrics = self._metrics(after)
         if self.held_out_loss:
             metrics["eval_loss"] = self.held_out_loss()
+        if self.measures:
+            trained_on = ["reward", *["judge"] * is_the_reward(self.run.settings["judge"], self.run.settings)]
+            found = measure_text(self._before, after, self.measures, self.are_unseen, trained_on)
+            keep(self.run, Record("training", "", found), step)
         best = self.run.best()
         ranks.wait()
         name = best["by"] if best else next((name for name in DECIDERS if name in metrics), None)
@@ -141,4 +148,4 @@ def open_evaluator(
     require_columns([term for terms in measures.values() for term in terms], columns_of(tasks))
     temperature = 0.0 if settings.eval_greedy else vars(settings).get("temperature", 1.0)
     drawing = Drawing(settings.max_new_tokens, temperature, settings.seed)
-    return Evaluator(run, policy, reference, tasks, drawing, measures, settings.eval_every, held_out_loss)
+    return Evaluator(run, policy, reference, tasks, drawing, measures, settings.eval_every, held_out_loss, seen <= MOST_SEEN * len(tasks))

@@ -105,6 +105,16 @@ def reward_of(terms: Sequence[RewardTerm], shown: Sequence[Behaviour]) -> list[S
     return [[score] for score in every_score(terms, Batch(replies, columns))]
 
 
+@dataclass(frozen=True)
+class TermsAsTruth:
+    """What a simulated teacher judges by."""
+
+    terms: Sequence[RewardTerm]
+
+    def __call__(self, shown: Sequence[Behaviour]) -> list[StepRewards]:
+        return reward_of(self.terms, shown)
+
+
 def require_columns(terms: Iterable[RewardTerm], columns: Columns) -> None:
     for term in terms:
         if term.check_columns:

@@ -15,8 +15,11 @@ from tiller.language.episodes.outcomes import as_a_measure, tables_of, with_outc
 from tiller.language.episodes.tasks import SEEDS_TO_TRAIN_ON, as_source, read_tasks
 from tiller.language.evaluation import held_out
 from tiller.language.evaluation.comparison import Drawing
+from tiller.feedback.questions import RewardOf
+from tiller.monitoring.evidence import Record, keep
+from tiller.language.evaluation.evidence import as_the_teacher, is_the_reward, measure_text
 from tiller.language.evaluation.periodic import open_evaluator
-from tiller.language.generation.prompts import columns_of, prepare
+from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
 from tiller.language.generation.sampler import LocalSampler, Sampler
 from tiller.language.models.chat import Tokens
 from tiller.language.models.decoder import Decoder
@@ -78,6 +81,7 @@ class Alignment:
             raise TillerError("align needs --reward, or an --env with a reward of its own, from get_reward or step")
         if world:
             settings = run.decide(settings, chat=True, **{name: vars(world)[name] for name in LIMITS})
+        run.note_usual(steps=Align.steps)
         rate_is_given = settings.lr is not None
         policy, settings = open_policy(settings, run, [read_prompt(row) for row in rows], RATE, RATE_WITH_LORA)
         tasks = prepare(
@@ -137,6 +141,13 @@ class Alignment:
         )
         self.learner = LanguageLearner(loop, self.actor, schedule_of(settings, settings.steps))
 
+    @property
+    def unseen_tasks(self) -> Sequence[EncodedPrompt]:
+        return self._unseen
+
+    def measure_by(self, truth: RewardOf) -> None:
+        self._measures = {**self._measures, **as_the_teacher(truth)}
+
     def reference(self) -> Decoder:
         """A run with no KL keeps none, so it is read from its files for as long as it is needed."""
         return self.actor.reference or self._policy.reference(None, untrained=False)
@@ -170,16 +181,21 @@ class Alignment:
     def _beside_the_start(self) -> dict[str, Any]:
         actor, evaluator = self.actor, self._evaluator
         drawing, unseen = Drawing(actor.max_new_tokens, actor.temperature, actor.seed), self._unseen
-        if actor.reference and not (unseen or evaluator):
+        has_a_second_opinion = bool(self._measures.keys() & {"judge", "teacher"})
+        if actor.reference and not (unseen or evaluator or has_a_second_opinion):
             return {}
         start = self._policy.reference(None, untrained=False) if self._settings.ref_model else self.reference()
         figures = {} if actor.reference else {"kl": held_out.distance(actor.policy, start, actor.tasks, drawing)}
+        are_unseen = bool(unseen or (evaluator and evaluator.are_unseen))
         if evaluator and not unseen:
             drawing, unseen = evaluator.drawing, list(evaluator.tasks)
-        if not unseen:
+        if not (tasks := unseen or actor.tasks[: held_out.FEWEST_REPLIES * has_a_second_opinion]):
             return figures
         drawing = replace(drawing, progress=Progress(self.total - 1, self.total))  # the reward as it ended
-        return figures | held_out.before_and_after(start, actor.policy, unseen, drawing, self._measures)
+        before, after = held_out.before_and_after(start, actor.policy, tasks, drawing, self._measures)
+        trained_on = ["reward", *["judge"] * is_the_reward(self._settings.judge, self._run.settings)]
+        keep(self._run, Record("training", "", measure_text(before, after, self._measures, are_unseen, trained_on)))
+        return figures | (held_out.figures_of(before, after, tasks) if unseen else {})
 
 
 def _sampler_for(settings: Align, run: Run, policy: TrainableModel, prompt: Tokens) -> Sampler:

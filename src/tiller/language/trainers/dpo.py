@@ -18,6 +18,8 @@ from tiller.language.models.loading import context_length
 from tiller.language.trainers.objectives import DirectPreference, Pair, implied_rewards
 from tiller.language.trainers.setup import evaluator_for, open_policy, reference_folder, report_cuts, tune_supervised
 from tiller.reward.evaluation.assessment import assess
+from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.measurements import agreement_in
 from tiller.runs.folder import Run
 from tiller.settings.language import Dpo
 
@@ -58,8 +60,10 @@ def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
     replies = {item.key: side for each in test for item, side in zip(each.items, tokens(each), strict=True)}
     implied = implied_rewards(policy.decoder, reference, replies)
     ratios = {key: implied[key] / objective.divisor(reply) for key, reply in replies.items()}
+    tested = assess(test, {OVERALL: ratios})
+    keep(run, Record("training", "held-out feedback", agreement_in(tested, "It")))
     return {
-        **assess(test, {OVERALL: ratios}),
+        **tested,
         "trained_on": len(training),
         "held_out": len(test),
         "dropped": len(given) - len(usable),

@@ -55,6 +55,7 @@ def open_policy(
     size = sum(shape_of(weight).numel() for weight in policy.parameters())
     rate = (lora_rate or LORA_RATE_FACTOR * rate) if settings.lora_rank else rate
     rate *= min((TUNED_AT / size) ** 0.5, 10)
+    run.note_usual(lr=float(f"{rate:.2g}"))
     run.config["hardware"] = policy.decoder.compute.as_recorded()
     chat = chat_by_default(prompts, origin, policy.decoder.encoder.is_chat_model)
     inherited = origin.settings.get("template_option") if origin else None

@@ -47,6 +47,8 @@ class AuditReport:
     plots: dict[str, str | None] = field(default_factory=dict)
     pictures: dict[str, str] = field(default_factory=dict)
     disputes: list[tuple[float, Judgement[Any], Item, Item]] = field(default_factory=list)
+    is_held_out: bool = True
+    """Whether its figures are from feedback that the model was not fitted to."""
 
     def note(self, code: str, evidence: str) -> None:
         self.findings.append(finding(code, evidence))
@@ -111,6 +113,7 @@ def unseen_part(report: AuditReport, judgements: Judgements, seen: set[str] | No
     evidence = f"{share:.0%} of the judgements share a prompt or an episode with the training data"
     if len(fresh) < min(FEWEST_COMPARISONS, len(judgements) / 10):
         report.note("overlap", f"{evidence}, so these figures are not held out, and flatter the model")
+        report.is_held_out = False
         return judgements
     if share > MOST_OVERLAP:
         report.note("overlap", f"{evidence}, so accuracy is measured on the other {len(fresh)}")

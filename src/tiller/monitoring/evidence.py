@@ -1,0 +1,69 @@
+"""The measurements that stay with a run, and the verdict that they give."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
+
+from tiller import ranks
+from tiller.maths.statistics import share_interval
+from tiller.monitoring.measurements import Measurement, Subject, win_rate
+from tiller.runs.folder import Run
+
+Verdict = Literal["good", "bad", "unproven"]
+Source = Literal["training", "eval", "review", "audit"]
+LOG = "evidence"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What one test of one model showed. A later record of the same source and `topic` is that test carried on."""
+
+    source: Source
+    topic: str
+    measurements: Sequence[Measurement]
+    findings: Sequence[Mapping[str, str]] = ()
+    """Faults that only this test could see."""
+
+
+def keep(run: Run, record: Record, step: int | None = None) -> None:
+    """It is about the model after `step` updates, which by default is the latest."""
+    if ranks.leads() and (record.measurements or record.findings or run.read_log(LOG)):
+        step = _latest_step(run) if step is None else step
+        earlier = [] if run.read_log(LOG) else list(_before_there_was_a_log(run))
+        run.append(LOG, [{"step": step, **asdict(each)} for each in (*earlier, record)])
+
+
+def records_of(run: Run, newest: Record | None = None) -> list[Record]:
+    """Those about its latest model."""
+    lines, step = run.read_log(LOG), _latest_step(run)
+    kept = (
+        Record(line["source"], line["topic"], [Measurement(**each) for each in line["measurements"]], line["findings"])
+        for line in lines
+        if line["step"] == step
+    )
+    every = [*(kept if lines else _before_there_was_a_log(run)), *([newest] if newest else [])]
+    return list({(each.source, each.topic): each for each in every}.values())
+
+
+def verdict_of(measurements: Sequence[Measurement]) -> Verdict:
+    """Anything bad outweighs all that is good, unless it is further than that from what the user wants."""
+    nearness = get_args(Subject).index
+    best = max((nearness(each.of) for each in measurements if each.says == "good"), default=-1)
+    if any(each.says == "bad" and nearness(each.of) >= best for each in measurements):
+        return "bad"
+    return "good" if best >= 0 else "unproven"
+
+
+def _latest_step(run: Run) -> int:
+    return max((line["step"] for line in run.read_log("metrics")), default=0)
+
+
+def _before_there_was_a_log(run: Run) -> Iterator[Record]:
+    """Earlier releases kept the latest eval and review alone, and not what would show a win to be sound."""
+    source: Source
+    for source, by, count in ("eval", "the judge", "replies"), ("review", "a blind review", "pairs"):
+        figures: Mapping[str, Any] = run.read(source) or {}
+        if "win_rate" in figures and "verdict" not in figures and not figures.get("against"):
+            share, pairs = figures["win_rate"], figures[count]
+            won = win_rate(share, figures.get("win_rate_interval") or share_interval(share, pairs), pairs, by)
+            yield Record(source, "an earlier release", [won.unless("an earlier release measured it")])

@@ -1,0 +1,139 @@
+"""What is known of a run, for the rules that look for its faults."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tiller.monitoring.evidence import Verdict
+from tiller.monitoring.measurements import Measurement
+from tiller.monitoring.plots import Floats, series
+from tiller.runs.folder import TEXT_COMMANDS, Log, Run
+
+FEWEST_POINTS = 8
+STANDARD_ERRORS = 2.5
+
+
+@dataclass(frozen=True)
+class Curve:
+    values: Floats
+
+    def __bool__(self) -> bool:
+        return len(self.values) >= FEWEST_POINTS
+
+    @property
+    def head(self) -> Floats:
+        """Short, because a quick learner is done within a few updates."""
+        return self.values[: max(3, len(self.values) // 30)]
+
+    @property
+    def tail(self) -> Floats:
+        return self.values[-max(3, len(self.values) // 6) :]
+
+    @cached_property
+    def noise(self) -> float:
+        """From the steps between neighbours, which a trend hardly moves."""
+        return float(np.std(np.diff(self.values)) / 2**0.5)
+
+    @property
+    def gain(self) -> float:
+        return float(self.tail.mean() - self.head.mean())
+
+    @property
+    def doubt(self) -> float:
+        """How much of a gain noise could explain."""
+        return float(STANDARD_ERRORS * self.noise * (1 / len(self.head) + 1 / len(self.tail)) ** 0.5)
+
+    def slopes_up(self, standard_errors: float) -> bool:
+        steps = np.arange(len(self.values)) - (len(self.values) - 1) / 2
+        return self.gain > 0 and float(steps @ self.values / np.linalg.norm(steps)) > standard_errors * self.noise
+
+    @property
+    def rises(self) -> bool:
+        """From its start, which shows quick learning, or along its length, which shows slow learning."""
+        return self.gain > self.doubt or self.slopes_up(STANDARD_ERRORS + 0.5)
+
+    def smooth(self, share: float) -> Floats:
+        window = max(3, int(share * len(self.values)))
+        return np.convolve(self.values, np.ones(window) / window, "valid")
+
+    def __str__(self) -> str:
+        return f"went from {self.head.mean():.3g} to {self.tail.mean():.3g}"
+
+
+def curve_of(log: Log, name: str) -> Curve:
+    return Curve(series(log, "step", name)[1])
+
+
+def progress_of(log: Log) -> Curve:
+    """In a loop the reward is refitted as it goes, so only a judge can show progress."""
+    return curve_of(log, "judge" if any("labels" in line for line in log) else "reward")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """`facts[name]` is the curve of that metric."""
+
+    log: Log
+    result: Mapping[str, Any]
+    measurements: Sequence[Measurement]
+    verdict: Verdict
+    is_text: bool
+    algo: str | None
+    is_under_a_check: bool
+    has_few_choices: bool
+    was_trained_before: bool
+    wants_the_task_reward: bool
+    """It was trained on, or a simulated teacher judged by it. Otherwise an agent may rightly give it up."""
+    rate: float | None
+    usual_rate: float | None
+    steps: int | None
+    usual_steps: int | None
+    best: Mapping[str, Any] | None
+
+    @classmethod
+    def of(cls, run: Run, result: Mapping[str, Any], measurements: Sequence[Measurement], verdict: Verdict) -> "Facts":
+        settings, usual = run.settings, run.config.get("usual", {})
+        log = run.read_metrics()[run.config.get("updates_before_a_change", 0) :]
+        is_text = run.command in TEXT_COMMANDS
+        is_taught_by_it = any("judge" in line for line in log) and not settings.get("judge")
+        return cls(
+            log,
+            result,
+            measurements,
+            verdict,
+            is_text,
+            algo=settings.get("algo"),
+            is_under_a_check=settings.get("reward_kind") == "check",
+            has_few_choices=bool(settings.get("few_choices")),
+            was_trained_before=bool(settings.get("init")),
+            wants_the_task_reward=run.command == "train" and (is_taught_by_it or not settings.get("reward")),
+            rate=settings.get("lr"),
+            usual_rate=usual.get("lr"),
+            steps=result.get("steps"),
+            usual_steps=usual.get("steps"),
+            best=run.best() if result else None,
+        )
+
+    def __getitem__(self, name: str) -> Curve:
+        return curve_of(self.log, name)
+
+    @cached_property
+    def is_in_a_loop(self) -> bool:
+        return any("labels" in line for line in self.log)
+
+    @cached_property
+    def progress(self) -> Curve:
+        return progress_of(self.log)
+
+    @property
+    def falls_short(self) -> bool:
+        """It was measured by something that could have called it good, and was not."""
+        return self.verdict == "bad" or any(each.is_short for each in self.measurements)
+
+    @property
+    def struggles(self) -> bool:
+        """An unusual setting is no fault in a run that learns well."""
+        return self.falls_short or (bool(self.progress) and not self.progress.rises)

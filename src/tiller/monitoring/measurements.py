@@ -1,0 +1,150 @@
+"""Measurements of a policy by something that it did not train on, and what each says of it.
+
+A figure is held to two bars. It says "good" if it reaches the upper one and its 95% interval is clear of the lower.
+It says "bad" if it is under the lower one and its interval is clear of the upper. Otherwise it is "undecided".
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from tiller.maths.statistics import log_likelihood_ratio, share_interval
+
+Says = Literal["good", "bad", "undecided"]
+Subject = Literal["a stand-in", "the task", "the wish"]
+"""What a measurement is of, from the furthest from what the user wants to the nearest."""
+Interval = Sequence[float]
+
+
+class Bars(NamedTuple):
+    poor: float
+    good: float
+
+    def say(self, value: float, interval: Interval) -> Says:
+        if value >= self.good and interval[0] > self.poor:
+            return "good"
+        return "bad" if value < self.poor and interval[1] < self.good else "undecided"
+
+
+SUCCESS, WINS, AGREEMENT = Bars(0.5, 0.8), Bars(0.55, 0.7), Bars(0.53, 0.65)
+THE_WAY, THE_WAY_TO_A_TARGET = Bars(0.5, 0.75), Bars(0.8, 0.95)
+APPROVAL, ODDS_TO_BE_SURE = Bars(0.4, 0.85), 40
+"""A good policy's approval is under 1, because whoever answers slips now and then."""
+LEAST_MENDED, HIGHEST_POOR_ACCURACY = 1 / 3, 0.7
+"""A check's lower bar is this share of the way from the start's accuracy to 1."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    measure: str
+    by: str
+    """Who or what measured it."""
+    value: float
+    interval: Interval | None
+    count: int
+    """Of the episodes, replies or answers that it rests on."""
+    says: Says
+    message: str
+    of: Subject = "the wish"
+    to_settle: str = ""
+    """How best to decide what it leaves undecided. {run} stands for the run's name."""
+    is_short: bool = False
+    """Whether its value is under the bar for good."""
+
+    def unless(self, doubt: str, to_settle: str = "") -> "Measurement":
+        """With a `doubt`, it can still show that a policy is bad, but not that it is good."""
+        if not doubt or self.says == "bad":
+            return self
+        message = f"{self.message} That cannot show it to be good, since {doubt}."
+        return replace(self, says="undecided", message=message, to_settle=to_settle)
+
+    def about(self, subject: Subject) -> "Measurement":
+        return replace(self, of=subject)
+
+
+def approval_says(yes: int, no: int) -> Says:
+    """A sequential test, so the asking may stop as soon as it is not "undecided"."""
+    log_odds, sure = log_likelihood_ratio(yes, no, *APPROVAL), math.log(ODDS_TO_BE_SURE)
+    return "good" if log_odds >= sure else "bad" if log_odds <= -sure else "undecided"
+
+
+def approval(yes: int, no: int, by: str) -> Measurement:
+    """It has no interval, because the usual one does not hold when the answers decide when to stop."""
+    says, count = approval_says(yes, no), yes + no
+    message = f"Asked whether it did what was wanted, {by} said yes {yes} times of {count}."
+    message += " That is too few answers to be sure." * (says == "undecided")
+    return Measurement("approval", by, yes / count, None, count, says, message, is_short=yes / count < APPROVAL.good)
+
+
+def success(successes: int, episodes: int) -> Measurement:
+    share = successes / episodes
+    interval = share_interval(share, episodes)
+    message = f"By the task's own test, it succeeds in {_share(share, interval)} of {episodes:,} new episodes."
+    return _held_to(SUCCESS, "success_rate", "the task", share, interval, episodes, message, "--episodes").about("the task")
+
+
+def accuracy(share: float, interval: Interval, replies: int, by: str, start: float | None, fell: bool) -> Measurement:
+    """`start` is the accuracy before training, and `fell` says whether this is clearly below that."""
+    poor = SUCCESS.poor if start is None else min(start + LEAST_MENDED * (1 - start), HIGHEST_POOR_ACCURACY)
+    message = f"By {by}, {_share(share, interval)} of {replies:,} replies are right"
+    message += "." if start is None else f", where {start:.0%} were before training."
+    found = _held_to(Bars(poor, SUCCESS.good), "accuracy", by, share, interval, replies, message, "--samples")
+    return replace(found, says="bad", message=message, to_settle="") if fell else found
+
+
+def win_rate(share: float, interval: Interval, pairs: int, by: str, rival: str = "its start") -> Measurement:
+    """A win that is clear but narrow is not bad. Ties may be most of the pairs."""
+    message = f"By {by}, it beats {rival} in {_share(share, interval)} of {pairs:,} pairs."
+    message += " So it is clearly the worse." * (interval[1] < 0.5)
+    return _held_to(_above_a_coin(WINS, share, interval), "win_rate", by, share, interval, pairs, message, "--samples")
+
+
+def agreement_in(figures: Mapping[str, Any], who: str) -> list[Measurement]:
+    """Of a reward or a policy with feedback that it was not fitted to, if its `figures` have an accuracy."""
+    if not (interval := figures.get("accuracy_interval")):
+        return []
+    share, count = figures["accuracy"], next(each["held_out"] for each in figures["kinds"].values() if "accuracy" in each)
+    message = f"{who} agrees with {_share(share, interval)} of {count:,} unseen judgements, and a coin with 50%."
+    says = _above_a_coin(AGREEMENT, share, interval).say(share, interval)
+    found = Measurement("agreement", "unseen feedback", share, interval, count, says, message, "a stand-in")
+    return [found.unless("it says nothing of what the policy does")]
+
+
+def share_of_the_way(
+    share: float, interval: Interval, episodes: int, by: str, between: str, bars: Bars = THE_WAY
+) -> Measurement:
+    """`between` is a sentence that gives the policy's return, and those at the two ends of the way."""
+    message = f"{between} So in {episodes:,} new episodes it comes {_share(share, interval)} of the way."
+    return _held_to(bars, "share_of_the_way", by, share, interval, episodes, message, "--episodes")
+
+
+def lead(mean: float, episodes: int, by: str, message: str, says: Says) -> Measurement:
+    """A mean return beside one other, where there is no way from a floor to a standard to measure along."""
+    return Measurement("return", by, mean, None, episodes, says, message, is_short=says == "bad")
+
+
+def cost(name: str, mean: float, interval: Interval | None, episodes: int, limit: float) -> Measurement:
+    message = f"In {episodes:,} new episodes its mean cost in {name} is {mean:.3g}, and the limit is {limit:g}."
+    says: Says = "bad" if mean > limit else "undecided"
+    return Measurement("cost", name, mean, interval, episodes, says, message)
+
+
+def _held_to(
+    bars: Bars, measure: str, by: str, value: float, interval: Interval, count: int, message: str, option: str
+) -> Measurement:
+    says, to_settle = bars.say(value, interval), ""
+    if says == "undecided" and (value >= bars.good or value < bars.poor):
+        message, to_settle = f"{message} That is too few to be sure.", f"Measure it again, with more {option}"
+    elif says == "undecided":
+        message += f" Good takes {bars.good:.0%}."
+    return Measurement(measure, by, value, list(interval), count, says, message, "the wish", to_settle, value < bars.good)
+
+
+def _above_a_coin(bars: Bars, share: float, interval: Interval) -> Bars:
+    return Bars(0.5, bars.good) if interval[0] > 0.5 and share < bars.poor else bars
+
+
+def _share(value: float, interval: Interval) -> str:
+    low, high = (f"{end:z.0%}" for end in interval)
+    return f"{value:z.0%}" + f" ({low} to {high})" * (low != high)
