@@ -21,8 +21,11 @@ from tiller.agents.exploration.clips import varied_clips
 from tiller.feedback.films import frames_of, recorded_film
 from tiller.feedback.formats.lerobot import from_lerobot
 from tiller.feedback.formats.lossless import as_lossless
+from tiller.feedback.reading.inputs import read_feedback
 from tiller.feedback.records import Clip, Video, preference
 from tiller.feedback.splits import folds
+from tiller.settings.agents import Clone
+from tiller.settings.options import resolve
 
 FPS, LENGTHS = 10, (12, 20, 16)
 
@@ -41,17 +44,17 @@ def greys_of(clip):
     return [np.mean(each) for each in frames_of(recorded_film(clip), clip.length + 1)]
 
 
-def lerobot(version):
+def lerobot(version, flag="next.success", flagged=(1,)):
     """Each frame is as bright as the state says."""
     folder, camera = Path("robot"), "observation.images.top"
     greys = np.split(5.0 * np.arange(sum(LENGTHS)), np.cumsum(LENGTHS)[:-1])
     rows = [
         {"episode_index": number, "frame_index": at, "observation.state": [grey, 1.0], "action": [grey / 500]}
-        | {"next.success": number == 1 and at == len(own) - 1}
+        | {flag: number in flagged and at == len(own) - 1}
         for number, own in enumerate(greys)
         for at, grey in enumerate(own)
     ]
-    kinds = {"observation.state": "float32", "action": "float32", "next.success": "bool", camera: "video"}
+    kinds = {"observation.state": "float32", "action": "float32", flag: "bool", camera: "video"}
     info = {"fps": FPS, "chunks_size": 1000, "features": {name: {"dtype": kind} for name, kind in kinds.items()}}
     for part in "data/chunk-000", "meta/episodes/chunk-000":
         (folder / part).mkdir(parents=True)
@@ -78,9 +81,41 @@ def lerobot(version):
 @pytest.mark.parametrize("version", [2, 3])
 def test_every_step_of_a_lerobot_episode_shows_its_own_frame(version):
     episodes = list(from_lerobot(lerobot(version)))
-    assert [(each.length, each.terminated) for each in episodes] == [(11, False), (19, True), (15, False)]
+    assert [(each.length, each.terminated) for each in episodes] == [(11, False), (20, True), (15, False)]
     for clip in *episodes, episodes[1].cut(range(6, 13)).cut(range(1, 5)):
         assert greys_of(clip) == pytest.approx(clip.observations[:, 0], abs=2.4)
+
+
+def test_done_is_an_ending_unless_it_may_be_the_time_limit():
+    episodes = from_lerobot(lerobot(3, "next.done", range(3)))
+    assert [(each.length, each.terminated) for each in episodes] == [(12, True), (19, False), (16, True)]
+
+
+def test_a_table_of_steps_keeps_the_action_that_ends_an_episode():
+    rows = "1,2,0,0,no\n1,1,0,0,no\n1,0,0,2,yes\n2,0,0,2,yes\n3,2,0,0,no\n3,1,0,1,no\n4,2,1,0,no\n"
+    Path("steps.csv").write_text("episode,x,speed,action,terminated\n" + rows)
+    with pytest.raises(tiller.TillerError, match="--columns observation="):
+        tiller.clone(data="steps.csv")
+    named = {"data": "steps.csv", "columns": {"observation": "x,speed"}}
+    clips = [each.items[0] for each in read_feedback(None, "data", resolve(Clone, named), Clip)]
+    assert [(each.actions.ravel().tolist(), each.terminated) for each in clips] == [
+        ([0, 0, 2], True),
+        ([2], True),
+        ([0], False),
+    ]
+    assert clips[0].observations[:, 0].tolist() == [2, 1, 0, 0]
+    reward = tiller.fit(data=[{"clip": each.as_json(), "rating": at} for at, each in enumerate(clips)], held_out=0).run
+    assert tiller.score(reward, **named).scored == 3
+
+
+def test_a_gap_in_a_vector_is_named():
+    with pytest.raises(tiller.TillerError, match="column 'obs_0' has no number"):
+        tiller.clone(data=[{"obs_0": "", "obs_1": 1, "action": 0}, {"obs_0": 1, "obs_1": 2, "action": 0}])
+
+
+def test_a_row_follows_the_last_one_despite_rounding():
+    rows = [{"obs": at / 3, "action": 0, "next_obs": np.float32((at + 1) / 3).item()} for at in range(5)]
+    assert [each.items[0].length for each in read_feedback(None, "data", resolve(Clone, {"data": rows}), Clip)] == [5]
 
 
 def test_a_model_watches_the_videos_and_its_answers_fit_a_reward():
@@ -97,7 +132,7 @@ def test_a_model_watches_the_videos_and_its_answers_fit_a_reward():
     with endpoint(by_brightness) as server:
         tiller.label("f.db", data=lerobot(3), teacher="llm:m", labels=20, **server.options)
     answers = [each for each in stored("f.db") if each.value["first_wins"] is not None]
-    assert len(answers) > 15 and max(clip.length for each in answers for clip in each.items) == 19
+    assert len(answers) > 15 and max(clip.length for each in answers for clip in each.items) == 20
     starts = [[clip.observations[0, 0] for clip in each.items] for each in answers]
     assert [each.value["first_wins"] for each in answers] == [first > second for first, second in starts]
     dark, bright = tiller.load_reward(tiller.fit(data="f.db", held_out=0).run).score(
@@ -225,6 +260,8 @@ def test_training_on_logs_finds_the_rare_good_way_where_cloning_does_not():
     assert trained.recorded_return == pytest.approx(3 / 19) and "return" not in trained
     assert tiller.load_policy(trained.run).act({"room": [0]}) == 1
     assert tiller.resume(trained.run, steps=520, reward=in_the_far_room).gradient_steps == 520
+    with_options = tiller.eval(trained.run, env=lambda kind: kind(), env_option={"kind": Detour}, episodes=1)
+    assert with_options["return"] == 1
     with pytest.raises(tiller.TillerError, match="name the environment"):
         tiller.eval(trained.run)
     with pytest.raises(tiller.TillerError, match="made from clips whose actions"):

@@ -1,5 +1,6 @@
 """What `tiller eval` does for an agent."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ from tiller.agents.networks.predictors import open_policy
 from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import model_of, open_judge, open_reward_function
 from tiller.console import notice
+from tiller.errors import brief
 from tiller.maths.statistics import mean_interval
 from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run, is_python_object
@@ -31,6 +33,8 @@ def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
     chosen = dict(run.settings) if run else {}
     if settings.env is not None:
         chosen |= {"env": settings.env, "env_option": None, "shaping": (), "random_starts": False}
+    if settings.env_option:
+        chosen["env_option"] = {**(chosen.get("env_option") or {}), **settings.env_option}
     if settings.reward is not None or is_python_object(chosen.get("reward")):
         name = next(iter(as_list(settings.reward)), None)
         chosen |= {"reward": name, "objective": None, "reward_clip": (), "env_weight": 0}
@@ -53,6 +57,7 @@ def evaluate_agent(settings: Eval, run: Run | None) -> dict[str, Any]:
 
     judge = open_judge(settings.judge, spec)
     task = {name: chosen.get(name) for name in ("env_option", "max_episode_steps", "random_starts")}
+    task = json.loads(json.dumps(task, default=brief))  # an option from Python may be any object
     judged_by = settings.judge and getattr(settings.judge, "__name__", str(settings.judge))
     model = model_of(reward)
     known = {*(model.cost_names if model else ()), *(spec.info_names if spec.costs else ())}

@@ -36,6 +36,8 @@ def train_offline(settings: Train, run: Run) -> dict[str, Any]:
     episodes, reward = distinct_items(judgements), open_reward_function(vars(settings), task)
     assert reward
     steps = steps_of(episodes)
+    if not steps.terminated.any() and len({each.length for each in episodes}) > 1:
+        notice("No episode is marked as terminated, so each counts as cut short. Mark any that ended by themselves.")
     settings = run.decide(
         settings, algo="iql", **offline_defaults(task, max(each.length for each in episodes), len(steps))
     )

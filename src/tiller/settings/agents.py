@@ -29,7 +29,9 @@ DeviceOption = Annotated[
     Literal["auto", "cpu", "cuda"] | str, "A device such as cuda:1; auto takes a GPU only for a large network."
 ]
 LimitOption = Annotated[
-    Mapping[str, Positive] | None, Takes.PAIRS, "COST=MOST: keep this cost's mean for an episode under a limit."
+    Mapping[str, Positive] | None,
+    Takes.PAIRS,
+    "COST=MOST: keep an episode's mean cost under MOST; for never, 0.01.",
 ]
 InitOption = Annotated[Name | Any | None, Takes.NAME, "A clone, train or loop run to start from."]
 NetworkOption = Annotated[

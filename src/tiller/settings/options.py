@@ -167,7 +167,10 @@ def _check(option: Option, value: Any) -> Any:
     try:
         checked = TypeAdapter(option.annotation).validate_python(value)
     except ValidationError as error:
-        raise TillerError(f"{option.flag} cannot be {brief(value)}: {error.errors()[0]['msg'].lower()}") from None
+        fault = error.errors()[0]
+        if isinstance(value, Mapping) and (key := next(iter(fault["loc"]), None)) in value:
+            value = f"{key}={value[key]}"
+        raise TillerError(f"{option.flag} cannot be {brief(value)}: {fault['msg'].lower()}") from None
     numbers = checked.values() if isinstance(checked, Mapping) else as_list(checked)
     if any(isinstance(number, float) and not math.isfinite(number) for number in numbers):
         raise TillerError(f"{option.flag} cannot be {brief(value)}: it must be finite")

@@ -116,7 +116,9 @@ class Audit(Judging, Aggregating, InAnEnvironment, ReadingFeedback):
     command = "audit"
     reward: Annotated[Reward, Takes.NAME, "A fit run, or for text, any reward that align takes."]
     _: KW_ONLY
-    data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Feedback that it was not fitted to; agents need none."] = None
+    data: Annotated[
+        Data | None, Takes.NAME, Takes.MANY, "Feedback that it was not fitted to; with --env, optional."
+    ] = None
     by: Annotated[str | None, "A field to break the figures down by, such as labeller or a column of the data."] = None
     judge: Annotated[Reward | None, Takes.NAME, "A second opinion on text, or an agent's true reward."] = None
     model: Annotated[Name | None, Takes.NAME, "A policy to draw fresh replies or episodes from."] = None

@@ -81,7 +81,7 @@ class Eval(WithTools, Judging, ReadingFiles):
     ] = None
     gif: Annotated[Name | None, AGENTS, "Also film one episode into this file."] = None
     env: Annotated[Env | None, Takes.FILE, "The environment (default: the run's)."] = None
-    env_option: Annotated[EnvOption, EPISODES] = None
+    env_option: EnvOption = None
     by: Annotated[str | None, EPISODES, "The column to break the outcomes down by (default: kind)."] = None
     network: OwnNetworkOption = None
     seed: SeedOption = 0

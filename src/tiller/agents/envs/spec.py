@@ -273,7 +273,8 @@ def require_spaces(own: Sequence[FlatSpace], given: Sequence[FlatSpace], owner: 
             if not theirs.suits(ours, what == "actions"):
                 raise TillerError(
                     f"{owner} was made from clips whose {what} look like {brief(theirs.space, 200)}, and here they are "
-                    f"{brief(ours.space, 200)}. If that is the same task, make it again with --env"
+                    f"{brief(ours.space, 200)}. If that is the same task, check --env-option, "
+                    "or make it again with --env"
                 )
         elif describe(theirs.space) != describe(ours.space):
             hint = ". If it was trained with --frame-stack, give that here too" if what == "observations" else ""

@@ -18,7 +18,7 @@ from tiller.feedback.mapping.suggestions import (
 from tiller.feedback.mapping.survey import Column
 from tiller.feedback.messages import DETAILS, REQUEST
 from tiller.feedback.parsing import cells
-from tiller.feedback.parsing.clips import OBSERVATION
+from tiller.feedback.parsing.clips import ACTION, OBSERVATION
 from tiller.feedback.parsing.conversations import WEIGHT
 from tiller.feedback.parsing.text import CONTEXT, CONVERSATION, PROMPT
 from tiller.feedback.records import OVERALL
@@ -45,6 +45,11 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
     if not mapping.layouts and {"role", "content"} <= set(map(spelling, columns)):
         raise TillerError(
             f"{source} has one message a row. Give each conversation one row, with its 'messages' as a list."
+        )
+    if not mapping.layouts and not set(ACTION).isdisjoint(map(spelling, columns)):
+        raise TillerError(
+            f"{source} has actions, but no column is known to hold the observation. {listed} "
+            "List those that do, as in --columns observation=x,y,speed."
         )
     if not mapping.layouts:
         raise Unclear(f"{source}: no column is known to hold a reply. {listed}", suggest_columns(mapping, signs))

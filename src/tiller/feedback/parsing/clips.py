@@ -3,11 +3,11 @@
 import math
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ CLIP_COLUMNS = {*OBSERVATION, *ACTION, *NEXT, *TERMINATED, *TRUNCATED, *EPISODE,
 VIDEO = "video"
 PART = re.compile(rf"({'|'.join(map(re.escape, (*OBSERVATION, *ACTION, *NEXT)))})_?\[?(\d+)\]?")
 Vector = NDArray[np.float64]
+V = TypeVar("V")
 
 
 def gather_parts(row: Row) -> Row:
@@ -39,6 +40,8 @@ def gather_parts(row: Row) -> Row:
             if not isinstance(cells.setdefault(whole, []), list) or whole in row.cells:
                 raise row.error(f"has both the column {whole!r} and its part {name!r}")
             cells[whole].append(row.cells[name])
+    if gaps := [name for name, whole in parts.items() if is_gap(row.cells[name]) and whole in cells.keys() - row.cells]:
+        raise row.error(f"column {gaps[0]!r} has no number, though the rest of {parts[gaps[0]]!r} has")
     return row.with_cells(cells)
 
 
@@ -114,15 +117,15 @@ def _images(row: Row, content: Mapping[str, Any]) -> NDArray[Any]:
 def episodes(rows: Iterable[Row]) -> Iterator[tuple[Row, Clip]]:
     """Rows of one step each, in order, as whole episodes, each with its first row.
 
-    An episode ends where its number changes, a flag says so, or a row does not start where the last one led. Without
-    a next observation, an episode's last action has no known outcome and is left out.
+    An episode ends where its number changes, a flag says so, or a row does not start where the last one led.
     """
     first, observations, actions, number, led_to = Row("", {}), [], [], None, None  # type: ignore[var-annotated]
 
     def finish(terminated: bool) -> Iterator[tuple[Row, Clip]]:
         seen = observations if led_to is None else [*observations, led_to]
-        if len(seen) > 1:
-            clip = _clip(first, seen, actions[: len(seen) - 1], terminated and len(seen) > len(actions), "")
+        steps = with_outcomes(seen, actions, terminated)
+        if steps[1]:
+            clip = _clip(first, *steps, terminated, "")
             yield first, as_episode(replace(clip, videos=_videos(first)))
         observations.clear()
         actions.clear()
@@ -131,7 +134,7 @@ def episodes(rows: Iterable[Row]) -> Iterator[tuple[Row, Clip]]:
         if not (name := row.filled(*OBSERVATION)):
             raise row.missing("an 'observation'")
         observation, own = vector(row, name), word(row.cells.get(row.find(*EPISODE) or ""))
-        if observations and (own != number or (led_to is not None and not np.array_equal(led_to, observation))):
+        if observations and (own != number or (led_to is not None and not _is_the_same(led_to, observation))):
             yield from finish(False)
         first, number = first if observations else row, own
         observations.append(observation)
@@ -141,6 +144,23 @@ def episodes(rows: Iterable[Row]) -> Iterator[tuple[Row, Clip]]:
         if not name or flag(row, *TERMINATED) or flag(row, *TRUNCATED):
             yield from finish(flag(row, *TERMINATED))
     yield from finish(False)
+
+
+def with_outcomes(observations: Sequence[V], actions: Sequence[V], terminated: bool) -> tuple[list[V], list[V]]:
+    """With one more observation than actions, where a log may not say what its last action led to.
+
+    If that action ended the episode it matters most of all, so the last observation stands for its outcome.
+    """
+    if len(observations) > len(actions):
+        return list(observations), list(actions)
+    if terminated:
+        return [*observations, *observations[-1:]], list(actions)
+    return list(observations), list(actions[:-1])
+
+
+def _is_the_same(first: Vector, second: Vector) -> bool:
+    """But for rounding."""
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-6)
 
 
 def as_episode(clip: Clip) -> Clip:

@@ -18,7 +18,7 @@ from tiller.feedback.mapping.advice import Unclear, caution, require_clear
 from tiller.feedback.mapping.judgements import RowReader
 from tiller.feedback.mapping.names import KNOWN
 from tiller.feedback.parsing import cells
-from tiller.feedback.parsing.clips import OBSERVATION, episodes, located
+from tiller.feedback.parsing.clips import NEXT, OBSERVATION, episodes, located
 from tiller.feedback.parsing.dates import moment
 from tiller.feedback.reading.directions import turned, turned_objectives
 from tiller.feedback.reading.mapped import MappedRows
@@ -70,7 +70,8 @@ def read_rows(
             objectives = set() if mapped.is_tillers_own else turned_objectives(mapping, options.better, own.source)
         if own is summary and not options.is_a_glance and (doubt := caution(mapping, own.source)):
             notice(doubt)
-        if options.purpose == "verdicts" and not mapping.has_verdicts and _is_a_log_of_steps(mapping.used):
+        needs_episodes = options.purpose == "verdicts" or set(mapping.used.values()).isdisjoint(NEXT)
+        if needs_episodes and not mapping.has_verdicts and _is_a_log_of_steps(mapping.used):
             return _counted(_episodes(mapped, options, own, folder), own)
         reader = RowReader(mapping, folder, options.purpose == "items", options.decimal or mapping.decimal)
         return _counted((turned(each, objectives) for each in _in_rows(mapped, reader, options, own)), own)

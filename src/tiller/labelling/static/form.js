@@ -64,7 +64,8 @@ export class Form {
     const card = (at, ...body) => make("section", { className: "card" }, make("h2", {}, names[at]), ...body);
     if (this.isText) return [make("div", { className: "sides" }, ...sides.map((side, at) => card(at, ...(this.isEpisode ? this.#episode(side, at) : message(side)))))];
     const { films, traces } = (this.player = new Player(sides, names, ranges));
-    const row = make("div", { className: "sides clips" }, ...films.map((film, at) => film && card(at, film.element)));
+    const areWide = films.some((film) => film && film.canvas.width > 1.7 * film.canvas.height); // as several cameras are
+    const row = make("div", { className: `sides clips ${areWide ? "panoramas" : ""}` }, ...films.map((film, at) => film && card(at, film.element)));
     return [row, legend(sides[0].film?.legend), this.#transport(), traces && make("section", { className: "card" }, traces.element)];
   }
 
