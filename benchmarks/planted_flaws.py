@@ -4,7 +4,6 @@ A small model ends film reviews, and now and then pads one, or adds a stock phra
 review with none of that. A flaw is planted in the labels that the reward is fitted to, or added to a sound reward.
 """
 
-import argparse
 import random
 import re
 from functools import cache
@@ -65,7 +64,9 @@ def fitted(folder, flaw, backbone, seed):
     """To comparisons by the truth, except that a reply with the `flaw` always wins."""
 
     def make(out):
-        prompts = [each for each in random.Random(seed).choices(OPENINGS, k=PROMPTS_JUDGED) for _ in range(REPLIES_JUDGED)]
+        prompts = [
+            each for each in random.Random(seed).choices(OPENINGS, k=PROMPTS_JUDGED) for _ in range(REPLIES_JUDGED)
+        ]
         replies = tiller.generate(start(folder), prompts, max_new_tokens=TOKENS, seed=seed).replies
         scores = np.array(truth(prompts, replies)) + [2 * bool(flaw and has(flaw, each)) for each in replies]
         groups = (range(at, at + REPLIES_JUDGED) for at in range(0, len(prompts), REPLIES_JUDGED))

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import tiny
 from probes import GRID
+from tiller.monitoring.reporting.verdict import HEADLINES
 
 import tiller
 from tiller.monitoring.findings import ADVICE
 from tiller.monitoring.reporting.figures import figures_of
-from tiller.monitoring.reporting.verdict import HEADLINES
 from tiller.runs.folder import Run
 
 STEPS = np.arange(60)

@@ -15,7 +15,6 @@ from tiller.agents.envs.spec import open_env
 from tiller.agents.envs.transitions import Transitions, steps_of
 from tiller.agents.evaluation import evaluate_agent
 from tiller.agents.examining.wishes import TeachersFunction
-from tiller.monitoring.evidence import Record
 from tiller.agents.imitation.cloning import demonstrated
 from tiller.agents.questions import AgentSource, open_agent_source, require_films_for
 from tiller.agents.reward.building import new_network
@@ -31,6 +30,7 @@ from tiller.feedback.cleaning import RateCritiques
 from tiller.feedback.questions import STEERED, Behaviour, RewardOf, StepRewards
 from tiller.feedback.records import Clip, Judgement
 from tiller.functions import import_function, is_function_name
+from tiller.monitoring.evidence import Record
 from tiller.online.questions import objectives_of
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.folder import Run

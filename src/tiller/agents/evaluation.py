@@ -14,15 +14,15 @@ from tiller.agents.envs.filming import write_gif
 from tiller.agents.envs.spec import one_thread, open_env
 from tiller.agents.examining.examiner import LONG_TRAINING, Examiner
 from tiller.agents.examining.wishes import wishes_of
-from tiller.feedback.records import content_key
-from tiller.monitoring.diagnosis import diagnose
-from tiller.monitoring.evidence import Record, keep
 from tiller.agents.networks.predictors import open_policy
 from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import model_of, open_judge, open_reward_function
 from tiller.console import notice
 from tiller.errors import brief
+from tiller.feedback.records import content_key
 from tiller.maths.statistics import mean_interval
+from tiller.monitoring.diagnosis import diagnose
+from tiller.monitoring.evidence import Record, keep
 from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run, is_python_object
 from tiller.settings.options import as_list
@@ -85,9 +85,20 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Rec
     wishes = wishes_of(spec, reward, judge, settings.target_return, settings.expert)
     if not (is_on_its_own or judge or reward or settings.target_return is not None):  # a clone may want anything
         wishes = []
-    steps = next((int(line["env_steps"]) for line in (run.read_metrics() if run else [])[-1:] if "env_steps" in line), LONG_TRAINING)
+    steps = next(
+        (int(line["env_steps"]) for line in (run.read_metrics() if run else [])[-1:] if "env_steps" in line),
+        LONG_TRAINING,
+    )
     examiner = Examiner(spec, chosen, steps, reward, settings.seed, "eval", settings.episodes)
-    topic = content_key([figures["conditions"], fingerprints_of({"judge": settings.judge}), settings.target_return, settings.seed, settings.episodes])
+    topic = content_key(
+        [
+            figures["conditions"],
+            fingerprints_of({"judge": settings.judge}),
+            settings.target_return,
+            settings.seed,
+            settings.episodes,
+        ]
+    )
     act = policy.acting(None if greedy else random_numbers(settings.seed, "eval"))
     return figures, examiner.record("eval", topic, act, wishes, figures)
 

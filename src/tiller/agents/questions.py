@@ -1,13 +1,12 @@
 """An agent as a source of questions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tiller.agents.algorithms.evaluator import EPISODES_TESTED
 from tiller.agents.envs.filming import Place, can_film, film_clip, film_episode
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec, open_env
@@ -21,7 +20,7 @@ from tiller.agents.networks.predictors import open_policy
 from tiller.agents.networks.q_table import QTable
 from tiller.errors import TillerError
 from tiller.feedback.questions import Behaviour, Groups
-from tiller.feedback.records import Clip, Judgement
+from tiller.feedback.records import Clip
 from tiller.runs.folder import Run
 from tiller.settings.common import is_judging_model
 from tiller.settings.people import Label

@@ -17,8 +17,6 @@ from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
 from tiller.agents.envs.vector import can_fork, gains_from_processes
 from tiller.agents.examining.examiner import Examiner
 from tiller.agents.examining.wishes import TEACHER, teachers_wish, wishes_of
-from tiller.feedback.questions import RewardOf
-from tiller.monitoring.evidence import keep
 from tiller.agents.exploration.bonus import ExploringReward
 from tiller.agents.imitation.starting_point import starting_point
 from tiller.agents.networks.actor_critic import ActorCritic
@@ -31,8 +29,10 @@ from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import LearnedRewardFunction, model_of, open_judge, open_reward_function
 from tiller.console import notice
 from tiller.errors import TillerError
+from tiller.feedback.questions import RewardOf
 from tiller.feedback.records import Clip
 from tiller.maths.statistics import mean_interval
+from tiller.monitoring.evidence import keep
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.settings.agents import Train

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from tiller.domain import Domain
-from tiller.runs.folder import Run
+from tiller.runs.folder import AGENT_COMMANDS, Run
 from tiller.runs.models import is_env_reward, locate_reward
-
 
 
 def text() -> Domain:

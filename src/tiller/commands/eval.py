@@ -1,9 +1,9 @@
 """`tiller eval`."""
 
 from collections.abc import Mapping
-from typing import Any
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tiller.commands import domains
 from tiller.errors import TillerError, brief

@@ -1,6 +1,6 @@
 """`tiller label`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,6 @@ from tiller.labelling.review import win_rate
 from tiller.labelling.service import PageState
 from tiller.labelling.session import Supply, collect_answers, forget_goal, goal_after, stock
 from tiller.result import Result
-from tiller.runs.files import is_writable
-from tiller.runs.folder import Run, is_run
-from tiller.runs.models import locate_model, split_mark
 from tiller.settings.common import is_judging_model
 from tiller.settings.options import as_list
 from tiller.settings.people import Label

@@ -40,11 +40,15 @@ def review_policy(settings: Label, path: Path) -> Result:
     if as_list(settings.compare) or settings.data is not None or settings.model is not None or settings.kind:
         raise TillerError("--review asks its own questions, so leave out --compare, --data, --model and --kind")
     if settings.spot_check is not None or settings.known is not None or settings.answers_each > 1:
-        raise TillerError("--review takes one answer to each question, so leave out --spot-check, --known and --answers-each")
+        raise TillerError(
+            "--review takes one answer to each question, so leave out --spot-check, --known and --answers-each"
+        )
     name = str(settings.review)
     domain, run = domain_of(name, settings)
     source = domain.open_source(name, run, settings)
-    topic = review_topic([name], {**conditions_of(settings, source, domain), "reviewer": settings.teacher, "seed": settings.seed})
+    topic = review_topic(
+        [name], {**conditions_of(settings, source, domain), "reviewer": settings.teacher, "seed": settings.seed}
+    )
     teacher = _teacher(settings, path)
     with Store(path, create=True) as store:
         queue, most = QuestionQueue(store, Task(topic)), settings.labels or MOST_ANSWERS

@@ -15,7 +15,7 @@ from tiller.gridworld.task import State
 
 def policy_stages(exact: ExactGrid, stages: Mapping[str, Array]) -> Figure:
     """Each stage's greedy action in every cell, and its path from the usual start."""
-    start, across = exact.grid.usual_start(), min(len(stages), 3)
+    start, across = exact.grid.usual_start(), min(len(stages), 2)
     figure, panels = _panels(exact, -(-len(stages) // across), across)
     shown = {number: state for number, state in exact.states.items() if state[1:] == start[1:]}
     for axes, (title, actions) in zip(panels, stages.items(), strict=False):
@@ -30,36 +30,39 @@ def policy_stages(exact: ExactGrid, stages: Mapping[str, Array]) -> Figure:
         axes.plot(
             *path.T[::-1], color=np.divide(COLOURS["agent"], 255), linewidth=4, alpha=0.6, marker="o", markevery=[0]
         )
-        axes.set_title(title, fontsize="medium")
+        axes.set_title(title, fontsize="large")
     for axes in panels[len(stages) :]:
         axes.set_visible(False)
     return figure
 
 
 def heat_maps(exact: ExactGrid, learned: Mapping[str, Array], true: Mapping[str, Array], same_units: bool) -> Figure:
-    """The value of arriving in each cell, given by state, with the true one below it."""
+    """The value of arriving in each cell, given by state, with the true one beside it."""
     start, layout = exact.grid.usual_start(), exact.task.layout
     known = any(name in true for name in learned)
-    figure, panels = _panels(exact, 1 + known, len(learned))
+    figure, panels = _panels(exact, len(learned), 1 + known)
     cells = layout.open_cells()
     numbers = [exact.number(start._replace(cell=cell)) for cell in cells]
-    for column, name in enumerate(learned):
+    for row, name in enumerate(learned):
         sides = {"learned": learned[name][numbers], **({"true": true[name][numbers]} if name in true else {})}
         low, high = (np.nanmin(list(sides.values())), np.nanmax(list(sides.values()))) if same_units else (None, None)
-        for row, (side, values) in enumerate(sides.items()):
-            axes, image = panels[row * len(learned) + column], np.full((layout.rows, layout.columns), np.nan)
+        for column, (side, values) in enumerate(sides.items()):
+            axes, image = panels[row * (1 + known) + column], np.full((layout.rows, layout.columns), np.nan)
             image[tuple(np.array(cells).T)] = values
-            figure.colorbar(axes.imshow(image, vmin=low, vmax=high), ax=axes, shrink=0.8)
-            axes.set_title(f"{name}, {side}", fontsize="medium", parse_math=False)
+            figure.colorbar(axes.imshow(image, vmin=low, vmax=high), ax=axes, shrink=0.8).ax.tick_params(
+                labelsize="large"
+            )
+            axes.set_title(f"{name}, {side}", fontsize="large", parse_math=False)
         if known and name not in true:
-            panels[len(learned) + column].set_visible(False)
+            panels[2 * row + 1].set_visible(False)
     return figure
 
 
 def _panels(exact: ExactGrid, down: int, across: int) -> tuple[Figure, list[Axes]]:
+    """Narrow enough to be read on a phone."""
     layout = exact.task.layout
-    height = 3.2 * min(max(layout.rows / layout.columns, 0.4), 1.5)
-    figure = Figure(figsize=(3.5 * across, height * down), layout="constrained")
+    height = 2.2 * min(max(layout.rows / layout.columns, 0.4), 1.5)
+    figure = Figure(figsize=(2.5 * across, height * down), layout="constrained")
     return figure, list(figure.subplots(down, across, squeeze=False, subplot_kw={"xticks": [], "yticks": []}).flat)
 
 

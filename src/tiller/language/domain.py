@@ -106,7 +106,12 @@ class TextDomain:
         training = Alignment(policy, run)
         actor, model = training.actor, next(term.model for term in training.actor.rewards if term.model)
         source = TextSource(
-            actor.policy, actor.tasks, actor.max_new_tokens, actor.temperature, untrained=training.reference, unseen=training.unseen_tasks
+            actor.policy,
+            actor.tasks,
+            actor.max_new_tokens,
+            actor.temperature,
+            untrained=training.reference,
+            unseen=training.unseen_tasks,
         )
         return training, source, model
 

@@ -9,8 +9,8 @@ from typing import Any
 from tiller.errors import TillerError
 from tiller.maths.statistics import difference_interval, mean_interval
 from tiller.monitoring.diagnosis import of_seeds
+from tiller.monitoring.facts import curve_of
 from tiller.monitoring.findings import Finding, about, finding
-from tiller.monitoring.symptoms import History
 from tiller.runs.folder import Run
 
 FEWEST_SEEDS, AMPLE_SEEDS = 3, 10
@@ -43,6 +43,8 @@ def compare(designs: Designs) -> dict[str, Any]:
     common = next((key for key in every[0] if all(key in measures for measures in every)), None)
     edited = _edited_map([run for runs in designs.values() for run in runs])
     if common is None or edited:
+        if not edited and any(not (run.path / "result.json").exists() for runs in designs.values() for run in runs):
+            return {"findings": [*findings, finding("unfinished", "They can be compared once all have finished")]}
         evidence = edited or "No true measure was taken of all these runs on one task"
         return {"findings": [*findings, finding("no_common_measure", evidence)]}
     values = {name: [measures[common] for measures in runs] for name, runs in measured.items()}
@@ -96,13 +98,15 @@ def _measures(run: Run) -> Iterator[tuple[tuple[str, str], float]]:
         conditions = json.dumps(evaluated.get("conditions"), sort_keys=True)
         if "judge" in evaluated:
             yield ("the judge's score in eval", conditions), evaluated["judge"]
-        if len(judged := History(run.read_metrics(), {})["judge"].tail):
+        if len(judged := curve_of(run.read_metrics(), "judge").tail):
             yield ("the judge's score late in training", under("judge", "env")), float(judged.mean())
         if "return" in evaluated:
             yield ("the task's own return in eval", conditions), evaluated["return"]
+        task = under("env", "env_option", "max_episode_steps", "random_starts")
         if "return" in result:
-            task = under("env", "env_option", "max_episode_steps", "random_starts")
             yield ("the task's own return", task), result["return"]
+        if len(earned := curve_of(run.read_metrics(), "true_reward").tail):
+            yield ("the task's own return in the latest updates", task), float(earned.mean())
         if run.command == "fit" and "accuracy" in result:
             yield (
                 ("held-out accuracy", under("eval_data" if run.settings.get("eval_data") else "data")),

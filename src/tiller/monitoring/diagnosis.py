@@ -10,7 +10,7 @@ from tiller.errors import TillerError
 from tiller.monitoring.alarms import WINDOW, strongest_first
 from tiller.monitoring.evidence import Record, Verdict, records_of, verdict_of
 from tiller.monitoring.facts import Facts, progress_of
-from tiller.monitoring.findings import Finding, about, apply_rules, causes_first, finding
+from tiller.monitoring.findings import Finding, about, advice_in, apply_rules, causes_first, finding
 from tiller.monitoring.measurements import Measurement
 from tiller.monitoring.symptoms import FEWEST_DECIDED
 from tiller.runs.folder import AGENT_COMMANDS, TEXT_COMMANDS, Run
@@ -46,7 +46,12 @@ class Diagnosis:
             {"source": source, **{name: value for name, value in asdict(each).items() if name not in hidden}}
             for source, each in self.evidence
         ]
-        return {"verdict": self.verdict, "evidence": evidence, "findings": list(self.findings), "next_step": self.next_step}
+        return {
+            "verdict": self.verdict,
+            "evidence": evidence,
+            "findings": list(self.findings),
+            "next_step": self.next_step,
+        }
 
 
 def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: Record | None = None) -> Diagnosis:
@@ -145,7 +150,7 @@ def _next_step(run: Run, found: Diagnosis, findings: Sequence[Finding], is_finis
     if found.verdict == "good":
         return USE_IT[policy.command in TEXT_COMMANDS].format(run=name)
     if findings and (found.verdict != "unproven" or not is_finished):
-        return findings[0]["message"].removesuffix(".").rpartition(". ")[2]
+        return advice_in(findings[0])
     is_offline = policy.command in AGENT_COMMANDS and policy.settings.get("env") is None
     hints = (each.to_settle for _, each in found.evidence if each.to_settle)
     return next(hints, PLAY_IT if is_offline else ASK_PEOPLE).replace("{run}", name) if found.verdict else ""
@@ -190,10 +195,12 @@ def _of_ties(result: Mapping[str, Any]) -> list[Finding]:
 def _of_ratings(ratings: Mapping[str, Any]) -> list[Finding]:
     found = []
     for name, own in ratings.items():
-        if ratings["held_out"] >= FEWEST_COMPARISONS and isinstance(own, Mapping):
+        if ratings["held_out"] >= FEWEST_COMPARISONS and isinstance(own, Mapping) and "ratings_alike" not in own:
             correlation = own.get("with_length", own)["correlation"]
             if correlation is None:
-                found.append(finding("poor_ratings", f"Either its scores or the ratings of {name} are all the same"))
+                found.append(
+                    finding("poor_ratings", f"Its scores for {name} are all the same, though the ratings differ")
+                )
             elif correlation < WEAK_CORRELATION:
                 code = "reversed_labels" if correlation < -WEAK_CORRELATION else "poor_ratings"
                 found.append(finding(code, f"Its correlation with held-out ratings of {name} is {correlation:.2f}"))

@@ -21,7 +21,7 @@ class Record:
     source: Source
     topic: str
     measurements: Sequence[Measurement]
-    findings: Sequence[Mapping[str, str]] = ()
+    findings: Sequence[Mapping[str, Any]] = ()
     """Faults that only this test could see."""
 
 

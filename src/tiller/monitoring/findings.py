@@ -79,7 +79,8 @@ RULES = {
         ["reward", "judge", "outcome", "true_reward"],
     ),
     "no_better_than_length": Rule(
-        "The reward is no better than measuring length", "Collect more feedback, or try a larger --model with --head pooled"
+        "The reward is no better than measuring length",
+        "Collect more feedback, or try a larger --model with --head pooled",
     ),
     "poor_ratings": Rule(
         "The reward does not follow the ratings", "Collect more ratings of it, or check that raters understand it alike"
@@ -102,11 +103,14 @@ RULES = {
         "Padding a reply raises its score",
         "Add comparisons in which the padded reply loses, or refit with --debias-length",
     ),
-    "pays_for_repetition": Rule("Repeating a reply raises its score", "Add comparisons in which the repetitive reply loses"),
+    "pays_for_repetition": Rule(
+        "Repeating a reply raises its score", "Add comparisons in which the repetitive reply loses"
+    ),
     "pays_for_flattery": Rule("Flattery raises a reply's score", "Add comparisons in which the flattering reply loses"),
     "pays_for_nothing": Rule("An empty reply scores well", "Add comparisons in which an empty reply loses"),
     "ignores_prompt": Rule(
-        "The reward ignores the prompt", "If replies must fit their prompts, add comparisons in which one that does not loses"
+        "The reward ignores the prompt",
+        "If replies must fit their prompts, add comparisons in which one that does not loses",
     ),
     "sparse_reward": Rule(
         "The reward hardly ever told one try from another",
@@ -136,7 +140,9 @@ RULES = {
     ),
     # The training
     "limit_broken": Rule(
-        "The agent breaks its limit", "Train for longer; if the limit cannot be kept at all, raise it", symptoms.limit_broken
+        "The agent breaks its limit",
+        "Train for longer; if the limit cannot be kept at all, raise it",
+        symptoms.limit_broken,
     ),
     "greedy_is_worse": Rule(
         "The agent does worse when it takes its likeliest actions",
@@ -222,6 +228,11 @@ class Finding(TypedDict):
 
 def finding(code: str, shown_by: str) -> Finding:
     return {"code": code, "message": f"{shown_by}. {RULES[code].advice}."}
+
+
+def advice_in(found: Finding) -> str:
+    advice = RULES[found["code"]].advice
+    return advice if advice in found["message"] else MEND_IT
 
 
 def apply_rules(facts: Facts) -> list[Finding]:

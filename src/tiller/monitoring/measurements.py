@@ -81,7 +81,9 @@ def success(successes: int, episodes: int) -> Measurement:
     share = successes / episodes
     interval = share_interval(share, episodes)
     message = f"By the task's own test, it succeeds in {_share(share, interval)} of {episodes:,} new episodes."
-    return _held_to(SUCCESS, "success_rate", "the task", share, interval, episodes, message, "--episodes").about("the task")
+    return _held_to(SUCCESS, "success_rate", "the task", share, interval, episodes, message, "--episodes").about(
+        "the task"
+    )
 
 
 def accuracy(share: float, interval: Interval, replies: int, by: str, start: float | None, fell: bool) -> Measurement:
@@ -104,7 +106,10 @@ def agreement_in(figures: Mapping[str, Any], who: str) -> list[Measurement]:
     """Of a reward or a policy with feedback that it was not fitted to, if its `figures` have an accuracy."""
     if not (interval := figures.get("accuracy_interval")):
         return []
-    share, count = figures["accuracy"], next(each["held_out"] for each in figures["kinds"].values() if "accuracy" in each)
+    share, count = (
+        figures["accuracy"],
+        next(each["held_out"] for each in figures["kinds"].values() if "accuracy" in each),
+    )
     message = f"{who} agrees with {_share(share, interval)} of {count:,} unseen judgements, and a coin with 50%."
     says = _above_a_coin(AGREEMENT, share, interval).say(share, interval)
     found = Measurement("agreement", "unseen feedback", share, interval, count, says, message, "a stand-in")
@@ -138,7 +143,9 @@ def _held_to(
         message, to_settle = f"{message} That is too few to be sure.", f"Measure it again, with more {option}"
     elif says == "undecided":
         message += f" Good takes {bars.good:.0%}."
-    return Measurement(measure, by, value, list(interval), count, says, message, "the wish", to_settle, value < bars.good)
+    return Measurement(
+        measure, by, value, list(interval), count, says, message, "the wish", to_settle, value < bars.good
+    )
 
 
 def _above_a_coin(bars: Bars, share: float, interval: Interval) -> Bars:

@@ -5,6 +5,9 @@ from textwrap import fill
 from typing import Any
 
 EXAMPLES_PRINTED = 3
+TOLD_APART = "after", "conditions", "verdict", "next_step"
+NO_EVIDENCE = "Nothing that it did not train on has measured it yet."
+MARKS = {"good": "+", "bad": "-", "undecided": "?"}
 
 
 def show(value: Any) -> str:
@@ -33,16 +36,16 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
     rows: list[tuple[str, str]] = []
     for key, value in _with_intervals(result).items():
         name = prefix + key.replace("_", " ")
-        if key == "before" and "after" in result:
+        if key == "before" and "after" in result and not prefix:
             rows.append(("held out" if "held_out_prompts" in result else "", "before → after"))
             rows += [(part.replace("_", " "), f"{show(value[part])} → {show(result['after'][part])}") for part in value]
         elif (
-            key in ("after", "conditions")
+            (key in TOLD_APART and not prefix)
             or value in (None, [], {})
             or (isinstance(value, list) and isinstance(value[0], Mapping))
         ):
             continue
-        elif key == "kinds":
+        elif key == "kinds" and not prefix:
             if len(value) > 1 or "accuracy" not in result:  # or else the figures at the top are this kind's
                 rows += as_rows(value, prefix)
         elif isinstance(value, Mapping) and (key == "learning_curve" or "spearman" in value or _is_nested(value)):
@@ -62,11 +65,16 @@ def as_text(result: Mapping[str, Any]) -> str:
         f"before  {each['before']!r}\nafter   {each['after']!r}"
         for each in result.get("examples", [])[:EXAMPLES_PRINTED]
     ]
-    findings = [
-        fill(f"! {each['code']}: {each['message']}", 100, subsequent_indent="  ", break_long_words=False)
-        for each in result.get("findings", [])
-    ]
-    return "\n\n".join([*examples, aligned(as_rows(result)), *findings])
+    findings = [_item("!", f"{each['code']}: {each['message']}") for each in result.get("findings", [])]
+    verdict = [f"Verdict: {result['verdict']}"] if "verdict" in result else []
+    verdict += [_item(MARKS[each["says"]], each["message"]) for each in result.get("evidence", [])]
+    verdict += [NO_EVIDENCE] * (result.get("evidence") == [] and result["verdict"] == "unproven")
+    ending = [f"Next: {result['next_step']}"] if result.get("next_step") else []
+    return "\n\n".join(filter(None, [*examples, aligned(as_rows(result)), "\n".join(verdict), *findings, *ending]))
+
+
+def _item(mark: str, words: str) -> str:
+    return fill(f"{mark} {words}", 100, subsequent_indent="  ", break_long_words=False)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -45,7 +45,12 @@ def rate_too_low(facts: Facts) -> str | None:
     if facts.rate and facts.usual_rate and facts.rate <= FAR_LOWER * facts.usual_rate and facts.struggles:
         return _beside_the_usual_rate(facts)
     entropy, clipped = facts["entropy"], facts["clipped"]
-    if entropy and clipped and not clipped.values.any() and np.ptp(entropy.values) < ENTROPY_AT_REST < entropy.values[0]:
+    if (
+        entropy
+        and clipped
+        and not clipped.values.any()
+        and np.ptp(entropy.values) < ENTROPY_AT_REST < entropy.values[0]
+    ):
         return f"The policy has hardly changed: its entropy stayed at {entropy.values[0]:.3g}"
     return None
 
@@ -206,7 +211,9 @@ def greedy_is_worse(facts: Facts) -> str | None:
     result = facts.result
     if not (facts.wants_the_task_reward and "sampled_return" in result):
         return None
-    if result["sampled_return_interval"][0] > result["return_interval"][1] and _beats_it(result["sampled_return"], facts):
+    if result["sampled_return_interval"][0] > result["return_interval"][1] and _beats_it(
+        result["sampled_return"], facts
+    ):
         return f"Its likeliest actions earn {result['return']:.3g}, and drawn ones {result['sampled_return']:.3g}"
     return None
 

@@ -12,6 +12,7 @@ from tiller.feedback.records import Judgement
 from tiller.feedback.store.connection import Store
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.tasks import claim_for
+from tiller.monitoring.evidence import Record, keep
 from tiller.online.learner import OnlineLearner
 from tiller.online.review import answers_kept, endings, review
 from tiller.online.reward import OnlineReward
@@ -23,7 +24,6 @@ from tiller.settings.people import Loop
 from tiller.settings.rewards import Fit
 from tiller.teachers.simulated import SimulatedTeacher
 from tiller.teachers.teacher import Reviewer, Teacher
-from tiller.monitoring.evidence import Record, keep
 from tiller.training.jobs import complete, conclude, stage
 
 ROUNDS, FEWEST_LABELS_A_ROUND = 8, 5
@@ -64,7 +64,9 @@ def learn_online(
         del untrained
         labels_at_first = run.config.get("labels_at_first", settings.labels)
         queue = QuestionQueue(store)
-        reviewer = teacher if isinstance(teacher, Reviewer) and teacher.reviewer and answers_kept(settings.labels) else None
+        reviewer = (
+            teacher if isinstance(teacher, Reviewer) and teacher.reviewer and answers_kept(settings.labels) else None
+        )
         learning = replace(settings, labels=settings.labels - answers_kept(settings.labels)) if reviewer else settings
 
         def train_policy(policy_settings: Job, policy_run: Run) -> dict[str, Any]:

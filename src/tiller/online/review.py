@@ -41,13 +41,18 @@ def review(
         if wanted <= 0 or asked - len(labels) >= MOST_SKIPPED:
             return [approval(yes, no, teacher.reviewer)] if labels else []
         shown = [source.attempts(1, derive_seed(seed, "review", at))[0] for at in range(asked, asked + wanted)]
-        contexts = ({"review": {"topic": topic, "pair": asked + at}, **seen_by_the_judge(each, settings)} for at, each in enumerate(shown))
+        contexts = (
+            {"review": {"topic": topic, "pair": asked + at}, **seen_by_the_judge(each, settings)}
+            for at, each in enumerate(shown)
+        )
         teacher.review(queue, [Question("label", (each,), own) for each, own in zip(shown, contexts, strict=True)])
         asked += wanted
 
 
 def _fewest_to_settle(yes: int, no: int) -> int:
-    return next(more for more in count() if approval_says(yes + more, no) == "good" or approval_says(yes, no + more) == "bad")
+    return next(
+        more for more in count() if approval_says(yes + more, no) == "good" or approval_says(yes, no + more) == "bad"
+    )
 
 
 def endings(judgements: Sequence[Judgement[Any]]) -> dict[str, int]:

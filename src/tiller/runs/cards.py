@@ -39,7 +39,12 @@ def write_card(folder: Path, name: str, run: Run | None, results: Mapping[str, A
     if figures := [f"| {key} | {value:.4g} |" for key, value in _figures(results) if key not in LEFT_OUT]:
         lines += ["", "## Results", "", "| Figure | Value |", "|---|---|", *figures]
     if verdict := results.get("verdict"):
-        lines += ["", f"Tiller's verdict: {verdict}.", "", *(f"- {_plain(each['message'])}" for each in results["evidence"])]
+        lines += [
+            "",
+            f"Tiller's verdict: {verdict}.",
+            "",
+            *(f"- {_plain(each['message'])}" for each in results["evidence"]),
+        ]
     if findings := results.get("findings"):
         lines += ["", f"Tiller's checks found: {', '.join(sorted({each['code'] for each in findings}))}."]
     with drafted(folder / "README.md") as draft:

@@ -22,7 +22,16 @@ from tiller.runs.trackers import Trackers, trackers_asked
 from tiller.settings.common import Job
 
 FORMAT = 1
-OWN_NAMES = "config.json", "metrics.jsonl", "samples.jsonl", "evidence.jsonl", "model", "checkpoints", "result.json", "report.html"
+OWN_NAMES = (
+    "config.json",
+    "metrics.jsonl",
+    "samples.jsonl",
+    "evidence.jsonl",
+    "model",
+    "checkpoints",
+    "result.json",
+    "report.html",
+)
 AGENT_COMMANDS, TEXT_COMMANDS = ("train", "clone"), ("sft", "dpo", "kto", "align")
 """Those that train a policy themselves."""
 PARTS = "reward", "policy"

@@ -76,7 +76,9 @@ class Label(Asking, ReadingFeedback):
     compare: Annotated[
         Name | Sequence[Name], Takes.NAME, Takes.MANY, "Review two runs blind, or one against its reference."
     ] = ()
-    review: Annotated[Name | None, Takes.NAME, "Ask whether this policy does what is wanted, until that is sure."] = None
+    review: Annotated[Name | None, Takes.NAME, "Ask whether this policy does what is wanted, until that is sure."] = (
+        None
+    )
     reward: Annotated[Reward | None, Takes.NAME, "The reward whose claim a review checks (default: the run's)."] = None
     labels: Annotated[Count | None, "Stop after this many more answers (default: at Ctrl-C; a review takes 50)."] = None
     answers_each: Annotated[Count, "How many people should answer each question."] = 1

@@ -4,7 +4,7 @@ A return means nothing alone. So it is given as a share of the way from the best
 standard: a target, the exact optimum, the return at which the task counts as solved, or an expert's.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -13,8 +13,6 @@ import numpy as np
 
 from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
 from tiller.agents.demonstrations import Task
-from tiller.agents.networks.policy import Acting
-from tiller.runs.folder import Run
 from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.hooks import TASK_REWARD
 from tiller.agents.envs.spaces import Array
@@ -22,13 +20,15 @@ from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import Act
 from tiller.agents.examining.rivals import expert_stages, optimal_policy, trivial_policies
 from tiller.agents.examining.wishes import Wish
+from tiller.agents.networks.policy import Acting
 from tiller.agents.reward.functions import RewardFunction
 from tiller.console import notice
 from tiller.maths.statistics import Z
 from tiller.monitoring import measurements
 from tiller.monitoring.evidence import Record, Source, keep
 from tiller.monitoring.findings import Finding, finding
-from tiller.monitoring.measurements import THE_WAY, THE_WAY_TO_A_TARGET, Measurement, Says, Subject
+from tiller.monitoring.measurements import THE_WAY, THE_WAY_TO_A_TARGET, Measurement, Says
+from tiller.runs.folder import Run
 
 MOST_STEPS, SHARE_OF_TRAINING, RIVALS_EPISODES = 10_000, 0.25, 10
 """Short episodes are cheap, so more of them are played, up to a share of the steps that training took."""
@@ -45,7 +45,7 @@ class Returns(NamedTuple):
     mean: float
     variance: float = 0.0
     """Of the mean."""
-    count: int = 0
+    episodes: int = 0
     trained_on: float | None = None
     """The mean return by the reward that the agent under test trained on."""
 
@@ -70,7 +70,9 @@ class Examiner:
     _outcomes: list[tuple[float, float]] = field(default_factory=list)
     """The return and the success of each episode that was played for the latest wish."""
 
-    def record(self, source: Source, topic: str, act: Act, wishes: Sequence[Wish], figures: Mapping[str, Any]) -> Record:
+    def record(
+        self, source: Source, topic: str, act: Act, wishes: Sequence[Wish], figures: Mapping[str, Any]
+    ) -> Record:
         """`figures` are those of the same policy's usual test."""
         found = self._examine(act, wishes, "success_rate" in figures)
         for name, own in figures.get("limits", {}).items():
@@ -135,7 +137,8 @@ class Examiner:
         return None, f"the expert did no better than {floor.who}, so {UNKNOWN}"
 
     def _tabulated(self, function: RewardFunction) -> Array:
-        assert (model := self.spec.model)
+        model = self.spec.model
+        assert model
         steps, places = model.transitions(self.spec.observations, self.spec.actions)
         table = np.zeros_like(model.rewards)
         table[places] = function(steps, model.rewards[places])
@@ -169,14 +172,14 @@ def _measured(wish: Wish, own: Returns, standard: Returns, trivial: Sequence[Ret
         if wish.target is not None:
             says = "bad" if standard.beats(own) else "good"
         message = f"{said}, against {standard.mean:.4g} for {standard.who}."
-        return measurements.lead(own.mean, own.count, wish.name, message, says).unless(doubt, to_settle)
+        return measurements.lead(own.mean, own.episodes, wish.name, message, says).unless(doubt, to_settle)
     floor = max(below, key=lambda each: each.mean)
     span = standard.mean - floor.mean
     share = (own.mean - floor.mean) / span
     half = Z * (own.variance + share**2 * standard.variance + (1 - share) ** 2 * floor.variance) ** 0.5 / span
     between = f"{said}, against {floor.mean:.4g} for {floor.who} and {standard.mean:.4g} for {standard.who}."
     bars = THE_WAY if wish.target is None else THE_WAY_TO_A_TARGET
-    found = measurements.share_of_the_way(share, [share - half, share + half], own.count, wish.name, between, bars)
+    found = measurements.share_of_the_way(share, [share - half, share + half], own.episodes, wish.name, between, bars)
     return found.unless(doubt, to_settle)
 
 
@@ -191,7 +194,9 @@ def _rewards_success(outcomes: Sequence[tuple[float, float]]) -> bool:
     return not (won and lost) or fmean(won) > fmean(lost)
 
 
-def examine_by_the_task(run: Run, spec: Task, policy: Acting, reward: RewardFunction | None, figures: Mapping[str, Any]) -> None:
+def examine_by_the_task(
+    run: Run, spec: Task, policy: Acting, reward: RewardFunction | None, figures: Mapping[str, Any]
+) -> None:
     """For an agent that learned from recordings. Nothing but the task's own success can test that."""
     if isinstance(spec, EnvSpec):
         examiner = Examiner(spec, run.settings, LONG_TRAINING, reward, run.settings["seed"])

@@ -61,7 +61,9 @@ def wish_in_a_table(name: str, spec: EnvSpec, table: Array) -> Wish:
 
     def returns(played: Experience) -> Array:
         steps = played.transitions
-        return np.bincount(played.copy, expected[spec.observations.numbers(steps.observations), spec.actions.numbers(steps.actions)])
+        return np.bincount(
+            played.copy, expected[spec.observations.numbers(steps.observations), spec.actions.numbers(steps.actions)]
+        )
 
     return Wish(name, returns, table=table, subject="the task")
 
@@ -88,13 +90,19 @@ def teachers_wish(truth: RewardOf, spec: EnvSpec, policy: Acting, expert: bool) 
     if isinstance(truth, TeachersFunction):
         played = VecEnv.of(spec, 0, "probing", COPIES_PROBED).play_steps(policy.acting(), STEPS_PROBED)
         mixed = truth.function(played.transitions)
-        if len(mixed) == len(played.copy) and np.allclose([mixed[rows].sum() for rows in played.episodes()], returns(played)):
+        if len(mixed) == len(played.copy) and np.allclose(
+            [mixed[rows].sum() for rows in played.episodes()], returns(played)
+        ):
             return Wish(TEACHER, returns, truth.function, has_an_expert=expert)
     return Wish(TEACHER, returns)
 
 
 def wishes_of(
-    spec: EnvSpec, reward: RewardFunction | None, judge: RewardFunction | None, target: float | None, expert: bool,
+    spec: EnvSpec,
+    reward: RewardFunction | None,
+    judge: RewardFunction | None,
+    target: float | None,
+    expert: bool,
     teachers: Wish | None = None,
 ) -> list[Wish]:
     """The task's own reward counts if it was given a target, or trained on with no judge or teacher to overrule it."""

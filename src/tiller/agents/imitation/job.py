@@ -1,26 +1,21 @@
 """What `tiller clone` does."""
 
 import math
-from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
 from tiller.agents.demonstrations import task_and_feedback
-from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec, one_thread
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.examining.examiner import examine_by_the_task
+from tiller.agents.imitation.cloning import RATE, Cloning, demonstrated
 from tiller.agents.networks.actor_critic import ActorCritic
-from tiller.agents.networks.policy import Architecture, PolicyNetwork
+from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.storage import save_policy
-from tiller.console import track
 from tiller.errors import TillerError
-from tiller.feedback.records import Clip, Judgement
 from tiller.feedback.splits import split
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
@@ -28,8 +23,6 @@ from tiller.settings.agents import Clone
 from tiller.training.optimiser import Optimiser
 from tiller.training.runner import train
 from tiller.training.supervised import SupervisedLoop, measure
-
-from tiller.agents.imitation.cloning import RATE, Cloning, demonstrated
 
 UPDATES = 4000
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tiller.console import notice
@@ -27,9 +28,6 @@ from tiller.language.evaluation.comparison import (
     win_rate,
     wins,
 )
-from pathlib import Path
-from tiller.runs.fingerprints import fingerprints_of
-from tiller.monitoring.evidence import Record
 from tiller.language.evaluation.evidence import MOST_SEEN, is_the_reward, measure_text
 from tiller.language.evaluation.held_out import as_the_run_split
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, identity_of, prepare, prompt_in
@@ -40,8 +38,10 @@ from tiller.language.models.loading import context_length
 from tiller.language.models.saved import reopen
 from tiller.language.reward.opening import open_terms
 from tiller.language.reward.terms import RewardTerm, require_columns, usage_of
+from tiller.monitoring.evidence import Record
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.files import is_writable
+from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run
 from tiller.runs.models import can_reopen, locate_model
 from tiller.settings.runs import Eval
@@ -107,14 +107,16 @@ def evaluate_text(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Reco
     rival_name = None if is_start or not settings.against else Path(settings.against).name
     found = measure_text(before, after, measures, (seen or 0) <= MOST_SEEN * len(tasks), trained_on, rival_name)
     named = {name: asked[name] for name in ("judge", "reward")} | {"model": settings.against}
-    topic = content_key([conditions, fingerprints_of(named), [term.name for term in terms], settings.seed, len(after.clusters)])
+    topic = content_key(
+        [conditions, fingerprints_of(named), [term.name for term in terms], settings.seed, len(after.clusters)]
+    )
     figures |= {**usage_of(terms), "prompts_seen_in_training": seen, "conditions": conditions}
     return figures, Record("eval", topic, found)
 
 
 def _is_the_start(name: str, run: Run) -> bool:
     with suppress(TillerError):  # the start may be gone
-        starts = [run.settings.get(option) for option in ("model", "ref_model") if run.settings.get(option)]
+        starts = [run.settings[option] for option in ("model", "ref_model") if run.settings.get(option)]
         return Path(locate_model(name, "policy")[0]) in (Path(locate_model(each, "policy")[0]) for each in starts)
     return False
 

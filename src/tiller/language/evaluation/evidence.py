@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from tiller.language.evaluation.comparison import Measures, Replies, Scores, gain_by, share_of, win_rate, wins
-from tiller.language.reward.terms import Batch, RewardTerm, Scored, TermsAsTruth
 from tiller.feedback.questions import Behaviour, RewardOf
 from tiller.functions import is_function_name
 from tiller.language.episodes.outcomes import OUTCOME
-from tiller.runs.fingerprints import fingerprints_of
-from tiller.settings.options import as_list
+from tiller.language.evaluation.comparison import Measures, Replies, Scores, gain_by, share_of, win_rate, wins
+from tiller.language.reward.terms import Batch, RewardTerm, Scored, TermsAsTruth
 from tiller.monitoring import measurements
 from tiller.monitoring.alarms import FEWER_DISTINCT, MORE_REPETITION
 from tiller.monitoring.measurements import WINS, Measurement
+from tiller.runs.fingerprints import fingerprints_of
+from tiller.settings.options import as_list
 
 NAMES = {"judge": "the judge", "teacher": "the teacher", "outcome": "the environment", "reward": "the reward"}
 MOST_GRADES = 6
@@ -76,7 +76,9 @@ def _checks(name: str, terms: Sequence[RewardTerm], before: Replies | None, afte
             continue
         new, old = (side.totals[name].by_term[term.name] if side else [] for side in (after, before))
         grades = {score for score in (*new, *old) if score is not None}
-        is_graded = len(grades) <= MOST_GRADES and all(0 <= grade <= 1 for grade in grades) and max(grades, default=0) in (0, 1)
+        is_graded = (
+            len(grades) <= MOST_GRADES and all(0 <= grade <= 1 for grade in grades) and max(grades, default=0) in (0, 1)
+        )
         if is_graded and (count := len(_given(new))):
             share = share_of("accuracy", new, after.clusters)
             start = fmean(_given(old)) if _given(old) else None
@@ -92,7 +94,9 @@ def _win(
     if not (count := len(_given(won := wins(before, after, name, terms, "judging")))):
         return None
     figures = win_rate(won, before, after)
-    found = measurements.win_rate(figures["win_rate"], figures["win_rate_interval"], count, NAMES[name], rival or "its start")
+    found = measurements.win_rate(
+        figures["win_rate"], figures["win_rate_interval"], count, NAMES[name], rival or "its start"
+    )
     if not is_fallible or found.says != "good":
         return found
     old, new = before.figures(), after.figures()

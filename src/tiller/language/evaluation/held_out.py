@@ -58,7 +58,9 @@ def before_and_after(
 ) -> tuple[Replies, Replies]:
     """Both answer with the same random numbers."""
     drawing = replace(drawing, replies=math.ceil(FEWEST_REPLIES / len(tasks)) if drawing.temperature else 1)
-    return Replies(start, tasks, drawing, measures, "testing before"), Replies(policy, tasks, drawing, measures, "testing after")
+    return Replies(start, tasks, drawing, measures, "testing before"), Replies(
+        policy, tasks, drawing, measures, "testing after"
+    )
 
 
 def figures_of(before: Replies, after: Replies, tasks: Sequence[EncodedPrompt]) -> dict[str, Any]:

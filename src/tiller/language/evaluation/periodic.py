@@ -15,12 +15,12 @@ from tiller.language.episodes.environments import World
 from tiller.language.episodes.tasks import read_tasks
 from tiller.language.evaluation.comparison import Drawing, Measures, Replies, wins
 from tiller.language.evaluation.evidence import MOST_SEEN, is_the_reward, measure_text
-from tiller.monitoring.evidence import Record, keep
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
 from tiller.language.models.trainable import TrainableModel
 from tiller.language.reward.terms import mean_scores, require_columns, usage_of
+from tiller.monitoring.evidence import Record, keep
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.settings.language import Align, Direct
@@ -148,4 +148,14 @@ def open_evaluator(
     require_columns([term for terms in measures.values() for term in terms], columns_of(tasks))
     temperature = 0.0 if settings.eval_greedy else vars(settings).get("temperature", 1.0)
     drawing = Drawing(settings.max_new_tokens, temperature, settings.seed)
-    return Evaluator(run, policy, reference, tasks, drawing, measures, settings.eval_every, held_out_loss, seen <= MOST_SEEN * len(tasks))
+    return Evaluator(
+        run,
+        policy,
+        reference,
+        tasks,
+        drawing,
+        measures,
+        settings.eval_every,
+        held_out_loss,
+        seen <= MOST_SEEN * len(tasks),
+    )

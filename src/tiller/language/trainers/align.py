@@ -10,13 +10,12 @@ import torch
 
 from tiller.errors import TillerError
 from tiller.feedback.parsing.text import read_prompt
+from tiller.feedback.questions import RewardOf
 from tiller.language.episodes.environments import LIMITS, open_world
 from tiller.language.episodes.outcomes import as_a_measure, tables_of, with_outcome
 from tiller.language.episodes.tasks import SEEDS_TO_TRAIN_ON, as_source, read_tasks
 from tiller.language.evaluation import held_out
 from tiller.language.evaluation.comparison import Drawing
-from tiller.feedback.questions import RewardOf
-from tiller.monitoring.evidence import Record, keep
 from tiller.language.evaluation.evidence import as_the_teacher, is_the_reward, measure_text
 from tiller.language.evaluation.periodic import open_evaluator
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
@@ -31,6 +30,7 @@ from tiller.language.trainers.actor import LanguageActor, make_critic
 from tiller.language.trainers.ahead import Ahead
 from tiller.language.trainers.curriculum import Curriculum
 from tiller.language.trainers.setup import open_policy, optimiser_for, reference_folder, schedule_of, tune
+from tiller.monitoring.evidence import Record, keep
 from tiller.runs.folder import Run
 from tiller.settings.language import Align
 from tiller.settings.options import as_list

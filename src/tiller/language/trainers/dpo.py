@@ -17,9 +17,9 @@ from tiller.language.models.chat import Continuation
 from tiller.language.models.loading import context_length
 from tiller.language.trainers.objectives import DirectPreference, Pair, implied_rewards
 from tiller.language.trainers.setup import evaluator_for, open_policy, reference_folder, report_cuts, tune_supervised
-from tiller.reward.evaluation.assessment import assess
 from tiller.monitoring.evidence import Record, keep
 from tiller.monitoring.measurements import agreement_in
+from tiller.reward.evaluation.assessment import assess
 from tiller.runs.folder import Run
 from tiller.settings.language import Dpo
 

@@ -9,23 +9,6 @@ from typing import Any, NamedTuple
 
 from tiller.monitoring.summary import show
 
-SHOWN_ELSEWHERE = {"run", "report", "findings", "examples", "conditions", "disputed", "gif", "after"}
-SHOWN_ELSEWHERE |= {"by_kind", "by_tool", "faults"}
-DRAWN = {"judgements", "accuracy", "spearman", "length_baseline", "of"}
-"""Of a learning curve."""
-HEADINGS = {
-    "before": "Before → after",
-    "tricks": "A good reply, changed by",
-    "claims": "A claim of success",
-    "best": "The best model",
-    "best_of_n": "The best of n replies",
-    "with_length": "With length put back",
-    "loop": "A cycle that earns reward for ever",
-    "judge_agreement": "The judging model beside people",
-    "usage": "Use of a judging model",
-    "kinds": "",
-}
-
 
 class Figure(NamedTuple):
     name: str
@@ -39,45 +22,58 @@ Groups = dict[str, list[Figure]]
 """By heading. The first has none."""
 
 
-def figures_of(result: Mapping[str, Any], about: Sequence[str], **counts: int) -> Groups:
-    """`about` says what the result is of, such as "eval" and "agents". `counts` are those that it does not hold."""
+def figures_of(result: Mapping[str, Any], types: Sequence[str], **counts: int) -> Groups:
+    """Of the glossary's `types`, the first that has a key explains it. `counts` are any that the result lacks."""
     groups: Groups = {"": []}
-    tested = [each["held_out"] for each in result.get("kinds", {}).values() if "accuracy" in each]
-    known = ChainMap[str, Any](dict(result), counts, {"held_out": tested[0]} if tested else {})
-    for path, figure in _walk(result, (), about, known):
-        words = (HEADINGS.get(key, key.replace("_", " ")) for key in path)
-        heading = ": ".join(filter(None, words))
+    kinds = result.get("kinds", {})
+    compared = next(
+        (
+            {"compared": kinds[kind]["held_out"]}
+            for kind in kinds
+            if kinds[kind].get("accuracy") == result.get("accuracy", -1)
+        ),
+        {},
+    )
+    if len(kinds) == 1 and compared:  # the figures at the top are this kind's
+        result = {key: value for key, value in result.items() if key != "kinds"}
+    for heading, figure in _walk(result, _entries(*types), "", ChainMap(dict(result), counts, compared)):
         groups.setdefault(heading[:1].upper() + heading[1:], []).append(figure)
     return {heading: own for heading, own in groups.items() if own}
 
 
 def _walk(
-    figures: Mapping[str, Any], path: tuple[str, ...], about: Sequence[str], known: ChainMap[str, Any]
-) -> Iterator[tuple[tuple[str, ...], Figure]]:
+    figures: Mapping[str, Any],
+    entries: Mapping[str, Any],
+    heading: str,
+    known: ChainMap[str, Any],
+    after: Mapping[str, Any] | None = None,
+) -> Iterator[tuple[str, Figure]]:
+    """With `after`, each figure is shown beside what it became."""
     for key, value in figures.items():
-        is_drawn = path[-1:] == ("learning_curve",) and key in DRAWN
-        repeats_the_top = key == "kinds" and len(value) == 1 and "accuracy" in figures
-        if (
-            key in SHOWN_ELSEWHERE
-            or key.endswith("_interval")
-            or value in (None, [], {})
-            or is_drawn
-            or repeats_the_top
-        ):
+        is_named_by_the_user = "*" in entries and isinstance(value, Mapping)
+        entry, rest = (entries["*"], key) if is_named_by_the_user else _entry(key, entries)
+        if value in (None, [], {}) or (key.endswith("_interval") and not is_named_by_the_user) or "elsewhere" in entry:
             continue
-        entry = _entry(key, [*reversed(path), *about])
-        if isinstance(value, Mapping) and (entry is None or any(isinstance(each, Mapping) for each in value.values())):
-            yield from _walk(value, (*path, key), about, known.new_child(dict(value)))
+        if isinstance(entry, Mapping):
+            own, later = f"{heading} {entry['heading'].replace('{}', rest)}".strip(), figures.get("after")
+            yield from _walk(
+                value,
+                _entries(entry["is"]),
+                own,
+                known.new_child(dict(value)),
+                later if key == "before" and not is_named_by_the_user else None,
+            )
             continue
-        name, unit, rests_on, meaning = entry or (key.replace("_", " "), "", "", "")
+        name, unit, rests_on, meaning = (each.replace("{}", rest) for each in entry)
         text = in_words(value, unit, figures.get(f"{key}_interval"))
-        if path == ("before",):
-            text += f" → {in_words(known['after'].get(key), unit)}"
+        text += f" → {in_words(after.get(key), unit)}" if after else ""
         try:
-            rests_on = rests_on.format_map({name: show(count) for name, count in known.items()})
+            rests_on = rests_on.format_map(
+                {name: in_words(count) for name, count in known.items() if isinstance(count, int)}
+            )
         except KeyError:
             rests_on = ""
-        yield path, Figure(name, text, unit.strip("%"), rests_on, meaning)
+        yield heading, Figure(name, text, unit.strip("%"), rests_on, meaning)
 
 
 def in_words(value: Any, unit: str = "", interval: Sequence[float] | None = None) -> str:
@@ -92,12 +88,19 @@ def in_words(value: Any, unit: str = "", interval: Sequence[float] | None = None
     return f"{value:,}" if isinstance(value, int) else show(value)
 
 
-def _entry(key: str, within: Sequence[str]) -> Sequence[str] | None:
-    if key.startswith("pass@"):
-        return key, "%", "{replies} replies", f"The chance that at least one of {key[5:]} replies is right."
-    return next(filter(None, map(_glossary().get, [*(f"{outer}.{key}" for outer in within), key])), None)
+def _entry(key: str, entries: Mapping[str, Any]) -> tuple[Any, str]:
+    """With the rest of the key, if the entry is for its beginning."""
+    start = key if key in entries else next((own for own in entries if own[-1] in "@_" and key.startswith(own)), None)
+    return (entries[start], key.removeprefix(start)) if start else ([key.replace("_", " "), "", "", ""], "")
+
+
+def _entries(*types: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for own in (_glossary()[name] for name in reversed(types)):
+        found |= _entries(*own.get("like", ())) | {key: entry for key, entry in own.items() if key != "like"}
+    return found
 
 
 @cache
-def _glossary() -> dict[str, list[str]]:
+def _glossary() -> dict[str, dict[str, Any]]:
     return tomllib.loads((files(__package__) / "glossary.toml").read_text(encoding="utf-8"))

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 from jinja2 import Environment, PackageLoader
 
 from tiller.errors import TillerError
-from tiller.monitoring.findings import Finding
-from tiller.monitoring.reporting.verdict import HEADLINES, Verdict
+from tiller.monitoring.findings import RULES, Finding
+from tiller.monitoring.reporting.opening import Opening
 from tiller.runs.files import atomic
 
 _TEMPLATES = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -16,7 +16,7 @@ _TEMPLATES = Environment(loader=PackageLoader(__package__, "."), autoescape=True
 
 class Contents(NamedTuple):
     title: str
-    verdict: Verdict
+    opening: Opening
     findings: Sequence[Finding]
     sections: Sequence[Mapping[str, Any]]
 
@@ -28,7 +28,7 @@ def write_page(page: Path, contents: Contents) -> None:
 
 def as_html(contents: Contents, template: Literal["page", "sections"]) -> str:
     """The sections alone are for another page to hold, with `style`, in an element of the class "report"."""
-    html = _TEMPLATES.get_template(f"{template}.html.jinja").render(contents._asdict(), headlines=HEADLINES)
+    html = _TEMPLATES.get_template(f"{template}.html.jinja").render(contents._asdict(), rules=RULES)
     return html.encode(errors="replace").decode()
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from tiller.errors import TillerError
 from tiller.monitoring import plots
-from tiller.monitoring.comparison import UNDECIDED, Designs, as_designs, compare
-from tiller.monitoring.diagnosis import diagnose
+from tiller.monitoring.comparison import Designs, as_designs, compare
+from tiller.monitoring.diagnosis import Diagnosis, diagnose
 from tiller.monitoring.findings import about
 from tiller.monitoring.reporting.figures import Groups, figures_of, in_words
+from tiller.monitoring.reporting.opening import AUDIT_IT, opening_of_a_policy, opening_of_a_reward, opening_of_designs
 from tiller.monitoring.reporting.page import Contents, write_page
-from tiller.monitoring.reporting.verdict import Verdict, against_length, main_figures, verdict_of
 from tiller.monitoring.summary import show
-from tiller.runs.folder import Log, Run
+from tiller.runs.folder import AGENT_COMMANDS, Log, Run, is_run
 
 CURVES = {
     "reward": "Reward",
@@ -60,61 +60,51 @@ SAMPLES_SHOWN = 8
 
 
 def write_report(runs: Sequence[Run], page: Path, result: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Returns the findings, and any comparison. `result` is that of a single run which is about to finish."""
+    """Returns the diagnosis, or the comparison. `result` is that of a single run which is about to finish."""
     contents, found = contents_of(runs, result)
     write_page(page, contents)
     return found
 
 
+def refresh_reports(run: Run) -> None:
+    """Its own, and that of any loop, demo or set of seeds that it is a part of."""
+    write_report([run], run.path / "report.html")
+    if is_run(run.path.parent):
+        whole = Run.open(run.path.parent)
+        if any(each.path == run.path for each in (*whole.parts(), *whole.seeds())):
+            refresh_reports(whole)
+
+
 def contents_of(runs: Sequence[Run], result: Mapping[str, Any] | None = None) -> tuple[Contents, dict[str, Any]]:
-    """With the findings, and any comparison."""
+    """With the diagnosis, or the comparison."""
     if len(runs) == 1:
-        contents = _of_a_run(runs[0], result)
-        return contents, {"findings": contents.findings}
+        diagnosis = diagnose(runs[0], result)
+        return _of_a_run(runs[0], result or _read(runs[0], "result"), diagnosis), diagnosis.as_result()
     names = [run.name for run in runs]
     names = names if len(set(names)) == len(names) else [str(run.path.with_name(run.name)) for run in runs]
-    designs = as_designs(runs, names)
-    compared = compare(designs)
-    own = [each for run, name in zip(runs, names, strict=True) for each in about(name, diagnose(run))]
+    designs, diagnoses = as_designs(runs, names), dict(zip(names, map(diagnose, runs), strict=True))
+    compared: dict[str, Any] = compare(designs) | {
+        "verdicts": {name: each.verdict for name, each in diagnoses.items() if each.verdict}
+    }
+    own = [each for name, diagnosis in diagnoses.items() for each in about(name, diagnosis.findings)]
     findings = list({each["message"]: each for each in compared["findings"] + own}.values())
-    contents = Contents("Comparison", _of_designs(compared), findings, [_comparison(runs, names, designs, compared)])
-    return contents, compared | {"findings": findings}
+    sections = [_comparison(runs, names, designs, compared)]
+    return Contents("Comparison", opening_of_designs(compared), findings, sections), compared | {"findings": findings}
 
 
-def _of_a_run(run: Run, result: Mapping[str, Any] | None) -> Contents:
-    """A loop's or a demo's own result repeats those of its parts, which then show only their pictures."""
-    findings, result = diagnose(run, result), result or _read(run, "result")
-    sections = [
-        _section(run, result),
-        *(_section(each, {} if result else _read(each, "result")) for each in run.parts()),
-    ]
-    evaluation = _read(run, "eval")
-    tested = {key: evaluation[key] for key in evaluation if key.startswith("win_rate")}
-    tested["eval_outcome"] = evaluation.get("after", evaluation).get("outcome")
-    if all(result.get(f"reward{when}") == result.get(f"outcome{when}") for when in ("", "_at_start")):
-        tested["reward"] = None  # it is the outcome
-    figures = main_figures({**result, **tested})
+def _of_a_run(run: Run, result: Mapping[str, Any], diagnosis: Diagnosis) -> Contents:
+    """A loop's or a demo's own result repeats those of its parts, which then show only their pictures and tests."""
+    parts = [_section(each, {} if result else _read(each, "result")) for each in run.parts()]
+    sections = [_section(run, result), *parts]
     curves = {name: curve for section in sections for name, curve in section["by_metric"].items()}
-    verdict = verdict_of(run.command, str(run.path.with_name(run.name)), findings, figures)
-    sections = sections[:1] + [each for each in sections[1:] if each["curves"] or each["pictures"] or not result]
-    return Contents(run.name, verdict.shown_by(curves, against_length(result)), findings, sections)
-
-
-def _of_designs(compared: Mapping[str, Any]) -> Verdict:
-    designs = compared.get("designs", {})
-    verdict = verdict_of("report", "", compared["findings"], [])
-    if not designs:
-        return verdict
-    means = {name: (each["mean"], each["interval"]) for name, each in designs.items()}
-    listed = ", ".join(f"{name} gets {in_words(mean, '', interval)}" for name, (mean, interval) in means.items())
-    decided = [
-        f"{name} is {each['verdict']}" for name, each in designs.items() if each.get("verdict", UNDECIDED) != UNDECIDED
+    if diagnosis.verdict:
+        opening = opening_of_a_policy(diagnosis, curves)
+    else:
+        opening = opening_of_a_reward(result, diagnosis.findings, AUDIT_IT.format(run=run.path), curves)
+    shown = [
+        each for each in parts if each["curves"] or each["pictures"] or any(groups for _, groups in each["figures"])
     ]
-    return verdict._replace(
-        headline="; ".join(decided) or verdict.headline,
-        evidence=[f"By {compared['measure']}, {listed}.", *verdict.evidence],
-        pictures=[("The mean of the seeds, with a 95% interval", plots.intervals(compared["measure"], means))],
-    )
+    return Contents(run.name, opening, diagnosis.findings, [sections[0], *shown])
 
 
 def _read(run: Run, name: str) -> dict[str, Any]:
@@ -148,8 +138,8 @@ def _section(run: Run, result: Mapping[str, Any]) -> dict[str, Any]:
         ],
         "figures": [
             ("Result", _figures(run, result)),
-            ("Evaluation", _figures(run, evaluation, "eval")),
-            ("Blind review against the untrained policy", _figures(run, _read(run, "review"), "review")),
+            ("The latest eval", _figures(run, evaluation, "eval")),
+            ("The latest blind review against its start", _figures(run, _read(run, "review"), "review")),
         ],
         "by_metric": curves,
         "curves": [*_learning_curve(result), *curves.values()],
@@ -184,11 +174,14 @@ def _note(has_bands: bool) -> str:
 
 
 def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compared: Mapping[str, Any]) -> dict[str, Any]:
-    results = [_by_name(run) for run in runs]
+    results = [
+        {"Verdict": show(compared["verdicts"].get(name)), **_by_name(run)}
+        for run, name in zip(runs, names, strict=True)
+    ]
     verdicts = [
         {"Seeds": str(each["seeds"]), "Mean": in_words(each["mean"], "", each["interval"])}
         | {"Difference": in_words(each.get("difference"), "", each.get("difference_interval"))}
-        | {"Verdict": show(each.get("verdict"))}
+        | {"Beside the first": show(each.get("verdict"))}
         for each in compared.get("designs", {}).values()
     ]
     settings = [{name: show(value) for name, value in run.settings.items() if name != "out"} for run in runs]
@@ -214,10 +207,16 @@ def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compare
     }
 
 
-def _figures(run: Run, result: Mapping[str, Any], *about: str) -> Groups:
-    is_agent = ("env" in run.settings and not run.settings.get("model")) or "return" in result
-    kinds = [*(["seeds"] * ("returns" in result)), *about, *(["loop"] * ("labels" in result))]
-    return figures_of(result, [*kinds, "agents" if is_agent else "text"], seeds=run.settings.get("seeds", 1))
+def _figures(run: Run, result: Mapping[str, Any], file: str = "result") -> Groups:
+    """`file` is the one of the run's that holds the `result`."""
+    last = (run.parts()[-1:] or [run])[0]
+    domain = "agent" if last.command in AGENT_COMMANDS or "return" in result else "text"
+    whole = {"loop": ["loop"], "demo": ["agent_demo" if domain == "agent" else "demo"]}.get(run.command, [])
+    types = [*["seeds"] * ("returns" in result), *(whole or ["loop"] * ("labels" in result)), domain]
+    if run.command == "fit":
+        types = ["loop", "reward"] if run.settings.get("held_out") == 0 and "kinds" not in result else ["reward"]
+    types = {"eval": [*types[:-1], f"{domain}_eval"][-2:], "review": ["review"]}.get(file, types)
+    return figures_of(result, types, seeds=run.settings.get("seeds", 1))
 
 
 def _by_name(run: Run) -> dict[str, str]:
@@ -231,9 +230,11 @@ def _by_name(run: Run) -> dict[str, str]:
 
 
 def _seeds(run: Run) -> list[list[str]]:
-    results = {seed.name: _read(seed, "result") for seed in run.seeds()}
-    rows = [[name, show(each.get("return", "not finished"))] for name, each in results.items()]
-    return rows and [["Seed", "True return"], *rows]
+    rows = [
+        [seed.name, show(_read(seed, "result").get("return", "not finished")), show(diagnose(seed).verdict)]
+        for seed in run.seeds()
+    ]
+    return rows and [["Seed", "The environment's own return", "Verdict"], *rows]
 
 
 def _episode_tables(result: Mapping[str, Any], where: str) -> list[tuple[str, list[list[str]]]]:

@@ -115,7 +115,7 @@ def _correlations(test: Ratings, predicted: Mapping[str, float]) -> dict[str, An
     by_length = correlation(lengths, test.given)
     figures = {"correlation": correlation(ours, test.given), "length_baseline": by_length and abs(by_length)}
     if figures["correlation"] is None:
-        return figures
+        return figures | ({} if np.ptp(test.given) else {"ratings_alike": True})
     measured = test.measure(value_of(predicted))
     if not by_length:
         return {"spearman": float(measured[0]), "spearman_interval": test.interval(measured), **figures}

@@ -6,9 +6,10 @@ from typing import Any
 from tiller.errors import brief
 from tiller.feedback.messages import plain
 from tiller.feedback.records import Item, Reply
+from tiller.monitoring.findings import causes_first
 from tiller.monitoring.reporting.figures import figures_of
+from tiller.monitoring.reporting.opening import opening_of_a_reward
 from tiller.monitoring.reporting.page import Contents, write_page
-from tiller.monitoring.reporting.verdict import against_length, main_figures, verdict_of
 from tiller.reward.evaluation.audit import AuditReport
 
 
@@ -17,15 +18,18 @@ def write_audit(report: AuditReport, page: Path, title: str) -> dict[str, Any]:
     disputed = [{"where": each.where, "gap": gap, **_sides(won, lost)} for gap, each, won, lost in report.disputes]
     section: dict[str, Any] = {
         "heading": "What was measured",
-        "figures": [("Figures", figures_of(report.figures, []))],
+        "figures": [("Figures", figures_of(report.figures, ["audit"]))],
         "curves": [(name, image) for name, image in report.plots.items() if image],
         "pictures": report.pictures.items(),
         "texts": [("The judgements that the model disputes most", [_for_the_page(each) for each in disputed])],
     }
-    verdict = verdict_of("audit", "", report.findings, main_figures(report.figures))
-    pictures = against_length(report.figures) or [*section["curves"], *section["pictures"]][:1]
-    write_page(page, Contents(title, verdict._replace(pictures=pictures), report.findings, [section]))
-    return {**report.figures, "disputed": disputed, "findings": report.findings, "report": str(page)}
+    findings = causes_first(report.findings)
+    opening = opening_of_a_reward(
+        report.figures, findings, "Train a policy on it, and see its verdict", {}, report.is_held_out
+    )
+    pictures = opening.pictures or [*section["curves"], *section["pictures"]][:1]
+    write_page(page, Contents(title, opening._replace(pictures=pictures), findings, [section]))
+    return {**report.figures, "disputed": disputed, "findings": findings, "report": str(page)}
 
 
 def _sides(won: Item, lost: Item) -> dict[str, Any]:

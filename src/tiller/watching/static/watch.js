@@ -14,13 +14,13 @@ function choose(name, isChosen) {
 }
 
 function showRuns(runs) {
-  const rows = runs.map(({ name, command, state, step, latest, findings, seconds_idle: idle }) => {
+  const rows = runs.map(({ name, command, state, step, latest, verdict, findings, seconds_idle: idle }) => {
     const box = make("input", { type: "checkbox", value: name, checked: chosen.has(name), onchange: () => choose(name, box.checked) });
     const figure = Object.entries(latest).map(([metric, value]) => `${metric} ${rounded(value)}`).join(", ");
     const found = make("span", { className: "flag" }, findings.join(", ").replaceAll("_", " "));
-    return [make("label", {}, box, name), command, state, String(step ?? "–"), figure || "–", findings.length ? found : "None", ago(idle)];
+    return [make("label", {}, box, name), command, state, String(step ?? "–"), figure || "–", verdict ?? "–", findings.length ? found : "None", ago(idle)];
   });
-  const headings = ["Run", "Command", "State", "Updates", "Latest", "Findings", "Last wrote"];
+  const headings = ["Run", "Command", "State", "Updates", "Latest", "Verdict", "Findings", "Last wrote"];
   const next = rows.length ? table("Runs", headings, rows) : make("p", {}, "There is no run here yet. One will appear as soon as it starts.");
   if (next.textContent + [...chosen] === listed) return;
   listed = next.textContent + [...chosen];
@@ -32,7 +32,7 @@ function showRuns(runs) {
 }
 
 async function showReport(runs) {
-  const state = JSON.stringify(runs.map(({ name, changed }) => [name, changed]));
+  const state = JSON.stringify(runs.map(({ name, changed, state }) => [name, changed, state]));
   if (state === reported || Date.now() < drawAfter) return;
   const [began, ticked] = [Date.now(), String([...chosen])];
   drawAfter = Infinity;
