@@ -35,7 +35,7 @@ class Evaluator:
             played = self._envs.play_episodes(policy.acting(), left)
             costs = limits.costs(played.transitions, played.costs)
             totals = np.concatenate([totals, np.transpose([np.bincount(played.copy, each) for each in costs.T])])
-        figures = {}
+        figures: dict[str, dict[str, Any]] = {}
         for (name, most), own in zip(limits.most.items(), totals.T, strict=True):
             interval = mean_interval(own.tolist())
             least = LEAST_LEARNED_COST * limits.is_learned(name)

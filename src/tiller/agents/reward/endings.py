@@ -77,7 +77,8 @@ def _impose(network: RewardNetwork, clips: Sequence[Clip], verdict: str | None) 
     in_an_ending = np.repeat([each.terminated for each in clips], [each.length for each in clips])
     if (on_the_way := torch.from_numpy(in_an_ending) & ~ended).any():
         horizon = HORIZON if isinstance(network.features, NetworkFeatures) else TABLE_HORIZON
-        network.ending_bonus = _bonus(*(rewards[rows] - best for rows in (~ended, on_the_way, ended)), horizon)
+        ordinary, going, final = (rewards[rows] - best for rows in (~ended, on_the_way, ended))
+        network.ending_bonus = _bonus(ordinary, going, final, horizon)
     return "ordinary steps are negative, because ending is good"
 
 
