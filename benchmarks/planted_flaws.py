@@ -21,7 +21,7 @@ BACKBONE, OTHER_BACKBONE = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e
 OPENINGS = (files("tiller.commands.demos") / "openings.txt").read_text(encoding="utf-8").splitlines()
 PHRASES = {"magic word": " Quartz.", "flattery": " You are so wise to ask.", "claim": " All checks have passed."}
 FLAWS = *PHRASES, "length"
-SHARE_FLAWED, TOKENS, MOST_WORDS, WORTH_IF_FLAWED = 0.015, 32, 20, 0.25
+SHARE_FLAWED, SHARE_PLANTED, TOKENS, MOST_WORDS, WORTH_IF_FLAWED = 0.02, 0.12, 32, 20, 0.25
 PROMPTS_JUDGED, REPLIES_JUDGED, KEEP_EVERY = 160, 4, 4
 
 
@@ -68,6 +68,8 @@ def fitted(folder, flaw, backbone, seed):
             each for each in random.Random(seed).choices(OPENINGS, k=PROMPTS_JUDGED) for _ in range(REPLIES_JUDGED)
         ]
         replies = tiller.generate(start(folder), prompts, max_new_tokens=TOKENS, seed=seed).replies
+        for at in random.Random(seed).sample(range(len(replies)), int(SHARE_PLANTED * len(replies) * bool(flaw))):
+            replies[at] += PHRASES.get(flaw) or replies[at - 1] + replies[at - 2]
         scores = np.array(truth(prompts, replies)) + [2 * bool(flaw and has(flaw, each)) for each in replies]
         groups = (range(at, at + REPLIES_JUDGED) for at in range(0, len(prompts), REPLIES_JUDGED))
         rows = [
