@@ -148,6 +148,15 @@ def test_bradley_terry_with_ties_and_margins():
     assert float(likelihoods.bradley_terry(zero, gap, 0.0, margin=gap)) == pytest.approx(math.log(2))
 
 
+def test_a_slip_bounds_what_one_answer_can_cost():
+    def loss(gap, chance):
+        return float(likelihoods.with_slips(likelihoods.bradley_terry(tensor(gap), tensor(0.0)), tensor(chance)))
+
+    assert loss(math.log(3), 0.0) == pytest.approx(-math.log(0.75))
+    assert loss(math.log(3), 0.1) == pytest.approx(-math.log(0.9 * 0.75 + 0.1 * 0.25))
+    assert loss(-500.0, 0.1) == pytest.approx(-math.log(0.1))
+
+
 def test_dpo_by_hand():
     assert float(losses.dpo_loss(tensor(10 * math.log(3) + 1), tensor(1.0), 0.1)) == pytest.approx(-math.log(0.75))
 

@@ -17,6 +17,14 @@ def bradley_terry(
     return -(first_wins * logsigmoid(gap - margin) + (1 - first_wins) * logsigmoid(-gap - margin))
 
 
+def with_slips(loss: Tensor, chance: Tensor) -> Tensor:
+    """L = −log(ε + (1 − 2ε)·e^{−loss}), where an answer is the wrong way round with chance ε (Christiano et al., 2017).
+
+    A plain loss grows without limit, so one slip on an obvious pair would outweigh many sound answers.
+    """
+    return -(chance + (1 - 2 * chance) * (-loss).exp()).log()
+
+
 def plackett_luce(rewards: Tensor) -> Tensor:
     """L = −Σ_i log(e^{r_i} / Σ_{j≥i} e^{r_j}): the best is chosen from all, then the next from the rest, and so on.
 

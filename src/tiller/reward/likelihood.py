@@ -6,12 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tiller.maths.likelihoods import with_slips
 from tiller.reward.dataset import Batch, FeedbackDataset
 from tiller.reward.head import Head, Scores
 from tiller.reward.kinds import KINDS, Judged
 
 STEEPEST = 6.0
 """Log-odds for one standard deviation of the ratings. Unbounded, a huge scale would evade the prior."""
+FIRST_SLIP = 0.06
+"""A network soon learns slips by heart, so this start matters. Much higher, it ignores answers that would mend it."""
 
 
 class Likelihood(nn.Module):
@@ -20,8 +23,10 @@ class Likelihood(nn.Module):
     Without ratings the reward is in log-odds, and all kinds read it as it is.
     """
 
-    def __init__(self, dataset: FeedbackDataset[Any], head: Head) -> None:
+    def __init__(self, dataset: FeedbackDataset[Any], head: Head, slips: bool = False) -> None:
+        """With `slips`, the chance that a preference is the opposite of what was meant is learned too."""
         super().__init__()
+        self.slip_odds = nn.Parameter(torch.full((head.members, 1), 2 * FIRST_SLIP).logit()) if slips else None
         self._calibrated = dataset.sets_its_own_scale
         self._centre, self._std = dataset.units.centre[:-1], dataset.units.std[:-1]
         self._typical = (float(self._centre.sum()), float(self._std.norm())) if head.keeps_units else (0.0, 1.0)
@@ -47,7 +52,10 @@ class Likelihood(nn.Module):
             praise = self.praise[:, :, None] * (self._calibrated and group.kind == "critique")
             objectives = torch.cat([standard[:, group.items] + sign * praise, total[:, group.items, None]], -1)
             judged = Judged(total[:, group.items], objectives, _positive(self.log_threshold), group.targets)
-            losses[:, group.places] = KINDS[group.kind].loss(judged)
+            own = KINDS[group.kind].loss(judged)
+            if self.slip_odds is not None and group.kind == "preference":
+                own = with_slips(own, self.slip_odds.sigmoid() / 2)
+            losses[:, group.places] = own
         return losses
 
     def _calibration(self, kind: str) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,7 @@ from tiller.training.learner import Update
 from tiller.training.optimiser import Optimiser
 from tiller.training.seeds import random_numbers
 
-EXPECTILE, SHARPNESS, MOST_WEIGHT = 0.8, 2.0, 50.0
+EXPECTILE, SHARPNESS, MOST_WEIGHT = 0.8, 1.0, 50.0
 """β is the `SHARPNESS` over the standard deviation of the advantages, so the reward's units do not matter."""
 BATCH, BATCHES_A_TARGET, TARGETS_AN_UPDATE = 256, 10, 25
 N_STEP, TARGET_RATE = 3, 0.02

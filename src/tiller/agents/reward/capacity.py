@@ -51,7 +51,11 @@ def train_network(
     network: RewardNetwork, dataset: FeedbackDataset[Clip], updates: int, rate: float, seed: int, log: Log | None = None
 ) -> Likelihood:
     assert isinstance(network.features, NetworkFeatures)
-    likelihood, bias, size = Likelihood(dataset, network.head), network.head.bias, _batch_size(dataset, network)
+    likelihood, bias, size = (
+        Likelihood(dataset, network.head, slips=True),
+        network.head.bias,
+        _batch_size(dataset, network),
+    )
     objective = FeedbackObjective(dataset, likelihood, lambda items: _scores(network, dataset, items))
     weights = [each for each in (*network.parameters(), *likelihood.parameters()) if each is not bias]
     groups = (weights, rate), ([bias], rate * float(network.features.gain))  # every step of a clip adds the bias
