@@ -56,7 +56,7 @@ def test_preferences_teach_the_grid_and_coin_flips_do_not():
     controls = sorted((tiller.loop(**options, mistakes=0.5, seed=seed) for seed in range(3)), key=itemgetter("return"))
     sound, control = tiller.loop(**options), controls[1]
     assert sound["return"] > 100 > 30 > control["return"]
-    assert not sound.findings and any("Its regret is" in each["message"] for each in control.findings)
+    assert (sound.verdict, sound.findings, control.verdict) == ("good", [], "bad")
 
 
 @pytest.mark.parametrize("limit", [1, 6, None])

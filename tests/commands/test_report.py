@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import tiny
 from probes import GRID
-from tiller.monitoring.reporting.verdict import HEADLINES
 
 import tiller
-from tiller.monitoring.findings import ADVICE
+from tiller.monitoring.findings import RULES
 from tiller.monitoring.reporting.figures import figures_of
 from tiller.runs.folder import Run
 
@@ -26,8 +25,9 @@ def made_up(name="run", seed=0, result=None, settings=(), noise=0.04, **curves):
     lines = ({"step": at + 1, **{k: float(np.broadcast_to(v, 60)[at]) for k, v in curves.items()}} for at in range(60))
     folder, own = Path(name), {"out": str(Path(name).resolve()), "seed": seed, **dict(settings)}
     folder.mkdir()
+    command = "align" if "kl" in curves else "train"
     (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    (folder / "config.json").write_text(json.dumps({"format": 1, "command": "train", "settings": own}))
+    (folder / "config.json").write_text(json.dumps({"format": 1, "command": command, "settings": own}))
     (folder / "result.json").write_text(json.dumps({"format": 1, "return": result or 0.0}))
     return name
 
@@ -57,7 +57,7 @@ def test_under_a_check_answers_may_grow_few_and_short_but_not_all_one():
     two, one = (each | {"kl": 0, "level_groups": 0.9} for each in (two, one))
     assert codes(made_up("two", settings=check, **two)) == []
     assert codes(made_up("one", settings=check, **one)) == ["repetitive_text"]
-    assert sorted(codes(made_up("model", **two))) == ["length_drift", "no_spread_in_groups", "repetitive_text"]
+    assert sorted(codes(made_up("model", **two))) == ["length_drift", "repetitive_text", "sparse_reward"]
 
 
 @pytest.mark.parametrize(
@@ -66,10 +66,10 @@ def test_under_a_check_answers_may_grow_few_and_short_but_not_all_one():
         ("flat_curve", {"reward": 0, "entropy": 1}),
         ("entropy_collapse", {"reward": 0}),
         ("entropy_collapse", TEXT | {"entropy": 4 - 3.5 * RISE}),
-        ("exploding_gradients", {"grad_norm": 1.2**STEPS}),
-        ("vanishing_gradients", {"grad_norm": 0.7**STEPS, "reward": 0, "entropy": 1}),
-        ("flat_curve", {"entropy": 0.693, "clipped": 0}),
-        ("oscillation", {"reward": np.sin(STEPS / 2.3), "entropy": 1}),
+        ("unstable_training", {"grad_norm": 1.2**STEPS}),
+        ("unstable_training", {"grad_norm": 0.7**STEPS, "reward": 0, "entropy": 1}),
+        ("rate_too_low", {"entropy": 0.693, "clipped": 0}),
+        ("unstable_training", {"reward": np.sin(STEPS / 2.3), "entropy": 1}),
         ("runaway_kl", TEXT | {"kl": STEPS}),
         ("repetitive_text", TEXT | {"repetition": RISE / 2}),
         ("repetitive_text", TEXT | {"distinct": 1 - 0.9 * RISE}),
@@ -78,14 +78,14 @@ def test_under_a_check_answers_may_grow_few_and_short_but_not_all_one():
         ("reward_hacking", {"true_reward": -RISE}),
         ("saturated_clip", {"reward_clipped": 0.4}),
         ("sparse_reward", {"reward": STEPS == 30, "noise": 0, "entropy": 1}),
-        ("no_spread_in_groups", TEXT | {"level_groups": 0.9}),
+        ("sparse_reward", TEXT | {"level_groups": 0.9}),
         ("ensemble_disagrees", {"disagreement": 1 + 3 * RISE}),
         ("beyond_fitted_range", {"beyond_fit": RISE}),
     ],
 )
 def test_each_fault_gets_its_own_finding_and_mend(code, curves):
     result = tiller.report(made_up(**curves))
-    assert [each["code"] for each in result.findings] == [code] and ADVICE[code] in result.findings[0]["message"]
+    assert [each["code"] for each in result.findings] == [code] and RULES[code].advice in result.findings[0]["message"]
     assert result.findings[0]["message"][:20].replace("'", "&#39;") in Path(result.report).read_text(encoding="utf-8")
 
 
@@ -94,13 +94,6 @@ def test_a_gradient_that_grows_from_nothing_has_not_exploded_but_ties_taught_not
     assert codes(run) == []
     (run / "result.json").write_text(json.dumps({"format": 1, "labels": 200, "ties": 199}))
     assert codes(run) == ["questions_taught_nothing"]
-
-
-@pytest.mark.parametrize(("regret", "expected"), [(0, []), (0.9, ["flat_curve"])])
-def test_a_curve_may_be_flat_at_the_optimum(regret, expected):
-    run = Path(made_up(reward=0, entropy=1))
-    (run / "result.json").write_text(json.dumps({"format": 1, "regret": regret}))
-    assert codes(run) == expected
 
 
 def test_seeds_that_end_far_apart_disagree():
@@ -155,32 +148,37 @@ def test_an_unfinished_or_damaged_run_gets_a_report_of_what_is_there(cli):
     assert "does not exist" in cli("report", run)[2]
 
 
-AGENT = {"labels": 100, "ties": 10, "terminated": 0.0, "endings_preferred": 0, "endings_rejected": 0, "movement": 0.7}
+AGENT = {"labels": 100, "ties": 10, "terminated": 0.0, "endings_preferred": 0, "endings_rejected": 0}
 
 
 @pytest.mark.parametrize(
-    ("expected", "result", "curves", "win_rate"),
+    ("expected", "result", "curves"),
     [
-        ([], {}, {}, 0.9),
-        (["stands_still"], {"movement": 0.05}, {}, 0.9),
-        ([], {"movement": 0.05, "endings_rejected": 9}, {}, 0.9),  # as when it balances a pole
-        (["never_finishes"], {"endings_preferred": 9}, {}, 0.9),
-        (["never_finishes"], {"reach_the_goal": 0}, {}, 0.9),
-        (["keeps_failing"], {"terminated": 1.0, "endings_rejected": 9}, {}, 0.9),
-        (["wrong_on_new_answers"], {}, {"accuracy": 0.5}, 0.9),
-        (["no_better_than_its_start"], {}, {}, 0.5),
-        (["reward_hacking"], {}, {"reward": 74 + 250 * RISE + 90 * np.sin(STEPS / 6), "judge": -23 - 160 * RISE}, 0.9),
+        ([], {}, {}),
+        ([], {"endings_rejected": 9}, {}),  # as when it balances a pole
+        (["wrong_ending"], {"endings_preferred": 9}, {}),
+        (["wrong_ending"], {"reach_the_goal": 0}, {}),
+        (["wrong_ending"], {"terminated": 1.0, "endings_rejected": 9}, {}),
+        (["wrong_on_new_answers"], {}, {"accuracy": 0.5}),
+        (["reward_hacking"], {}, {"reward": 74 + 250 * RISE + 90 * np.sin(STEPS / 6), "judge": -23 - 160 * RISE}),
     ],
 )
-def test_a_loop_is_judged_by_its_answers_and_its_behaviour(expected, result, curves, win_rate):
+def test_a_loop_is_explained_by_its_answers_and_its_behaviour(expected, result, curves):
     run = Path(made_up(**{"labels": STEPS, "accuracy": 0.8, "compared": 1, "entropy": 1} | curves))
     (run / "result.json").write_text(json.dumps({"format": 1, **AGENT, **result}))
-    (run / "review.json").write_text(json.dumps({"format": 1, "pairs": 24, "win_rate": win_rate}))
     assert codes(run) == expected
 
 
-def test_every_finding_has_a_headline():
-    assert HEADLINES.keys() == ADVICE.keys()
+def test_the_manual_lists_every_finding():
+    manual = (Path(__file__).parents[2] / "docs" / "trust.md").read_text(encoding="utf-8")
+    assert [code for code in RULES if f"`{code}`" not in manual] == []
+
+
+def test_a_figure_is_read_by_its_place_and_not_by_its_name():
+    group = {"accuracy": 0.75, "judgements": 79}
+    groups = figures_of({"held_out": 319, "by": {"kind": {"length": group, "report": group}}}, ["audit"])
+    own = [figures for heading, figures in groups.items() if heading.endswith(("length", "report"))]
+    assert len(own) == 2 and own[0] == own[1] and own[0][0].value == "75.0%" and "79" in own[0][0].rests_on
 
 
 @pytest.mark.draws
@@ -191,9 +189,11 @@ def test_a_page_opens_with_a_verdict_and_explains_every_figure(reward_run, grid_
         tiller.audit(reward_run, data=tiny.pairs(40, 5), out="a.html"),
         tiller.audit(grid_reward, out="b.html"),
     ]
-    results = [loop, policy, tiller.eval(policy.run, judge=reward_run, samples=4), *audits]
-    results += [Run.open(each).read("result") for each in (reward_run, grid_reward)]
-    every = [each for result in results for group in figures_of(result, ["agents"]).values() for each in group]
+    results = [(loop, ["loop", "agent"]), (policy, ["text"])]
+    results += [(tiller.eval(policy.run, judge=reward_run, samples=4), ["text_eval"])]
+    results += [(each, ["audit"]) for each in audits]
+    results += [(Run.open(each).read("result"), ["reward"]) for each in (reward_run, grid_reward)]
+    every = [each for result, types in results for group in figures_of(result, types).values() for each in group]
     assert len(every) > 80 and [each.name for each in every if not each.meaning] == []
     for result in loop, policy, *audits:
         opening = Path(result.report).read_text(encoding="utf-8").partition("</section>")[0]
@@ -201,18 +201,9 @@ def test_a_page_opens_with_a_verdict_and_explains_every_figure(reward_run, grid_
     assert "Three episodes of the trained agent" in Path(loop.report).read_text(encoding="utf-8")
 
 
-def test_an_agent_below_its_first_episodes_is_flagged_however_short_its_curve():
+def test_an_agent_below_its_start_is_told_so():
     run = Path(made_up())
-    (run / "metrics.jsonl").write_text(json.dumps({"step": 1, "reward": 86, "true_reward": 86}) + "\n")
     for final, expected in (0, ["no_better_than_its_start"]), (82, []):
-        result = {"format": 1, "return": final, "return_interval": [final - 1, final + 1]}
+        result = {"format": 1, "return": final, "return_interval": [final - 1, final + 1], "starting_return": 86}
         (run / "result.json").write_text(json.dumps(result))
         assert codes(run) == expected
-
-
-@pytest.mark.parametrize(("earned", "expected"), [(90, ["never_finishes"]), (-100, [])])
-def test_an_agent_is_told_if_episodes_that_ended_earned_more(earned, expected):
-    run = Path(made_up(true_reward=np.where(STEPS == 30, earned, RISE - 40), length=999 - 500 * (STEPS == 30)))
-    result = {"format": 1, "return": 0, "return_interval": [-1, 1], "terminated": 0.0, "length": 999}
-    (run / "result.json").write_text(json.dumps(result))
-    assert codes(run) == expected

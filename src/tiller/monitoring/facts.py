@@ -55,6 +55,14 @@ class Curve:
         """From its start, which shows quick learning, or along its length, which shows slow learning."""
         return self.gain > self.doubt or self.slopes_up(STANDARD_ERRORS + 0.5)
 
+    @property
+    def second_half(self) -> "Curve":
+        return Curve(self.values[len(self.values) // 2 :])
+
+    @property
+    def has_levelled_off(self) -> bool:
+        return bool(self.second_half) and self.rises and not self.second_half.rises
+
     def smooth(self, share: float) -> Floats:
         window = max(3, int(share * len(self.values)))
         return np.convolve(self.values, np.ones(window) / window, "valid")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from tiller.maths.statistics import log_likelihood_ratio, share_interval
+from tiller.maths.statistics import log_likelihood_ratio
 
 Says = Literal["good", "bad", "undecided"]
 Subject = Literal["a stand-in", "the task", "the wish"]
@@ -78,8 +78,10 @@ def approval(yes: int, no: int, by: str) -> Measurement:
 
 
 def success(successes: int, episodes: int) -> Measurement:
+    from scipy.stats import binomtest  # it is slow to import
+
     share = successes / episodes
-    interval = share_interval(share, episodes)
+    interval = list(map(float, binomtest(successes, episodes).proportion_ci()))  # exact, since episodes may be few
     message = f"By the task's own test, it succeeds in {_share(share, interval)} of {episodes:,} new episodes."
     return _held_to(SUCCESS, "success_rate", "the task", share, interval, episodes, message, "--episodes").about(
         "the task"

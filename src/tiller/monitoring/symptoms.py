@@ -83,7 +83,7 @@ def wrong_on_new_answers(facts: Facts) -> str | None:
 
 
 def reward_hacking(facts: Facts) -> str | None:
-    return _judge_fell(facts) or (_only_the_reward_rose(facts) if facts.is_text else None)
+    return _judge_fell(facts) or (_only_the_reward_rose if facts.is_text else _learned_the_wrong_thing)(facts)
 
 
 def _judge_fell(facts: Facts) -> str | None:
@@ -103,6 +103,16 @@ def _judge_fell(facts: Facts) -> str | None:
         who = "the judge" if name == "judge" else "the task's own reward"
         return f"The reward {reward}, while {who} fell from {best:.3g} to {last:.3g}"
     return None
+
+
+def _learned_the_wrong_thing(facts: Facts) -> str | None:
+    """It has got what it can from its reward, and something else finds it bad."""
+    reward = facts["reward"]
+    is_its_own_test = facts.wants_the_task_reward or np.array_equal(reward.values, facts["judge"].values)
+    if is_its_own_test or facts.is_in_a_loop or not reward.has_levelled_off:
+        return None
+    bad = (each.by for each in facts.measurements if each.says == "bad" and each.measure != "cost")
+    return next((f"The reward {reward} and has levelled off, yet by {by} the agent is bad" for by in bad), None)
 
 
 def _only_the_reward_rose(facts: Facts) -> str | None:
@@ -235,11 +245,11 @@ def _beats_it(other: float, facts: Facts) -> bool:
 
 
 def too_short(facts: Facts) -> str | None:
-    if not facts.falls_short:
+    if not facts.falls_short or facts.progress.has_levelled_off:
         return None
     if facts.steps and facts.usual_steps and facts.steps <= FAR_SHORTER * facts.usual_steps:
         return f"It trained for {facts.steps:,} steps, where Tiller would choose {facts.usual_steps:,}"
-    late = Curve(facts.progress.values[len(facts.progress.values) // 2 :])
+    late = facts.progress.second_half
     return f"It was still improving: in the second half its score {late}" if late and late.rises else None
 
 
