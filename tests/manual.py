@@ -14,7 +14,7 @@ import tiny
 from pages import Client, stored
 
 TOKEN = "shared"
-ANSWERS = {"preference": {"winner": "left"}, "rating": {"ratings": {"overall": 3}}}
+ANSWERS = {"preference": {"winner": "left"}, "rating": {"ratings": {"overall": 3}}, "label": {"label": "good"}}
 SMALLER = {"--labels 300": "--labels 2 --rounds 1", "--max-turns 3": "--max-turns 3 --steps 1 --max-new-tokens 4"}
 SMALLER |= {"(320, 0)": "(4, 0)", "(1000, 1)": "(4, 1)", "(128, 2)": "(2, 2)"}
 SMALLER |= {"--steps 30 ": "--steps 2 ", "--labels 30": "--labels 3", "--labels 60": "--labels 10 --steps 100"}
