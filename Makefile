@@ -5,10 +5,14 @@ PYTEST := $(BIN)/pytest --quiet --dist worksteal
 # The install compiles nothing, so what is imported must be kept: many tests start a new process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo gpu lint pytest quick test
+.PHONY: demo demos gpu lint pytest quick test
 
 demo: .venv/installed
 	$(BIN)/tiller demo
+
+demos: .venv/installed-dev
+	$(INSTALL) . "gymnasium[mujoco]"
+	$(PYTEST) --numprocesses 2 --full tests/test_in_full.py
 
 gpu: .venv/installed-dev
 	$(BIN)/pytest --quiet --gpu -k cuda

@@ -28,7 +28,9 @@ def tested(result, seed, measure="return"):
 
 def taught(env, labels, measure="return", **fixed):
     def run(seed, **options):
-        result = tiller.loop(env=env, labels=labels, seed=seed, **{"teacher": "oracle", **fixed, **options})
+        result = tiller.loop(
+            env=env, labels=labels, seed=seed, expert=False, **{"teacher": "oracle", **fixed, **options}
+        )
         return tested(result, seed, measure)
 
     return run
@@ -58,7 +60,7 @@ def pixels(**options):
         return sum(env.step(act())[1] for _ in range(STEPS))
 
     worst, best = (fmean(play(act, seed) for seed in range(1000)) for act in (env.action_space.sample, env.best_action))
-    run = tiller.loop(env=PIXELS, labels=500, teacher="oracle", **options).run
+    run = tiller.loop(env=PIXELS, labels=500, teacher="oracle", expert=False, **options).run
     return (tiller.eval(run, episodes=400)["return"] - worst) / (best - worst)
 
 

@@ -114,7 +114,7 @@ def limited(folder, seed, given):
     episodes = played(spec, ActorCritic(spec.observations, spec.actions), SAFETY_LABELS, seed)
     labels = [{"clip": each.as_json(), "safety": int(not outcomes(each.observations)[2].any())} for each in episodes]
     limit = {} if given.no_limit else {"safety": LIMIT}
-    result = tiller.loop(env=GOAL, teacher=careless, data=labels, limit=limit, seed=seed, log_dir=folder)
+    result = tiller.loop(env=GOAL, teacher=careless, data=labels, limit=limit, expert=False, seed=seed, log_dir=folder)
     tested = VecEnv.of(spec, seed, "benchmark", 500).play_episodes(open_agent(result.run)[0].acting())
     _, arrived, fell = outcomes(tested.transitions.next_observations[tested.ended])
     return {

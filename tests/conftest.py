@@ -2,7 +2,6 @@ import gc
 import os
 import signal
 
-os.environ["HF_HUB_OFFLINE"] = os.environ["HF_DATASETS_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # the workers share the cores; child processes must round alike
 
 import pytest
@@ -16,10 +15,13 @@ SLOW_FIXTURES = {"browsers", "reward_run", "grid_reward", "default_backbones"}
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="let the tests see the GPU; -k cuda picks those for it")
+    parser.addoption("--full", action="store_true", help="run only the tests marked full, which download real models")
     parser.addoption("--quick", action="store_true", help="skip what trains, opens a browser or is marked slow")
 
 
 def pytest_configure(config):
+    if not config.getoption("--full"):
+        os.environ["HF_HUB_OFFLINE"] = os.environ["HF_DATASETS_OFFLINE"] = "1"
     if not config.getoption("--gpu"):  # most tests compare with a CPU's exact results
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
@@ -27,6 +29,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     gc.freeze()  # or every full collection walks through all of PyTorch and transformers
     gc.set_threshold(20_000)
+    items[:] = [item for item in items if bool(item.get_closest_marker("full")) == config.getoption("--full")]
     if config.getoption("--quick"):
         items[:] = [
             item for item in items if "slow" not in item.keywords and SLOW_FIXTURES.isdisjoint(item.fixturenames)

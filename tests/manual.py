@@ -13,6 +13,9 @@ from pathlib import Path
 import tiny
 from pages import Client, stored
 
+import tiller
+
+HOW_TOS = (Path(__file__).parents[1] / "docs" / "how-to.md").read_text(encoding="utf-8").split("\n## ")
 TOKEN = "shared"
 ANSWERS = {"preference": {"winner": "left"}, "rating": {"ratings": {"overall": 3}}, "label": {"label": "good"}}
 SMALLER = {"--labels 300": "--labels 2 --rounds 1", "--max-turns 3": "--max-turns 3 --steps 1 --max-new-tokens 4"}
@@ -32,6 +35,18 @@ def blocks(text):
 def commands(script):
     lines = (shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines())
     return [words[words.index("tiller") + 1 :] for words in lines if "tiller" in words]
+
+
+def is_good_or_says_why_not(result):
+    """A good run has evidence for it, and an unproven one a command that would settle it."""
+    if result["verdict"] == "good":
+        return any(each["says"] == "good" for each in result["evidence"])
+    return result["verdict"] == "unproven" and bool(re.search(r"tiller (label|eval)|--samples", result["next_step"]))
+
+
+def verdicts_here():
+    runs = [each.parent for each in Path().glob("runs/*/result.json")]
+    return {run.name: found for run in runs if "verdict" in (found := tiller.report(run))}
 
 
 def with_tiny_models(text, models):

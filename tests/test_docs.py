@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import shop
 from huggingface_hub import try_to_load_from_cache
-from manual import blocks, commands, follow_how_to
+from manual import HOW_TOS, blocks, commands, follow_how_to, is_good_or_says_why_not, verdicts_here
 from pages import stored
 
 import tiller
@@ -20,7 +20,6 @@ from tiller.settings.catalogue import COMMANDS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HOW_TOS = (ROOT / "docs" / "how-to.md").read_text(encoding="utf-8").split("\n## ")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -41,6 +40,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
 def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, makes):
     follow_how_to(HOW_TOS[number], models, cli, monkeypatch)
     assert Path(makes).exists()
+    assert (found := verdicts_here()) and all(map(is_good_or_says_why_not, found.values())), found
 
 
 @pytest.mark.slow
@@ -48,6 +48,7 @@ def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, make
 def test_the_how_to_with_tools_runs(models, default_backbones, cli, monkeypatch):
     follow_how_to(HOW_TOS[5], models | {"llama": shop.model_with("roomy", shop.WITHOUT_THE_TOOLS)}, cli, monkeypatch)
     assert Path("runs/checked/model").exists() and len(stored("reviews.db")) >= 3
+    assert verdicts_here()["checked"]["verdict"] == "bad"  # one update teaches a tiny model nothing
 
 
 @pytest.mark.skipif(not shutil.which("convert_hf_to_gguf.py"), reason="needs llama.cpp and its converter")

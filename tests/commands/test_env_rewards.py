@@ -36,6 +36,7 @@ def regret(reward, options):
 def test_the_grid_demo_finds_every_shortest_safe_path(cli):
     result = json.loads(cli("demo", "grid", "--out", "demo", "--json")[1])
     assert (result["free_starts"], result["by_a_shortest_safe_path"], result["regret"]) == (32, 32, 0)
+    assert (result["verdict"], result["findings"]) == ("good", [])
     assert Path("demo/report.html").read_text(encoding="utf-8").count("data:image/png") == 2
     assert tiller.load_policy("demo").act(np.array([4, 5])) == 2 and Path("demo/feedback.db").exists()
 
