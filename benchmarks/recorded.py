@@ -1,6 +1,7 @@
 """With no simulator: rewards from people's labels of robots, and policies from logs. Also a limit on a learned cost."""
 
 import argparse
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -33,8 +34,13 @@ def hops(observations, actions, reached):
     return 1 + (observations[:, 5] + reached[:, 5]) / 2 - 1e-3 * np.square(actions).sum(1)
 
 
-LOGGED = {"goal": (GOAL, careful, "success_rate", 12_000, 100), "hopper": ("Hopper-v5", hops, "return", 60_000, 20)}
-"""The task, its true reward, its measure, the steps that the logged agent trains for, and its episodes a stage."""
+LOGGED = {
+    "goal": (GOAL, careful, "success_rate", 12_000, 100, math.inf),
+    "hopper": ("Hopper-v5", hops, "return", 60_000, 20, math.inf),
+    "hopper-even": ("Hopper-v5", hops, "return", 60_000, math.inf, 10_000),
+}
+"""The task, its true reward, its measure, the steps that the logged agent trains for, and the most episodes and steps
+that are kept of each stage. Hopper's good episodes are the long ones, so equal counts of episodes favour them."""
 
 
 def logistic_regression(path, seed):
@@ -60,7 +66,7 @@ def robots(folder, seed, given):
 
 def logs(folder, task):
     """Episodes of an agent at six stages of its training, from untrained on, with its exploring noise."""
-    env, reward, _, steps, episodes = LOGGED[task]
+    env, reward, _, steps, *most = LOGGED[task]
     if not (path := folder / f"{task}.npz").exists():
         run, spec = folder / f"{task}-logged", open_env({"env": env})
         every = steps // 512 // 5
@@ -69,20 +75,21 @@ def logs(folder, task):
             ActorCritic(spec.observations, spec.actions),
             *(open_agent(f"{run}@{at * every}")[0] for at in range(1, 6)),
         ]
-        clips = [clip for at, agent in enumerate(agents) for clip in played(spec, agent, episodes, at)]
+        clips = [clip for at, agent in enumerate(agents) for clip in played(spec, agent, at, *most)]
         arrays = {"obs": [each.observations for each in clips], "acts": [each.actions for each in clips]}
         indices, ends = np.cumsum([each.length for each in clips])[:-1], [each.terminated for each in clips]
         np.savez(path, **{name: np.concatenate(own) for name, own in arrays.items()}, indices=indices, terminal=ends)
     return path
 
 
-def played(spec, agent, episodes, seed):
+def played(spec, agent, seed, episodes, steps=math.inf):
     noise, envs = CorrelatedNoise(np.random.default_rng(seed), 10), VecEnv.of(spec, seed, "logs", 20)
     clips = []
-    while len(clips) < episodes:
+    while len(clips) < episodes and sum(each.length for each in clips) < steps:
         clips += [clip for clip, _ in envs.play_steps(agent.acting(noise), spec.episode_steps).clips()]
         clips = [each for each in clips if each.terminated or each.length == spec.episode_steps]
-    return [clips[at] for at in np.random.default_rng(seed).permutation(len(clips))[:episodes]]
+    clips = [clips[at] for at in np.random.default_rng(seed).permutation(len(clips))[: min(episodes, len(clips))]]
+    return [each for each, total in zip(clips, np.cumsum([c.length for c in clips]), strict=True) if total <= steps]
 
 
 def compared(path, reward, seed):
@@ -111,7 +118,7 @@ def offline(task):
 def limited(folder, seed, given):
     """The teacher does not mind the pit. Only the safety labels, of an untrained agent's episodes, speak against it."""
     spec = open_env({"env": GOAL})
-    episodes = played(spec, ActorCritic(spec.observations, spec.actions), SAFETY_LABELS, seed)
+    episodes = played(spec, ActorCritic(spec.observations, spec.actions), seed, SAFETY_LABELS)
     labels = [{"clip": each.as_json(), "safety": int(not outcomes(each.observations)[2].any())} for each in episodes]
     limit = {} if given.no_limit else {"safety": LIMIT}
     result = tiller.loop(env=GOAL, teacher=careless, data=labels, limit=limit, seed=seed, log_dir=folder)
@@ -124,7 +131,7 @@ def limited(folder, seed, given):
     }
 
 
-ROWS = {"robots": robots, "goal": offline("goal"), "hopper": offline("hopper"), "limit": limited}
+ROWS = {"robots": robots, **{name: offline(name) for name in LOGGED}, "limit": limited}
 
 
 def main():
