@@ -51,11 +51,8 @@ def train_network(
     network: RewardNetwork, dataset: FeedbackDataset[Clip], updates: int, rate: float, seed: int, log: Log | None = None
 ) -> Likelihood:
     assert isinstance(network.features, NetworkFeatures)
-    likelihood, bias, size = (
-        Likelihood(dataset, network.head, slips=True),
-        network.head.bias,
-        _batch_size(dataset, network),
-    )
+    likelihood = Likelihood(dataset, network.head, slips=True)
+    bias, size = network.head.bias, _batch_size(dataset, network)
     objective = FeedbackObjective(dataset, likelihood, lambda items: _scores(network, dataset, items))
     weights = [each for each in (*network.parameters(), *likelihood.parameters()) if each is not bias]
     groups = (weights, rate), ([bias], rate * float(network.features.gain))  # every step of a clip adds the bias
