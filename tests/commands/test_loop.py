@@ -206,3 +206,9 @@ def test_earlier_feedback_and_the_environments_own_reward_join_in():
     assert greedy(refined) == [[0, 1], [1, 1]]
     later = tiller.loop(**options, teacher=indifferent, labels=2, data=f"{refined}/feedback.db").run
     assert [action[1] for action in greedy(later)] == [1, 1]
+
+
+def test_eval_does_not_take_a_loops_own_refits_for_a_changed_reward(cli):
+    run = tiller.loop(env="CartPole-v1", teacher="oracle", labels=10, rounds=1, steps=600).run
+    status, _, errors = cli("eval", run, "--episodes", 2)
+    assert status == 0 and "has changed" not in errors

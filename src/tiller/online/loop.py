@@ -65,6 +65,8 @@ def learn_online(
         queue = QuestionQueue(store)
 
         def train_policy(policy_settings: Job, policy_run: Run) -> dict[str, Any]:
+            # Every round refits the reward, so no digest of it holds.
+            policy_run.config.setdefault("fingerprints", {})["reward"] = [None]
             training, source, model = domain.start_training(settings, policy_settings, policy_run, earlier)
             claim_for(store, domain.environment_of(source))
             reward = OnlineReward(model, fit_settings, reward_run, rate_critiques, earlier)
