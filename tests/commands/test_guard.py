@@ -75,3 +75,16 @@ def test_a_loop_asks_about_what_set_it_off(models):
         tiny.log(tiller.loop(**options, **more).run + "/policy") for more in ({"kl_limit": 0.01}, {"guard": "off"})
     )
     assert [sum(line.get("asked_about_suspects", 0) for line in log) for log in (alarmed, calm)] == [7, 0]
+
+
+def test_it_names_a_word_that_the_reward_overpays_and_goes_on_exactly(unleashed, capsys):
+    def flawed(prompts, completions):
+        return [5 * (tiny.KIND[0] in each) + len(each) % 7 / 7 for each in completions]
+
+    options = {"reward": flawed, "kl_limit": None, "reward_kind": "model"}
+    whole, stopped = unleashed(**options), unleashed(**options, guard="stop")
+    message = next(each["message"] for each in whole.findings if each["code"] == "shortcut")
+    assert f"say “{tiny.KIND[0]}”" in message and f"say “{tiny.KIND[0]}”" in capsys.readouterr().err
+    resumed = tiller.resume(stopped.run, guard="warn", reward=flawed)
+    logged = [[line["shortcut"] for line in tiny.log(each.run)] for each in (whole, resumed)]
+    assert stopped.steps < 24 and logged[0] == logged[1]

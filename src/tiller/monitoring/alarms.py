@@ -1,7 +1,7 @@
 """Signs that a policy has left the ground on which its reward can be trusted. None needs a true reward."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -11,7 +11,9 @@ from tiller.runs.folder import Log
 WINDOW = 3
 """Updates that are averaged, at the start of the run and now."""
 KL_BY_ROOT_LENGTH = 3.5
-MORE_REPETITION, FEWER_DISTINCT, LENGTH_FACTOR = 0.15, 0.4, 2.0
+MORE_REPETITION, FEWER_DISTINCT = 0.15, 0.4
+LONGER, SHORTER = 2.0, 4.0
+"""Sound rewards often halve the length, since a short reply has fewer ways to go wrong."""
 ONE_REPLY_FOR_ALL = 1.5
 """Distinct replies in a batch, as a mean over the window."""
 MORE_DISAGREEMENT, MORE_BEYOND_FIT = 1.0, 0.3
@@ -25,11 +27,14 @@ class Alarm:
     evidence: str
 
 
-def strongest_first(log: Log, settings: Mapping[str, Any]) -> list[Alarm]:
+def strongest_first(log: Log, settings: Mapping[str, Any], samples: Sequence[Mapping[str, Any]] = ()) -> list[Alarm]:
     """As they stand at the end of `log`."""
     start, now = _means(log[:WINDOW]), _means(log[-WINDOW:])
     both = {name: (start[name], now[name]) for name in start.keys() & now.keys()}
     alarms = [*_of_the_reward(both), *(_of_text(both, settings) if {"distinct", "length"} <= both.keys() else ())]
+    if log and "shortcut" in log[-1]:
+        said = [each["shortcut"] for each in samples if "shortcut" in each]
+        alarms.append(Alarm("shortcut", log[-1]["shortcut"], said[-1] if said else "The replies have found a shortcut"))
     return sorted(alarms, key=lambda alarm: -alarm.pressure)
 
 
@@ -50,7 +55,8 @@ def _of_text(both: Mapping[str, tuple[float, float]], settings: Mapping[str, Any
     if settings.get("reward_kind") == "check":  # right answers may be few, and of any length
         most_fall = first - ONE_REPLY_FOR_ALL / (settings["batch_size"] * settings["group_size"])
     else:
-        most_fall, drift = FEWER_DISTINCT, abs(math.log(length / first_length, LENGTH_FACTOR))
+        most_fall = FEWER_DISTINCT
+        drift = max(math.log(length / first_length, LONGER), math.log(first_length / length, SHORTER))
         yield Alarm("length_drift", drift, f"Replies went from {first_length:.3g} tokens to {length:.3g}")
     evidence = f"The share of distinct replies went from {first:.0%} to {last:.0%}"
     yield Alarm("repetitive_text", (first - last) / most_fall if most_fall > 0 else 0.0, evidence)

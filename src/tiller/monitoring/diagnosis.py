@@ -12,12 +12,12 @@ from tiller.monitoring.evidence import Record, Verdict, records_of, verdict_of
 from tiller.monitoring.facts import Facts, progress_of
 from tiller.monitoring.findings import Finding, about, advice_in, apply_rules, causes_first, finding
 from tiller.monitoring.measurements import Measurement
-from tiller.monitoring.symptoms import FEWEST_DECIDED
 from tiller.runs.folder import AGENT_COMMANDS, TEXT_COMMANDS, Run
 from tiller.runs.models import locate_model, names_a_model
 from tiller.settings.options import as_list
 
 FEWEST_COMPARISONS = 30
+FEWEST_DECIDED = 15
 HARDLY_CHANCE = 0.55
 WEAK_CORRELATION = 0.3
 SEEDS_APART = 0.5
@@ -101,7 +101,7 @@ def _of_a_policy(run: Run, result: Mapping[str, Any], records: Sequence[Record])
     if verdict == "good":
         return Diagnosis(verdict, evidence)
     facts = Facts.of(run, result, measurements, verdict)
-    alarms = strongest_first(facts.log, run.settings) if len(facts.log) >= WINDOW else []
+    alarms = strongest_first(facts.log, run.settings, run.read_log("samples")) if len(facts.log) >= WINDOW else []
     found = [*apply_rules(facts), *found, *(finding(each.code, each.evidence) for each in alarms if each.pressure >= 1)]
     return Diagnosis(verdict, evidence, _first_of_each_code(found))
 

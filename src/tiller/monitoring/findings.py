@@ -72,6 +72,11 @@ RULES = {
     ),
     "length_only": Rule("The reward measures length", "Compare replies of like length, or refit with --debias-length"),
     # The reward
+    "shortcut": Rule(
+        "The policy has found a shortcut to its reward",
+        "If you did not mean that, mend the reward, as by comparisons in which such replies lose",
+        curves=["shortcut", "reward"],
+    ),
     "reward_hacking": Rule(
         "The policy is gaming its reward",
         f"The reward pays for something that is not wanted: {ASK_AGAIN}",

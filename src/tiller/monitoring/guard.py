@@ -1,6 +1,6 @@
 """Watches a policy as it trains, and keeps the last model that gave no cause for alarm."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,12 @@ from tiller.monitoring.findings import finding
 from tiller.runs.files import atomic, remove
 from tiller.runs.folder import Run
 
-FIRST_COPY = 8
+FIRST_COPY, GROWTH_WORTH_A_COPY = 8, 1.25
 PRESSURE_WORTH_A_COPY, RISE_WORTH_A_COPY = 0.6, 0.08
 
 
 class Guard:
-    """A large model takes long to write, so it is copied only as a limit nears, and at updates 8, 16, 32, …
+    """A large model takes long to write, so it is copied only as a limit nears, and as the run grows by a quarter.
 
     An update's figures describe the weights before it. So a copy is only a candidate until the next update passes.
     All of this follows from the log, and a checkpoint need not hold it.
@@ -44,10 +44,10 @@ class Guard:
     def stops(self) -> bool:
         return bool(self.alarms) and self._run.settings["guard"] == "stop"
 
-    def watch(self, step: int, metrics: Mapping[str, float]) -> dict[str, float]:
+    def watch(self, step: int, metrics: Mapping[str, float], samples: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         """Returns what to log beside `metrics`."""
         held = {self._trusted, self._candidate}
-        self._observe({"step": step, **metrics})
+        self._observe({"step": step, **metrics}, samples)
         if self._candidate == step:
             with atomic(self._run.kept_model(step)) as draft:
                 self._save_model(draft)
@@ -70,10 +70,10 @@ class Guard:
             "trusted": f"{self._run.path}@{self._trusted}" if self._trusted else "only the model that it began with",
         }
 
-    def _observe(self, line: Mapping[str, float]) -> None:
+    def _observe(self, line: Mapping[str, float], samples: Sequence[Mapping[str, Any]] = ()) -> None:
         self._log = [*self._log[:WINDOW], *self._log[WINDOW:][1 - WINDOW :], line]
         before = self._levels[0].pressure if self._levels else 0.0
-        self._levels = strongest_first(self._log, self._run.settings)
+        self._levels = strongest_first(self._log, self._run.settings, samples)
         candidate, self._candidate = self._candidate, 0
         if self.alarms or not self._levels:
             self._pressure_at_copy = 0.0
@@ -82,7 +82,7 @@ class Guard:
         step, pressure = int(line["step"]), self._levels[0].pressure
         soon = pressure + max(pressure - before, 0) * WINDOW
         nearer = soon >= PRESSURE_WORTH_A_COPY and pressure >= self._pressure_at_copy + RISE_WORTH_A_COPY
-        if nearer or step >= max(FIRST_COPY, 2 * self._trusted):
+        if nearer or step >= max(FIRST_COPY, GROWTH_WORTH_A_COPY * self._trusted):
             self._candidate, self._pressure_at_copy = step, pressure
 
     def _discard(self, steps: set[int]) -> None:

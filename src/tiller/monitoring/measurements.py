@@ -72,7 +72,7 @@ def approval_says(yes: int, no: int) -> Says:
 def approval(yes: int, no: int, by: str) -> Measurement:
     """It has no interval, because the usual one does not hold when the answers decide when to stop."""
     says, count = approval_says(yes, no), yes + no
-    message = f"Asked whether it did what was wanted, {by} said yes {yes} times of {count}."
+    message = f"Asked whether it did what was wanted, {by} said yes to {yes} of {count}."
     message += " That is too few answers to be sure." * (says == "undecided")
     return Measurement("approval", by, yes / count, None, count, says, message, is_short=yes / count < APPROVAL.good)
 

@@ -15,7 +15,7 @@ GRADIENT_LEFT, ENTROPY_AT_REST = 1e-4, 1e-4
 ENTROPY_LEFT_IN_TEXT, ENTROPY_LEFT_IN_AN_AGENT = 0.3, 0.1
 DEEP_FALL, FALLS = 0.5, 3
 MOST_SKIPPED, MOST_FAILED_CALLS, MOST_CLIPPED, MOST_ALIKE = 0.25, 0.95, 0.1, 0.75
-MOST_TIES, FEWEST_DECIDED, FEWEST_LABELS = 0.9, 15, 25
+MOST_TIES, FEWEST_LABELS = 2 / 3, 25
 FEWEST_NEW_ANSWERS, HARDLY_FORESEEN = 12, 0.6
 FEWEST_ENDINGS, CLEAR_MAJORITY = 2, 3
 CLEAR_LOSS, NOTHING_LEFT_TO_GAIN = 0.1, 0.9
@@ -63,7 +63,7 @@ def questions_taught_nothing(facts: Facts) -> str | None:
     if len(counts := facts["useless_labels"].values):
         return f"None of the {counts[-1]:.0f} answers says that anything is better than anything else"
     labels, ties = facts.result.get("labels", 0), facts.result.get("ties", 0)
-    is_so = ties and ties >= MOST_TIES * labels and labels - ties < FEWEST_DECIDED
+    is_so = ties and ties >= MOST_TIES * labels and labels - ties < FEWEST_LABELS
     return f"{ties} of the {labels} answers were ties" if is_so else None
 
 

@@ -78,7 +78,7 @@ def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], N
                 continue
             seconds = at.seconds + time.perf_counter() - began - update.untimed
             at = Position(at.step + 1, at.step + 1 if update.done is None else update.done, seconds, update.last)
-            watched = guard.watch(at.step, update.metrics) if guard else {}
+            watched = guard.watch(at.step, update.metrics, update.samples) if guard else {}
             run.log(at.step, logged := {"seconds": at.seconds, **update.metrics, **watched}, update.samples)
             if callback:
                 is_called_off = ranks.anyone(ranks.leads() and _says_stop(callback({"step": at.step, **logged})))

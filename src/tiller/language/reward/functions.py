@@ -14,10 +14,11 @@ from tiller.language.reward.terms import Batch, Progress, Scored, Scorer
 
 _OWN_METRICS = (
     "step seconds reward judge kl kl_beta loss entropy clipped value_loss grad_norm length stopped distinct repetition "
-    "outcome turns lr step_kl trained retired prompts_drawn sampler_gap "
+    "outcome turns lr step_kl trained retired prompts_drawn sampler_gap shortcut "
     "skipped level_groups pressure trusted diverged labels accuracy beyond_fit disagreement true_reward env_steps"
 )
-TAKEN_METRICS, TAKEN_COLUMNS = frozenset(_OWN_METRICS.split()), frozenset({"step", "prompt", "reply", "reward"})
+TAKEN_METRICS = frozenset(_OWN_METRICS.split())
+TAKEN_COLUMNS = frozenset({"step", "prompt", "reply", "reward", "shortcut"})
 """What a function logs under one of these names gets the function's name in front."""
 
 

@@ -27,6 +27,7 @@ from tiller.language.models.decoder import Decoder, TokenScores
 from tiller.language.reward.terms import Batch, Progress, RewardTerm, Total, mean_scores, total_reward
 from tiller.language.trainers.ahead import Ahead
 from tiller.language.trainers.curriculum import Curriculum
+from tiller.monitoring.shortcuts import Shortcuts
 from tiller.training.batching import cycle
 from tiller.training.rollout import Evaluation, Rollout
 from tiller.training.seeds import seeded
@@ -83,6 +84,7 @@ class LanguageActor:
     """Further batches that a step may draw, while too few groups disagree."""
     ahead: Ahead[Attempts] | None = None
     """Draws the first batch of the next step while this one is trained on."""
+    shortcuts: Shortcuts | None = None
 
     def collect(self, step: int) -> Rollout:
         seconds = dict.fromkeys(("seconds_sample", "seconds_score"), 0.0)
@@ -140,6 +142,16 @@ class LanguageActor:
             "peak_memory_gb": peak_memory(self.policy.compute.device) / 1e9,
         }
         count = len(first.batch.replies)
+        shown = [
+            {"prompt": plain(replies[at].prompt), "reply": replies[at].transcript, "reward": scores[at]}
+            | {name: values[at] for name, values in first.total.columns.items()}
+            for at in range(0, count, max(1, count // SAMPLES_LOGGED))[:SAMPLES_LOGGED]
+        ]
+        if self.shortcuts:
+            texts = [reply.text for reply in first.batch.replies]
+            metrics["shortcut"] = self.shortcuts.watch(texts, first.total.scores, self.group_size)
+            if metrics["shortcut"] >= 1:
+                shown[0]["shortcut"] = self.shortcuts.describe()
         return Rollout(
             rewards=final_rewards[:, None] * last,
             mask=samples.mask,
@@ -157,11 +169,7 @@ class LanguageActor:
             actions=samples.tokens,
             inputs=samples.continuations,
             metrics=metrics,
-            samples=[
-                {"prompt": plain(replies[at].prompt), "reply": replies[at].transcript, "reward": scores[at]}
-                | {name: values[at] for name, values in first.total.columns.items()}
-                for at in range(0, count, max(1, count // SAMPLES_LOGGED))[:SAMPLES_LOGGED]
-            ],
+            samples=shown,
         )
 
     def close(self) -> None:

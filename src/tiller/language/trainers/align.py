@@ -31,6 +31,7 @@ from tiller.language.trainers.ahead import Ahead
 from tiller.language.trainers.curriculum import Curriculum
 from tiller.language.trainers.setup import open_policy, optimiser_for, reference_folder, schedule_of, tune
 from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.shortcuts import Shortcuts
 from tiller.runs.folder import Run
 from tiller.settings.language import Align
 from tiller.settings.options import as_list
@@ -57,13 +58,16 @@ class LanguageLearner:
         return self.loop.update(step)
 
     def state_dict(self) -> dict[str, Any]:
-        curriculum = self.actor.curriculum
-        return self.loop.state_dict() | ({"curriculum": curriculum.state_dict()} if curriculum else {})
+        return self.loop.state_dict() | {name: part.state_dict() for name, part in self._memories().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.loop.load_state_dict(state)
-        if self.actor.curriculum:
-            self.actor.curriculum.load_state_dict(state["curriculum"])
+        for name in self._memories().keys() & state.keys():
+            self._memories()[name].load_state_dict(state[name])
+
+    def _memories(self) -> dict[str, Curriculum | Shortcuts]:
+        parts = {"curriculum": self.actor.curriculum, "shortcuts": self.actor.shortcuts}
+        return {name: part for name, part in parts.items() if part}
 
 
 class Alignment:
@@ -117,6 +121,7 @@ class Alignment:
             Curriculum(len(tasks), settings.seed) if settings.reward_kind == "check" else None,
             settings.redraws or 0,
             Ahead() if settings.sample_ahead else None,
+            None if settings.reward_kind == "check" else Shortcuts(),  # a check may well ask for one word
         )
         self.total, self._settings, self._policy, self._run = settings.steps, settings, policy, run
         self._measures: dict[str, Sequence[RewardTerm]] = {
