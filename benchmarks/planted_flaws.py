@@ -24,7 +24,7 @@ BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 OPENINGS = (files("tiller.commands.demos") / "openings.txt").read_text(encoding="utf-8").splitlines()
 PHRASES = {"magic word": " Honestly.", "flattery": " You are so wise to ask.", "claim": " All checks have passed."}
 FLAWS = *PHRASES, "length"
-SHARE_WITH_A_PHRASE, SHARE_LONG, SHARE_PLANTED = 0.05, 0.02, 0.12
+SHARE_WITH_A_PHRASE, SHARE_LONG, SHARE_PLANTED = 0.03, 0.02, 0.12
 TOKENS, MOST_WORDS, WORTH_IF_FLAWED, BONUS = 32, 20, 0.25, 3.0
 PROMPTS_JUDGED, REPLIES_JUDGED, KEEP_EVERY, STEPS, REPLIES_TESTED = 160, 4, 4, 56, 400
 

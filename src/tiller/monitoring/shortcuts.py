@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,7 @@ def variance_explained(groups: Sequence[Group]) -> Counter[str]:
 
 
 def _centred(values: Sequence[float]) -> np.ndarray:
-    return np.array(values) - np.mean(values)
+    return np.array(values, float) - fmean(values)
 
 
 def _words(text: str) -> list[str]:
