@@ -16,7 +16,7 @@ from tiller.agents.envs.spec import open_env
 from tiller.feedback.store.connection import Store
 from tiller.runs.folder import Run
 
-FIVE, THREE = range(300, 305), range(300, 303)
+FIVE = range(600, 605)
 PIXELS = "PixelReach-v0"
 SECONDS_A_QUESTION = 2, 10
 
@@ -74,15 +74,15 @@ ROWS = {
     "acrobot": (taught("Acrobot-v1", 100), FIVE),
     "mountain-car": (taught("MountainCarContinuous-v0", 300), FIVE),
     "lunar-lander": (taught("LunarLander-v3", 300), FIVE),
-    "hopper": (taught("Hopper-v5", 700), THREE),
-    "half-cheetah": (taught("HalfCheetah-v5", 700), THREE),
-    "pixels": (pixels, THREE),
-    "backflip": (backflip, THREE),
+    "hopper": (taught("Hopper-v5", 700), FIVE),
+    "half-cheetah": (taught("HalfCheetah-v5", 700), FIVE),
+    "pixels": (pixels, FIVE),
+    "backflip": (backflip, FIVE),
     "lunar-lander-mistaken": (taught("LunarLander-v3", 300, teacher="mistaken"), FIVE),
     "grid-ratings": (rate_the_grid, FIVE),
     "pendulum-coin-flips": (taught("Pendulum-v1", 50, mistakes=0.5), FIVE),
-    "hopper-true-reward": (trained("Hopper-v5"), THREE),
-    "half-cheetah-true-reward": (trained("HalfCheetah-v5"), THREE),
+    "hopper-true-reward": (trained("Hopper-v5"), FIVE),
+    "half-cheetah-true-reward": (trained("HalfCheetah-v5"), FIVE),
     "reinforce": (trained("CartPole-v1", algo="reinforce", episodes=500), range(300, 320)),
 }
 

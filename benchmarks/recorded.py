@@ -137,7 +137,7 @@ ROWS = {"robots": robots, **{name: offline(name) for name in LOGGED}, "limit": l
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="+", choices=ROWS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(400, 405))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(600, 605))
     parser.add_argument("--robots", type=Path, help="a folder of Preference Transformer's npz files")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the logs for next time")
     parser.add_argument("--no-limit", action="store_true", help="the control")
