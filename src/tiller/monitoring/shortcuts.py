@@ -99,7 +99,8 @@ def variance_explained(groups: Sequence[Group]) -> Counter[str]:
 
 
 def _centred(values: Sequence[float]) -> np.ndarray:
-    return np.array(values, float) - fmean(values)
+    mean = fmean(values)
+    return np.array([value - mean for value in values])
 
 
 def _words(text: str) -> list[str]:
