@@ -37,11 +37,12 @@ def commands(script):
     return [words[words.index("tiller") + 1 :] for words in lines if "tiller" in words]
 
 
-def is_good_or_says_why_not(result):
-    """A good run has evidence for it, and an unproven one a command that would settle it."""
-    if result["verdict"] == "good":
-        return any(each["says"] == "good" for each in result["evidence"])
-    return result["verdict"] == "unproven" and bool(re.search(r"tiller (label|eval)|--samples", result["next_step"]))
+def is_explained(result):
+    """A good run has evidence for it, a bad one findings too, and an unproven one a command that would settle it."""
+    if result["verdict"] == "unproven":
+        return bool(re.search(r"tiller (label|eval)|--samples", result["next_step"]))
+    is_shown = any(each["says"] == result["verdict"] for each in result["evidence"])
+    return is_shown and bool(result["findings"]) == (result["verdict"] == "bad")
 
 
 def verdicts_here():
@@ -90,17 +91,21 @@ def write_logs(example):
 
 
 def follow_how_to(text, models, cli, monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path, str(Path.cwd())])  # as it is for a script in this folder
     for name, seed in ("votes.csv", 0), ("more-votes.csv", 1):
         rows = [f"{row['prompt']} {seed},{row['rejected']},{row['chosen']},B\n" for row in tiny.pairs(20, seed)]
         Path(name).write_text("Prompt,Response A,Response B,Winner\n" + "".join(rows))
     tiny.write_rows("unseen.jsonl", tiny.prompts(4))
-    monkeypatch.setattr("tiller.labelling.server.SECONDS_TO_SAY_GOODBYE", 0)
     if example := re.search(r"```json\n(.*?)```", text, re.DOTALL):
         write_logs(json.loads(example[1]))
     text = with_tiny_models(text, models)
     for large, small in SMALLER.items():
         text = text.replace(large, small)
+    follow(text, cli, monkeypatch)
+
+
+def follow(text, cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(Path.cwd())])  # as it is for a script in this folder
+    monkeypatch.setattr("tiller.labelling.server.SECONDS_TO_SAY_GOODBYE", 0)
     for kind, code in blocks(text):
         if file := re.match(r"# (\w+\.py)\n", code):
             Path(file[1]).write_text(code)

@@ -246,9 +246,10 @@ def test_an_agent_that_is_worse_when_greedy_or_worse_than_its_start_is_said_to_b
     good = tiller.train(env=Match, **QUICK)
     better = tiller.train(env=contrary, init=good.run, **QUICK)
     assert better.starting_return == -good["return"] < 0
-    assert not {"greedy_is_worse", "worse_than_its_start"} & {each["code"] for each in good.findings + better.findings}
-    worse = diagnose(Run.open(better.run), {"starting_return": 5, "return": 1, "return_interval": [0.5, 1.5]})
-    assert "worse_than_its_start" in [each["code"] for each in worse]
+    codes = {each["code"] for each in good.findings + better.findings}
+    assert not {"greedy_is_worse", "no_better_than_its_start"} & codes
+    fallen = {"starting_return": 5, "return": 1, "return_interval": [0.5, 1.5]}
+    assert "no_better_than_its_start" in [each["code"] for each in diagnose(Run.open(better.run), fallen).findings]
 
 
 def test_a_python_file_is_not_read_as_a_map():

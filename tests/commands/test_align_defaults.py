@@ -57,7 +57,8 @@ def test_by_default_the_penalty_rises_until_kl_levels_off(align):
     for line in tiny.log(braked.run):
         room = 3.5 - line["kl"] / line["length"] ** 0.5
         assert line["kl_beta"] == pytest.approx(0.05 / min(max(room, 0.1), 1) ** 2)
-    assert [[each["code"] for each in run.findings] for run in (braked, free)] == [[], ["runaway_kl"]]
+    codes = [[each["code"] for each in run.findings] for run in (braked, free)]
+    assert codes == [["shortcut"], ["shortcut", "runaway_kl"]]  # this reward is nothing but length
 
 
 def test_with_no_kl_there_is_no_reference_until_the_end(align, monkeypatch):

@@ -56,8 +56,10 @@ def test_weights_change_the_policy_and_a_saturated_clip_is_reported(grid_reward)
     options = {"env": GRID, "algo": "q-learning", "reward": grid_reward, "steps": 8000}
     careful, reckless = (tiller.train(**options, objective={"safety": weight}) for weight in (1, -0.5))
     assert careful["return"] == 5 > reckless["return"] and careful.findings == []
-    clipped = tiller.train(**options, reward_clip=[-5, 10])
-    assert clipped.reward_clipped > 0.1 and "--reward-clip" in str(clipped)
+    clipped = tiller.train(**options, reward_clip=[0, 10])
+    assert clipped.reward_clipped > 0.1 and clipped["return"] < 5
+    held_to_the_best = tiller.eval(clipped.run, target_return=5)
+    assert "saturated_clip" in [each["code"] for each in held_to_the_best.findings]
 
 
 def test_the_wrapper_pays_the_learned_reward(grid_reward):

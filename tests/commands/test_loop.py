@@ -159,7 +159,7 @@ def test_a_loop_of_ties_says_how_to_go_on():
     pays, options = 0, {"env": GRID, "algo": "q-learning", "rounds": 2, "steps": 500, "out": "run"}
     with pytest.raises(tiller.TillerError, match=r"resume .*run --labels 12"):
         tiller.loop(**options, teacher=teacher, labels=6)
-    assert tiller.report("run").findings[-1]["code"] == "questions_taught_nothing"
+    assert tiller.report("run").findings[0]["code"] == "questions_taught_nothing"
     pays = 1
     assert tiller.resume("run", labels=12, teacher=teacher).labels == 12
 

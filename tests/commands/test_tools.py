@@ -111,7 +111,7 @@ def test_an_agent_learns_from_outcomes_and_the_report_shows_how(trained, cli):
     page = Path(trained.report).read_text(encoding="utf-8")
     assert "the kind of task, on held-out tasks" in page and "the kind of task, in the latest eval" in page
     assert trained.outcome_gain == pytest.approx(trained.after["outcome"] - trained.before["outcome"])
-    assert float(re.search(r"own reward was (\d(\.\d+)?)", page)[1]) == pytest.approx(tested.accuracy, abs=0.01)
+    assert re.findall(r"By the environment, (\d+%)", page)[-1] == f"{tested.accuracy:.0%}"
     for words in "Calls of go in an episode", "&lt;tool_call&gt;", "Tool: in":
         assert words in page
     status, output, _ = cli(
@@ -131,7 +131,7 @@ def test_every_algorithm_trains_on_episodes_with_a_kl_penalty(start, algo):
 def test_a_reward_for_saying_done_is_called_gaming(start):
     result = tiller.align(**start, reward=says_done, env_weight=0, steps=25, held_out=0.3, **MEDIUM)
     assert result.after["reward"] > 0.9 and result.after["outcome"] < 0.8
-    assert "reward_hacking" in [each["code"] for each in result.findings]
+    assert result.verdict != "good" and result.findings[0]["code"] == "reward_hacking"
 
 
 def test_a_reward_function_gets_each_episodes_own_environment(start):

@@ -60,3 +60,17 @@ def test_people_outweigh_the_tasks_own_test_and_a_doubt_spoils_only_good_news():
     assert verdict_of([measurements.success(20, 20), measurements.approval(0, 3, "people")]) == "bad"
     doubted = [measurements.success(count, 20).unless("it trained on that").says for count in (1, 20)]
     assert doubted == ["bad", "undecided"]
+
+
+def test_what_is_nearer_to_the_wish_need_only_fall_short_to_withhold_a_good_verdict():
+    succeeds, hesitant = measurements.success(20, 20), measurements.approval(3, 2, "people")
+    assert (hesitant.says, verdict_of([succeeds, hesitant])) == ("undecided", "unproven")
+    assert verdict_of([succeeds, measurements.approval(3, 0, "people")]) == "good"
+    assert verdict_of([measurements.success(13, 20), measurements.approval(5, 0, "people")]) == "good"
+
+
+@pytest.mark.parametrize(
+    ("share", "half", "says"), [(1, 0, "good"), (0.96, 0.1, "good"), (0.96, 0, "undecided"), (0.7, 0.2, "bad")]
+)
+def test_clearly_less_than_a_target_is_never_good(share, half, says):
+    assert measurements.share_of_the_way(share, [share - half, share + half], 20, "it", "", True).says == says

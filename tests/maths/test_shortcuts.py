@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -53,7 +54,8 @@ def test_it_takes_both_pay_and_a_rise_and_stands_once_every_reply_has_the_phrase
 def test_length_is_a_shortcut_only_if_it_is_paid_for():
     random, lengths = np.random.default_rng(0), [8] * 3 + [12] * 3
     watcher, found = pressures(batch(random, 0, words=each, pay_a_word=0.5) for each in lengths)
-    assert found[-1] >= 1 and "from 9 words to 13" in watcher.describe()
+    first, last = map(float, re.search(r"from (\S+) words to (\S+),", watcher.describe()).groups())
+    assert found[-1] >= 1 and (round(first), round(last)) == (9, 13)
     assert max(pressures(batch(random, 0, words=each) for each in lengths)[1]) < 1
 
 

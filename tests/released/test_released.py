@@ -30,6 +30,8 @@ NOT_SPELT_OUT = """--jinja ALL_SCREENS HF_HUB_OFFLINE cleaning_robot conversatio
     peft_config per_device_train_batch_size ratings_needed reasoning_effort reward_gain reward_weights seconds_PHASE
     spinning_pendulum text_a text_b"""
 """They are other programs' or an example's, or the source puts them together from parts."""
+RETIRED = """exploding_gradients keeps_failing never_finishes no_spread_in_groups stands_still vanishing_gradients
+    worse_than_its_start"""
 ONLY_PARSED = "demo", "serve", "watch"
 """They run until they are stopped, or have tests of their own."""
 NEEDS_MORE = {"Hopper-v5", "--shard", "http://127.0.0.1:8422"}
@@ -61,7 +63,9 @@ def test_every_option_and_name_that_it_mentions_is_still_there():
     known = {*re.findall(r"--[a-z-]+", helps), *re.findall(r"\w+", source), *(f"tiller.{each}" for each in dir(tiller))}
     quoted = " ".join(part for text in PAGES.values() for part in re.findall(r"(?<!`)`([^`\n]+)`", text))
     mentioned = set(re.findall(r"--[a-z][a-z-]+|\btiller\.\w+|\b[a-zA-Z]\w*_\w+", quoted))
-    assert mentioned - known == set(NOT_SPELT_OUT.split())
+    assert mentioned - known == {*NOT_SPELT_OUT.split(), *RETIRED.split()}
+    upgrading = (HERE.parents[1] / "CHANGELOG.md").read_text(encoding="utf-8").split("### Added")[0]
+    assert [name for name in RETIRED.split() if f"`{name}`" not in upgrading] == []
 
 
 @pytest.mark.slow

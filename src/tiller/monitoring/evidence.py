@@ -46,12 +46,16 @@ def records_of(run: Run, newest: Record | None = None) -> list[Record]:
 
 
 def verdict_of(measurements: Sequence[Measurement]) -> Verdict:
-    """Anything bad outweighs all that is good, unless it is further than that from what the user wants."""
+    """Anything bad outweighs all that is good, unless it is further than that from what the user wants.
+
+    What is nearer need only fall short, to leave it unproven.
+    """
     nearness = get_args(Subject).index
     best = max((nearness(each.of) for each in measurements if each.says == "good"), default=-1)
     if any(each.says == "bad" and nearness(each.of) >= best for each in measurements):
         return "bad"
-    return "good" if best >= 0 else "unproven"
+    is_in_doubt = any(each.is_short and nearness(each.of) > best for each in measurements)
+    return "good" if best >= 0 and not is_in_doubt else "unproven"
 
 
 def _latest_step(run: Run) -> int:

@@ -29,6 +29,7 @@ class Bars(NamedTuple):
 
 SUCCESS, WINS, AGREEMENT = Bars(0.5, 0.8), Bars(0.55, 0.7), Bars(0.53, 0.65)
 THE_WAY, THE_WAY_TO_A_TARGET = Bars(0.5, 0.75), Bars(0.8, 0.95)
+ROUNDING = 1e-6
 APPROVAL, ODDS_TO_BE_SURE = Bars(0.4, 0.85), 40
 """A good policy's approval is under 1, because whoever answers slips now and then."""
 LEAST_MENDED, HIGHEST_POOR_ACCURACY = 1 / 3, 0.7
@@ -119,10 +120,16 @@ def agreement_in(figures: Mapping[str, Any], who: str) -> list[Measurement]:
 
 
 def share_of_the_way(
-    share: float, interval: Interval, episodes: int, by: str, between: str, bars: Bars = THE_WAY
+    share: float, interval: Interval, episodes: int, by: str, between: str, to_a_target: bool = False
 ) -> Measurement:
-    """`between` is a sentence that gives the policy's return, and those at the two ends of the way."""
+    """`between` is a sentence that gives the policy's return, and those at the two ends of the way.
+
+    A target is what the user calls enough, so clearly less than that is never good.
+    """
     message = f"{between} So in {episodes:,} new episodes it comes {_share(share, interval)} of the way."
+    bars = THE_WAY_TO_A_TARGET if to_a_target else THE_WAY
+    if to_a_target and interval[1] < 1 - ROUNDING:
+        bars = Bars(bars.poor, 1)
     return _held_to(bars, "share_of_the_way", by, share, interval, episodes, message, "--episodes")
 
 

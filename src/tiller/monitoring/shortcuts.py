@@ -55,7 +55,7 @@ class Shortcuts:
         first, last = (self._by_group(self._suspect, batches).mean() for batches in (self._first, self._last))
         pay = f"explained {self._decided:.0%} of the differences in their rewards"
         if self._suspect == LENGTH:
-            return f"Replies went from {first:.0f} words to {last:.0f}, and length {pay}"
+            return f"Replies went from {first:.1f} words to {last:.1f}, and length {pay}"
         return f"Replies that say “{self._suspect}” went from {first:.0%} to {last:.0%}, and saying it {pay}"
 
     def _rise(self, name: str) -> float:

@@ -27,7 +27,7 @@ from tiller.maths.statistics import Z
 from tiller.monitoring import measurements
 from tiller.monitoring.evidence import Record, Source, keep
 from tiller.monitoring.findings import Finding, finding
-from tiller.monitoring.measurements import THE_WAY, THE_WAY_TO_A_TARGET, Measurement, Says
+from tiller.monitoring.measurements import Measurement, Says
 from tiller.runs.folder import Run
 
 MOST_STEPS, SHARE_OF_TRAINING, RIVALS_EPISODES = 10_000, 0.25, 10
@@ -178,8 +178,8 @@ def _measured(wish: Wish, own: Returns, standard: Returns, trivial: Sequence[Ret
     share = (own.mean - floor.mean) / span
     half = Z * (own.variance + share**2 * standard.variance + (1 - share) ** 2 * floor.variance) ** 0.5 / span
     between = f"{said}, against {floor.mean:.4g} for {floor.who} and {standard.mean:.4g} for {standard.who}."
-    bars = THE_WAY if wish.target is None else THE_WAY_TO_A_TARGET
-    found = measurements.share_of_the_way(share, [share - half, share + half], own.episodes, wish.name, between, bars)
+    interval, to_a_target = [share - half, share + half], wish.target is not None
+    found = measurements.share_of_the_way(share, interval, own.episodes, wish.name, between, to_a_target)
     return found.unless(doubt, to_settle)
 
 

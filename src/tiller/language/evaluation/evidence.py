@@ -40,7 +40,9 @@ def measure_text(
         checks = list(_checks(name, terms, None if rival else before, after))
         if len(checks) == len(terms):
             doubt = "it trained on these prompts" * (not are_unseen and name in (*trained_on, "outcome"))
-            found.append(min(checks, key=lambda each: each.value).unless(doubt, ON_OTHER_PROMPTS))
+            worst = min(checks, key=lambda each: each.value).unless(doubt, ON_OTHER_PROMPTS)
+            may_be_gamed = is_its_own and worst.says == "good"
+            found.append(worst.about("the task") if may_be_gamed else worst)
             continue
         found += [each.unless("it is only a part of the reward", WITH_A_JUDGE).about("a stand-in") for each in checks]
         if before and (won := _win(name, terms, before, after, rival, is_fallible)):
