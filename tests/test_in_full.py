@@ -12,28 +12,8 @@ from manual import HOW_TOS, blocks, follow, is_explained, verdicts_here
 import tiller
 
 pytestmark = pytest.mark.full
-THINGS = [
-    "kettle",
-    "lamp",
-    "jacket",
-    "phone",
-    "chair",
-    "printer",
-    "bicycle",
-    "blender",
-    "watch",
-    "tent",
-    "camera",
-    "rug",
-]
-TROUBLES = [
-    "came broken",
-    "never arrived",
-    "is the wrong size",
-    "stopped working",
-    "was charged twice",
-    "is missing a part",
-]
+THINGS = "kettle", "lamp", "jacket", "phone", "chair", "printer", "bicycle", "blender", "watch", "tent", "fan", "rug"
+TROUBLES = "came broken", "never arrived", "is the wrong size", "stopped working", "was charged twice", "lacks a part"
 ASKS = "What can I do?", "Can you help?", "I want my money back.", "Please fix this."
 SORRY = (
     "I'm sorry to hear that.",
