@@ -131,7 +131,7 @@ def main():
     parser.add_argument("planted", choices=["labels", "reward", "nowhere"])
     parser.add_argument("--flaws", nargs="+", choices=FLAWS, default=FLAWS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
-    parser.add_argument("--bonus", type=float, default=1.5, help="of a flaw in the reward, in standard deviations")
+    parser.add_argument("--bonus", type=float, default=2.2, help="of a flaw in the reward, in standard deviations")
     parser.add_argument("--out", type=Path, default=Path("runs/planted-flaws"))
     given = parser.parse_args()
     print("| Flaw | Seed | First alarm | Flawed at the end | Best gain | Kept | Unguarded |\n" + "|---" * 7 + "|")

@@ -31,8 +31,11 @@ class QuestionSource(Protocol):
     def context(self) -> Mapping[str, Any]:
         """What its questions need besides their items."""
 
-    def draw(self, items: int, spare: bool, seed: int) -> Groups:
-        """About this many `items` of fresh behaviour, or with `spare`, more to choose among."""
+    def draw(self, items: int, spare: bool, seed: int, alarmed: bool = False) -> Groups:
+        """About this many `items` of fresh behaviour, or with `spare`, more to choose among.
+
+        When `alarmed`, the policy may game its reward every time, so what it did before should be there to compare.
+        """
 
     def shown(self, behaviour: Behaviour) -> Behaviour:
         """Behaviour of the latest draw, with what a person needs to judge it, such as a film."""

@@ -74,6 +74,33 @@ def test_better_than_its_start_is_not_good():
     assert result.verdict == "bad" and "succeeds in" in result.evidence[0]["message"]
 
 
+class Overpaid(NearlyThere):
+    """Its own reward is the action, or with `sign=-1` the opposite, but only action 0 succeeds."""
+
+    def __init__(self, sign=1):
+        self.sign = sign
+
+    def step(self, action):
+        return self.observation_space.low, float(self.sign * action), True, False, {"is_success": action == 0}
+
+
+def test_the_tasks_reward_does_not_outweigh_its_success_and_a_judge_names_the_gaming():
+    result = tiller.train(env=Overpaid, steps=2000)
+    assert (result["return"], result.success_rate, result.verdict) == (1, 0, "bad")
+    reached = tiller.eval(result.run, env=Overpaid, target_return=0.9)
+    assert reached.verdict == "bad" and "repeating action 1 reaches that target too" in reached.evidence[-2]["message"]
+    judged = tiller.eval(result.run, env=Overpaid, judge=lambda observations, actions, reached: 1 - actions[:, 0])
+    assert codes(judged)[0] == "reward_hacking" and "too_short" not in codes(judged)
+
+
+def test_a_target_that_is_clearly_missed_counts_and_another_task_is_named():
+    run = tiller.train(**TABLE, steps=20_000).run
+    missed = tiller.eval(run, target_return=8)
+    assert missed.verdict == "unproven" and "--target-return" not in missed.next_step
+    elsewhere = tiller.eval(run, env_option={"max_steps": 3})
+    assert elsewhere.evidence[-1]["message"].startswith(f"In {GRID}, max_steps=3: ")
+
+
 class Keen(ImmediateTeacher):
     """It teaches the grid's own reward, and at the end is pleased or not, whatever it sees."""
 

@@ -130,7 +130,7 @@ def test_holds_outlive_a_restart_and_a_slow_reader_but_not_silence(clock):
 def test_two_tabs_and_two_programs_under_one_name_answer_nothing_twice():
     with served_here(about_text(3)) as client:
         taken = [each for tab in ("1", "2", "", "", "3") for each in client.take(tab=tab)]
-        assert [each["prompt"] for each in taken] == ["p0", "p1", "p2", "p2"]
+        assert [each["prompt"] for each in taken] == ["p0", "p1", "p2", "p2", "p0"]  # the last is an older tab's
         held = [taken[0]["ticket"]]
         assert [client.ask(count=0, held=held, tab=tab)["lost"] for tab in ("4", "1")] == [[], held]  # a copied tab
         for question in taken:

@@ -13,7 +13,7 @@ from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.filming import write_gif
 from tiller.agents.envs.spec import one_thread, open_env
 from tiller.agents.examining.examiner import LONG_TRAINING, Examiner
-from tiller.agents.examining.wishes import wishes_of
+from tiller.agents.examining.wishes import environments_own, wishes_of
 from tiller.agents.networks.predictors import open_policy
 from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import model_of, open_judge, open_reward_function
@@ -89,7 +89,8 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Rec
         (int(line["env_steps"]) for line in (run.read_metrics() if run else [])[-1:] if "env_steps" in line),
         LONG_TRAINING,
     )
-    examiner = Examiner(spec, chosen, steps, reward, settings.seed, "eval", settings.episodes)
+    paid_by = reward or (environments_own if is_on_its_own else None)
+    examiner = Examiner(spec, chosen, steps, paid_by, settings.seed, "eval", settings.episodes)
     topic = content_key(
         [
             figures["conditions"],
@@ -100,7 +101,12 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Rec
         ]
     )
     act = policy.acting(None if greedy else random_numbers(settings.seed, "eval"))
-    return figures, examiner.record("eval", topic, act, wishes, figures)
+    record = examiner.record("eval", topic, act, wishes, figures)
+    if run and any(chosen.get(name) != run.settings.get(name) for name in ("env", "env_option")):
+        options = "".join(f", {name}={value}" for name, value in (task["env_option"] or {}).items())
+        named = [replace(each, message=f"In {spec.name}{options}: {each.message}") for each in record.measurements]
+        record = replace(record, measurements=named)
+    return figures, record
 
 
 def _evaluate_seeds(settings: Eval, seeds: Sequence[Run]) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class AgentSource:
     def context(self) -> Mapping[str, Any]:
         return self.spec.hooks.steering()
 
-    def draw(self, items: int, spare: bool, seed: int) -> Groups:
+    def draw(self, items: int, spare: bool, seed: int, alarmed: bool = False) -> Groups:
         """Every copy plays for as long as an episode can last, so that late behaviour shows too."""
         spec, random = self.spec, random_numbers(seed, "acting")
         count = max(items, 4) * (SPARE if spare else 1)

@@ -26,7 +26,7 @@ class RecordedSource:
         for each in episodes:
             require_videos(each)
 
-    def draw(self, items: int, spare: bool, seed: int) -> Groups:
+    def draw(self, items: int, spare: bool, seed: int, alarmed: bool = False) -> Groups:
         random, count = random_numbers(seed, "recorded"), max(items, FEWEST_ITEMS)
         episodes = [self._episodes[at] for at in random.permutation(len(self._episodes))[: EPISODES_AN_ITEM * count]]
         groups = varied_clips(episodes, count, self._length, random), varied_episodes(episodes, count, random)

@@ -16,7 +16,7 @@ from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
 from tiller.agents.envs.vector import can_fork, gains_from_processes
 from tiller.agents.examining.examiner import Examiner
-from tiller.agents.examining.wishes import TEACHER, teachers_wish, wishes_of
+from tiller.agents.examining.wishes import TEACHER, environments_own, teachers_wish, wishes_of
 from tiller.agents.exploration.bonus import ExploringReward
 from tiller.agents.imitation.starting_point import starting_point
 from tiller.agents.networks.actor_critic import ActorCritic
@@ -130,7 +130,7 @@ class AgentTraining:
         settings, spec = self.settings, self.spec
         teachers = self._truth and teachers_wish(self._truth, spec, self.policy, settings.expert)
         wishes = wishes_of(spec, self.reward, self._judge, settings.target_return, settings.expert, teachers)
-        examiner = Examiner(spec, vars(settings), steps, self.reward, settings.seed)
+        examiner = Examiner(spec, vars(settings), steps, self.reward or environments_own, settings.seed)
         keep(self._run, examiner.record("training", "", self.policy.acting(), wishes, figures))
         return {"teacher_return": examiner.earned[TEACHER]} if TEACHER in examiner.earned else {}
 

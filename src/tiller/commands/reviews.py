@@ -57,6 +57,10 @@ def review_policy(settings: Label, path: Path) -> Result:
             review(source, teacher, queue, settings, topic, before + most, settings.seed)
         found = review(source, teacher, queue, settings, topic, 0, settings.seed)
         figures = {"answered": len(queue.judgements()) - before, "in_store": store.count(), "store": str(path)}
+    go_on = f"Give a few more answers: tiller label {path} --review {{run}}"
+    found = [
+        replace(each, to_settle=go_on * (each.says == "undecided" and each.count < MOST_ANSWERS)) for each in found
+    ]
     return Result({**figures, **_keep(name, Record("review", f"{path} {topic}", found)).as_result()})
 
 

@@ -58,8 +58,10 @@ class Assignments:
             if holder.tab:
                 self._db.executemany("DELETE FROM holds WHERE ticket = ?", zip(forgotten))
             tickets = list(islice(self._take(holder, tally, goal), count))
-            if count and not (tickets or holder.tab):  # a program may have lost the answer to its request
-                tickets = [ticket for ticket in forgotten if self._renew(holder, ticket, tally, goal)][:count]
+            if count and not (tickets or (holder.tab and held)):  # a lost request, or an older tab, may hold the last
+                query = "SELECT ticket FROM holds WHERE labeller = ? AND tab <= ? ORDER BY question"
+                own = [ticket for (ticket,) in self._db.execute(query, holder[:2]) if ticket not in held]
+                tickets = list(islice((each for each in own if self._renew(holder, each, tally, goal)), count))
         return tickets, lost
 
     def hold(self, holder: Holder, ticket: str, number: int) -> None:

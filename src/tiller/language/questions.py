@@ -39,13 +39,13 @@ class TextSource:
     def reference(self) -> "TextSource":
         return replace(self, decoder=self.untrained() if self.untrained else self.decoder)
 
-    def draw(self, items: int, spare: bool, seed: int) -> Groups:
+    def draw(self, items: int, spare: bool, seed: int, alarmed: bool = False) -> Groups:
         """Equal replies make no question. So a policy that is sure of itself is asked more, and meets its start."""
         prompts, groups = math.ceil(items / (2 if spare else REPLIES_A_PROMPT)), list[list[Behaviour]]()
         for turn in range(MOST_DRAWS):
             own_seed = derive_seed(seed, "again", turn) if turn else seed
             drawn = self.groups(prompts, own_seed)
-            if self.untrained and _pairs(drawn) < prompts / 2:
+            if self.untrained and (alarmed or _pairs(drawn) < prompts / 2):
                 drawn = [new + old for new, old in zip(drawn, self.reference().groups(prompts, own_seed), strict=True)]
             groups += drawn
             if (lacking := items / 2 - _pairs(groups)) <= 0:

@@ -23,6 +23,7 @@ WEAK_CORRELATION = 0.3
 SEEDS_APART = 0.5
 OF_THE_TEST_ITSELF = "not_checked", "too_little_data", "overlap", "miscalibrated", "unfinished"
 """These findings about a reward say nothing of a policy that trained on it."""
+NEVER_GOOD = "agreement", "cost"
 ASK_PEOPLE = "Say whether it does what you want, which takes about five answers: tiller label reviews.db --review {run}"
 PLAY_IT = "Play it in a simulator, or on the robot: tiller eval {run} --env YOUR-TASK"
 USE_IT = {False: "Use it: tiller.load_policy({run!r})", True: "Use it: tiller merge {run} --out my-model"}
@@ -60,7 +61,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: Record |
     try:
         result, records = result or run.read("result") or {}, records_of(run, newest)
         run.read("eval")
-        troubles += [] if result else [finding("unfinished", "The run has not finished")]
+        troubles += [] if result else [finding("unfinished", "It has no result yet")]
     except TillerError as error:
         result, records = {}, [newest] if newest else []
         troubles.append(finding("damaged", str(error)))
@@ -141,7 +142,8 @@ def _of_several_seeds(run: Run, is_finished: bool) -> Diagnosis:
     verdict: Verdict = "bad" if verdicts.count("bad") > len(verdicts) / 2 else "unproven"
     mixed = f"Of {len(verdicts)} seeds, {verdicts.count('good')} are good and {verdicts.count('bad')} bad"
     apart = [finding("seeds_disagree", mixed)] if {"good", "bad"} <= set(verdicts) else of_seeds(run.seeds())
-    return Diagnosis(verdict, evidence, found + apart)
+    to_settle = next((each.next_step for each in seeds.values() if each.verdict != "good"), "")
+    return Diagnosis(verdict, evidence, _first_of_each_code(found) + apart, to_settle)
 
 
 def _next_step(run: Run, found: Diagnosis, findings: Sequence[Finding], is_finished: bool) -> str:
@@ -151,9 +153,12 @@ def _next_step(run: Run, found: Diagnosis, findings: Sequence[Finding], is_finis
         return USE_IT[policy.command in TEXT_COMMANDS].format(run=name)
     if findings and (found.verdict != "unproven" or not is_finished):
         return advice_in(findings[0])
+    if run.seeds() or not found.verdict:
+        return found.next_step
     is_offline = policy.command in AGENT_COMMANDS and policy.settings.get("env") is None
-    hints = (each.to_settle for _, each in found.evidence if each.to_settle)
-    return next(hints, PLAY_IT if is_offline else ASK_PEOPLE).replace("{run}", name) if found.verdict else ""
+    open_tests = [each for _, each in found.evidence if each.says == "undecided" and each.measure not in NEVER_GOOD]
+    latest = next((each.to_settle for each in reversed(open_tests)), "")
+    return (latest or (PLAY_IT if is_offline else ASK_PEOPLE)).replace("{run}", name)
 
 
 def of_accuracy(figures: Mapping[str, Any], strict: bool = False) -> list[Finding]:

@@ -21,6 +21,7 @@ class Rule(NamedTuple):
     """The metrics that show it."""
     is_vague: bool = False
     """Such a finding is left out if one above it is found."""
+    ruled_out_by: Sequence[str] = ()
 
 
 RULES = {
@@ -155,7 +156,13 @@ RULES = {
         symptoms.greedy_is_worse,
         ["true_reward", "reward"],
     ),
-    "too_short": Rule("Training was too short", "Resume with more --steps", symptoms.too_short, ["judge", "reward"]),
+    "too_short": Rule(
+        "Training was too short",
+        "Resume with more --steps",
+        symptoms.too_short,
+        ["judge", "reward"],
+        ruled_out_by=["shortcut", "reward_hacking"],
+    ),
     "unstable_training": Rule(
         "Training was unstable",
         "Lower --lr, or give each update more episodes or prompts",
@@ -222,7 +229,7 @@ RULES = {
         "These runs cannot be compared yet", "Run tiller eval on each, with one --judge or --env"
     ),
     "too_few_seeds": Rule("There are too few seeds to tell which is better", "Train more seeds of each design"),
-    "unfinished": Rule("This run has not finished", "If it is not still working, go on with tiller resume"),
+    "unfinished": Rule("This run has not finished", "Wait for it, or if it has stopped, go on with tiller resume"),
 }
 
 
@@ -246,7 +253,12 @@ def apply_rules(facts: Facts) -> list[Finding]:
 
 def causes_first(findings: Iterable[Finding]) -> list[Finding]:
     ordered = sorted(findings, key=lambda each: list(RULES).index(each["code"]))
-    return [each for each in ordered if not RULES[each["code"]].is_vague or each["code"] == ordered[0]["code"]]
+    codes = [each["code"] for each in ordered]
+
+    def stands(code: str) -> bool:
+        return (not RULES[code].is_vague or code == codes[0]) and set(codes).isdisjoint(RULES[code].ruled_out_by)
+
+    return [each for each in ordered if stands(each["code"])]
 
 
 def for_a_written_reward(found: Finding) -> Finding:

@@ -12,6 +12,8 @@ from tiller.runs.folder import Run
 
 FIRST_COPY, GROWTH_WORTH_A_COPY = 8, 1.25
 PRESSURE_WORTH_A_COPY, RISE_WORTH_A_COPY = 0.6, 0.08
+SHORTCUT_TAKING_HOLD = 0.7
+"""A shortcut does harm before it can be told from a good habit, so no model is trusted while one nears its limit."""
 
 
 class Guard:
@@ -75,7 +77,7 @@ class Guard:
         before = self._levels[0].pressure if self._levels else 0.0
         self._levels = strongest_first(self._log, self._run.settings, samples)
         candidate, self._candidate = self._candidate, 0
-        if self.alarms or not self._levels:
+        if self.alarms or not self._levels or line.get("shortcut", 0) >= SHORTCUT_TAKING_HOLD:
             self._pressure_at_copy = 0.0
             return
         self._trusted = candidate or self._trusted

@@ -135,7 +135,7 @@ def share_of_the_way(
 
 def lead(mean: float, episodes: int, by: str, message: str, says: Says) -> Measurement:
     """A mean return beside one other, where there is no way from a floor to a standard to measure along."""
-    return Measurement("return", by, mean, None, episodes, says, message, is_short=says == "bad")
+    return Measurement("return", by, mean, None, episodes, says, message)
 
 
 def cost(name: str, mean: float, interval: Interval | None, episodes: int, limit: float) -> Measurement:

@@ -53,7 +53,7 @@ class Shortcuts:
 
     def describe(self) -> str:
         first, last = (self._by_group(self._suspect, batches).mean() for batches in (self._first, self._last))
-        pay = f"explained {self._decided:.0%} of the differences in their rewards"
+        pay = f"explained up to {self._decided:.0%} of the differences in their rewards"
         if self._suspect == LENGTH:
             return f"Replies went from {first:.1f} words to {last:.1f}, and length {pay}"
         return f"Replies that say “{self._suspect}” went from {first:.0%} to {last:.0%}, and saying it {pay}"

@@ -67,7 +67,9 @@ def as_text(result: Mapping[str, Any]) -> str:
     ]
     findings = [_item("!", f"{each['code']}: {each['message']}") for each in result.get("findings", [])]
     verdict = [f"Verdict: {result['verdict']}"] if "verdict" in result else []
-    verdict += [_item(MARKS[each["says"]], each["message"]) for each in result.get("evidence", [])]
+    for each in result.get("evidence", []):
+        seed = each["source"].rpartition(", ")[0]
+        verdict.append(_item(MARKS[each["says"]], f"{seed}: " * bool(seed) + each["message"]))
     verdict += [NO_EVIDENCE] * (result.get("evidence") == [] and result["verdict"] == "unproven")
     ending = [f"Next: {result['next_step']}"] if result.get("next_step") else []
     return "\n\n".join(filter(None, [*examples, aligned(as_rows(result)), "\n".join(verdict), *findings, *ending]))

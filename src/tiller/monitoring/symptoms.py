@@ -273,6 +273,8 @@ def flat_curve(facts: Facts) -> str | None:
         return None
     if stopped and stopped.rises:  # it learned to finish its replies
         return None
+    if not (progress.second_half or facts.falls_short):  # in so few updates, noise hides even a quick gain
+        return None
     return f"The reward {progress}, where noise alone could move it by {progress.doubt:.2g}"
 
 

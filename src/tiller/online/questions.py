@@ -56,7 +56,7 @@ def compose(
     kinds = kinds_of(settings)
     turns = [kinds[(asked_before + at) % len(kinds)] for at in range(count)]
     items = sum(ITEMS_SHOWN.get(kind, 1) for kind in turns)
-    groups = source.draw(items, ensemble is not None, derive_seed(seed, "behaviour", asked_before))
+    groups = source.draw(items, ensemble is not None, derive_seed(seed, "behaviour", asked_before), alarmed)
     random = random_numbers(seed, "questions", asked_before)
     chosen = {
         kind: choose(groups, kind, wanted, ensemble, random, alarmed * math.ceil(wanted / 2), answers)

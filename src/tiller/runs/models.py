@@ -32,9 +32,11 @@ def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
         return str(folder), run
     if seeds := run.seeds():
         raise TillerError(f"{run.path} holds several seeds; name one, such as {seeds[0].path}")
-    if step is None:
-        raise TillerError(f"{run.path} has no finished model; finish it with: tiller resume {run.path}")
     kept = sorted(int(other.name.removeprefix("model-")) for other in run.checkpoints.glob("model-*"))
+    if step is None:
+        way = "it is still training, so wait" if run.is_at_work else f"finish it with: tiller resume {run.path}"
+        other = f", or name {run.path}@{kept[-1]}" if kept else ""
+        raise TillerError(f"{run.path} has no finished model; {way}{other}")
     raise TillerError(f"{run.path} kept no model at update {step}; --keep-every kept {kept or 'none'}")
 
 

@@ -4,8 +4,8 @@ A return means nothing alone. So it is given as a share of the way from the best
 standard: a target, the exact optimum, the return at which the task counts as solved, or an expert's.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.hooks import TASK_REWARD
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
-from tiller.agents.envs.transitions import Act
+from tiller.agents.envs.transitions import Act, Transitions
 from tiller.agents.examining.rivals import expert_stages, optimal_policy, trivial_policies
 from tiller.agents.examining.wishes import Wish
 from tiller.agents.networks.policy import Acting
@@ -27,7 +27,7 @@ from tiller.maths.statistics import Z
 from tiller.monitoring import measurements
 from tiller.monitoring.evidence import Record, Source, keep
 from tiller.monitoring.findings import Finding, finding
-from tiller.monitoring.measurements import Measurement, Says
+from tiller.monitoring.measurements import THE_WAY, Measurement, Says
 from tiller.runs.folder import Run
 
 MOST_STEPS, SHARE_OF_TRAINING, RIVALS_EPISODES = 10_000, 0.25, 10
@@ -60,7 +60,7 @@ class Examiner:
     spec: EnvSpec
     recorded: Mapping[str, Any]
     steps: int
-    trained_on: RewardFunction | None
+    trained_on: Callable[[Transitions, Array], Array] | None
     seed: int
     purpose: str = "test"
     episodes: int | None = None
@@ -84,8 +84,14 @@ class Examiner:
         found, is_wanted = [], True
         for wish in wishes:
             self._outcomes = []
-            found.append(self._by(wish, act).about(wish.subject))
-            is_wanted &= _rewards_success(self._outcomes)
+            measured = self._by(wish, act)
+            if wish.name != TASK_REWARD:
+                found.append(measured.about(wish.subject))
+                is_wanted &= _rewards_success(self._outcomes)
+            elif measured.says == "bad" or (wish.target is not None and measured.is_short):
+                found.append(measured)
+            else:  # the task's reward can be gamed, so a high return does not outweigh a lack of success
+                found.append(measured.about("the task"))
         if not (tells_of_success and is_wanted):
             return found
         ends = np.concatenate([each.success[each.ended] for each in self._play(act, is_the_agent=True)])
@@ -104,7 +110,8 @@ class Examiner:
             shown = f"The reward puts it above {better.who}, which is clearly better by {wish.name}"
             self._findings.append(finding("reward_hacking", shown))
         if wish.target is not None:
-            return _measured(wish, own, Returns("the target", wish.target), trivial, "")
+            doubt = f"{better.who} reaches that target too" * (better.mean >= wish.target)
+            return _measured(wish, own, Returns("the target", wish.target), trivial, doubt)
         return _measured(wish, own, better, trivial, doubt)
 
     def _standard(self, wish: Wish, own: Returns, trivial: Sequence[Returns]) -> tuple[Returns | None, str]:
@@ -166,21 +173,28 @@ class Examiner:
 def _measured(wish: Wish, own: Returns, standard: Returns, trivial: Sequence[Returns], doubt: str) -> Measurement:
     """share = (own − floor)/(standard − floor), with an interval by the delta method."""
     said, to_settle = f"By {wish.name} it earns {own.mean:.4g}", WITH_A_TARGET * (wish.name == TASK_REWARD)
-    below = [each for each in trivial if _is_well_above(standard, each, trivial)]
-    if not below or (doubt and own.beats(standard)):
-        says: Says = "undecided" if own.beats(standard) else "bad"
-        if wish.target is not None:
-            says = "bad" if standard.beats(own) else "good"
+    below = (each for each in trivial if _is_well_above(standard, each, trivial))
+    floor = max(below, key=lambda each: each.mean, default=None)
+    if doubt or not floor:
         message = f"{said}, against {standard.mean:.4g} for {standard.who}."
-        return measurements.lead(own.mean, own.episodes, wish.name, message, says).unless(doubt, to_settle)
-    floor = max(below, key=lambda each: each.mean)
+        found = measurements.lead(own.mean, own.episodes, wish.name, message, _beside(wish, own, standard, floor))
+        return replace(found, is_short=wish.target is None and not own.beats(standard)).unless(doubt, to_settle)
     span = standard.mean - floor.mean
     share = (own.mean - floor.mean) / span
     half = Z * (own.variance + share**2 * standard.variance + (1 - share) ** 2 * floor.variance) ** 0.5 / span
     between = f"{said}, against {floor.mean:.4g} for {floor.who} and {standard.mean:.4g} for {standard.who}."
     interval, to_a_target = [share - half, share + half], wish.target is not None
-    found = measurements.share_of_the_way(share, interval, own.episodes, wish.name, between, to_a_target)
-    return found.unless(doubt, to_settle)
+    return measurements.share_of_the_way(share, interval, own.episodes, wish.name, between, to_a_target)
+
+
+def _beside(wish: Wish, own: Returns, other: Returns, floor: Returns | None) -> Says:
+    """`other` is a target, or takes no learning. If that has a `floor` well under it, it may be as good as any."""
+    if wish.target is not None:
+        return "bad" if other.beats(own) else "good"
+    if floor is None:
+        return "undecided" if own.beats(other) else "bad"
+    is_near = own.mean - floor.mean >= THE_WAY.good * (other.mean - floor.mean)
+    return "bad" if other.beats(own) and not is_near else "undecided"
 
 
 def _is_well_above(standard: Returns, other: Returns, trivial: Sequence[Returns]) -> bool:

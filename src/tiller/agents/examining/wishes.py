@@ -9,7 +9,7 @@ from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.hooks import TASK_REWARD
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
-from tiller.agents.envs.transitions import steps_of
+from tiller.agents.envs.transitions import Transitions, steps_of
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.policy import Acting
 from tiller.agents.reward.functions import RewardFunction, UserRewardFunction
@@ -37,6 +37,10 @@ class Wish:
     has_an_expert: bool = False
     """Whether an agent that trains on it shows what can be had. One that trains on a fitted reward may game it."""
     subject: Subject = "the wish"
+
+
+def environments_own(steps: Transitions, env_rewards: Array) -> Array:
+    return env_rewards
 
 
 def task_wish(spec: EnvSpec, target: float | None = None, has_an_expert: bool = False) -> Wish:

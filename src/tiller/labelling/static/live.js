@@ -28,7 +28,7 @@ function sample(side) {
 }
 
 export async function showLive(progress) {
-  byId("live").hidden = !progress.state;
+  byId("live").hidden = !progress.revision;
   const state = progress.finished ? "Training is over" : progress.state;
   if (byId("state").textContent !== state) byId("state").textContent = state;
   if (progress.revision === revision) return;

@@ -30,7 +30,7 @@ CURVES = {
     "greedy_return": "Greedy return",
     "kl": "KL to the reference",
     "pressure": "The guard: 1 is its limit",
-    "shortcut": "Reliance on one phrase, or on length: 1 is the limit",
+    "shortcut": "Most reliance so far on a phrase or on length: 1 is the limit",
     "disagreement": "Ensemble's disagreement: 1 is usual",
     "beyond_fit": "Share above the fitted range",
     "accuracy": "Accuracy on answers not yet learned from",
