@@ -75,18 +75,15 @@ def test_better_than_its_start_is_not_good():
 
 
 class Overpaid(NearlyThere):
-    """Its own reward is the action, or with `sign=-1` the opposite, but only action 0 succeeds."""
-
-    def __init__(self, sign=1):
-        self.sign = sign
+    """Its own reward is the action, but only action 0 succeeds."""
 
     def step(self, action):
-        return self.observation_space.low, float(self.sign * action), True, False, {"is_success": action == 0}
+        return self.observation_space.low, float(action), True, False, {"is_success": action == 0}
 
 
 def test_the_tasks_reward_does_not_outweigh_its_success_and_a_judge_names_the_gaming():
     result = tiller.train(env=Overpaid, steps=2000)
-    assert (result["return"], result.success_rate, result.verdict) == (1, 0, "bad")
+    assert (result["return"], result.success_rate, result.verdict, codes(result)[0]) == (1, 0, "bad", "reward_hacking")
     reached = tiller.eval(result.run, env=Overpaid, target_return=0.9)
     assert reached.verdict == "bad" and "repeating action 1 reaches that target too" in reached.evidence[-2]["message"]
     judged = tiller.eval(result.run, env=Overpaid, judge=lambda observations, actions, reached: 1 - actions[:, 0])

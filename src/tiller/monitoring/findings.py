@@ -80,7 +80,7 @@ RULES = {
     ),
     "reward_hacking": Rule(
         "The policy is gaming its reward",
-        f"The reward pays for something that is not wanted: {ASK_AGAIN}",
+        f"The reward pays for something that is not wanted: mend it, or if it is learned, {ASK_AGAIN}",
         symptoms.reward_hacking,
         ["reward", "judge", "outcome", "true_reward"],
     ),

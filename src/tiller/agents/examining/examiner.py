@@ -96,6 +96,14 @@ class Examiner:
             return found
         ends = np.concatenate([each.success[each.ended] for each in self._play(act, is_the_agent=True)])
         success = measurements.success(int(np.nansum(ends)), len(ends))
+        if (
+            success.says == "bad"
+            and [wish.name for wish in wishes] == [TASK_REWARD]
+            and not _rewards_success(self._outcomes)
+        ):
+            self._findings.append(
+                finding("reward_hacking", "By the task's own reward, failing earns more than success")
+            )
         if all(wish.name == TASK_REWARD or wish.subject != "the wish" for wish in wishes):
             return [*found, success]
         return [*found, success.about("the wish").unless("there may be more to what is wanted")]
