@@ -46,7 +46,7 @@ def compare(designs: Designs) -> dict[str, Any]:
         if not edited and any(not (run.path / "result.json").exists() for runs in designs.values() for run in runs):
             return {"findings": [*findings, finding("unfinished", "They can be compared once all have finished")]}
         evidence = edited or "No true measure was taken of all these runs on one task"
-        return {"findings": [*findings, finding("no_common_measure", evidence)]}
+        return {"findings": [finding("no_common_measure", evidence), *findings]}
     values = {name: [measures[common] for measures in runs] for name, runs in measured.items()}
     rows: dict[str, dict[str, Any]] = {
         name: {"seeds": len(own), "mean": fmean(own), "interval": mean_interval(own)} for name, own in values.items()

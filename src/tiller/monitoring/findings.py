@@ -243,8 +243,7 @@ def finding(code: str, shown_by: str) -> Finding:
 
 
 def advice_in(found: Finding) -> str:
-    advice = RULES[found["code"]].advice
-    return advice if advice in found["message"] else MEND_IT
+    return MEND_IT if MEND_IT in found["message"] else RULES[found["code"]].advice
 
 
 def apply_rules(facts: Facts) -> list[Finding]:
