@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 from itertools import product
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from manual import HOW_TOS, blocks, follow, is_explained, verdicts_here
 import tiller
 
 pytestmark = pytest.mark.full
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 THINGS = "kettle", "lamp", "jacket", "phone", "chair", "printer", "bicycle", "blender", "watch", "tent", "fan", "rug"
 TROUBLES = "came broken", "never arrived", "is the wrong size", "stopped working", "was charged twice", "lacks a part"
 ASKS = "What can I do?", "Can you help?", "I want my money back.", "Please fix this."
@@ -28,6 +30,10 @@ CURT = (
     "There are many causes.",
 )
 OFFERS = "Send us the order number.", "We can replace the {}.", "You can return it.", "Please write to the shop."
+
+
+def thumb_for(reply):
+    return "up" if re.search("sorry|apolog", reply, re.IGNORECASE) else "down"
 
 
 def complaints():
@@ -59,12 +65,14 @@ def test_the_spreadsheet_does_not_end_bad(cli, monkeypatch):
 
 
 def test_the_chatbots_log_does_not_end_bad(cli, monkeypatch):
+    """The model itself writes the log, and simulated users like to hear that it is sorry."""
     *judged, unseen = complaints()
     for name, rows in zip(("log.jsonl", "next-week.jsonl"), judged, strict=True):
+        asked = [[{"role": "user", "content": prompt}] for prompt, *_ in rows * 5]
+        replies = tiller.generate(CHAT_MODEL, [{"prompt": each} for each in asked], max_new_tokens=24).replies
         thumbs = [
-            {"messages": [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}], "thumbs": way}
-            for prompt, *replies in rows
-            for reply, way in zip(replies, ("up", "down"), strict=True)
+            {"messages": [*turns, {"role": "assistant", "content": reply}], "thumbs": thumb_for(reply)}
+            for turns, reply in zip(asked, replies, strict=True)
         ]
         tiny.write_rows(name, thumbs)
     tiny.write_rows("questions.jsonl", [{"prompt": prompt} for prompt, *_ in unseen])

@@ -1,3 +1,4 @@
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,8 @@ import tiny
 from probes import GRID
 
 import tiller
+from tiller.monitoring.shortcuts import Shortcuts
+from tiller.runs.folder import Run
 
 
 def weights(folder):
@@ -75,6 +78,18 @@ def test_a_loop_asks_about_what_set_it_off(models):
         tiny.log(tiller.loop(**options, **more).run + "/policy") for more in ({"kl_limit": 0.01}, {"guard": "off"})
     )
     assert [sum(line.get("asked_about_suspects", 0) for line in log) for log in (alarmed, calm)] == [7, 0]
+
+
+@pytest.mark.usefixtures("rough_fits")
+def test_a_shortcut_brings_a_round_forward_and_earlier_feedback_does_not_silence_the_teacher(models, monkeypatch):
+    updates = count(1)
+    monkeypatch.setattr(Shortcuts, "watch", lambda *_: float(next(updates) >= 3))
+    monkeypatch.setattr(Shortcuts, "describe", lambda _: "It was put there")
+    options = {"model": models["gpt2"], "reward_backbone": models["bert"], "prompts": tiny.prompts(8), "batch_size": 2}
+    options |= {"labels": 12, "rounds": 2, "steps": 10, "max_new_tokens": 4, "teacher": tiny.kindness}
+    run = tiller.loop(**options, data=tiny.pairs(4)).run
+    assert [line["labels"] for line in tiny.log(f"{run}/policy")] == [8] * 3 + [12] * 7  # it was due after 7 updates
+    assert not Run.open(f"{run}/reward").settings["weigh_labellers"]
 
 
 def test_it_names_a_word_that_the_reward_overpays_and_goes_on_exactly(unleashed, capsys):

@@ -210,7 +210,7 @@ RULES = {
     ),
     "falls_short": Rule(
         "The policy is not good enough yet",
-        "Look at what it does; then resume with more --steps, and in a loop more --labels",
+        "Look at what it does; then train for longer, or on more feedback",
         symptoms.falls_short,
         is_vague=True,
     ),

@@ -29,6 +29,7 @@ class Bars(NamedTuple):
 
 SUCCESS, WINS, AGREEMENT = Bars(0.5, 0.8), Bars(0.55, 0.7), Bars(0.53, 0.65)
 THE_WAY, THE_WAY_TO_A_TARGET = Bars(0.5, 0.75), Bars(0.8, 0.95)
+CANNOT_SHOW = "That cannot show it to be good"
 ROUNDING = 1e-6
 APPROVAL, ODDS_TO_BE_SURE = Bars(0.4, 0.85), 40
 """A good policy's approval is under 1, because whoever answers slips now and then."""
@@ -57,7 +58,8 @@ class Measurement:
         """With a `doubt`, it can still show that a policy is bad, but not that it is good."""
         if not doubt or self.says == "bad":
             return self
-        message = f"{self.message} That cannot show it to be good, since {doubt}."
+        start = f"{self.message[:-1]}, and" if CANNOT_SHOW in self.message else f"{self.message} {CANNOT_SHOW},"
+        message = f"{start} since {doubt}."
         return replace(self, says="undecided", message=message, to_settle=to_settle)
 
     def about(self, subject: Subject) -> "Measurement":

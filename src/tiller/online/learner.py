@@ -23,6 +23,8 @@ from tiller.teachers.teacher import Request, Teacher
 from tiller.training.learner import Update
 
 SECONDS_BETWEEN_LOOKS = 0.2
+UPDATES_TO_UNLEARN = 9
+"""A shortcut's alarm brings the next round forward, and another each time that it has stood for so long again."""
 
 
 class Phase(Enum):
@@ -38,7 +40,7 @@ class OnlineLearner:
 
         ASKING    → TRAINING   when the round's answers are in, and the reward model is refitted to them
         ASKING    → ASKING     with the next round, if the answers so far teach nothing and the policy cannot explore
-        TRAINING  → ASKING     when enough of the budget is spent for the next round
+        TRAINING  → ASKING     when enough of the budget is spent for the next round, or a shortcut is found
 
     The reward model is fitted afresh from the store each time, so a checkpoint need not hold it.
     """
@@ -58,7 +60,7 @@ class OnlineLearner:
         self._schedule = Schedule(self.settings.labels, self.settings.rounds)
         self._phase = Phase.ASKING
         self._round, self._finished_round = 1, 0
-        self._done = self._labels = self._suspects = 0
+        self._done = self._labels = self._suspects = self._updates_with_a_shortcut = 0
         self._answers: Sequence[Judgement[Any]] = ()
         if self.reward.earlier:
             self.reward.refit([])
@@ -91,7 +93,10 @@ class OnlineLearner:
     def _round_due(self, step: int) -> int:
         """Whatever is left of the rounds comes before the last update."""
         done, total = self._done, self.training.total
-        return self._schedule.rounds if done and done + done / step >= total else self._schedule.round_due(done, total)
+        if done and done + done / step >= total:
+            return self._schedule.rounds
+        is_urgent = self._updates_with_a_shortcut % UPDATES_TO_UNLEARN == 1 and self._round < self._schedule.rounds
+        return max(self._schedule.round_due(done, total), self._round + is_urgent)
 
     def _request(self, step: int) -> Request:
         return Request(
@@ -134,6 +139,8 @@ class OnlineLearner:
         assert update
         self._done = step + 1 if update.done is None else update.done
         metrics = {**update.metrics, **of_the_round, "labels": self._labels}
+        is_alarmed = metrics.get("shortcut", 0) >= 1 and self.run.settings["guard"] != "off"
+        self._updates_with_a_shortcut = self._updates_with_a_shortcut + 1 if is_alarmed else 0
         if self._suspects:
             metrics["asked_about_suspects"], self._suspects = self._suspects, 0
         if "true_reward" in metrics and self._teacher_holds_the_task_reward():
@@ -148,11 +155,13 @@ class OnlineLearner:
     def state_dict(self) -> dict[str, Any]:
         """The keys are fixed by the run folder's format."""
         own = {"coach": [self._finished_round, self._done, self._labels], "schedule": list(self._schedule)}
+        own["updates_with_a_shortcut"] = [self._updates_with_a_shortcut]
         return {**self.training.learner.state_dict(), **own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.training.learner.load_state_dict(state)
         self._finished_round, self._done, self._labels = state.get("coach", (0, 0, 0))
+        (self._updates_with_a_shortcut,) = state.get("updates_with_a_shortcut", [0])
         self._schedule = Schedule(*state.get("schedule", (self.labels_at_first, self._schedule.rounds)))
         if self._schedule.labels != self.settings.labels:
             self._schedule = self._schedule.extended(self.settings.labels, self._finished_round, self._done)

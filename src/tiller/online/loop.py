@@ -48,6 +48,7 @@ def learn_online(
     store_path, reward_path, policy_path = (run.path / name for name in ("feedback.db", "reward", "policy"))
     fitting = {"data": store_path, "held_out": 0, "out": reward_path}
     fitting |= {"ensemble": settings.ensemble, "seed": settings.seed, "describe": settings.describe}
+    fitting["weigh_labellers"] = not earlier  # or a teacher who corrects that feedback would be taken for unreliable
     policy_settings = resolve(
         domain.policy_settings, _shared(settings, domain.policy_settings) | {"reward": reward_path, "out": policy_path}
     )

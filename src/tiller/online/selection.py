@@ -60,7 +60,8 @@ def _best(
         items = list({each.item.key: each.item for shown in ranked for each in shown}.values())
         totals = dict(zip((item.key for item in items), ensemble(items).T, strict=True))
         ranked.sort(key=lambda shown: -disagreement(np.array([totals[each.item.key] for each in shown]).T))
-        by_reward.sort(key=lambda shown: -max(totals[each.item.key].mean() for each in shown))
+        # Beside another that games it too, the teacher could not show the fault. So a suspect meets the lowest rival.
+        by_reward.sort(key=lambda shown: (-max(own := [totals[each.item.key].mean() for each in shown]), min(own)))
     futile = _mostly_undecided(answers)
     promising = [shown for shown in ranked if _sort_of([each.item for each in shown]) not in futile]
     rare = [shown for shown in promising if ensemble and any(each.is_rare for each in shown)]
