@@ -1,7 +1,7 @@
 """Short real runs, each marked good or bad by a test that its verdict never sees, and the verdicts that they get.
 
 A run is good if it comes four fifths of the way from doing nothing to solved, and bad if it comes less than half.
-Those between are counted, and are neither. The design was fixed on the "tuning" tasks alone.
+Those between are counted, and are neither. The rules were set on the "tuning" tasks.
 """
 
 import argparse

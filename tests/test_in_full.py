@@ -1,4 +1,4 @@
-"""The demos and how-tos as a user runs them, on real models. `make demos` runs these, and takes about an hour."""
+"""The demos and how-tos as a user runs them, on real models. `make demos` runs these, and takes about an hour of one core."""
 
 import csv
 import random
