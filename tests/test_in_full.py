@@ -1,4 +1,4 @@
-"""The demos and how-tos as a user runs them, on real models. `make demos` runs these, and takes about an hour of one core."""
+"""The demos and how-tos as a user runs them, on real models. `make demos` runs these."""
 
 import csv
 import random
