@@ -3,6 +3,7 @@
 Every rank knows the whole batch and works on a share of it, so results do not depend on how many there are.
 """
 
+import atexit
 import json
 import os
 import re
@@ -51,6 +52,8 @@ def joined() -> Iterator[None]:
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()  # Windows has none
         distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
+        # Its threads would outlive the interpreter, and now and then abort a job that had finished.
+        atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
     count, own = distributed.get_world_size(), distributed.get_rank()
     try:
         yield
