@@ -101,7 +101,7 @@ def test_it_names_a_word_that_the_reward_overpays_and_goes_on_exactly(unleashed,
     message = next(each["message"] for each in whole.findings if each["code"] == "shortcut")
     assert f"say “{tiny.KIND[0]}”" in message and f"say “{tiny.KIND[0]}”" in capsys.readouterr().err
     kept = whole.trusted.rpartition("@")[2]
-    assert not kept.isdigit() or tiny.log(whole.run)[int(kept)]["shortcut"] < 0.7  # from before it took hold
+    assert tiny.log(whole.run)[int(kept)]["shortcut"] < 0.7  # from before it took hold
     resumed = tiller.resume(stopped.run, guard="warn", reward=flawed)
     logged = [[line["shortcut"] for line in tiny.log(each.run)] for each in (whole, resumed)]
     assert stopped.steps < 24 and logged[0] == logged[1]

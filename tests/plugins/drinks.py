@@ -50,6 +50,6 @@ class Drinks:
             train(run, learner, policy.steps, save_model=None)
             return {"favourite": DRINKS[bandit.logits.argmax()].text}
 
-        source = SimpleNamespace(context={}, draw=lambda *_: [list(map(Behaviour, DRINKS))])
+        source = SimpleNamespace(context={}, draw=lambda items, spare, seed, alarmed: [list(map(Behaviour, DRINKS))])
         source.shown, learner = lambda behaviour: behaviour, bandit.loop(algorithms.rloo())
         return SimpleNamespace(learner=learner, total=policy.steps, train=finish, explores=False), source, model

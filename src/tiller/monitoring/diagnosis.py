@@ -102,7 +102,8 @@ def _of_a_policy(run: Run, result: Mapping[str, Any], records: Sequence[Record])
     if verdict == "good":
         return Diagnosis(verdict, evidence)
     facts = Facts.of(run, result, measurements, verdict)
-    alarms = strongest_first(facts.log, run.settings, run.read_log("samples")) if len(facts.log) >= WINDOW else []
+    samples = run.read_log("samples") if any(facts["shortcut"].values[-1:] >= 1) else []  # they name the phrase
+    alarms = strongest_first(facts.log, run.settings, samples) if len(facts.log) >= WINDOW else []
     found = [*apply_rules(facts), *found, *(finding(each.code, each.evidence) for each in alarms if each.pressure >= 1)]
     return Diagnosis(verdict, evidence, _first_of_each_code(found))
 

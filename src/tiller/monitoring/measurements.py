@@ -135,9 +135,9 @@ def share_of_the_way(
     return _held_to(bars, "share_of_the_way", by, share, interval, episodes, message, "--episodes")
 
 
-def lead(mean: float, episodes: int, by: str, message: str, says: Says) -> Measurement:
+def lead(mean: float, episodes: int, by: str, message: str, says: Says, is_short: bool) -> Measurement:
     """A mean return beside one other, where there is no way from a floor to a standard to measure along."""
-    return Measurement("return", by, mean, None, episodes, says, message)
+    return Measurement("return", by, mean, None, episodes, says, message, is_short=is_short)
 
 
 def cost(name: str, mean: float, interval: Interval | None, episodes: int, limit: float) -> Measurement:

@@ -155,13 +155,12 @@ class OnlineLearner:
     def state_dict(self) -> dict[str, Any]:
         """The keys are fixed by the run folder's format."""
         own = {"coach": [self._finished_round, self._done, self._labels], "schedule": list(self._schedule)}
-        own["updates_with_a_shortcut"] = [self._updates_with_a_shortcut]
-        return {**self.training.learner.state_dict(), **own}
+        return {**self.training.learner.state_dict(), **own, "updates_with_a_shortcut": self._updates_with_a_shortcut}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.training.learner.load_state_dict(state)
         self._finished_round, self._done, self._labels = state.get("coach", (0, 0, 0))
-        (self._updates_with_a_shortcut,) = state.get("updates_with_a_shortcut", [0])
+        self._updates_with_a_shortcut = state.get("updates_with_a_shortcut", 0)
         self._schedule = Schedule(*state.get("schedule", (self.labels_at_first, self._schedule.rounds)))
         if self._schedule.labels != self.settings.labels:
             self._schedule = self._schedule.extended(self.settings.labels, self._finished_round, self._done)

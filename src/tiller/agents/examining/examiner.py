@@ -5,7 +5,7 @@ standard: a target, the exact optimum, the return at which the task counts as so
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ from tiller.maths.statistics import Z
 from tiller.monitoring import measurements
 from tiller.monitoring.evidence import Record, Source, keep
 from tiller.monitoring.findings import Finding, finding
-from tiller.monitoring.measurements import THE_WAY, Measurement, Says
+from tiller.monitoring.measurements import THE_WAY, Measurement, Says, Subject
 from tiller.runs.folder import Run
 
 MOST_STEPS, SHARE_OF_TRAINING, RIVALS_EPISODES = 10_000, 0.25, 10
@@ -81,29 +81,20 @@ class Examiner:
 
     def _examine(self, act: Act, wishes: Sequence[Wish], tells_of_success: bool) -> list[Measurement]:
         """Beside a wish, the task's own success counts only if the wish rewards it, and then it is not enough."""
-        found, is_wanted = [], True
+        found, pay_for_failing = [], set()
         for wish in wishes:
             self._outcomes = []
             measured = self._by(wish, act)
-            if wish.name != TASK_REWARD:
-                found.append(measured.about(wish.subject))
-                is_wanted &= _rewards_success(self._outcomes)
-            elif measured.says == "bad" or (wish.target is not None and measured.is_short):
-                found.append(measured)
-            else:  # the task's reward can be gamed, so a high return does not outweigh a lack of success
-                found.append(measured.about("the task"))
-        if not (tells_of_success and is_wanted):
+            found.append(measured.about(_subject_of(measured, wish)))
+            if not _rewards_success(self._outcomes):
+                pay_for_failing.add(wish.name)
+        if not tells_of_success or pay_for_failing - {TASK_REWARD}:
             return found
         ends = np.concatenate([each.success[each.ended] for each in self._play(act, is_the_agent=True)])
         success = measurements.success(int(np.nansum(ends)), len(ends))
-        if (
-            success.says == "bad"
-            and [wish.name for wish in wishes] == [TASK_REWARD]
-            and not _rewards_success(self._outcomes)
-        ):
-            self._findings.append(
-                finding("reward_hacking", "By the task's own reward, failing earns more than success")
-            )
+        if success.says == "bad" and pay_for_failing and len(wishes) == 1:
+            shown = "By the task's own reward, failing earns more than success"
+            self._findings.append(finding("reward_hacking", shown))
         if all(wish.name == TASK_REWARD or wish.subject != "the wish" for wish in wishes):
             return [*found, success]
         return [*found, success.about("the wish").unless("there may be more to what is wanted")]
@@ -178,6 +169,12 @@ class Examiner:
         return Returns(who, fmean(returns), variance, len(returns), paid / len(returns) if self.trained_on else None)
 
 
+def _subject_of(measured: Measurement, wish: Wish) -> Subject:
+    """The task's reward can be gamed, so a high return by it does not outweigh a lack of success."""
+    falls_short = measured.says == "bad" or (wish.target is not None and measured.is_short)
+    return "the task" if wish.name == TASK_REWARD and not falls_short else wish.subject
+
+
 def _measured(wish: Wish, own: Returns, standard: Returns, trivial: Sequence[Returns], doubt: str) -> Measurement:
     """share = (own − floor)/(standard − floor), with an interval by the delta method."""
     said, to_settle = f"By {wish.name} it earns {own.mean:.4g}", WITH_A_TARGET * (wish.name == TASK_REWARD)
@@ -185,8 +182,8 @@ def _measured(wish: Wish, own: Returns, standard: Returns, trivial: Sequence[Ret
     floor = max(below, key=lambda each: each.mean, default=None)
     if doubt or not floor:
         message = f"{said}, against {standard.mean:.4g} for {standard.who}."
-        found = measurements.lead(own.mean, own.episodes, wish.name, message, _beside(wish, own, standard, floor))
-        return replace(found, is_short=wish.target is None and not own.beats(standard)).unless(doubt, to_settle)
+        says, is_short = _beside(wish, own, standard, floor), wish.target is None and not own.beats(standard)
+        return measurements.lead(own.mean, own.episodes, wish.name, message, says, is_short).unless(doubt, to_settle)
     span = standard.mean - floor.mean
     share = (own.mean - floor.mean) / span
     half = Z * (own.variance + share**2 * standard.variance + (1 - share) ** 2 * floor.variance) ** 0.5 / span

@@ -62,8 +62,9 @@ class LanguageLearner:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.loop.load_state_dict(state)
-        for name in self._memories().keys() & state.keys():
-            self._memories()[name].load_state_dict(state[name])
+        for name, part in self._memories().items():
+            if name in state:  # an earlier release kept no shortcuts
+                part.load_state_dict(state[name])
 
     def _memories(self) -> dict[str, Curriculum | Shortcuts]:
         parts = {"curriculum": self.actor.curriculum, "shortcuts": self.actor.shortcuts}
