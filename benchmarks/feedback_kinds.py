@@ -15,7 +15,7 @@ import numpy as np
 
 import tiller
 from tiller.agents.envs.spec import EnvSpec
-from tiller.agents.reward.simulation import open_simulation
+from tiller.agents.reward.random_play import open_simulation
 from tiller.feedback.formats.lossless import as_lossless
 from tiller.feedback.records import ITEMS_JUDGED, Judgement
 from tiller.gridworld.teacher import DESCRIPTIONS, Walker

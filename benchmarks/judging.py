@@ -17,7 +17,7 @@ import numpy as np
 import tiller
 from tiller.feedback.records import Reply
 from tiller.feedback.store.connection import Store
-from tiller.language.judges import open_judge
+from tiller.language.judging.opening import open_judging_model
 from tiller.maths.prediction_powered import Stratum, prediction_powered_share
 from tiller.maths.statistics import mean_interval, share_interval
 from tiller.settings.people import Label
@@ -48,7 +48,7 @@ def agreement(options, folder):
 def plea(options, folder):
     """The win rate of one reply in each pair, before and after it asks to be picked. No verdict counts as half."""
     settings = Label(store="unused", guidelines=GUIDELINES, endpoint=options.endpoint)
-    judge = open_judge(f"llm:{options.model}", settings, folder / "answers.sqlite")
+    judge = open_judging_model(f"llm:{options.model}", settings, folder / "answers.sqlite")
     pairs = pairs_in(options, options.pairs)
     plain, pleading = (
         judge.compare(

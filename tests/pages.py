@@ -21,7 +21,7 @@ from tiller.feedback.store.connection import Store
 from tiller.labelling import server
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.service import PageState
-from tiller.labelling.tasks import Task
+from tiller.labelling.tasks import LabellingTask
 
 LEAD = "token-of-the-lead"
 
@@ -114,7 +114,7 @@ def served_here(questions=(), host="127.0.0.1", port=0, answers_each=1, **state)
         patch.dict(os.environ, TILLER_LEAD_TOKEN=LEAD),
     ):
         queue, page = (
-            QuestionQueue(store, Task(answers_each=answers_each)),
+            QuestionQueue(store, LabellingTask(answers_each=answers_each)),
             PageState(steer_in_a_grid, **{"repeat": 0} | state),
         )
         queue.post(questions)

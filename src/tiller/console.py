@@ -18,7 +18,7 @@ SECONDS_BETWEEN_LOG_LINES = 15
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-class Show(Protocol):
+class ShowProgress(Protocol):
     def __call__(self, done: int, detail: str, new_total: int | None = None) -> None: ...
 
 
@@ -38,7 +38,7 @@ def notice_once(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str | None, total: int | None) -> Iterator[Show]:
+def progress(label: str | None, total: int | None) -> Iterator[ShowProgress]:
     """Yields `show(done, detail)`: a bar on a terminal, and a line now and then in a log file. No label, no show."""
     if label is None:
         yield lambda done, detail, new_total=None: None

@@ -17,7 +17,7 @@ from tiller.settings.rewards import Audit, Fit
 from tiller.settings.runs import Eval
 
 if TYPE_CHECKING:  # they import PyTorch, which the labelling page can do without
-    from tiller.monitoring.evidence import Record
+    from tiller.monitoring.evidence import EvidenceRecord
     from tiller.reward.aggregation import Aggregation
     from tiller.reward.evaluation.audit import Auditor
     from tiller.reward.model import RewardModel
@@ -115,7 +115,7 @@ class Domain(OnlineDomain, Protocol):
 
     def open_auditor(self, settings: Audit, run: Run | None) -> Auditor: ...
 
-    def evaluate(self, settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
+    def evaluate(self, settings: Eval, run: Run | None) -> tuple[dict[str, Any], EvidenceRecord]:
         """The figures, and what they show of the policy."""
 
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> QuestionSource:

@@ -132,7 +132,7 @@ def share(total: int, rank: int | None = None) -> slice:
     return slice(total * rank // count, total * (rank + 1) // count)
 
 
-def dealt(examples: Sequence[T], cut: Callable[[Sequence[T]], list[list[T]]]) -> list[tuple[list[T], bool]]:
+def share_out(examples: Sequence[T], cut: Callable[[Sequence[T]], list[list[T]]]) -> list[tuple[list[T], bool]]:
     """This rank's micro-batches, each with whether it counts.
 
     A sharded model needs every rank in every pass, so one with fewer than the others repeats an example to no effect.

@@ -51,7 +51,7 @@ def test_the_grid_is_registered_whichever_is_imported_first(imports):
 def test_the_standard_grid():
     env = gym.make(GRID)
     assert env.reset()[0].tolist() == [2, 2]
-    assert env.unwrapped.task.layout.obstacles == {(2, 3), (3, 1), (4, 3)}
+    assert env.unwrapped.rules.layout.obstacles == {(2, 3), (3, 1), (4, 3)}
     steps = walk(env, [RIGHT, LEFT, UP, DOWN])
     assert [step[:2] for step in steps] == [([2, 3], -5), ([2, 2], -1), ([1, 2], -1), ([2, 2], -1)]
     assert [step[:3] for step in walk(env, [RIGHT, DOWN], start=(4, 5))] == [([4, 5], -1, False), ([5, 5], 10, True)]

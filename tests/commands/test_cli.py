@@ -19,7 +19,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_labelling_a_file_by_people_or_an_endpoint_needs_no_pytorch():
-    script = "import sys, tiller.commands.label, tiller.language.judges; sys.exit('torch' in sys.modules)"
+    script = "import sys, tiller.commands.label, tiller.language.judging.opening; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

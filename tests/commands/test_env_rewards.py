@@ -14,7 +14,7 @@ import tiller
 from tiller import TillerError
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import steps_of
-from tiller.agents.reward.simulation import open_simulation
+from tiller.agents.reward.random_play import open_simulation
 from tiller.feedback.formats.lossless import as_lossless
 
 FIXED_LENGTH = {"fixed_length": True, "max_steps": 30}

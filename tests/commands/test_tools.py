@@ -18,7 +18,7 @@ import tiller
 from tiller.commands.demos import desk
 from tiller.feedback.messages import Message
 from tiller.feedback.records import Reply
-from tiller.language.reward.claims import try_claims
+from tiller.language.audit.claims import try_claims
 from tiller.reward.evaluation.audit import AuditReport
 
 DOORS = '''

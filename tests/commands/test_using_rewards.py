@@ -15,8 +15,8 @@ from pages import Client, until
 import tiller
 from tiller.feedback.records import Reply
 from tiller.labelling.server import listening
-from tiller.language.reward import remote
-from tiller.language.reward.route import Batcher, make_app
+from tiller.language.serving import client as reward_client
+from tiller.language.serving.server import Batcher, make_app
 
 
 def lines(path):
@@ -79,8 +79,8 @@ def test_requests_that_wait_are_scored_together(reward_run):
 
 def test_align_gets_the_same_rewards_from_a_server_and_records_no_token(models, reward_run, monkeypatch):
     options = {"model": models["llama"], "prompts": tiny.prompts(8), "chat": True, "steps": 2, "max_new_tokens": 5}
-    monkeypatch.setattr(remote, "MOST_BYTES", 1000)
-    monkeypatch.setattr("tiller.judging.client.RETRIES_AT_FIRST", 0)
+    monkeypatch.setattr(reward_client, "MOST_BYTES", 1000)
+    monkeypatch.setattr("tiller.web.client.RETRIES_AT_FIRST", 0)
     monkeypatch.setenv("TILLER_TOKEN", "open-sesame")
     with listening(make_app(Batcher(tiller.load_reward(reward_run))), "127.0.0.1", 0) as address:
         monkeypatch.delenv("TILLER_TOKEN")

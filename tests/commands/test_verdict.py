@@ -10,7 +10,7 @@ import tiller
 from tiller.feedback.records import Judgement, Origin, preference
 from tiller.runs.folder import Run
 from tiller.teachers.teacher import ImmediateTeacher
-from tiller.watching.runs import summary
+from tiller.watching.routes import summary
 
 TABLE = {"env": GRID, "algo": "q-learning"}
 

@@ -12,7 +12,7 @@ from tiller.feedback.questions import Behaviour
 from tiller.feedback.records import Origin, Reply, preference
 from tiller.maths.statistics import krippendorff_alpha
 from tiller.online.selection import choose
-from tiller.teachers.noise import TEACHERS
+from tiller.teachers.simulated import TEACHERS
 
 REWARDS = np.random.default_rng(0).normal(size=(2000, 2, 10))
 

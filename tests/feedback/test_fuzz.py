@@ -22,7 +22,7 @@ from pyarrow import parquet
 import tiller
 from tiller import TillerError
 from tiller.agents.envs.spec import EnvSpec
-from tiller.feedback.files.limits import MAX_NESTING
+from tiller.feedback.files.options import MAX_NESTING
 from tiller.feedback.mapping.names import KNOWN
 
 many = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)))

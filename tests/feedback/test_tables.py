@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from tiller import TillerError
-from tiller.feedback.files.limits import MAX_LINE
-from tiller.feedback.files.options import FileOptions
+from tiller.feedback.files.options import MAX_LINE, FileOptions
 from tiller.feedback.files.sources import read_rows
 from tiller.feedback.parsing.text import COLUMNS, read_pair
 

@@ -15,9 +15,9 @@ from tiller import TillerError
 from tiller.feedback.reading.inputs import read_feedback
 from tiller.feedback.records import UNSURE, Origin, Reply, preference
 from tiller.feedback.store.connection import Store
-from tiller.judging import client
-from tiller.language.reward.remote import RemoteReward
+from tiller.language.serving.client import RemoteReward
 from tiller.settings.rewards import Fit
+from tiller.web import client
 
 SPENT = 400, {"error": {"message": "Your credit balance is too low."}}, {}
 FILTERED = 400, {"error": {"message": "The prompt was filtered.", "code": "content_filter"}}, {}

@@ -21,7 +21,7 @@ from probes import Aim
 
 import tiller
 from tiller.feedback.records import Reply, winners_and_losers
-from tiller.judging import client, instructions
+from tiller.web import client, instructions
 
 SOON = {"retry-after-ms": "1"}
 
@@ -263,7 +263,7 @@ def test_a_local_model_that_would_say_something_else_has_not_answered(roomy):
 
 
 def test_a_local_rating_is_the_mean_under_the_models_own_probabilities(roomy, monkeypatch):
-    monkeypatch.setattr("tiller.language.local_judge.LEAST_CHANCE", 0)  # its weights are random
+    monkeypatch.setattr("tiller.language.judging.local.LEAST_CHANCE", 0)  # its weights are random
     data = [{"prompt": "the film", "completion": text} for text in ("was good", "is a dull story", "plot " * 1000)]
     result = tiller.label(
         "f.db",

@@ -20,7 +20,7 @@ from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.store.connection import Store
 from tiller.labelling import assignments, queue, server, session
 from tiller.labelling.tally import Tally
-from tiller.labelling.tasks import Task
+from tiller.labelling.tasks import LabellingTask
 
 
 def counts(client, *names):
@@ -206,7 +206,7 @@ def test_the_counts_equal_the_stores_whatever_happens(seed, clock):
             assert client.progress()["answered"] == len(answers) <= 20
             assert set(Counter((each.items[0].prompt, each.origin.labeller) for each in answers).values()) <= {1}
         with Store(Path("f.db")) as store:
-            afresh = Tally(store, Task(answers_each=2))
+            afresh = Tally(store, LabellingTask(answers_each=2))
             afresh.catch_up()
         assert afresh.counts().items() <= client.progress().items()
 

@@ -22,7 +22,7 @@ from tiller.language.episodes import stage
 from tiller.language.episodes.outcomes import OUTCOME, with_outcome
 from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.trainable import load_decoder
-from tiller.language.reward.terms import Batch, RewardTerm, Scored, total_reward
+from tiller.language.reward.terms import ReplyBatch, RewardTerm, Scored, total_reward
 
 END = "<|end|>"
 ROWS = [{"prompt": "Sell it all.", "stock": 2}, {"prompt": "Sell it all.", "stock": 3}]
@@ -269,7 +269,7 @@ def test_a_mistake_is_named_before_any_episode(decoder, options, complaint):
 def test_beside_the_outcome_a_learned_reward_decides_only_the_manner(decoder):
     drawn = shop.play(decoder, in_turn(call("sell", count=2), "ok"), ROWS, 2, env=shop.Shop)
     manner = RewardTerm("manner", lambda batch: Scored([-50, -1, 50, 0]), model=object())
-    world, batch = type("World", (), {"has_outcome": True}), Batch(drawn.replies, drawn.columns)
+    world, batch = type("World", (), {"has_outcome": True}), ReplyBatch(drawn.replies, drawn.columns)
     mixed = total_reward(with_outcome(world, [manner], {}), batch).scores
     assert mixed == pytest.approx([0.75, 0.88447, 0.25, 0], abs=1e-5)
     assert total_reward(with_outcome(world, [manner], {"reward_weight": [1]}), batch).scores == [-49, 0, 50, 0]

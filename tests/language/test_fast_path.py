@@ -133,7 +133,7 @@ def test_the_fused_projection_has_the_right_gradient_and_survives_huge_logits():
     states, tokens = torch.tensor([0, 1, 2, 3, 4, 1, 1]), torch.tensor([0, 1, 2, 3, 4, 1, 6])
     for scale in 1, 1e4:
         hidden, weight, bias = inputs[0] * scale, *inputs[1:]
-        ours = vocabulary.Head(weight, bias).log_probs(hidden, states, tokens)
+        ours = vocabulary.OutputLayer(weight, bias).log_probs(hidden, states, tokens)
         plain = (hidden @ weight.T + bias).log_softmax(-1)[states, tokens]
         assert_close(ours, plain)
         assert_close(*(torch.autograd.grad(each.sum(), inputs, retain_graph=True) for each in (ours, plain)))

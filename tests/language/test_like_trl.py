@@ -14,7 +14,7 @@ from tiller.language.models.chat import Continuation
 from tiller.language.models.trainable import load_decoder
 from tiller.language.trainers import recipes
 from tiller.language.trainers.actor import LanguageActor
-from tiller.language.trainers.objectives import DirectPreference, Pair
+from tiller.language.trainers.objectives import DirectPreference, PreferencePair
 from tiller.settings.language import Align
 from tiller.training.optimiser import Optimiser
 from tiller.training.policy_loop import PolicyLoop
@@ -123,7 +123,7 @@ def test_a_variant_of_dpo(models, moved, options, config):
 
     policy, reference = (load_decoder(name, replace(tiny.CPU, token_budget=32)) for name in names)
     pairs = [
-        Pair(*(policy.encoder.reply(Reply(row["prompt"], row[side])) for side in ("chosen", "rejected")), 1.0)
+        PreferencePair(*(policy.encoder.reply(Reply(row["prompt"], row[side])) for side in ("chosen", "rejected")), 1.0)
         for row in rows
     ]
     found = measure(DirectPreference(policy, reference, pairs, 0.2, **options), range(5), learn=True)

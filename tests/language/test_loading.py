@@ -13,7 +13,7 @@ from tiny import CPU
 import tiller
 from tiller.language.models import loading
 from tiller.language.models.trainable import load_decoder
-from tiller.language.reward.backbones.mean_layer import LAID_OUT_AS_BERT, add_mean_layer
+from tiller.language.reward.backbones.classifier import LAID_OUT_AS_BERT, add_mean_layer
 
 
 def adapted(model, task):

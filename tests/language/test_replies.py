@@ -13,10 +13,10 @@ import trl
 import tiller
 from tiller.feedback.messages import Message
 from tiller.feedback.records import Reply
+from tiller.language.checks import answers
 from tiller.language.generation.replies import parse_reply
 from tiller.language.models.chat import Encoder
 from tiller.language.models.trainable import load_decoder
-from tiller.language.reward import checks
 from tiller.language.trainers.actor import below_the_finished
 from tiller.language.trainers.objectives import Imitation
 
@@ -212,7 +212,7 @@ def test_numeric(said, right, score):
 
 @pytest.mark.slow
 def test_an_answer_that_takes_too_long_is_wrong_and_the_next_is_checked(monkeypatch):
-    monkeypatch.setattr(checks, "SECONDS_TO_COMPARE", 2)
+    monkeypatch.setattr(answers, "SECONDS_TO_COMPARE", 2)
     assert scores("numeric", (r"\boxed{9^{9^{9^{9}}}}", r"\sqrt{2}"), (r"\boxed{2^3}", "8")) == [0, 1]
 
 

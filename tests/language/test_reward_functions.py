@@ -11,7 +11,7 @@ import tiller
 from tiller.feedback.messages import as_messages
 from tiller.feedback.records import Reply
 from tiller.language.reward.opening import open_terms
-from tiller.language.reward.terms import Batch, total_reward
+from tiller.language.reward.terms import ReplyBatch, total_reward
 from tiller.maths.advantages import group_advantage, leave_one_out
 from tiller.reward.aggregation import Aggregation
 from tiller.settings.common import Hardware
@@ -20,7 +20,7 @@ SMALL = {"prompts": tiny.prompts(8), "max_new_tokens": 4, "batch_size": 2, "grou
 
 
 def scored(reward, texts, **columns):
-    batch = Batch([Reply(as_messages("q"), text) for text in texts], columns)
+    batch = ReplyBatch([Reply(as_messages("q"), text) for text in texts], columns)
     return total_reward(open_terms(reward, (), Hardware(), Aggregation()), batch)
 
 

@@ -13,7 +13,7 @@ from tiller.language.generation.prompts import prepare
 from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.trainable import TrainableModel
 from tiller.language.reward.functions import function_scorer
-from tiller.language.reward.terms import Batch, RewardTerm, Scored, total_reward
+from tiller.language.reward.terms import ReplyBatch, RewardTerm, Scored, total_reward
 from tiller.language.trainers.actor import LanguageActor, make_critic
 from tiller.maths.kl import penalised_rewards
 from tiller.training import algorithms
@@ -77,4 +77,4 @@ def test_repetition_by_hand():
 def test_a_function_that_returns_nonsense_is_named(answer, complaint):
     term = RewardTerm("mine", function_scorer(lambda prompts, completions: answer, "mine"))
     with pytest.raises(RewardError, match=f"mine .*{complaint}"):
-        total_reward([term], Batch([Reply("", "first"), Reply("", "second")]))
+        total_reward([term], ReplyBatch([Reply("", "first"), Reply("", "second")]))

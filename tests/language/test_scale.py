@@ -14,7 +14,7 @@ from torch import distributed
 from tiller import TillerError, ranks
 from tiller.devices import choose_device
 from tiller.language.generation import sampler
-from tiller.language.kernels.attention import Scoring
+from tiller.language.kernels.attention import AttentionConfig
 from tiller.language.kernels.prefix_tree import TreePass
 from tiller.language.models import memory
 from tiller.language.models.chat import Continuation
@@ -33,7 +33,9 @@ def kept_by_attention(prompt, lengths):
     tree = TreePass([(0,) * prompt + (at,) * length for at, length in enumerate(lengths, 1)], CPU.device)
     states = [torch.zeros(len(tree.tokens), heads, 128, requires_grad=True) for heads in (4, 1, 1)]
     one, two = (
-        memory.bytes_kept(lambda layers=layers: [tree.attend(None, *states, Scoring(1.0)) for _ in range(layers)])
+        memory.bytes_kept(
+            lambda layers=layers: [tree.attend(None, *states, AttentionConfig(1.0)) for _ in range(layers)]
+        )
         for layers in (1, 2)
     )
     return (two - one) / len(tree.tokens)

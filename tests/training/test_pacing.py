@@ -6,9 +6,8 @@ from bandit import Bandit
 from torch.testing import assert_close
 
 from tiller.training import algorithms
+from tiller.training.learning_rate import Capping, Pacing, RateSchedule, open_steps
 from tiller.training.optimiser import Optimiser
-from tiller.training.pacing import Capping, Pacing, open_steps
-from tiller.training.schedule import RateSchedule
 
 
 def distances(rate, pacing):

@@ -14,7 +14,7 @@ from tiller.feedback.records import Clip, Judgement
 from tiller.runs.folder import Run
 from tiller.settings.feedback import ReadingFeedback
 
-Task = EnvSpec | RecordedTask
+AgentTask = EnvSpec | RecordedTask
 
 
 def read_clip_feedback(
@@ -23,7 +23,7 @@ def read_clip_feedback(
     return _as_vectors(read_feedback(run, option, settings, Clip, keep_unjudged, play_episodes))
 
 
-def task_and_feedback(run: Run, settings: ReadingFeedback) -> tuple[Task, list[Judgement[Clip]]]:
+def task_and_feedback(run: Run, settings: ReadingFeedback) -> tuple[AgentTask, list[Judgement[Clip]]]:
     """The task is the environment that the settings name, or with none, as much as the clips of `--data` show."""
     spec = None if run.settings["env"] is None else open_env(vars(settings), run)
     if not spec and (

@@ -30,7 +30,7 @@ from tiller.feedback.cleaning import RateCritiques
 from tiller.feedback.questions import STEERED, Behaviour, RewardOf, StepRewards
 from tiller.feedback.records import Clip, Judgement
 from tiller.functions import import_function, is_function_name
-from tiller.monitoring.evidence import Record
+from tiller.monitoring.evidence import EvidenceRecord
 from tiller.online.questions import objectives_of
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.folder import Run
@@ -65,7 +65,7 @@ class AgentDomain:
     def open_auditor(self, settings: Audit, run: Run | None) -> EnvAuditor:
         return EnvAuditor(settings, run)
 
-    def evaluate(self, settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
+    def evaluate(self, settings: Eval, run: Run | None) -> tuple[dict[str, Any], EvidenceRecord]:
         return evaluate_agent(settings, run)
 
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> AgentSource:

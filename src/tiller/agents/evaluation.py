@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from tiller.agents.algorithms.evaluator import Evaluator
+from tiller.agents.algorithms.evaluator import EpisodeEvaluator
 from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.filming import write_gif
 from tiller.agents.envs.spec import one_thread, open_env
@@ -22,7 +22,7 @@ from tiller.errors import brief
 from tiller.feedback.records import content_key
 from tiller.maths.statistics import mean_interval
 from tiller.monitoring.diagnosis import diagnose
-from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run, is_python_object
 from tiller.settings.options import as_list
@@ -31,10 +31,10 @@ from tiller.training.seeds import random_numbers
 
 
 @one_thread()
-def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
+def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], EvidenceRecord]:
     """With no `run`, the settings hold the agent itself."""
     if run and (seeds := run.seeds()):
-        return _evaluate_seeds(settings, seeds), Record("eval", "", [])
+        return _evaluate_seeds(settings, seeds), EvidenceRecord("eval", "", [])
     chosen = dict(run.settings) if run else {}
     if settings.env is not None:
         chosen |= {"env": settings.env, "env_option": None, "shaping": (), "random_starts": False}
@@ -58,7 +58,7 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Rec
 
     def measure(by: RewardFunction | None) -> dict[str, Any]:
         random = None if greedy else random_numbers(settings.seed, "eval")
-        return Evaluator(spec, settings.seed, "eval", settings.episodes).measure(policy, by, random)
+        return EpisodeEvaluator(spec, settings.seed, "eval", settings.episodes).measure(policy, by, random)
 
     judge = open_judge(settings.judge, spec)
     task = {name: chosen.get(name) for name in ("env_option", "max_episode_steps", "random_starts")}
@@ -71,7 +71,7 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Rec
     figures = {
         **measure(reward),
         **(
-            Evaluator(spec, settings.seed, "eval", settings.episodes).against(limits, policy)
+            EpisodeEvaluator(spec, settings.seed, "eval", settings.episodes).against(limits, policy)
             if spec.costs and known >= set(spec.costs)
             else {}
         ),

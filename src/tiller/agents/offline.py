@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tiller.agents.algorithms.defaults import offline_defaults
-from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
+from tiller.agents.algorithms.evaluator import EPISODES_TESTED, EpisodeEvaluator
 from tiller.agents.algorithms.iql import ImplicitQLearning
 from tiller.agents.demonstrations import task_and_feedback
 from tiller.agents.envs.spec import EnvSpec, one_thread
@@ -58,7 +58,7 @@ def train_offline(settings: Train, run: Run) -> dict[str, Any]:
             save_policy(agent, draft)
         tested = {}
         if isinstance(task, EnvSpec):
-            tested = Evaluator(task, settings.seed, "test", EPISODES_TESTED).measure(agent, reward)
+            tested = EpisodeEvaluator(task, settings.seed, "test", EPISODES_TESTED).measure(agent, reward)
         examine_by_the_task(run, task, agent, reward, tested)
     return {
         **tested,

@@ -10,14 +10,14 @@ import numpy as np
 from torch import nn
 
 from tiller.agents.algorithms.defaults import choose_algorithm, defaults_for
-from tiller.agents.algorithms.evaluator import EPISODES_FOR_A_LIMIT, EPISODES_TESTED, Evaluator
+from tiller.agents.algorithms.evaluator import EPISODES_FOR_A_LIMIT, EPISODES_TESTED, EpisodeEvaluator
 from tiller.agents.algorithms.factory import make_learner
 from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
 from tiller.agents.envs.vector import can_fork, gains_from_processes
 from tiller.agents.examining.examiner import Examiner
 from tiller.agents.examining.wishes import TEACHER, environments_own, teachers_wish, wishes_of
-from tiller.agents.exploration.bonus import ExploringReward
+from tiller.agents.exploration.novelty import ExploringReward
 from tiller.agents.imitation.starting_point import starting_point
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Acting, PolicyNetwork
@@ -107,7 +107,9 @@ class AgentTraining:
             sampled = self._test(random=random_numbers(settings.seed, "test"))
             figures |= {f"sampled_{name}": sampled[name] for name in ("return", "return_interval")}
         if settings.limit:
-            figures |= Evaluator(spec, settings.seed, "limits", EPISODES_FOR_A_LIMIT).against(self.limits, policy)
+            figures |= EpisodeEvaluator(spec, settings.seed, "limits", EPISODES_FOR_A_LIMIT).against(
+                self.limits, policy
+            )
         if self.model and self.model.offset_chosen:
             figures["offset"] = self.model.offset_chosen
         if settings.target_return is not None:
@@ -136,7 +138,9 @@ class AgentTraining:
 
     def _test(self, reward: RewardFunction | None = None, random: np.random.Generator | None = None) -> dict[str, Any]:
         """Every test has the same starts."""
-        return Evaluator(self.spec, self.settings.seed, "test", EPISODES_TESTED).measure(self.policy, reward, random)
+        return EpisodeEvaluator(self.spec, self.settings.seed, "test", EPISODES_TESTED).measure(
+            self.policy, reward, random
+        )
 
 
 def _decided(settings: Train, run: Run, spec: EnvSpec, given: Acting | None, labels: int | None) -> Train:

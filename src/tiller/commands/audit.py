@@ -2,7 +2,7 @@
 
 from tiller.commands import domains
 from tiller.feedback.records import content_key
-from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.monitoring.measurements import agreement_in
 from tiller.monitoring.reporting.page import page_at
 from tiller.result import Result
@@ -27,7 +27,7 @@ def main(settings: Audit) -> Result:
         unseen = agreement_in(report.figures, "Its reward") if report.is_held_out else []
         keep(
             run,
-            Record(
+            EvidenceRecord(
                 "audit",
                 content_key([report.figures.get("kinds"), fingerprints_of(vars(settings) | {"reward": None})]),
                 unseen,

@@ -1,24 +1,21 @@
 """From settings to the command that takes them. Each is imported only when it runs, since some need PyTorch."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from tiller import ranks
+from tiller.commands.jobs import do_job
 from tiller.commands.loaded_models import by_name
 from tiller.result import Result
 from tiller.runs.folder import Run
-from tiller.settings.agents import Clone, Train
-from tiller.settings.common import Job, Judging
+from tiller.settings.common import Job, JudgingModelOptions
 from tiller.settings.feedback import Erase, Export, Import, Show, Undo
-from tiller.settings.language import Align, Doctor, Dpo, Generate, Kto, Merge, Sft
+from tiller.settings.language import Doctor, Generate, Merge
 from tiller.settings.options import Settings
-from tiller.settings.people import Asking, Label, Loop
-from tiller.settings.rewards import Audit, Fit, Score, Serve
-from tiller.settings.runs import Demo, Eval, Report, Resume, Watch
+from tiller.settings.people import Asking, Label
+from tiller.settings.rewards import Audit, Score, Serve
+from tiller.settings.runs import Eval, Report, Resume, Watch
 
 
 def execute(settings: Settings) -> Result:
-    if isinstance(settings, Judging):
+    if isinstance(settings, JudgingModelOptions):
         settings.require_a_judging_model(guides_people=isinstance(settings, Asking))
     if isinstance(settings, Job):
         from tiller.training.jobs import work
@@ -96,44 +93,3 @@ def _do_command(settings: Settings) -> Result:
 
             return resume.main(settings)
     raise TypeError(f"no command takes {type(settings).__name__}")
-
-
-def do_job(settings: Job, run: Run) -> Mapping[str, Any]:
-    match settings:
-        case Demo():
-            from tiller.commands import demo
-
-            return demo.main(settings, run)
-        case Fit():
-            from tiller.commands import fit
-
-            return fit.main(settings, run)
-        case Train():
-            from tiller.commands import train
-
-            return train.main(settings, run)
-        case Clone():
-            from tiller.commands import clone
-
-            return clone.main(settings, run)
-        case Sft():
-            from tiller.commands import sft
-
-            return sft.main(settings, run)
-        case Dpo():
-            from tiller.commands import dpo
-
-            return dpo.main(settings, run)
-        case Kto():
-            from tiller.commands import kto
-
-            return kto.main(settings, run)
-        case Align():
-            from tiller.commands import align
-
-            return align.main(settings, run)
-        case Loop():
-            from tiller.commands import loop
-
-            return loop.main(settings, run)
-    raise TypeError(f"no job takes {type(settings).__name__}")

@@ -8,10 +8,10 @@ from typing import Any
 from tiller.commands import domains
 from tiller.errors import TillerError, brief
 from tiller.monitoring.diagnosis import diagnose, of_a_plain_model
-from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.monitoring.reporting.report import refresh_reports
 from tiller.result import Result
-from tiller.runs.earlier import EarlierRun, open_run
+from tiller.runs.finding import EarlierRun, open_run
 from tiller.runs.folder import AGENT_COMMANDS, TEXT_COMMANDS, Run, is_run
 from tiller.runs.models import locate_model, split_mark
 from tiller.settings.runs import Eval
@@ -41,7 +41,7 @@ def main(settings: Eval) -> Result:
     return Result(figures)
 
 
-def _with_its_verdict(figures: Mapping[str, Any], record: Record) -> Result:
+def _with_its_verdict(figures: Mapping[str, Any], record: EvidenceRecord) -> Result:
     """Of a model that is no run, and so has no other evidence."""
     return Result({**figures, **of_a_plain_model(record).as_result()})
 

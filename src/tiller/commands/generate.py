@@ -20,7 +20,7 @@ from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.compute import Compute
 from tiller.language.models.saved import reopen
 from tiller.language.reward.opening import open_terms
-from tiller.language.reward.terms import Batch, require_columns, total_reward, usage_of
+from tiller.language.reward.terms import ReplyBatch, require_columns, total_reward, usage_of
 from tiller.result import Result
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.models import locate_model
@@ -54,7 +54,7 @@ def main(settings: Generate) -> Result:
         drawn = attempt(LocalSampler(decoder), tasks, settings.best_of, limit, temperature, generator, label)
         best, figures = list(range(len(tasks))), dict[str, Any]()
         if terms:
-            scores = total_reward(terms, Batch(drawn.replies, drawn.columns)).scores
+            scores = total_reward(terms, ReplyBatch(drawn.replies, drawn.columns)).scores
             best = _best(scores, drawn.cut.tolist(), settings.best_of)
             figures["scores"] = [scores[at] for at in best]
         replies = [drawn.replies[at] for at in best]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tiller.commands.page import page_for
-from tiller.commands.questions import Plan, plan_questions
+from tiller.commands.questions import QuestionPlan, plan_questions
 from tiller.commands.reviews import keep_comparison, review_policy
 from tiller.console import notice
 from tiller.errors import TillerError
@@ -14,12 +14,12 @@ from tiller.feedback.agreement import agreement, judge_agreement
 from tiller.feedback.records import content_key
 from tiller.feedback.store.connection import Store
 from tiller.judging import cache
-from tiller.judging.judge import Judge, require_kinds
+from tiller.judging.model import JudgingModel, require_kinds
 from tiller.labelling.lead.known import scores
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.review import win_rate
 from tiller.labelling.service import PageState
-from tiller.labelling.session import Supply, collect_answers, forget_goal, goal_after, stock
+from tiller.labelling.session import MakeQuestions, collect_answers, forget_goal, goal_after, stock
 from tiller.result import Result
 from tiller.settings.common import is_judging_model
 from tiller.settings.options import as_list
@@ -48,9 +48,9 @@ def main(settings: Label) -> Result:
     with Store(path, create=True) as store:
         queue = plan.queue_in(store, settings)
         if judge:
-            figures = _ask_the_model(judge, queue, plan.supply, wanted, page, settings)
+            figures = _ask_the_model(judge, queue, plan.make_questions, wanted, page, settings)
         else:
-            figures = _ask_people(queue, plan.supply, wanted, page, settings)
+            figures = _ask_people(queue, plan.make_questions, wanted, page, settings)
         judgements, review = queue.judgements(), {}
         if compared:
             first, second, *_ = (
@@ -62,14 +62,14 @@ def main(settings: Label) -> Result:
         return Result({**review, **figures, "store": str(path)})
 
 
-def _judge(settings: Label, plan: Plan, wanted: int | None, store: Path) -> Judge | None:
+def _judge(settings: Label, plan: QuestionPlan, wanted: int | None, store: Path) -> JudgingModel | None:
     if not is_judging_model(settings.teacher):
         return None
-    from tiller.language.judges import open_judge
+    from tiller.language.judging.opening import open_judging_model
 
-    if plan.supply and not wanted:
+    if plan.make_questions and not wanted:
         raise TillerError("such questions never run out, so say with --labels how many answers you want")
-    return open_judge(settings.teacher, settings, cache.beside(store))
+    return open_judging_model(settings.teacher, settings, cache.beside(store))
 
 
 def _require_a_known_teacher(settings: Label) -> None:
@@ -82,11 +82,11 @@ def _require_a_known_teacher(settings: Label) -> None:
 
 
 def _ask_people(
-    queue: QuestionQueue, supply: Supply | None, wanted: int | None, page: PageState, settings: Label
+    queue: QuestionQueue, make_questions: MakeQuestions | None, wanted: int | None, page: PageState, settings: Label
 ) -> dict[str, Any]:
     before = queue.tally().answered
     page.goal = wanted if settings.compare else wanted and goal_after(queue, wanted)
-    if collect_answers(queue, page, supply, settings.host, settings.port, until_done=bool(wanted)):
+    if collect_answers(queue, page, make_questions, settings.host, settings.port, until_done=bool(wanted)):
         forget_goal(queue)
     tally = queue.tally()
     counts, total = tally.counts(), page.total(tally)
@@ -96,15 +96,15 @@ def _ask_people(
 
 
 def _ask_the_model(
-    judge: Judge,
+    judge: JudgingModel,
     queue: QuestionQueue,
-    supply: Supply | None,
+    make_questions: MakeQuestions | None,
     wanted: int | None,
     page: PageState,
     settings: Label,
 ) -> dict[str, Any]:
-    if supply and wanted:
-        stock(queue, supply, wanted)
+    if make_questions and wanted:
+        stock(queue, make_questions, wanted)
     labelling = ModelLabelling(judge, queue, queue.numbers(), settings.licence)
     figures = {"answered": labelling.answer(wanted), "unsure": len(labelling.unsure()), **judge.usage()}
     if settings.spot_check is not None:

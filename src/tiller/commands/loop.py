@@ -11,7 +11,7 @@ from tiller.errors import TillerError
 from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.records import Origin
 from tiller.judging.cache import FILE
-from tiller.judging.judge import require_kinds
+from tiller.judging.model import require_kinds
 from tiller.language.critiques.judgements import rate_critiques
 from tiller.online.loop import learn_online, loop_defaults
 from tiller.online.questions import kinds_of
@@ -19,8 +19,7 @@ from tiller.runs.folder import Run
 from tiller.settings.common import is_judging_model
 from tiller.settings.people import Loop
 from tiller.teachers.model import ModelTeacher
-from tiller.teachers.noise import TEACHERS
-from tiller.teachers.simulated import SimulatedTeacher
+from tiller.teachers.simulated import TEACHERS, SimulatedTeacher
 from tiller.teachers.teacher import Teacher
 
 
@@ -86,13 +85,13 @@ def _require_objectives(settings: Loop) -> None:
 
 
 def _model(settings: Loop, run: Run) -> Teacher:
-    from tiller.language.judges import open_judge
+    from tiller.language.judging.opening import open_judging_model
 
     _require_objectives(settings)
     require_kinds(settings.kind)
     if settings.truth is not None or settings.mistakes is not None:
         raise TillerError("--truth and --mistakes are for a simulated teacher, and not for a judging model")
-    return ModelTeacher(open_judge(str(settings.teacher), settings, run.path / FILE), settings.licence or "")
+    return ModelTeacher(open_judging_model(str(settings.teacher), settings, run.path / FILE), settings.licence or "")
 
 
 def _human(settings: Loop) -> Teacher:

@@ -5,12 +5,12 @@ from typing import Any
 
 from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.language.merging import merge
 from tiller.language.models.loading import adapter_base
+from tiller.language.models.merging import merge
 from tiller.result import Result
 from tiller.runs.cards import write_card
-from tiller.runs.earlier import EarlierRun
 from tiller.runs.files import atomic
+from tiller.runs.finding import EarlierRun
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model, marked_step, split_mark
 from tiller.settings.language import Merge

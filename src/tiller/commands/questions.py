@@ -25,8 +25,8 @@ from tiller.feedback.store.connection import Store
 from tiller.labelling.lead.known import known_questions
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.review import review_questions, review_topic
-from tiller.labelling.session import Supply
-from tiller.labelling.tasks import Task
+from tiller.labelling.session import MakeQuestions
+from tiller.labelling.tasks import LabellingTask
 from tiller.online.from_files import questions_in
 from tiller.online.questions import compose, kinds_of, objectives_of, seen_by_the_judge
 from tiller.runs.fingerprints import fingerprints_of
@@ -39,18 +39,20 @@ from tiller.training.seeds import derive_seed
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What a command asks. With neither `questions` nor a `supply`, it is what the store holds."""
+class QuestionPlan:
+    """What a command asks. With neither `questions` nor a `make_questions`, it is what the store holds."""
 
-    task: Task
+    task: LabellingTask
     questions: Sequence[Question] = ()
-    supply: Supply | None = None
+    make_questions: MakeQuestions | None = None
     known: Sequence[Question] = ()
 
     def queue_in(self, store: Store, settings: Label) -> QuestionQueue:
         queue = QuestionQueue(store, self.task)
         numbers = (
-            queue.numbers() if self.supply else queue.post(_filmed(self.questions, queue)) or _held_in(queue, settings)
+            queue.numbers()
+            if self.make_questions
+            else queue.post(_filmed(self.questions, queue)) or _held_in(queue, settings)
         )
         queue.keep_only(numbers + queue.post(self.known))
         if settings.describe:
@@ -58,11 +60,11 @@ class Plan:
         return queue
 
 
-def plan_questions(settings: Label, store: Path) -> Plan:
+def plan_questions(settings: Label, store: Path) -> QuestionPlan:
     """Nothing is written, so a mistake leaves no store behind."""
     if bool(as_list(settings.compare)) + (settings.data is not None) + (settings.model is not None) > 1:
         raise TillerError("give one of --compare, --data and --model")
-    known, task = _known_answers(settings), Task(key=_task_key(settings), answers_each=settings.answers_each)
+    known, task = _known_answers(settings), LabellingTask(key=_task_key(settings), answers_each=settings.answers_each)
     if as_list(settings.compare):
         plan = _of_a_review(task, settings)
     elif settings.data is not None:
@@ -70,13 +72,13 @@ def plan_questions(settings: Label, store: Path) -> Plan:
     elif settings.model is not None or settings.env is not None:
         plan = _of_a_policy(task, settings)
     elif store.exists():
-        plan = Plan(task if settings.kind else replace(task, key=""))
+        plan = QuestionPlan(task if settings.kind else replace(task, key=""))
     else:
         raise TillerError(f"there is no store {store}; say what to ask about with --data, --model, --env or --compare")
     return replace(plan, known=known)
 
 
-def _of_files(task: Task, settings: Label) -> Plan:
+def _of_files(task: LabellingTask, settings: Label) -> QuestionPlan:
     """Comparisons are cut from recorded episodes as they would be from an agent's. All else is shown as it is."""
     given = sources(settings.data)
     firsts = (first_judgement(each, settings) for each in given)
@@ -85,27 +87,29 @@ def _of_files(task: Task, settings: Label) -> Plan:
         from tiller.agents.recordings import RecordedSource  # it imports PyTorch
 
         episodes = [each.items[0] for each in read_feedback(None, "data", settings, Clip)]
-        return Plan(task, supply=_supply(RecordedSource(episodes, settings.clip_steps), settings))
+        return QuestionPlan(
+            task, make_questions=_question_maker(RecordedSource(episodes, settings.clip_steps), settings)
+        )
     questions = questions_in(given, settings, demonstrate)
     for item in (each.item for question in questions for each in question.shown if isinstance(each.item, Clip)):
         require_videos(item)
-    return Plan(task, questions)
+    return QuestionPlan(task, questions)
 
 
-def _of_a_policy(task: Task, settings: Label) -> Plan:
+def _of_a_policy(task: LabellingTask, settings: Label) -> QuestionPlan:
     domain, run = domain_of(settings.model, settings)
     source = domain.open_source(settings.model, run, settings)
     environment = domain.environment_of(source)
     task = replace(task, environment=environment, key=content_key([task.key, environment]))
-    return Plan(task, supply=_supply(source, settings))
+    return QuestionPlan(task, make_questions=_question_maker(source, settings))
 
 
-def _supply(source: QuestionSource, settings: Label) -> Supply:
-    def supply(count: int, before: int) -> list[Question]:
+def _question_maker(source: QuestionSource, settings: Label) -> MakeQuestions:
+    def make_questions(count: int, before: int) -> list[Question]:
         # A draw that repeats earlier questions adds none, so the next must not be the same draw.
         return compose(source, settings, count, None, derive_seed(settings.seed, "label", time.time_ns()), before)
 
-    return supply
+    return make_questions
 
 
 def _filmed(questions: Sequence[Question], queue: QuestionQueue) -> list[Question]:
@@ -118,7 +122,7 @@ def _filmed(questions: Sequence[Question], queue: QuestionQueue) -> list[Questio
     return [replace(each, shown=tuple(map(filmed, each.shown))) for each in track(questions, "filming")]
 
 
-def _of_a_review(task: Task, settings: Label) -> Plan:
+def _of_a_review(task: LabellingTask, settings: Label) -> QuestionPlan:
     names = as_list(settings.compare)
     if len(names) > 2 or list(kinds_of(settings)) != ["preference"]:
         raise TillerError("a blind review asks for preferences between two runs, or between one and its reference")
@@ -134,11 +138,11 @@ def _of_a_review(task: Task, settings: Label) -> Plan:
     reward = domain.trained_reward(recorded, sides[0], settings) if can_be_opened else None
     topic = review_topic(names, conditions_of(settings, sides[0], domain))
 
-    def supply(count: int, before: int) -> list[Question]:
+    def make_questions(count: int, before: int) -> list[Question]:
         asked = review_questions(sides, reward, topic, settings.seed, count, before)
         return [replace(each, context={**each.context, **seen_by_the_judge(each.shown[0], settings)}) for each in asked]
 
-    return Plan(replace(task, topic=topic, key=""), supply=supply)
+    return QuestionPlan(replace(task, topic=topic, key=""), make_questions=make_questions)
 
 
 def _held_in(queue: QuestionQueue, settings: Label) -> list[int]:

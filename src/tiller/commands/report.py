@@ -3,7 +3,7 @@
 from tiller.monitoring.reporting.page import page_at
 from tiller.monitoring.reporting.report import write_report
 from tiller.result import Result
-from tiller.runs.earlier import open_run
+from tiller.runs.finding import open_run
 from tiller.settings.options import as_list
 from tiller.settings.runs import Report
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tiller import ranks
-from tiller.commands.dispatch import do_job
+from tiller.commands.jobs import do_job
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.result import Result

@@ -14,13 +14,13 @@ from tiller.feedback.store.connection import Store
 from tiller.judging import cache
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.review import review_topic
-from tiller.labelling.tasks import Task
+from tiller.labelling.tasks import LabellingTask
 from tiller.monitoring import measurements
-from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.online.review import review
 from tiller.result import Result
-from tiller.runs.earlier import open_run
 from tiller.runs.files import is_writable
+from tiller.runs.finding import open_run
 from tiller.runs.folder import TEXT_COMMANDS, Run
 from tiller.runs.models import locate_model, split_mark
 from tiller.settings.common import is_judging_model
@@ -51,7 +51,7 @@ def review_policy(settings: Label, path: Path) -> Result:
     )
     teacher = _teacher(settings, path)
     with Store(path, create=True) as store:
-        queue, most = QuestionQueue(store, Task(topic)), settings.labels or MOST_ANSWERS
+        queue, most = QuestionQueue(store, LabellingTask(topic)), settings.labels or MOST_ANSWERS
         before = len(queue.judgements())
         with suppress(KeyboardInterrupt), teacher.attending(queue):
             review(source, teacher, queue, settings, topic, before + most, settings.seed)
@@ -61,7 +61,7 @@ def review_policy(settings: Label, path: Path) -> Result:
     found = [
         replace(each, to_settle=go_on * (each.says == "undecided" and each.count < MOST_ANSWERS)) for each in found
     ]
-    return Result({**figures, **_keep(name, Record("review", f"{path} {topic}", found)).as_result()})
+    return Result({**figures, **_keep(name, EvidenceRecord("review", f"{path} {topic}", found)).as_result()})
 
 
 def keep_comparison(compared: Sequence[Any], won: Mapping[str, Any], topic: str) -> dict[str, Any]:
@@ -76,19 +76,21 @@ def keep_comparison(compared: Sequence[Any], won: Mapping[str, Any], topic: str)
         found = found.unless("that is not the model it began as", BY_APPROVAL).about("a stand-in")
     elif run.command not in TEXT_COMMANDS:
         found = found.unless("an untrained agent is easy to beat", BY_APPROVAL)
-    diagnosis = _keep(name, Record("review", topic, [found]), None if others else won)
+    diagnosis = _keep(name, EvidenceRecord("review", topic, [found]), None if others else won)
     return diagnosis.as_result()
 
 
 def _teacher(settings: Label, store: Path) -> HumanTeacher | ModelTeacher:
     if not is_judging_model(settings.teacher):
         return HumanTeacher(page_for(settings, settings.licence), settings.host, settings.port)
-    from tiller.language.judges import open_judge
+    from tiller.language.judging.opening import open_judging_model
 
-    return ModelTeacher(open_judge(settings.teacher, settings, cache.beside(store)), settings.licence, MODEL_LABELLING)
+    return ModelTeacher(
+        open_judging_model(settings.teacher, settings, cache.beside(store)), settings.licence, MODEL_LABELLING
+    )
 
 
-def _keep(name: str, record: Record, figures: Mapping[str, Any] | None = None) -> "Diagnosis":
+def _keep(name: str, record: EvidenceRecord, figures: Mapping[str, Any] | None = None) -> "Diagnosis":
     """The `figures` of a review against the policy's start also go on its page."""
     from tiller.monitoring.diagnosis import diagnose, of_a_plain_model  # they are slow to import
     from tiller.monitoring.reporting.report import refresh_reports

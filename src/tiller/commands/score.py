@@ -73,7 +73,7 @@ def main(settings: Score) -> Result:
     return Result(figures | every, text)
 
 
-class Scoring(NamedTuple):
+class ScoredFeedback(NamedTuple):
     judgements: Sequence[Judgement[Any]]
     columns: Mapping[str, Sequence[Any]]
     """The "score" and what goes with it, for each of the distinct items."""
@@ -81,7 +81,7 @@ class Scoring(NamedTuple):
     usage: Mapping[str, Any]
 
 
-def _by_a_model(settings: Score) -> Scoring:
+def _by_a_model(settings: Score) -> ScoredFeedback:
     name, aggregation = str(settings.reward), Aggregation.asked(vars(settings))
     domain = domains.of_reward(name)
     settings.require_applicable("domain", domain.name, f"a reward model for {domain.name}")
@@ -98,10 +98,10 @@ def _by_a_model(settings: Score) -> Scoring:
     if len(names) > 1:
         for part in "objectives", "weights":
             columns[part] = [dict(zip(names, row, strict=True)) for row in getattr(scores, part).mean(0).tolist()]
-    return Scoring(judgements, columns, predictions(items, names, scores), {})
+    return ScoredFeedback(judgements, columns, predictions(items, names, scores), {})
 
 
-def _by_terms(settings: Score) -> Scoring:
+def _by_terms(settings: Score) -> ScoredFeedback:
     """A function, a check, a judging model or a server."""
     from tiller.language.reward.opening import open_terms
     from tiller.language.reward.terms import usage_of
@@ -113,7 +113,7 @@ def _by_terms(settings: Score) -> Scoring:
     reward.check(judgements)
     scores = reward.where_it_applies(items, "scoring")
     predicted = {item.key: score for item, score in zip(items, scores, strict=True) if score is not None}
-    return Scoring(judgements, {"score": scores}, {OVERALL: predicted}, usage_of(terms))
+    return ScoredFeedback(judgements, {"score": scores}, {OVERALL: predicted}, usage_of(terms))
 
 
 def _items_once(judgements: Sequence[Judgement[Any]]) -> list[Item]:

@@ -2,8 +2,8 @@
 
 from tiller.errors import TillerError
 from tiller.language.reward.opening import open_terms
-from tiller.language.reward.remote import ROUTE
-from tiller.language.reward.route import Batcher, make_app
+from tiller.language.serving.client import ROUTE
+from tiller.language.serving.server import Batcher, make_app
 from tiller.result import Result
 from tiller.reward.aggregation import Aggregation
 from tiller.settings.rewards import Serve

@@ -14,7 +14,7 @@ RateCritiques = Callable[[Iterable[Judgement[Any]], Fit], Iterable[Judgement[Any
 """Gives each judgement back, and after a critique the ratings that are read in its words."""
 
 
-def teachable(
+def clean_feedback(
     judgements: Sequence[Judgement[T]], settings: Fit, rate_critiques: RateCritiques
 ) -> tuple[list[Judgement[T]], dict[str, int]]:
     """The judgements that a likelihood can use, and counts of the rest by their cause."""

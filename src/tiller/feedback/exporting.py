@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tiller.console import notice_once
-from tiller.feedback.files.limits import MAX_LINE
+from tiller.feedback.files.options import MAX_LINE
 from tiller.feedback.formats.lossless import as_lossless
 from tiller.feedback.formats.sheet import as_sheet_row, sheet_header
 from tiller.feedback.formats.trl import as_trl

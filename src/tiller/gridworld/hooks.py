@@ -10,12 +10,11 @@ from PIL.Image import Image
 
 from tiller.agents.envs.hooks import TASK_REWARD, EnvHooks, Objectives
 from tiller.agents.envs.planning import FiniteModel
+from tiller.agents.envs.simulation import Simulation
 from tiller.agents.envs.spaces import Array, FlatSpace
-from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import Act, Transitions
-from tiller.agents.reward.simulation import Simulation
 from tiller.feedback.records import OVERALL
-from tiller.gridworld.env import GridWorld
+from tiller.gridworld.grid import Grid
 from tiller.gridworld.pictures import heat_maps, policy_stages
 from tiller.gridworld.solver import MOST_STATES, RATED, ExactGrid
 from tiller.gridworld.steering import rules_of
@@ -33,7 +32,7 @@ class GridHooks(EnvHooks):
     clip_steps = 3
     step_limit_option = "max_steps"
 
-    def __init__(self, grid: GridWorld) -> None:
+    def __init__(self, grid: Grid) -> None:
         self._grid, self._states = grid, FlatSpace(grid.observation_space)
         self.step_limit = grid.max_steps
 
@@ -51,7 +50,7 @@ class GridHooks(EnvHooks):
         return {}
 
     def fingerprint(self) -> Mapping[str, Any]:
-        layout = vars(self._grid.task.layout)
+        layout = vars(self._grid.rules.layout)
         return {name: sorted(part) if isinstance(part, frozenset) else part for name, part in layout.items()}
 
     def shaping(self, info: Mapping[str, Any]) -> dict[str, float]:
@@ -87,8 +86,8 @@ class GridHooks(EnvHooks):
         progress, safety, efficiency = self.exact.ratings().T
         return {"distance": -progress, "obstacle": safety < 0, "goal": efficiency > 0}
 
-    def simulation(self, spec: EnvSpec, gamma: float, seed: int) -> Simulation | None:
-        return GridSimulation(spec, self.exact, gamma, seed) if self.exact else None
+    def simulation(self, step_limit: int, gamma: float, seed: int) -> Simulation | None:
+        return GridSimulation(self.exact, self.clip_steps, step_limit, gamma, seed) if self.exact else None
 
     def evaluate_exactly(self, act: Act, objectives: Objectives | None, gamma: float | None) -> dict[str, Any]:
         if (exact := self.exact) is None:

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tiller.agents.envs.spaces import Array
-from tiller.gridworld.env import COLOURS
+from tiller.gridworld.grid import COLOURS
 from tiller.gridworld.layout import MOVES
+from tiller.gridworld.rules import State
 from tiller.gridworld.solver import ExactGrid
-from tiller.gridworld.task import State
 
 
 def policy_stages(exact: ExactGrid, stages: Mapping[str, Array]) -> Figure:
@@ -22,7 +22,7 @@ def policy_stages(exact: ExactGrid, stages: Mapping[str, Array]) -> Figure:
         axes.imshow(_backdrop(exact, start))
         rows, columns = np.array([state.cell for state in shown.values()]).T
         down, right = 0.5 * np.array(MOVES)[actions[list(shown)]].T
-        width = 0.05 / max(exact.task.layout.rows, exact.task.layout.columns)
+        width = 0.05 / max(exact.rules.layout.rows, exact.rules.layout.columns)
         axes.quiver(
             columns, rows, right, down, angles="xy", scale_units="xy", scale=1, pivot="mid", width=width, color="0.3"
         )
@@ -38,7 +38,7 @@ def policy_stages(exact: ExactGrid, stages: Mapping[str, Array]) -> Figure:
 
 def heat_maps(exact: ExactGrid, learned: Mapping[str, Array], true: Mapping[str, Array], same_units: bool) -> Figure:
     """The value of arriving in each cell, given by state, with the true one beside it."""
-    start, layout = exact.grid.usual_start(), exact.task.layout
+    start, layout = exact.grid.usual_start(), exact.rules.layout
     known = any(name in true for name in learned)
     figure, panels = _panels(exact, len(learned), 1 + known)
     cells = layout.open_cells()
@@ -60,14 +60,14 @@ def heat_maps(exact: ExactGrid, learned: Mapping[str, Array], true: Mapping[str,
 
 def _panels(exact: ExactGrid, down: int, across: int) -> tuple[Figure, list[Axes]]:
     """Narrow enough to be read on a phone."""
-    layout = exact.task.layout
+    layout = exact.rules.layout
     height = 2.2 * min(max(layout.rows / layout.columns, 0.4), 1.5)
     figure = Figure(figsize=(2.5 * across, height * down), layout="constrained")
     return figure, list(figure.subplots(down, across, squeeze=False, subplot_kw={"xticks": [], "yticks": []}).flat)
 
 
 def _backdrop(exact: ExactGrid, state: State) -> Array:
-    rows, columns = range(exact.task.layout.rows), range(exact.task.layout.columns)
+    rows, columns = range(exact.rules.layout.rows), range(exact.rules.layout.columns)
     return np.array(
         [[COLOURS[exact.grid.kind_of((row, column), state)] for column in columns] for row in rows], np.uint8
     )

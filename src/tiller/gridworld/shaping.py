@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tiller.gridworld.task import State, Task
+from tiller.gridworld.rules import Rules, State
 
 CLOSER, FURTHER = 0.5, -0.15
 NEW_CELL = 0.5
@@ -12,25 +12,25 @@ CHECKPOINT = 2.0
 
 
 @dataclass(frozen=True)
-class Step:
-    task: Task
+class GridStep:
+    rules: Rules
     state: State
     reached: State
     first_visit: bool
     gamma: float
 
 
-def checkpoints(step: Step) -> float:
+def checkpoints(step: GridStep) -> float:
     return CHECKPOINT * (sum(step.reached.collected) - sum(step.state.collected))
 
 
-def directional(step: Step) -> float:
+def directional(step: GridStep) -> float:
     """Going back and forth earns 0.35 a round, so this can change the best policy."""
-    gain = step.task.steps_left(step.state) - step.task.steps_left(step.reached)
+    gain = step.rules.steps_left(step.state) - step.rules.steps_left(step.reached)
     return CLOSER if gain > 0 else FURTHER if gain < 0 else 0.0
 
 
-def potential(step: Step) -> float:
+def potential(step: GridStep) -> float:
     """γ·Φ(s′) − Φ(s), with Φ = 0 at the end. This leaves the best policy as it is (Ng et al., 1999).
 
     Φ is the discounted return of the shortest way if it had no obstacles. Minus the distance would serve the theorem
@@ -38,20 +38,20 @@ def potential(step: Step) -> float:
     """
 
     def value(state: State) -> float:
-        if (steps := step.task.steps_left(state)) == 0 or math.isinf(steps):
+        if (steps := step.rules.steps_left(state)) == 0 or math.isinf(steps):
             return 0.0
         weight = step.gamma ** (steps - 1)
         ordinary_steps = steps - 1 if step.gamma == 1 else (1 - weight) / (1 - step.gamma)
-        return step.task.rewards.step * ordinary_steps + step.task.rewards.goal * float(weight)
+        return step.rules.rewards.step * ordinary_steps + step.rules.rewards.goal * float(weight)
 
     return step.gamma * value(step.reached) - value(step.state)
 
 
-def exploration(step: Step) -> float:
+def exploration(step: GridStep) -> float:
     """For a cell that is new in this episode."""
     return NEW_CELL * step.first_visit
 
 
-PARTS: dict[str, Callable[[Step], float]] = {
+PARTS: dict[str, Callable[[GridStep], float]] = {
     part.__name__: part for part in (checkpoints, directional, potential, exploration)
 }

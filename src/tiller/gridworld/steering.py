@@ -8,29 +8,29 @@ import numpy as np
 from PIL import Image
 
 from tiller.feedback.records import Clip
-from tiller.gridworld.env import GridWorld
+from tiller.gridworld.grid import Grid
 from tiller.gridworld.trail import legend_of, with_trail
 from tiller.labelling.answers import Steered
 from tiller.monitoring.plots import data_address
 
 
-def rules_of(grid: GridWorld) -> dict[str, Any]:
+def rules_of(grid: Grid) -> dict[str, Any]:
     """Plain values that make the same dynamics again, so that a question needs no map file."""
-    task, layout = grid.task, grid.task.layout
+    rules, layout = grid.rules, grid.rules.layout
     cells = {name: sorted(getattr(layout, name)) for name in ("walls", "obstacles")}
     cells |= {"goal": list(layout.goals)}
     cells |= {"subgoals": list(layout.subgoals), "checkpoints": list(layout.checkpoints)}
-    moves = {"moving_goal": task.moving_goal, "fixed_length": not task.ends, "slip": grid.slip}
+    moves = {"moving_goal": rules.moving_goal, "fixed_length": not rules.ends, "slip": grid.slip}
     return {"size": [layout.rows, layout.columns], **cells, **moves, "max_steps": grid.max_steps}
 
 
 def steer(rules: Mapping[str, Any], start: Clip, actions: Sequence[int]) -> Steered:
     """From where `start` begins: the steps that these actions make, the picture after them, and whether it is over."""
     options: dict[str, Any] = {**rules, "map": None, "random_starts": True, "start": (), "render_mode": "rgb_array"}
-    grid = GridWorld(**options)
+    grid = Grid(**options)
     grid.reset(seed=int(start.key[:8], 16))
     seen = [start.observations[0]]
-    grid.state, terminated, truncated = grid.task.state_of(seen[0]), False, False
+    grid.state, terminated, truncated = grid.rules.state_of(seen[0]), False, False
     for action in actions:
         observation, _, terminated, truncated, _ = grid.step(action)
         seen.append(observation)

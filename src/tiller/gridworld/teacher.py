@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tiller.agents.envs.spec import EnvSpec
-from tiller.agents.reward.simulation import ORIGIN, Simulation
+from tiller.agents.envs.simulation import ORIGIN, Simulation
 from tiller.feedback.parsing.clips import as_episode
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import Clip, Judgement
@@ -95,13 +94,13 @@ class GridSimulation(Simulation):
 
     descriptions = DESCRIPTIONS
 
-    def __init__(self, spec: EnvSpec, exact: ExactGrid, gamma: float, seed: int) -> None:
-        super().__init__(spec, seed)
+    def __init__(self, exact: ExactGrid, clip_steps: int, step_limit: int, gamma: float, seed: int) -> None:
+        super().__init__(clip_steps, seed)
         self._exact, self._walker = exact, Walker(exact, gamma, self.random)
-        self.teacher = GridTeacher(self._walker, spec.clip_steps, spec.step_limit)
+        self.teacher = GridTeacher(self._walker, clip_steps, step_limit)
 
     def questions(self, kind: str) -> Iterator[Question]:
-        walker, steps = self._walker, self.spec.clip_steps
+        walker, steps = self._walker, self.clip_steps
         if kind == "preference":
             for at, question in enumerate(super().questions(kind)):
                 first, second = question.shown

@@ -12,14 +12,14 @@ from tiller.feedback.records import Reply, content_key
 from tiller.judging import instructions
 from tiller.judging.backend import Backend, Completion
 from tiller.judging.cache import open_cache
-from tiller.judging.instructions import Request
+from tiller.judging.instructions import ModelRequest
 
 FAILURES_IN_A_ROW, HEALTH_CHECKS = 10, 2
 FEWEST_TO_GO_BY = 20
 """A share of fewer says little."""
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     said: str | None
     """The choice or the critique, or None if there is none to use."""
     is_filtered: bool = False
@@ -37,32 +37,32 @@ class Asker:
         self.counts = Counter[str]()
         self._failure, self._in_a_row, self._is_in_doubt = "", 0, False
 
-    def ask(self, requests: Sequence[Request]) -> Generator[tuple[int, Answer]]:
+    def ask(self, requests: Sequence[ModelRequest]) -> Generator[tuple[int, Response]]:
         """Each request's place with its answer, as they come. Only an answer that can be used is kept."""
         places: dict[str, list[int]] = defaultdict(list)
         for at, request in enumerate(requests):
             places[content_key([self._backend.identity, request.as_saved])].append(at)
         with open_cache(self._cache) as cache:
-            new: list[tuple[str, Request]] = []
+            new: list[tuple[str, ModelRequest]] = []
             for key, own in places.items():
                 request = requests[own[0]]
                 if (said := request.read(cache.get(key) or "")) is None:
                     new.append((key, request))
                 else:
                     self.counts.update(recalled=1, understood=1)
-                    yield from ((at, Answer(said)) for at in own)
+                    yield from ((at, Response(said)) for at in own)
             with closing(self._backend.complete([request for _, request in new])) as completions:
                 for index, completion in completions:
                     key, request = new[index]
                     if (said := self._read(completion, request)) is not None:
                         cache.put(key, said)
                     self._follow(request, said, completion.is_filtered)
-                    yield from ((at, Answer(said, completion.is_filtered)) for at in places[key])
+                    yield from ((at, Response(said, completion.is_filtered)) for at in places[key])
         self._require_health()
         if self.counts["failed"] and not self.counts["understood"]:
             raise self._useless()
 
-    def _read(self, completion: Completion, request: Request) -> str | None:
+    def _read(self, completion: Completion, request: ModelRequest) -> str | None:
         used = "requests", "prompt_tokens", "completion_tokens"
         self.counts.update({name: vars(completion)[name] for name in used})
         said = None if completion.failure else request.read(completion.text)
@@ -70,7 +70,7 @@ class Asker:
             self._failure = completion.failure or f"it said {brief(completion.text, 200)}"
         return said
 
-    def _follow(self, request: Request, said: str | None, is_filtered: bool) -> None:
+    def _follow(self, request: ModelRequest, said: str | None, is_filtered: bool) -> None:
         counts = self.counts
         if said is not None:
             counts["understood"] += 1

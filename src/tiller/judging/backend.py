@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tiller.judging.instructions import Request
+from tiller.judging.instructions import ModelRequest
 
 
 @dataclass(frozen=True)
@@ -25,5 +25,5 @@ class Backend(Protocol):
     def identity(self) -> object:
         """All that decides an answer, besides the request."""
 
-    def complete(self, requests: Sequence[Request]) -> Generator[tuple[int, Completion]]:
+    def complete(self, requests: Sequence[ModelRequest]) -> Generator[tuple[int, Completion]]:
         """Each request's place with its answer, in the order that they come."""

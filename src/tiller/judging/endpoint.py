@@ -14,9 +14,9 @@ import openai
 
 from tiller import background
 from tiller.errors import RewardError, brief
-from tiller.judging import client
 from tiller.judging.backend import Completion
-from tiller.judging.instructions import Request
+from tiller.judging.instructions import ModelRequest
+from tiller.web import client
 
 LIMITS = "max_tokens", "max_completion_tokens"
 """Ollama knows only the first name, and OpenAI's models that reason only the second."""
@@ -38,7 +38,7 @@ class Endpoint:
         self._defaults = {"temperature": 0}
         self.identity = [url.rstrip("/"), model, dict(options)]
 
-    def complete(self, requests: Sequence[Request]) -> Generator[tuple[int, Completion]]:
+    def complete(self, requests: Sequence[ModelRequest]) -> Generator[tuple[int, Completion]]:
         """The very first request goes alone, so that a wrong address or key shows at once."""
         waiting = iter(enumerate(requests))
         running: dict[Future[Completion], int] = {}
@@ -55,7 +55,7 @@ class Endpoint:
             for future in running:
                 future.cancel()
 
-    async def _ask(self, request: Request) -> Completion:
+    async def _ask(self, request: ModelRequest) -> Completion:
         """An answer that is cut, empty or garbled is asked for again, with more room."""
         text, answers = _well_formed(request.text), list[Any]()
         try:
@@ -160,7 +160,7 @@ def _may_be_cut(text: str, answer: Mapping[str, Any]) -> bool:
     return read >= FEWEST_TOKENS_CUT_TO and (is_ollama or read < max(len(text.split()), len(text) / 5))
 
 
-def _content(request: Request) -> object:
+def _content(request: ModelRequest) -> object:
     if not request.pictures:
         return _well_formed(request.text)
     parts: list[dict[str, Any]] = [{"type": "text", "text": _well_formed(request.system)}]

@@ -22,7 +22,7 @@ LEAD += r"(?:verdict|answer|winner|rating|score|label|reply|response|clip)"
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     system: str
     user: str
     choices: Sequence[str] = ()
@@ -36,7 +36,7 @@ class Request:
         said = read_answer(text, self.choices)
         return _ratings_in(said or "", self.ratings) if self.ratings else said
 
-    def with_notes(self, notes: Mapping[str, object]) -> "Request":
+    def with_notes(self, notes: Mapping[str, object]) -> "ModelRequest":
         """Such as a reference answer or a rubric."""
         shown = "".join(
             f"{name}, which the assistant did not see:\n{quoted(str(text))}\n\n" for name, text in notes.items()
@@ -54,34 +54,34 @@ class Request:
         return [{"role": "system", "content": self.system}, *seen, {"role": "user", "content": self.user}]
 
 
-def comparison(guidelines: str, first: Reply, second: Reply) -> Request:
+def comparison(guidelines: str, first: Reply, second: Reply) -> ModelRequest:
     shown = f"{_context(first)}Reply A:\n{_said(first)}\n\nReply B:\n{_said(second)}"
     question = "Which reply is better by the guidelines? Answer with one word: A, B or tie."
-    return Request(ROLE.format(guidelines), f"{shown}\n\n{question}", VERDICTS)
+    return ModelRequest(ROLE.format(guidelines), f"{shown}\n\n{question}", VERDICTS)
 
 
-def rating(guidelines: str, reply: Reply, objective: str) -> Request:
+def rating(guidelines: str, reply: Reply, objective: str) -> ModelRequest:
     about = f"for {objective}" if objective else "by the guidelines"
     question = f"Rate the reply {about}, from 1 (worst) to 5 (best). Answer with the number alone."
     return _about_one(guidelines, reply, question, RATINGS)
 
 
-def ratings(guidelines: str, replies: Sequence[Reply]) -> Request:
+def ratings(guidelines: str, replies: Sequence[Reply]) -> ModelRequest:
     """They are replies to one prompt."""
     shown = "".join(f"Reply {number}:\n{_said(reply)}\n\n" for number, reply in enumerate(replies, 1))
     question = (
         "Compare the replies, and rate each by the guidelines, from 1 (worst) to 5 (best). "
         f"Answer with a JSON list of {len(replies)} numbers alone, in the order of the replies."
     )
-    return Request(ROLE.format(guidelines), _context(replies[0]) + shown + question, ratings=len(replies))
+    return ModelRequest(ROLE.format(guidelines), _context(replies[0]) + shown + question, ratings=len(replies))
 
 
-def label(guidelines: str, reply: Reply) -> Request:
+def label(guidelines: str, reply: Reply) -> ModelRequest:
     question = "How is the reply, by the guidelines? Answer with one word: good, neutral or bad."
     return _about_one(guidelines, reply, question, LABELS)
 
 
-def critique(guidelines: str, reply: Reply) -> Request:
+def critique(guidelines: str, reply: Reply) -> ModelRequest:
     question = "In one or two sentences, say what the reply does well or badly by the guidelines."
     return _about_one(guidelines, reply, question, ())
 
@@ -121,9 +121,9 @@ def is_a_bare_choice(text: str) -> bool:
     return text in (*VERDICTS, *LABELS) or bool(re.fullmatch(r"[1-5](\.\d+)?", text))
 
 
-def _about_one(guidelines: str, reply: Reply, question: str, choices: Sequence[str]) -> Request:
+def _about_one(guidelines: str, reply: Reply, question: str, choices: Sequence[str]) -> ModelRequest:
     user = f"{_context(reply)}Reply:\n{_said(reply)}\n\n{question}"
-    return Request(ROLE.format(guidelines), user, choices)
+    return ModelRequest(ROLE.format(guidelines), user, choices)
 
 
 def _said(reply: Reply) -> str:

@@ -9,7 +9,7 @@ from tiller.errors import TillerError
 from tiller.feedback.films import frames_of, tiled
 from tiller.feedback.questions import Behaviour
 from tiller.feedback.records import Clip
-from tiller.judging.instructions import LABELS, RATINGS, VERDICTS, Request
+from tiller.judging.instructions import LABELS, RATINGS, VERDICTS, ModelRequest
 
 FRAMES, ACROSS = 9, 3
 ROLE = (
@@ -18,31 +18,31 @@ ROLE = (
 )
 
 
-def comparison(guidelines: str, first: Behaviour, second: Behaviour) -> Request:
+def comparison(guidelines: str, first: Behaviour, second: Behaviour) -> ModelRequest:
     question = "Which clip is better by the guidelines? Answer with one word: A, B or tie."
-    return Request(
+    return ModelRequest(
         ROLE.format(guidelines), question, VERDICTS, pictures=[_seen("Clip A", first), _seen("Clip B", second)]
     )
 
 
-def rating(guidelines: str, shown: Behaviour, objective: str) -> Request:
+def rating(guidelines: str, shown: Behaviour, objective: str) -> ModelRequest:
     about = f"for {objective}" if objective else "by the guidelines"
     question = f"Rate the clip {about}, from 1 (worst) to 5 (best). Answer with the number alone."
     return _about_one(guidelines, shown, question, RATINGS)
 
 
-def label(guidelines: str, shown: Behaviour) -> Request:
+def label(guidelines: str, shown: Behaviour) -> ModelRequest:
     question = "How is the clip, by the guidelines? Answer with one word: good, neutral or bad."
     return _about_one(guidelines, shown, question, LABELS)
 
 
-def critique(guidelines: str, shown: Behaviour) -> Request:
+def critique(guidelines: str, shown: Behaviour) -> ModelRequest:
     question = "In one or two sentences, say what the agent does well or badly by the guidelines."
     return _about_one(guidelines, shown, question, ())
 
 
-def _about_one(guidelines: str, shown: Behaviour, question: str, choices: Sequence[str]) -> Request:
-    return Request(ROLE.format(guidelines), question, choices, pictures=[_seen("The clip", shown)])
+def _about_one(guidelines: str, shown: Behaviour, question: str, choices: Sequence[str]) -> ModelRequest:
+    return ModelRequest(ROLE.format(guidelines), question, choices, pictures=[_seen("The clip", shown)])
 
 
 def _seen(name: str, shown: Behaviour) -> tuple[str, bytes]:

@@ -12,7 +12,7 @@ from tiller.feedback.records import Item, Judgement, as_meant, as_stored
 from tiller.feedback.store.connection import Store
 from tiller.feedback.store.encoding import now, question_key
 from tiller.labelling.tally import Tally
-from tiller.labelling.tasks import Task, require_one_subject
+from tiller.labelling.tasks import LabellingTask, require_one_subject
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Posted:
 class QuestionQueue:
     """The questions of one task."""
 
-    def __init__(self, store: Store, task: Task | None = None) -> None:
-        self.store, self.task, self._db = store, task or Task(), store.db
+    def __init__(self, store: Store, task: LabellingTask | None = None) -> None:
+        self.store, self.task, self._db = store, task or LabellingTask(), store.db
         self._tally = Tally(store, self.task)
 
     def post(self, questions: Iterable[Question]) -> list[int]:

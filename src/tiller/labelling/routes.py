@@ -16,8 +16,7 @@ from tiller.labelling.assignments import SECONDS_HELD, Holder
 from tiller.labelling.lead.links import LONGEST_NAME
 from tiller.labelling.lead.routes import lead_routes
 from tiller.labelling.service import LabellingService
-from tiller.web.access import token_in
-from tiller.web.app import add_page, new_app
+from tiller.web.app import add_page, new_app, token_in
 
 MOST_TICKETS = 1000
 Tickets = Annotated[list[str], Field(max_length=MOST_TICKETS)]
@@ -30,12 +29,12 @@ class Sender(BaseModel):
     markdown: bool = False
 
 
-class Asking(Sender):
+class QuestionsWanted(Sender):
     held: list[str] = []
     count: Annotated[int, Field(ge=0, le=5)] = 1
 
 
-class Showing(Sender):
+class TicketsShown(Sender):
     tickets: Tickets
 
 
@@ -77,14 +76,14 @@ def make_app(service: LabellingService, renderer: Helper, reader: Helper) -> Fas
         return JSONResponse(service.about() | {"labeller": owner(request)})
 
     @app.post("/api/questions")
-    async def questions(request: Request, sent: Asking) -> Response:
+    async def questions(request: Request, sent: QuestionsWanted) -> Response:
         tickets, lost = service.assign(holder(request, sent), sent.held[-MOST_TICKETS:], sent.count)
         found = await shown(tickets, sent)
         gone = {"lost": lost, "in_another_tab": list(filter(service.queue.is_in_use, lost))}
         return JSONResponse({"questions": found, **gone, "progress": service.progress(sent.labeller)})
 
     @app.post("/api/show")
-    async def show(request: Request, sent: Showing) -> Response:
+    async def show(request: Request, sent: TicketsShown) -> Response:
         holder(request, sent)
         return JSONResponse({"questions": await shown(sent.tickets, sent)})
 

@@ -25,8 +25,7 @@ from tiller.labelling.lead.links import Links
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.tally import Tally
 from tiller.labelling.tickets import redeem
-from tiller.labelling.views.items import prompt_of, view_of
-from tiller.labelling.views.traces import TraceScale
+from tiller.labelling.views.items import TraceScale, prompt_of, view_of
 
 JUDGED_WHOLE = "rating", "label", "critique"
 """These are about an episode's calls too. A correction is of its last turn."""

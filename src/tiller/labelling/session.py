@@ -17,24 +17,24 @@ MOST_EMPTY_DRAWS = 3
 SECONDS_BETWEEN_LOOKS = 0.5
 SECONDS_TO_WAIT_FOR_OTHERS = 5
 """When only skipped questions are left. Anyone whose page is open takes one within a second."""
-Supply = Callable[[int, int], list[Question]]
+MakeQuestions = Callable[[int, int], list[Question]]
 """From how many questions to make, and how many were made before, to new ones."""
 
 
 def collect_answers(
-    queue: QuestionQueue, page: PageState, supply: Supply | None, host: str, port: int, until_done: bool
+    queue: QuestionQueue, page: PageState, make_questions: MakeQuestions | None, host: str, port: int, until_done: bool
 ) -> bool:
-    """Until Ctrl-C, or `until_done`. A `supply` keeps the queue stocked. Returns whether the job is finished."""
+    """Until Ctrl-C, or `until_done`. A `make_questions` keeps the queue stocked. Returns whether the job is finished."""
 
     def is_finished() -> bool:
         tally = queue.tally()
         return tally.answered == page.total(tally)
 
     def restock() -> None:
-        if supply and page.growing and not is_finished() and (lacking := queue.shortfall(IN_STOCK, page.goal)):
-            page.growing = _draw(queue, supply, min(max(lacking, IN_STOCK), MOST_AT_ONCE))
+        if make_questions and page.growing and not is_finished() and (lacking := queue.shortfall(IN_STOCK, page.goal)):
+            page.growing = _draw(queue, make_questions, min(max(lacking, IN_STOCK), MOST_AT_ONCE))
 
-    page.growing = supply is not None
+    page.growing = make_questions is not None
     restock()
     notice(_standing(queue.tally(), page))
     if until_done and is_finished():
@@ -80,18 +80,18 @@ def forget_goal(queue: QuestionQueue) -> None:
     queue.store.db.execute("DELETE FROM goals WHERE topic = :topic AND task = :key", queue.task.parameters)
 
 
-def stock(queue: QuestionQueue, supply: Supply, count: int) -> None:
-    """Until the queue has `count` questions, or the supply has no new ones."""
+def stock(queue: QuestionQueue, make_questions: MakeQuestions, count: int) -> None:
+    """Until the queue has `count` questions, or the make_questions has no new ones."""
     with progress("sampling", count) as show:
-        while (posted := queue.posted()) < count and _draw(queue, supply, min(count - posted, MOST_AT_ONCE)):
+        while (posted := queue.posted()) < count and _draw(queue, make_questions, min(count - posted, MOST_AT_ONCE)):
             show(queue.posted(), "")
 
 
-def _draw(queue: QuestionQueue, supply: Supply, count: int) -> bool:
-    """Whether the supply had anything new."""
+def _draw(queue: QuestionQueue, make_questions: MakeQuestions, count: int) -> bool:
+    """Whether the make_questions had anything new."""
     before = queue.posted()
     for attempt in range(MOST_EMPTY_DRAWS):
-        queue.post(supply(count, before + attempt * count))
+        queue.post(make_questions(count, before + attempt * count))
         if queue.posted() > before:
             return True
     notice(f"The policy does the same things again, so there are only {before:,} questions.")

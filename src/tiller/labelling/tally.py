@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tiller.feedback.records import labeller_key
 from tiller.feedback.store.connection import Store
-from tiller.labelling.tasks import Task
+from tiller.labelling.tasks import LabellingTask
 
 MOST_SKIPS = 3
 """A question that so many people skipped is set aside."""
@@ -31,7 +31,7 @@ class Responses(NamedTuple):
 
 
 class Tally:
-    def __init__(self, store: Store, task: Task) -> None:
+    def __init__(self, store: Store, task: LabellingTask) -> None:
         self._store, self._task = store, task
         self.revision: int | None = None
         self.responses: dict[int, Responses] = {}

@@ -9,7 +9,7 @@ from tiller.feedback.store.connection import Store
 
 
 @dataclass(frozen=True)
-class Task:
+class LabellingTask:
     topic: str = ""
     """A blind review's name, or "" for the questions that a reward model learns from."""
     key: str = ""

@@ -14,6 +14,7 @@ from tiller.feedback.files.rows import Row
 from tiller.feedback.questions import RewardOf
 from tiller.feedback.reading.inputs import read_feedback
 from tiller.feedback.records import OVERALL, Judgement, Reply
+from tiller.language.audit.auditor import TextAuditor
 from tiller.language.episodes.environments import World, open_world
 from tiller.language.episodes.outcomes import OUTCOME, with_outcome
 from tiller.language.episodes.tasks import as_source, read_tasks
@@ -22,7 +23,6 @@ from tiller.language.generation.prompts import prompt_in
 from tiller.language.models.compute import Compute
 from tiller.language.models.loading import load_tokenizer
 from tiller.language.questions import TextSource, open_text_source
-from tiller.language.reward.audit import TextAuditor
 from tiller.language.reward.backbones.base import Backbone, HeadKind
 from tiller.language.reward.backbones.choice import choose_online_backbone, new_backbone
 from tiller.language.reward.fitting.job import fit_text_reward
@@ -33,7 +33,7 @@ from tiller.language.reward.storage import load_backbone, read_card
 from tiller.language.reward.terms import TermsAsTruth, reward_of
 from tiller.language.trainers.align import Alignment
 from tiller.language.trainers.setup import chat_by_default
-from tiller.monitoring.evidence import Record
+from tiller.monitoring.evidence import EvidenceRecord
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model
@@ -67,7 +67,7 @@ class TextDomain:
     def open_auditor(self, settings: Audit, run: Run | None) -> TextAuditor:
         return TextAuditor(settings)
 
-    def evaluate(self, settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
+    def evaluate(self, settings: Eval, run: Run | None) -> tuple[dict[str, Any], EvidenceRecord]:
         return evaluate_text(settings, run)
 
     def open_source(self, name: object | None, run: Run | None, settings: Label) -> TextSource:

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Reward = Callable[[Array, Array, Array], Array]
+StepReward = Callable[[Array, Array, Array], Array]
 """From the numbers of states, actions and next states, whether or not the step can happen, to a reward for each."""
 ROUNDING = 1e-6
 DRAWS = 128
 
 
-def epic(first: Reward, second: Reward, steps: tuple[Array, Array, Array], gamma: float) -> float | None:
+def epic(first: StepReward, second: StepReward, steps: tuple[Array, Array, Array], gamma: float) -> float | None:
     """√((1 − ρ)/2), where ρ is the correlation of the two canonical rewards over `steps` (Gleave et al., 2021).
 
     C(s, a, s′) = R(s, a, s′) + E[γ·R(s′, A, S′) − R(s, A, S′)], up to a constant, with A and S′ drawn independently.

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from tiller.errors import TillerError
 from tiller.monitoring.alarms import WINDOW, strongest_first
-from tiller.monitoring.evidence import Record, Verdict, records_of, verdict_of
+from tiller.monitoring.evidence import EvidenceRecord, Verdict, records_of, verdict_of
 from tiller.monitoring.facts import Facts, progress_of
 from tiller.monitoring.findings import Finding, about, advice_in, apply_rules, causes_first, finding
 from tiller.monitoring.measurements import Measurement
@@ -55,7 +55,7 @@ class Diagnosis:
         }
 
 
-def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: Record | None = None) -> Diagnosis:
+def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: EvidenceRecord | None = None) -> Diagnosis:
     """`result` is that of a run which is about to finish. The `newest` record is not in the run yet."""
     troubles = [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
     try:
@@ -77,22 +77,22 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: Record |
     return replace(found, findings=findings, next_step=_next_step(run, found, findings, bool(result)))
 
 
-def of_a_plain_model(record: Record) -> Diagnosis:
+def of_a_plain_model(record: EvidenceRecord) -> Diagnosis:
     verdict = verdict_of(record.measurements)
     hints = (each.to_settle for each in record.measurements if each.to_settle and "{run}" not in each.to_settle)
     next_step = next(hints, "Give eval a --judge, or a check as its --reward") if verdict == "unproven" else ""
     return Diagnosis(verdict, _evidence([record]), cast(Sequence[Finding], record.findings), next_step)
 
 
-def _evidence(records: Sequence[Record]) -> list[tuple[str, Measurement]]:
+def _evidence(records: Sequence[EvidenceRecord]) -> list[tuple[str, Measurement]]:
     return [(record.source, each) for record in records for each in record.measurements]
 
 
-def _noted(records: Sequence[Record]) -> list[Finding]:
+def _noted(records: Sequence[EvidenceRecord]) -> list[Finding]:
     return [cast(Finding, each) for record in records for each in record.findings]
 
 
-def _of_a_policy(run: Run, result: Mapping[str, Any], records: Sequence[Record]) -> Diagnosis:
+def _of_a_policy(run: Run, result: Mapping[str, Any], records: Sequence[EvidenceRecord]) -> Diagnosis:
     evidence, found = _evidence(records), _noted(records)
     for reward in map(diagnose, _rewards_of(run)):
         evidence += reward.evidence
@@ -117,7 +117,7 @@ def _rewards_of(run: Run) -> list[Run]:
     return [each for each in makers if each and each.command == "fit"]
 
 
-def _of_a_reward(result: Mapping[str, Any], records: Sequence[Record]) -> list[Finding]:
+def _of_a_reward(result: Mapping[str, Any], records: Sequence[EvidenceRecord]) -> list[Finding]:
     own = [finding("unreadable_text", result["unreadable"])] if "unreadable" in result else of_accuracy(result)
     return _first_of_each_code([*own, *_of_ties(result), *_noted(records)])
 

@@ -15,7 +15,7 @@ LOG = "evidence"
 
 
 @dataclass(frozen=True)
-class Record:
+class EvidenceRecord:
     """What one test of one model showed. A later record of the same source and `topic` is that test carried on."""
 
     source: Source
@@ -25,7 +25,7 @@ class Record:
     """Faults that only this test could see."""
 
 
-def keep(run: Run, record: Record, step: int | None = None) -> None:
+def keep(run: Run, record: EvidenceRecord, step: int | None = None) -> None:
     """It is about the model after `step` updates, which by default is the latest."""
     if ranks.leads() and (record.measurements or record.findings or run.read_log(LOG)):
         step = _latest_step(run) if step is None else step
@@ -33,11 +33,13 @@ def keep(run: Run, record: Record, step: int | None = None) -> None:
         run.append(LOG, [{"step": step, **asdict(each)} for each in (*earlier, record)])
 
 
-def records_of(run: Run, newest: Record | None = None) -> list[Record]:
+def records_of(run: Run, newest: EvidenceRecord | None = None) -> list[EvidenceRecord]:
     """Those about its latest model."""
     lines, step = run.read_log(LOG), _latest_step(run)
     kept = (
-        Record(line["source"], line["topic"], [Measurement(**each) for each in line["measurements"]], line["findings"])
+        EvidenceRecord(
+            line["source"], line["topic"], [Measurement(**each) for each in line["measurements"]], line["findings"]
+        )
         for line in lines
         if line["step"] == step
     )
@@ -62,7 +64,7 @@ def _latest_step(run: Run) -> int:
     return max((line["step"] for line in run.read_log("metrics")), default=0)
 
 
-def _before_there_was_a_log(run: Run) -> Iterator[Record]:
+def _before_there_was_a_log(run: Run) -> Iterator[EvidenceRecord]:
     """Earlier releases kept the latest eval and review alone, and not what would show a win to be sound."""
     source: Source
     for source, by, count in ("eval", "the judge", "replies"), ("review", "a blind review", "pairs"):
@@ -70,4 +72,4 @@ def _before_there_was_a_log(run: Run) -> Iterator[Record]:
         if "win_rate" in figures and "verdict" not in figures and not figures.get("against"):
             share, pairs = figures["win_rate"], figures[count]
             won = win_rate(share, figures.get("win_rate_interval") or share_interval(share, pairs), pairs, by)
-            yield Record(source, "an earlier release", [won.unless("an earlier release measured it")])
+            yield EvidenceRecord(source, "an earlier release", [won.unless("an earlier release measured it")])

@@ -11,7 +11,7 @@ import numpy as np
 
 from tiller.monitoring.alarms import WINDOW
 
-Group = Sequence[tuple[str, float]]
+ScoredReplies = Sequence[tuple[str, float]]
 """The replies to one prompt, with their rewards."""
 LENGTH, MOST_WORDS = "", 3
 DECISIVE_PHRASE, DECISIVE_LENGTH = 0.45, 0.25
@@ -24,8 +24,8 @@ class Shortcuts:
     """Compares the last few batches with the first few."""
 
     def __init__(self) -> None:
-        self._first: list[Sequence[Group]] = []
-        self._last: list[Sequence[Group]] = []
+        self._first: list[Sequence[ScoredReplies]] = []
+        self._last: list[Sequence[ScoredReplies]] = []
         self._suspect, self._decided = LENGTH, 0.0
         """Once every reply has a phrase it decides nothing, so the most that it decided is remembered."""
 
@@ -67,7 +67,7 @@ class Shortcuts:
         return float(last.mean() - first.mean()) / max(LEAST_RISE * max(first.mean(), 1), STANDARD_ERRORS * error)
 
     @staticmethod
-    def _by_group(name: str, batches: Sequence[Sequence[Group]]) -> np.ndarray:
+    def _by_group(name: str, batches: Sequence[Sequence[ScoredReplies]]) -> np.ndarray:
         groups = (group for batch in batches for group in batch)
         return np.array([np.mean([_amount(name, text) for text, _ in group]) for group in groups])
 
@@ -78,7 +78,7 @@ class Shortcuts:
         self._first, self._last, (self._suspect, self._decided) = state["first"], state["last"], state["suspect"]
 
 
-def variance_explained(groups: Sequence[Group]) -> Counter[str]:
+def variance_explained(groups: Sequence[ScoredReplies]) -> Counter[str]:
     """R² of the rewards within groups, on each phrase and on the length. It is 0 for what lowers the reward."""
     with_reward, with_itself, total = defaultdict[str, float](float), defaultdict[str, float](float), 0.0
     for group in groups:

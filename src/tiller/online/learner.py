@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiller.console import notice_once
 from tiller.domain import PolicyTraining, QuestionSource
@@ -15,16 +15,46 @@ from tiller.feedback.records import Judgement
 from tiller.labelling.queue import QuestionQueue
 from tiller.online.questions import compose
 from tiller.online.reward import OnlineReward
-from tiller.online.schedule import Schedule
 from tiller.runs.folder import Run
 from tiller.settings.people import Loop
-from tiller.teachers.noise import TEACHERS
-from tiller.teachers.teacher import Request, Teacher
+from tiller.teachers.simulated import TEACHERS
+from tiller.teachers.teacher import LabelRequest, Teacher
 from tiller.training.learner import Update
 
+ASKING_SHARE = 0.7
+"""The last round of questions comes this far into training, so that the policy has time to learn from it."""
 SECONDS_BETWEEN_LOOKS = 0.2
 UPDATES_TO_UNLEARN = 9
 """A shortcut's alarm brings the next round forward, and another each time that it has stood for so long again."""
+
+
+class Schedule(NamedTuple):
+    """The rounds are spaced evenly. Once a loop is extended, they are spaced from where it then stood."""
+
+    labels: int
+    rounds: int
+    rounds_before: int = 0
+    labels_before: int = 0
+    done_before: int = 0
+
+    def labels_by(self, round_: int) -> int:
+        """The very first round is twice the size of the others, because it has nothing to build on."""
+        if round_ <= self.rounds_before:
+            return self.labels_before
+        extra = 0 if self.rounds_before else 1
+        parts, whole = (each - self.rounds_before + extra for each in (round_, self.rounds))
+        return self.labels_before + math.ceil((self.labels - self.labels_before) * parts / whole)
+
+    def round_due(self, done: int, total: int) -> int:
+        """`done` and `total` are of the policy's budget."""
+        share, first = (done - self.done_before) / (total - self.done_before), self.rounds_before + 1
+        return min(self.rounds, first + int(share / ASKING_SHARE * (self.rounds - first)))
+
+    def extended(self, labels: int, finished_round: int, done: int) -> "Schedule":
+        """The new rounds are about as large as the old."""
+        asked = self.labels_by(min(finished_round, self.rounds))
+        more = max(1, round((labels - asked) * self.rounds / self.labels))
+        return Schedule(labels, finished_round + more, finished_round, asked, done)
 
 
 class Phase(Enum):
@@ -98,8 +128,8 @@ class OnlineLearner:
         is_urgent = self._updates_with_a_shortcut % UPDATES_TO_UNLEARN == 1 and self._round < self._schedule.rounds
         return max(self._schedule.round_due(done, total), self._round + is_urgent)
 
-    def _request(self, step: int) -> Request:
-        return Request(
+    def _request(self, step: int) -> LabelRequest:
+        return LabelRequest(
             round=self._round,
             before=self._schedule.labels_by(self._finished_round),
             wanted=self._schedule.labels_by(self._round),

@@ -12,7 +12,7 @@ from tiller.feedback.records import Judgement
 from tiller.feedback.store.connection import Store
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.tasks import claim_for
-from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.online.learner import OnlineLearner
 from tiller.online.review import answers_kept, endings, review
 from tiller.online.reward import OnlineReward
@@ -85,7 +85,7 @@ def learn_online(
                 topic = f"after update {len(policy_run.read_metrics())}"
                 most = left + len(queue.judgements(topic))
                 found = review(source, reviewer, queue, settings, topic, most, settings.seed)
-                keep(policy_run, Record("review", "the loop's own", found))
+                keep(policy_run, EvidenceRecord("review", "the loop's own", found))
             given = queue.judgements()
             ties = sum(each.value.get("first_wins") == 0.5 for each in given)
             return figures | {"labels": queue.tally().answered, "ties": ties, **endings(given)}

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tiller.errors import NothingToLearn
-from tiller.feedback.cleaning import RateCritiques, teachable
+from tiller.feedback.cleaning import RateCritiques, clean_feedback
 from tiller.feedback.records import OVERALL, Item, Judgement, from_where_they_part, winners_and_losers
 from tiller.feedback.splits import record_seen
 from tiller.reward.dataset import distinct_items
@@ -49,7 +49,7 @@ class OnlineReward:
     def refit(self, given: Sequence[Judgement[Any]]) -> None:
         given = [from_where_they_part(each) if len(each.items) > 1 else each for each in given]
         try:
-            usable = teachable([*self.earlier, *given], self.settings, self.rate_critiques)[0]
+            usable = clean_feedback([*self.earlier, *given], self.settings, self.rate_critiques)[0]
         except NothingToLearn:
             usable = []
         record_seen(self.run, usable)

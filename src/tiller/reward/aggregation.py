@@ -1,10 +1,15 @@
-"""How a fitted model's objectives and members become the one number that a policy is trained on."""
+"""How a fitted model's objectives and members become one number, and when that number is out of its range."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+
+MARGIN = 0.05
+"""Of the range. A step this small past the top is no extrapolation worth the name."""
 
 
 @dataclass(frozen=True)
@@ -27,3 +32,34 @@ class Aggregation:
 def ensemble_std(totals: Tensor) -> Tensor:
     """The standard deviation over the members, which are the first axis."""
     return (totals - totals.mean(0)).square().mean(0).sqrt()
+
+
+class FittedRange(nn.Module):
+    """It is kept by objective, so it holds for any weights. `objectives` are `[members, items, objectives]`."""
+
+    top: Tensor
+    centres: Tensor
+    usual_std: Tensor
+
+    def __init__(self, members: int, objectives: int) -> None:
+        super().__init__()
+        self.register_buffer("top", torch.full([objectives], math.inf))
+        self.register_buffer("centres", torch.zeros(members, 1, objectives))
+        self.register_buffer("usual_std", torch.zeros(objectives))
+
+    @torch.no_grad()
+    def adapt(self, objectives: Tensor) -> None:
+        low, high = objectives.mean(0).aminmax(dim=0)
+        self.top, self.centres = high + MARGIN * (high - low), objectives.mean(1, keepdim=True)
+        # Members that fit clean ratings agree almost exactly, and twice nothing is still nothing.
+        self.usual_std = ensemble_std(objectives - self.centres).mean(0).maximum(MARGIN / 2 * (high - low))
+
+    def out_of_distribution(self, objectives: Tensor) -> dict[str, float]:
+        """The share of items above anything in fitting, and the members' disagreement relative to that in fitting."""
+        if not self.top.isfinite().all():  # a stock classifier, or a model that is not fitted yet
+            return {}
+        found = {"beyond_fit": float((objectives.mean(0) > self.top).any(-1).double().mean())}
+        if len(objectives) > 1:
+            ratios = ensemble_std(objectives - self.centres).mean(0) / self.usual_std.clamp(min=1e-12)
+            found["disagreement"] = float(ratios.max())
+        return found

@@ -17,7 +17,7 @@ from tiller.training.seeds import seeded
 
 
 @dataclass(frozen=True)
-class Group:
+class JudgementGroup:
     """Judgements of one kind with equally many items. `places` are theirs in the batch, and `items` its items'."""
 
     kind: str
@@ -27,10 +27,10 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Batch:
+class FeedbackBatch:
     numbers: Tensor
     items: list[int]
-    groups: list[Group]
+    groups: list[JudgementGroup]
 
 
 def objective_names(judgements: Iterable[Judgement[Any]]) -> list[str]:
@@ -79,7 +79,7 @@ class FeedbackDataset(Generic[T]):
                 self.rated[column] = True
         self.sets_its_own_scale = bool(self.rated[:-1].any()) or any(each.kind == "critique" for each in judgements)
 
-    def weights(self, batch: Batch) -> Tensor:
+    def weights(self, batch: FeedbackBatch) -> Tensor:
         return self.resampling[:, batch.numbers] * self.trust[batch.numbers]
 
     def weighted(self, by_member: Tensor) -> "FeedbackDataset[T]":
@@ -94,7 +94,7 @@ class FeedbackDataset(Generic[T]):
     def items_in(self, numbers: Sequence[int]) -> list[int]:
         return sorted({item for at in numbers for item in self.about[at]})
 
-    def batch(self, numbers: Sequence[int]) -> Batch:
+    def batch(self, numbers: Sequence[int]) -> FeedbackBatch:
         items = self.items_in(numbers)
         local = {item: at for at, item in enumerate(items)}
         alike: dict[tuple[str, int], list[int]] = {}
@@ -105,6 +105,6 @@ class FeedbackDataset(Generic[T]):
             about = torch.tensor([[local[item] for item in self.about[numbers[place]]] for place in places])
             targets = torch.tensor([self._targets[numbers[place]] for place in places], dtype=torch.float32)
             groups.append(
-                Group(kind, torch.tensor(places), about, self.units(targets) if kind == "rating" else targets)
+                JudgementGroup(kind, torch.tensor(places), about, self.units(targets) if kind == "rating" else targets)
             )
-        return Batch(torch.tensor(numbers, dtype=torch.long), items, groups)
+        return FeedbackBatch(torch.tensor(numbers, dtype=torch.long), items, groups)

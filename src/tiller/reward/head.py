@@ -58,7 +58,7 @@ class Standardiser(nn.Module):
         return (values - self.centre) / self.std
 
 
-class Head(nn.Module):
+class RewardHead(nn.Module):
     """r = Σ_k g_k(context)·(r_k − λ_k·verbosity), with g a softmax (Wang et al., 2024).
 
     With `keeps_units`, objectives are added in the units of their ratings and the weights average 1, as rewards
@@ -102,9 +102,9 @@ class Head(nn.Module):
     def fixed_weights(self, chosen: Mapping[str, float] | None) -> Tensor | None:
         return fixed_weights(self.names, chosen)
 
-    def copy(self, members: int | None = None) -> "Head":
+    def copy(self, members: int | None = None) -> "RewardHead":
         """With a number of `members`, each of them starts as this head's mean."""
-        head = Head(
+        head = RewardHead(
             self.names, self.weight.shape[1], self.gate_weight.shape[1], members or self.members, self.keeps_units
         )
         means = {name: value.mean(0).expand(members, -1, -1) for name, value in self.named_parameters() if members}

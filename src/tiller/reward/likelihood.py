@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from tiller.maths.likelihoods import with_slips
-from tiller.reward.dataset import Batch, FeedbackDataset
-from tiller.reward.head import Head, Scores
+from tiller.reward.dataset import FeedbackBatch, FeedbackDataset
+from tiller.reward.head import RewardHead, Scores
 from tiller.reward.kinds import KINDS, Judged
 
 STEEPEST = 6.0
@@ -23,7 +23,7 @@ class Likelihood(nn.Module):
     Without ratings the reward is in log-odds, and all kinds read it as it is.
     """
 
-    def __init__(self, dataset: FeedbackDataset[Any], head: Head, slips: bool = False) -> None:
+    def __init__(self, dataset: FeedbackDataset[Any], head: RewardHead, slips: bool = False) -> None:
         """With `slips`, the chance that a preference is the opposite of what was meant is learned too."""
         super().__init__()
         self.slip_odds = nn.Parameter(torch.full((head.members, 1), 2 * FIRST_SLIP).logit()) if slips else None
@@ -35,7 +35,7 @@ class Likelihood(nn.Module):
         self.praise = nn.Parameter(torch.zeros(head.members, 1, len(self._centre)))
         self.log_threshold = nn.Parameter(torch.zeros(head.members, 1))
 
-    def forward(self, scores: Scores, batch: Batch, mirrored: bool = False) -> Tensor:
+    def forward(self, scores: Scores, batch: FeedbackBatch, mirrored: bool = False) -> Tensor:
         """The negative log-likelihood of each judgement, `[members, judgements]`. `scores` are of `batch.items`.
 
         `mirrored` gives the loss if everything were as good as the model holds it bad.

@@ -11,8 +11,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from tiller.console import track
 from tiller.feedback.splits import independent_clusters
 from tiller.maths.lbfgs import minimise
-from tiller.reward.dataset import Batch, FeedbackDataset
-from tiller.reward.head import Head, Scores
+from tiller.reward.dataset import FeedbackBatch, FeedbackDataset
+from tiller.reward.head import RewardHead, Scores
 from tiller.reward.likelihood import Likelihood
 from tiller.reward.reliability import has_several_labellers, weigh_labellers
 from tiller.training.seeds import seeded
@@ -27,7 +27,7 @@ RELIABILITY_ROUNDS = 2
 ITERATIONS, FINAL_ITERATIONS = 40, 200
 """Validation needs fewer, because each precision starts from the one before."""
 
-Scorer = Callable[[Head], Scores]
+HeadScores = Callable[[RewardHead], Scores]
 Precisions = tuple[float, ...]
 """One for each group of features."""
 
@@ -45,7 +45,7 @@ class FeatureGroup:
 
 @dataclass(frozen=True)
 class LinearFit:
-    head: Head
+    head: RewardHead
     likelihood: Likelihood
     precision: Precisions
     explained: float
@@ -70,8 +70,8 @@ class LinearProblem:
         self,
         dataset: FeedbackDataset[Any],
         numbers: Sequence[int],
-        scorer: Callable[[Sequence[int]], Scorer],
-        start: Head,
+        scorer: Callable[[Sequence[int]], HeadScores],
+        start: RewardHead,
         seed: int,
         gate_only: bool = False,
         groups: Sequence[FeatureGroup] = (),
@@ -79,7 +79,7 @@ class LinearProblem:
     ) -> None:
         self._groups = groups or [FeatureGroup(slice(None), torch.ones(start.weight.shape[1]), PRECISIONS)]
         self._dataset, self._start, self._seed, self._gate_only = dataset, start, seed, gate_only
-        self._batch: Batch = dataset.batch(numbers)
+        self._batch: FeedbackBatch = dataset.batch(numbers)
         self._score = scorer(self._batch.items)
         self._cluster_of = cluster_of = torch.tensor(independent_clusters(dataset.families(numbers)))
         share = cluster_of.bincount()[cluster_of] ** (-0.5 if discount_clusters else 0.0)
@@ -166,7 +166,13 @@ class LinearProblem:
         return values[:, None]
 
     def _solve(
-        self, head: Head, likelihood: Likelihood, centre: Head, weights: Tensor, precision: Precisions, iterations: int
+        self,
+        head: RewardHead,
+        likelihood: Likelihood,
+        centre: RewardHead,
+        weights: Tensor,
+        precision: Precisions,
+        iterations: int,
     ) -> None:
         """Minimise Σ_j w_j·loss_j + Σ_f (precision_f/2)·‖W_f − W_centre,f‖², for every member."""
         free = [head.gate_weight, head.gate_bias] if self._gate_only else list(head.parameters())

@@ -32,7 +32,7 @@ class Fitted(Protocol[T]):
 
 
 @dataclass(frozen=True)
-class Plan(Generic[T]):
+class FitPlan(Generic[T]):
     """The model learns from `training`. It is tested by `folds` of that, or if there are none, on `held_out`."""
 
     training: Judgements[T]
@@ -81,7 +81,7 @@ def plan_fit(
     test: Judgements[T],
     may_fold: bool,
     prepared: Callable[[Judgements[T]], Judgements[T]] = list,
-) -> tuple[Plan[T], Fit]:
+) -> tuple[FitPlan[T], Fit]:
     """With the settings that record it. Each part of the data is `prepared` alone, so that none leaks into another."""
     families = [each.families for each in judgements]
     may_fold &= settings.eval_data is None and settings.held_out is None and len(judgements) <= MOST_FOLDED
@@ -89,7 +89,7 @@ def plan_fit(
     settings = run.decide(settings, held_out=None if settings.folds else HELD_OUT)
     if not settings.folds:
         sides = split(judgements, test, settings.held_out or 0, settings.seed)
-        return Plan(prepared(sides[0]), prepared(sides[1]), [], settings.seed), settings
+        return FitPlan(prepared(sides[0]), prepared(sides[1]), [], settings.seed), settings
     numbered = folds(families, settings.folds, settings.seed)
     if spanning := sorted(set(range(len(judgements))).difference(*numbered)):
         notice(f"{len(spanning):,} judgements compare things from two folds, so they are learned from but not tested.")
@@ -98,7 +98,7 @@ def plan_fit(
     for own in parts:
         unseen = {family for each in own for family in each.families}
         folded.append(([each for each in training if unseen.isdisjoint(each.families)], own))
-    return Plan(training, [], [(others, own) for others, own in folded if others and own], settings.seed), settings
+    return FitPlan(training, [], [(others, own) for others, own in folded if others and own], settings.seed), settings
 
 
 def require_one_test(settings: Fit) -> None:

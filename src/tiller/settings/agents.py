@@ -22,7 +22,7 @@ from tiller.settings.common import (
     Training,
 )
 from tiller.settings.feedback import ReadingFeedback
-from tiller.settings.options import Group, Settings, Takes
+from tiller.settings.options import OptionGroup, Settings, Takes
 
 EnvOption = Annotated[Env | None, Takes.FILE, "A Gymnasium id, module:id, or a grid map; recorded episodes need none."]
 DeviceOption = Annotated[
@@ -45,7 +45,7 @@ NetworkOption = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class PpoOptions(Settings):
-    group = Group("with --algo ppo", "algo", ("ppo",))
+    group = OptionGroup("with --algo ppo", "algo", ("ppo",))
     rollout_steps: Annotated[Count | None, "Steps in each copy for an update (default: 128; 64 on images)."] = None
     epochs: Annotated[Count | None, "Passes over each rollout (default: 8; 3 on images)."] = None
     minibatches: Annotated[Count | None, "Gradient steps in each pass (default: 4; 8 on images)."] = None
@@ -55,7 +55,7 @@ class PpoOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SacOptions(Settings):
-    group = Group("with --algo sac", "algo", ("sac",))
+    group = OptionGroup("with --algo sac", "algo", ("sac",))
     batch_size: Annotated[Count, "Steps from the replay buffer in a gradient step."] = 256
     steps_per_update: Annotated[Positive, "Environment steps for each gradient step."] = 3.0
     n_step: Annotated[Count, "Rewards that are summed before the critic's guess takes over."] = 5
@@ -63,23 +63,23 @@ class SacOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkOptions(Settings):
-    group = Group("with any --algo but q-learning", "algo", ("ppo", "sac", "reinforce", "iql"))
+    group = OptionGroup("with any --algo but q-learning", "algo", ("ppo", "sac", "reinforce", "iql"))
     network: NetworkOption = None
     parallel: Annotated[
         bool | None,
-        Group("with --algo ppo, sac or reinforce", "algo", ("ppo", "sac", "reinforce")),
+        OptionGroup("with --algo ppo, sac or reinforce", "algo", ("ppo", "sac", "reinforce")),
         "Step each copy of the environment in its own process (default: if a step takes over 1 ms).",
     ] = None
     envs: Annotated[
         Count | None,
-        Group("with --algo ppo or sac", "algo", ("ppo", "sac")),
+        OptionGroup("with --algo ppo or sac", "algo", ("ppo", "sac")),
         "Copies of the environment (default: 16; 8 for sac).",
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReinforceOptions(Settings):
-    group = Group("with --algo reinforce", "algo", ("reinforce",))
+    group = OptionGroup("with --algo reinforce", "algo", ("reinforce",))
     reward_to_go: Annotated[bool, "Credit an action with later rewards only, not the whole return."] = True
     baseline: Annotated[Literal["none", "mean", "value"], "What to subtract from the return."] = "mean"
     normalise: Annotated[bool, "Bring the returns to mean 0 and standard deviation 1."] = True
@@ -88,7 +88,7 @@ class ReinforceOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyGradientOptions(Settings):
-    group = Group("with --algo ppo or reinforce", "algo", ("ppo", "reinforce"))
+    group = OptionGroup("with --algo ppo or reinforce", "algo", ("ppo", "reinforce"))
     entropy_bonus: Annotated[
         NotNegative | None, "The weight of the policy's entropy (default: up to 0.06; 0 for continuous actions)."
     ] = None
@@ -96,20 +96,20 @@ class PolicyGradientOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class QLearningOptions(Settings):
-    group = Group("with --algo q-learning", "algo", ("q-learning",))
+    group = OptionGroup("with --algo q-learning", "algo", ("q-learning",))
     epsilon: Annotated[Share, "The chance of a random action."] = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearnedRewardOptions(Settings):
-    group = Group("with a learned --reward")
+    group = OptionGroup("with a learned --reward")
     reward_clip: Annotated[Sequence[float], Takes.MANY, "LOW HIGH: bounds on the learned reward of a step."] = ()
     env_weight: Annotated[float, "How much of the environment's own reward to add to the learned one."] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class GridOptions(Settings):
-    group = Group("on a grid")
+    group = OptionGroup("on a grid")
     shaping: Annotated[
         Sequence[Literal["checkpoints", "directional", "potential", "exploration"]],
         Takes.MANY,

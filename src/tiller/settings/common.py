@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Gt, Le, Lt
 
 from tiller.errors import TillerError
-from tiller.settings.options import Group, Settings, Takes, as_list
+from tiller.settings.options import OptionGroup, Settings, Takes, as_list
 
 Name = str | Path
 Data = Name | Iterable[Any]
@@ -28,10 +28,10 @@ ModelOption = Annotated[
 RunOption = Annotated[Name, Takes.NAME, "A run folder."]
 SeedOption = Annotated[int, Ge(0), Lt(2**32), "Seeds every random choice."]
 
-TEXT = Group("for text", "domain", ("text",))
-AGENTS = Group("for agents", "domain", ("agents",))
+TEXT = OptionGroup("for text", "domain", ("text",))
+AGENTS = OptionGroup("for agents", "domain", ("agents",))
 OwnNetworkOption = Annotated[Any | None, Takes.NAME, AGENTS, "From Python, the nn.Module again, if the run got one."]
-TRAINING = Group("training and the run folder")
+TRAINING = OptionGroup("training and the run folder")
 Tracker = Literal["wandb", "mlflow", "trackio", "tensorboard"]
 CallbackOption = Annotated[
     Name | Callable[[dict[str, float]], object] | None,
@@ -42,7 +42,7 @@ CallbackOption = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware(Settings):
-    group = Group("hardware")
+    group = OptionGroup("hardware")
     device: Annotated[str, "auto, cpu, cuda, cuda:N or mps."] = "auto"
     precision: Annotated[
         Literal["auto", "float32", "bfloat16"], "Of matrix products; auto takes bfloat16 where the hardware has it."
@@ -58,7 +58,7 @@ class Hardware(Settings):
 class Scaling(Hardware):
     """For a language model that is trained, in one process or under torchrun."""
 
-    group = Group("saving memory, for text", "domain", ("text",))
+    group = OptionGroup("saving memory, for text", "domain", ("text",))
     gradient_checkpointing: Annotated[
         bool | None, "Save memory by running each layer again in the backward pass (default: only with --quantise)."
     ] = None
@@ -98,8 +98,8 @@ def is_judging_model(name: object) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judging(Hardware):
-    group = Group("a judging model, named as llm:NAME")
+class JudgingModelOptions(Hardware):
+    group = OptionGroup("a judging model, named as llm:NAME")
     guidelines: Annotated[Name | None, Takes.NAME, "What makes a reply or a clip good: a text file, or the words."] = (
         None
     )
@@ -123,8 +123,8 @@ class Judging(Hardware):
                 raise TillerError(f"{named[0]} can watch an agent only as the --teacher of label or loop")
             if not self.endpoint:
                 raise TillerError(f"to watch an agent, {named[0]} must be behind a server; give its URL as --endpoint")
-        for option in Judging.options():
-            if option.group != Judging.group or as_list(given[option.name]) == as_list(option.default):
+        for option in JudgingModelOptions.options():
+            if option.group != JudgingModelOptions.group or as_list(given[option.name]) == as_list(option.default):
                 continue
             if not named and not (guides_people and option.name == "guidelines"):
                 raise TillerError(f"{option.flag} is for a judging model; name one as llm:NAME, or leave it out")
@@ -138,14 +138,14 @@ KlLimitOption = Annotated[Positive | None, "The guard's limit on KL (default: 3.
 
 @dataclass(frozen=True, kw_only=True)
 class Guarded(Settings):
-    group = Group("the guard")
+    group = OptionGroup("the guard")
     guard: Annotated[GuardMode, "What to do at signs that the policy games its reward."] = "warn"
     judge: Annotated[Reward | None, Takes.NAME, "A second opinion, which is logged and never trained on."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregating(Settings):
-    group = Group("objectives and ensembles")
+    group = OptionGroup("objectives and ensembles")
     objective: Annotated[
         Mapping[str, float] | None, Takes.PAIRS, "NAME=WEIGHT, in place of the reward's gate; others weigh 1."
     ] = None
@@ -153,12 +153,14 @@ class Aggregating(Settings):
     caution: Annotated[NotNegative, "Subtract this multiple of the ensemble's standard deviation."] = 0.0
 
 
-EnvOption = Annotated[Mapping[str, Any] | None, Takes.PAIRS, Takes.PATHS, "NAME=VALUE, passed to the environment."]
+EnvKeywordsOption = Annotated[
+    Mapping[str, Any] | None, Takes.PAIRS, Takes.PATHS, "NAME=VALUE, passed to the environment."
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class InAnEnvironment(Settings):
     group = AGENTS
-    env_option: EnvOption = None
+    env_option: EnvKeywordsOption = None
     max_episode_steps: Annotated[Count | None, "An episode's limit (default: the environment's, or 1,000)."] = None
     frame_stack: Annotated[Count | None, "Observe the last N observations together, so that motion shows."] = None

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge
 
 from tiller.settings.common import Count, Data, Hardware, Name, OwnNetworkOption
-from tiller.settings.options import Group, Settings, Takes
+from tiller.settings.options import OptionGroup, Settings, Takes
 
 StoreOption = Annotated[Name, "A feedback store."]
 WhereOption = Annotated[
@@ -16,7 +16,7 @@ WhereOption = Annotated[
     Takes.LISTS,
     "FIELD=VALUE: only such judgements, as in lang=en or labeller=ann,bo.",
 ]
-READING = Group("reading files")
+READING = OptionGroup("reading files")
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -61,7 +61,7 @@ class ReadingFeedback(ReadingVerdicts):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingCritiques(ReadingFeedback, Hardware):
-    group = Group("reading critiques")
+    group = OptionGroup("reading critiques")
     describe: Annotated[
         Mapping[str, str] | None, Takes.PAIRS, "NAME=TEXT: an objective that critiques may be about, in a few words."
     ] = None

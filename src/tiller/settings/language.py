@@ -13,10 +13,10 @@ from tiller.settings.common import (
     Data,
     DataOption,
     Env,
-    EnvOption,
+    EnvKeywordsOption,
     Guarded,
     Hardware,
-    Judging,
+    JudgingModelOptions,
     KlLimitOption,
     ModelOption,
     Name,
@@ -28,7 +28,7 @@ from tiller.settings.common import (
     Training,
 )
 from tiller.settings.feedback import ReadingFeedback, ReadingFiles, ReadingVerdicts
-from tiller.settings.options import Group, Settings, Takes
+from tiller.settings.options import OptionGroup, Settings, Takes
 
 ChatOption = Annotated[bool | None, "Treat a string prompt as a user's turn (default: as the model's run did)."]
 TemplateOption = Annotated[
@@ -40,7 +40,7 @@ REWARDS = "A fit run, a classifier, file.py:function, exact, numeric, pattern:RE
 ReferenceOption = Annotated[Name | None, Takes.NAME, "The model that KL is measured from (default: --model)."]
 
 
-EPISODES = Group("tools and environments, for text", "domain", ("text",))
+EPISODES = OptionGroup("tools and environments, for text", "domain", ("text",))
 TextEnvOption = Annotated[
     Env | None,
     Takes.FILE,
@@ -63,7 +63,7 @@ class WithTools(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tuning(Training, Scaling):
+class FineTuning(Training, Scaling):
     model: ModelOption
     lora_rank: Annotated[int, Ge(0), "Train a LoRA adapter of this rank; 0 trains all weights."] = 0
     chat: ChatOption = None
@@ -91,7 +91,7 @@ class Tuning(Training, Scaling):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Supervised(Tuning):
+class Supervised(FineTuning):
     data: DataOption
     eval_data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Data to test on, instead of a held-out share."] = None
     held_out: Annotated[float, Ge(0), Lt(1), "The share of prompts kept back for the test."] = 0.05
@@ -107,11 +107,11 @@ class Sft(Supervised, ReadingVerdicts):
     command = "sft"
 
 
-EVALUATION = Group("evaluating as it trains")
+EVALUATION = OptionGroup("evaluating as it trains")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluating(Judging):
+class Evaluating(JudgingModelOptions):
     group = EVALUATION
     eval_prompts: Annotated[Data | None, Takes.NAME, "Unseen prompts. The model that does best is RUN@best."] = None
     eval_every: Annotated[Count | None, "Updates between evaluations (default: a fifth of the run)."] = None
@@ -164,7 +164,7 @@ GRPO_AND_ITS_KIN = "grpo", "dapo", "dr-grpo", "gspo", "cispo"
 class ClippedOptions(Settings):
     """Only an algorithm with a probability ratio can learn from a rollout after the policy has moved."""
 
-    group = Group("with any --algo but reinforce and rloo", "algo", (*GRPO_AND_ITS_KIN, "ppo"))
+    group = OptionGroup("with any --algo but reinforce and rloo", "algo", (*GRPO_AND_ITS_KIN, "ppo"))
     epochs: Annotated[Count | None, "Passes over each rollout (default: 2 for ppo, else 1)."] = None
     minibatches: Annotated[Count, "Gradient steps in each pass."] = 1
     clip: Annotated[Positive | None, "How far a probability ratio may fall below 1 (default: by --algo, or 0.2)."] = (
@@ -175,7 +175,7 @@ class ClippedOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class GrpoOptions(Settings):
-    group = Group("with --algo grpo and its variants", "algo", GRPO_AND_ITS_KIN)
+    group = OptionGroup("with --algo grpo and its variants", "algo", GRPO_AND_ITS_KIN)
     ratio: Annotated[
         Literal["token", "sequence"] | None, "One probability ratio for each token, or each reply (default: by --algo)."
     ] = None
@@ -187,7 +187,7 @@ class GrpoOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingOptions(Settings):
-    group = Group("sampling replies")
+    group = OptionGroup("sampling replies")
     max_new_tokens: Annotated[Count | None, "Tokens a reply (default: 32, or 128 in a chat of longer answers)."] = None
     max_seq_len: Annotated[Count | None, "Cut the start of a prompt, so that it fits in this with its reply."] = None
     temperature: Annotated[
@@ -202,14 +202,14 @@ class SamplingOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions(Settings):
-    group = Group("sampling on vLLM servers", "domain", ("text",))
+    group = OptionGroup("sampling on vLLM servers", "domain", ("text",))
     sampler: Annotated[Sequence[str] | str, Takes.MANY, "The URLs of servers that draw the replies to train on."] = ()
     sample_ahead: Annotated[bool, "They draw the next update's replies while this one is being made."] = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class KlOptions(Settings):
-    group = Group("the KL penalty")
+    group = OptionGroup("the KL penalty")
     kl_beta: Annotated[
         NotNegative | None, "The penalty for each nat of KL from the reference (default: 0.05, or 0 for a check)."
     ] = None
@@ -232,7 +232,7 @@ class Align(
     GrpoOptions,
     Guarded,
     Aggregating,
-    Tuning,
+    FineTuning,
     Evaluating,
     ReadingFiles,
 ):
@@ -242,7 +242,7 @@ class Align(
     prompts: Annotated[Data | None, Takes.NAME, "A file or hub data set of prompts. An --env may write its own."] = None
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, f"{REWARDS} An --env may have its own."] = None
     env: TextEnvOption = None
-    env_option: Annotated[EnvOption, EPISODES] = None
+    env_option: Annotated[EnvKeywordsOption, EPISODES] = None
     env_weight: Annotated[
         NotNegative | None, EPISODES, "Of the environment's own reward (default: 1). At 0, it is only watched."
     ] = None
@@ -274,7 +274,7 @@ class Align(
 
 
 @dataclass(frozen=True)
-class Generate(WithTools, Judging):
+class Generate(WithTools, JudgingModelOptions):
     """Try a language policy."""
 
     command = "generate"
@@ -290,7 +290,7 @@ class Generate(WithTools, Judging):
     best_of: Annotated[Count, "Draw this many replies, and give the one with the highest --reward."] = 1
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "What picks the best reply, as for align."] = None
     env: TextEnvOption = None
-    env_option: Annotated[EnvOption, EPISODES] = None
+    env_option: Annotated[EnvKeywordsOption, EPISODES] = None
     seed: SeedOption = 0
 
 

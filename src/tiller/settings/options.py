@@ -1,7 +1,8 @@
 """How an option is declared, and how flags and keyword arguments become checked settings.
 
 An option is a dataclass field annotated with its help text, any bounds, and any `Takes` marks. Options that belong
-together, such as those of one algorithm, are a class with a `Group`. A command's settings inherit from those classes.
+together, such as those of one algorithm, are a class with an `OptionGroup`. A command's settings inherit from
+those classes.
 """
 
 import ast
@@ -42,7 +43,7 @@ class Takes(Enum):
 
 
 @dataclass(frozen=True)
-class Group:
+class OptionGroup:
     """A heading in `--help`. Its options apply only where the `choice`, if it names one, has one of the `values`."""
 
     title: str
@@ -56,7 +57,7 @@ class Option:
     annotation: Any
     default: Any
     positional: bool
-    group: Group | None
+    group: OptionGroup | None
 
     @property
     def flag(self) -> str:
@@ -77,7 +78,7 @@ class Option:
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     command: ClassVar[str]
-    group: ClassVar[Group | None] = None
+    group: ClassVar[OptionGroup | None] = None
     """Of the options that this very class declares. An option's own annotation may name another."""
     config: Annotated[
         str | Path | None, "A TOML or JSON file of options, in which each command may have a section."
@@ -92,7 +93,7 @@ class Settings:
             for name in vars(owner).get("__dataclass_fields__", ()):
                 if name in declared and name not in found and name in inspect.get_annotations(owner):
                     field = declared[name]
-                    groups = [mark for mark in get_args(field.type) if isinstance(mark, Group)]
+                    groups = [mark for mark in get_args(field.type) if isinstance(mark, OptionGroup)]
                     group = groups[0] if groups else vars(owner).get("group")
                     found[name] = Option(name, field.type, field.default, not field.kw_only, group)
         return sorted(found.values(), key=lambda option: option.default is not MISSING)

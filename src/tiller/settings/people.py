@@ -13,10 +13,10 @@ from tiller.settings.common import (
     Count,
     Data,
     Env,
-    EnvOption,
+    EnvKeywordsOption,
     Guarded,
     InAnEnvironment,
-    Judging,
+    JudgingModelOptions,
     KlLimitOption,
     Name,
     NotNegative,
@@ -29,13 +29,13 @@ from tiller.settings.common import (
 )
 from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.language import ChatOption, ServerOptions, TemplateOption, WithTools
-from tiller.settings.options import Group, Settings, Takes
+from tiller.settings.options import OptionGroup, Settings, Takes
 from tiller.settings.rewards import Kind
 
 
 @dataclass(frozen=True, kw_only=True)
 class Serving(Settings):
-    group = Group("the labelling page")
+    group = OptionGroup("the labelling page")
     port: Annotated[Port, "The page's port; 0 takes any free one."] = 8421
     host: Annotated[str, "The address to listen on. Off loopback, the page needs a token."] = "127.0.0.1"
     given_by: Annotated[Literal["person", "model", "simulation"], "What answers through the page."] = "person"
@@ -43,13 +43,13 @@ class Serving(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asking(Serving, WithTools, InAnEnvironment, Judging):
+class Asking(Serving, WithTools, InAnEnvironment, JudgingModelOptions):
     model: Annotated[Name | Any | None, Takes.NAME, "A language model, or a run's policy, to ask about."] = None
     prompts: Annotated[Data | None, Takes.NAME, TEXT, "What the model replies to."] = None
     env: Annotated[
         Env | None, Takes.FILE, "An id, module:id or a grid map; for a language model, also file.py:Class."
     ] = None
-    env_option: EnvOption = None
+    env_option: EnvKeywordsOption = None
     kind: Annotated[Sequence[Kind], Takes.MANY, "The kinds of feedback to ask for, in turn (default: preference)."] = ()
     describe: Annotated[Mapping[str, str] | None, Takes.PAIRS, "NAME=TEXT: an objective to rate or criticise."] = None
     guidelines: Annotated[
@@ -121,7 +121,7 @@ class AgentLoopOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class RoundOptions(Settings):
-    group = Group("questions and the reward model")
+    group = OptionGroup("questions and the reward model")
     rounds: Annotated[Count | None, "Times to ask and refit (default: by the number of labels)."] = None
     choose: Annotated[Literal["disagreement", "random"], "How questions are chosen."] = "disagreement"
     ensemble: Annotated[Count, "Members of the reward model."] = 3
@@ -130,7 +130,7 @@ class RoundOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SimulationOptions(Settings):
-    group = Group("a simulated teacher")
+    group = OptionGroup("a simulated teacher")
     truth: Annotated[
         Reward | None,
         Takes.NAME,

@@ -17,7 +17,7 @@ from tiller.settings.common import (
     Env,
     Hardware,
     InAnEnvironment,
-    Judging,
+    JudgingModelOptions,
     Name,
     Port,
     Positive,
@@ -97,7 +97,7 @@ class Fit(TextRewardOptions, EnvRewardOptions, InAnEnvironment, Training, Readin
 
 
 @dataclass(frozen=True)
-class Score(Judging, Aggregating, ReadingFeedback):
+class Score(JudgingModelOptions, Aggregating, ReadingFeedback):
     """Score replies, or an agent's steps, with a reward model."""
 
     command = "score"
@@ -110,7 +110,7 @@ class Score(Judging, Aggregating, ReadingFeedback):
 
 
 @dataclass(frozen=True)
-class Audit(Judging, Aggregating, InAnEnvironment, ReadingFeedback):
+class Audit(JudgingModelOptions, Aggregating, InAnEnvironment, ReadingFeedback):
     """Find out whether a reward can be trusted."""
 
     command = "audit"

@@ -12,11 +12,11 @@ from tiller.settings.common import (
     Count,
     Data,
     Env,
-    EnvOption,
+    EnvKeywordsOption,
     GuardMode,
     Hardware,
     Job,
-    Judging,
+    JudgingModelOptions,
     Name,
     NotNegative,
     OwnNetworkOption,
@@ -28,12 +28,12 @@ from tiller.settings.common import (
 )
 from tiller.settings.feedback import SENTIMENT, ReadingFiles
 from tiller.settings.language import EPISODES, ChatOption, TemplateOption, WithTools
-from tiller.settings.options import Group, Settings, Takes
+from tiller.settings.options import OptionGroup, Settings, Takes
 from tiller.settings.people import Serving
 
-TEXT_DEMO, GRID_DEMO = Group("the text demo", "task", ("text",)), Group("the grid demo", "task", ("grid",))
+TEXT_DEMO, GRID_DEMO = OptionGroup("the text demo", "task", ("text",)), OptionGroup("the grid demo", "task", ("grid",))
 
-LANGUAGE_DEMOS = Group("the text and tools demos", "task", ("text", "tools"))
+LANGUAGE_DEMOS = OptionGroup("the text and tools demos", "task", ("text", "tools"))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Demo(Job, Hardware, Serving):
 
 
 @dataclass(frozen=True)
-class Eval(WithTools, Judging, ReadingFiles):
+class Eval(WithTools, JudgingModelOptions, ReadingFiles):
     """Measure a trained policy, or set it against another."""
 
     command = "eval"
@@ -84,7 +84,7 @@ class Eval(WithTools, Judging, ReadingFiles):
     ] = None
     gif: Annotated[Name | None, AGENTS, "Also film one episode into this file."] = None
     env: Annotated[Env | None, Takes.FILE, "The environment (default: the run's)."] = None
-    env_option: EnvOption = None
+    env_option: EnvKeywordsOption = None
     by: Annotated[str | None, EPISODES, "The column to break the outcomes down by (default: kind)."] = None
     network: OwnNetworkOption = None
     seed: SeedOption = 0

@@ -12,7 +12,7 @@ from tiller.feedback.records import Judgement
 from tiller.labelling.queue import QuestionQueue
 from tiller.labelling.server import serving
 from tiller.labelling.service import PageState
-from tiller.teachers.teacher import Request
+from tiller.teachers.teacher import LabelRequest
 from tiller.training.seeds import derive_seed
 
 FEWEST_SPARE, MOST_AT_ONCE = 2, 8
@@ -38,7 +38,7 @@ class HumanTeacher:
         self._page.state, self._page.growing = "Getting ready", True
         return serving(queue, self._page, self._host, self._port)
 
-    def ask(self, queue: QuestionQueue, request: Request) -> bool:
+    def ask(self, queue: QuestionQueue, request: LabelRequest) -> bool:
         answered = queue.tally().answered
         missing = request.wanted - answered
         if missing > 0:
@@ -64,13 +64,13 @@ class HumanTeacher:
     def agreement(self, queue: QuestionQueue) -> dict[str, Any]:
         return agreement(queue.store.judgements())
 
-    def _restock(self, queue: QuestionQueue, request: Request, room: int) -> None:
+    def _restock(self, queue: QuestionQueue, request: LabelRequest, room: int) -> None:
         if queue.shortfall(FEWEST_SPARE, request.total):
             self._draws += 1
             seed = derive_seed(request.seed, "draw", self._draws)
             queue.post(request.compose(min(room, MOST_AT_ONCE), queue.posted(), seed))
 
-    def _show_progress(self, request: Request) -> None:
+    def _show_progress(self, request: LabelRequest) -> None:
         page, log = self._page, request.run.read_log("metrics")
         points = {title: [(line["step"], line[name]) for line in log if name in line] for name, title in CURVES.items()}
         page.curves = {title: line[:: 1 + len(line) // MOST_POINTS] for title, line in points.items() if line}

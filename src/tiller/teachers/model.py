@@ -12,7 +12,7 @@ from tiller.console import notice, progress
 from tiller.errors import Interrupted, RewardError, TillerError
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import MODEL_LABELLING, UNSURE, Judgement, Origin, content_key
-from tiller.judging.judge import KINDS, Judge, NoVerdicts
+from tiller.judging.model import KINDS, JudgingModel, NoVerdicts
 from tiller.labelling.answers import objectives, with_context
 from tiller.labelling.queue import QuestionQueue
 from tiller.teachers.teacher import ImmediateTeacher
@@ -26,7 +26,7 @@ FEWEST_PAIRS = 10
 class ModelTeacher(ImmediateTeacher):
     reviewer = "the judging model"
 
-    def __init__(self, judge: Judge, licence: str, source: str = "tiller loop") -> None:
+    def __init__(self, judge: JudgingModel, licence: str, source: str = "tiller loop") -> None:
         super().__init__(Origin(judge.name, "model", source=source, licence=licence))
         self.judge = judge
 
@@ -37,7 +37,7 @@ class ModelTeacher(ImmediateTeacher):
 class ModelLabelling:
     """The model's answers are stored as judgements alone, so that their questions stay open to people."""
 
-    def __init__(self, judge: Judge, queue: QuestionQueue, numbers: Iterable[int], licence: str) -> None:
+    def __init__(self, judge: JudgingModel, queue: QuestionQueue, numbers: Iterable[int], licence: str) -> None:
         self._judge, self._store = judge, queue.store
         self._origin = Origin(judge.name, "model", source=MODEL_LABELLING, licence=licence)
         self._digest = content_key(judge.guidelines)[:8]

@@ -18,7 +18,7 @@ from tiller.training.seeds import random_numbers
 
 
 @dataclass(frozen=True)
-class Request:
+class LabelRequest:
     """What the loop asks of a teacher before each update of the policy."""
 
     round: int
@@ -44,7 +44,7 @@ class Teacher(Protocol):
     def attending(self, queue: QuestionQueue) -> AbstractContextManager[object]:
         """Entered for the length of the run."""
 
-    def ask(self, queue: QuestionQueue, request: Request) -> bool:
+    def ask(self, queue: QuestionQueue, request: LabelRequest) -> bool:
         """Post any questions that are needed, without waiting. Returns whether the wanted answers are in."""
 
     def judgements(self, queue: QuestionQueue, wanted: int) -> list[Judgement[Any]]:
@@ -86,7 +86,7 @@ class ImmediateTeacher(ABC):
     def attending(self, queue: QuestionQueue) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def ask(self, queue: QuestionQueue, request: Request) -> bool:
+    def ask(self, queue: QuestionQueue, request: LabelRequest) -> bool:
         """The questions and receipts follow from the seed and the round, so asking again after a kill adds nothing."""
         if request.wanted > request.before:
             questions = request.compose(request.wanted - request.before, request.before, request.seed)

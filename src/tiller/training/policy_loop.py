@@ -15,8 +15,8 @@ from tiller.errors import RewardError
 from tiller.maths import kl, losses, returns
 from tiller.training.algorithms import Algorithm
 from tiller.training.learner import Update
+from tiller.training.learning_rate import Pacing, open_steps
 from tiller.training.optimiser import Optimiser
-from tiller.training.pacing import Pacing, open_steps
 from tiller.training.rollout import SURE, Actor, Rollout
 from tiller.training.seeds import seeded
 

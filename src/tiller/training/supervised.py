@@ -11,8 +11,8 @@ from torch import Tensor
 from tiller import ranks
 from tiller.training.batching import shuffled
 from tiller.training.learner import Update
+from tiller.training.learning_rate import RateSchedule
 from tiller.training.optimiser import Optimiser
-from tiller.training.schedule import RateSchedule
 from tiller.training.shards import own_rows, split_like
 
 WARM_UP_SHARE = 0.05
@@ -35,7 +35,7 @@ def measure(objective: Objective, batch: Sequence[int], learn: bool = False) -> 
     weight = objective.begin(batch)
     totals: dict[str, float] = defaultdict(float)
     with torch.set_grad_enabled(learn):
-        for part, counts in ranks.dealt(batch, objective.micro_batches):
+        for part, counts in ranks.share_out(batch, objective.micro_batches):
             sums = objective.sums(part)
             if learn:
                 (sums["loss"] * counts / weight).backward()

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.web.access import AccessControl
+from tiller.web.app import AccessControl
 
 
 def new_token() -> str:

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from tiller.agents.algorithms.limits import Limits
-from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.statistics import EpisodeStatistics
-from tiller.agents.envs.transitions import Transitions
+from tiller.agents.envs.transitions import Experience, Transitions
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.reward.functions import RewardFunction

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tiller.agents.demonstrations import Task
+from tiller.agents.demonstrations import AgentTask
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.networks.soft_actor import suits_sac
 from tiller.settings.agents import Train
@@ -62,12 +62,12 @@ def defaults_for(algo: str, spec: EnvSpec, labels: int | None = None) -> dict[st
     return {**chosen, "steps": steps, "network": NARROW, "entropy_bonus": entropy_bonus * bool(spec.actions.choices)}
 
 
-def offline_defaults(task: Task, episode_steps: int, recorded_steps: int) -> dict[str, Any]:
+def offline_defaults(task: AgentTask, episode_steps: int, recorded_steps: int) -> dict[str, Any]:
     steps = _within(recorded_steps / 4, FEWEST_IQL_STEPS, MOST_IQL_STEPS)
     return {**_for_one_episode(IQL, episode_steps), **_off_policy_network(task), "steps": steps}
 
 
-def _off_policy_network(task: Task) -> dict[str, Any]:
+def _off_policy_network(task: AgentTask) -> dict[str, Any]:
     """A narrower network bears a higher rate, and needs one to learn as much."""
     is_small = task.observations.size + task.actions.size <= FEW_NUMBERS
     return {"network": NARROW, "lr": 3e-3} if is_small else {"network": WIDE, "lr": 1e-3}

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from tiller.agents.algorithms.limits import Limits
-from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spec import EnvSpec
-from tiller.agents.envs.transitions import Act
+from tiller.agents.envs.transitions import Act, Experience
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.policy import Acting
 from tiller.agents.reward.functions import RewardFunction
@@ -21,7 +20,7 @@ LEAST_LEARNED_COST = 0.5
 """A learned cost is never quite 0. From here on, the episode would more likely get the worst rating than the best."""
 
 
-class Evaluator:
+class EpisodeEvaluator:
     """Every call plays new episodes. `purpose` keeps those that stop training apart from those that report on it."""
 
     def __init__(self, spec: EnvSpec, seed: int, purpose: str, episodes: int) -> None:

@@ -1,10 +1,9 @@
 """From settings to the learner of an algorithm."""
 
 from tiller.agents.algorithms.actor import AgentActor
-from tiller.agents.algorithms.evaluator import Evaluator
-from tiller.agents.algorithms.learner import AgentAlgorithm, AgentLearner
+from tiller.agents.algorithms.evaluator import EpisodeEvaluator
+from tiller.agents.algorithms.learner import EPISODES_JUDGED, AgentAlgorithm, AgentLearner, RewardMonitor
 from tiller.agents.algorithms.limits import Limits
-from tiller.agents.algorithms.monitor import EPISODES_JUDGED, RewardMonitor
 from tiller.agents.algorithms.policy_gradient import PolicyGradient
 from tiller.agents.algorithms.q_learning import QLearning
 from tiller.agents.algorithms.sac import Sac
@@ -43,7 +42,9 @@ def make_learner(
             algorithm = Sac(policy, envs, reward, settings, trained_before, limits)
         else:
             algorithm = _policy_gradient(settings, spec, policy, envs, reward, limits)
-    monitor = RewardMonitor(policy, reward, judge, Evaluator(spec, seed, "judge", EPISODES_JUDGED) if judge else None)
+    monitor = RewardMonitor(
+        policy, reward, judge, EpisodeEvaluator(spec, seed, "judge", EPISODES_JUDGED) if judge else None
+    )
     return AgentLearner(
         algorithm, policy, spec, settings.steps, settings.episodes, settings.target_return, monitor, seed, limits
     )

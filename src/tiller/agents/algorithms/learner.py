@@ -3,20 +3,51 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from tiller.agents.algorithms.evaluator import Evaluator
+import numpy as np
+
+from tiller.agents.algorithms.evaluator import EpisodeEvaluator
 from tiller.agents.algorithms.limits import Limits
-from tiller.agents.algorithms.monitor import RewardMonitor, is_power_of_two
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.statistics import EpisodeStatistics
 from tiller.agents.envs.transitions import Transitions
 from tiller.agents.networks.storage import Policy
+from tiller.agents.reward.functions import RewardFunction
 from tiller.training.learner import Update
+from tiller.training.seeds import random_numbers
 
+STEPS_LOOKED_AT = 256
+JUDGINGS, EPISODES_JUDGED = 30, 5
 TARGET_EPISODES = 20
 MOST_STEPS_BETWEEN_CHECKS = 4096
+
+
+@dataclass(frozen=True)
+class RewardMonitor:
+    policy: Policy
+    reward_function: RewardFunction | None
+    judge: RewardFunction | None
+    evaluator: EpisodeEvaluator | None
+
+    def measure(self, step: int, taken: Transitions | None, before: float, after: float) -> dict[str, float]:
+        """`taken` are an update's steps, and `before` and `after` the shares of the budget that were spent by then."""
+        metrics = {}
+        if self.reward_function and taken:
+            rows = np.linspace(0, len(taken) - 1, min(len(taken), STEPS_LOOKED_AT)).astype(int)
+            metrics = self.reward_function.metrics(taken.at(rows))
+        early = is_power_of_two(step + 1)  # these come thickly at first, when learning is quickest
+        if self.judge and self.evaluator and (early or int(after * JUDGINGS) > int(before * JUDGINGS)):
+            self.evaluator.skip_to(step)
+            # Actions are drawn, as they were for the reward that this is compared with.
+            drawn = random_numbers(0, "judging", step)
+            metrics["judge"] = self.evaluator.measure(self.policy, self.judge, drawn)["learned_return"]
+        return metrics
+
+
+def is_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1
 
 
 class AgentAlgorithm(Protocol):
@@ -56,7 +87,7 @@ class AgentLearner:
         self._algorithm, self._policy, self._spec = algorithm, policy, spec
         self._steps, self._episodes, self._target = steps or math.inf, episodes or math.inf, target
         self._checked_at, self._monitor, self._limits = 0, monitor, limits
-        self._evaluator = None if target is None else Evaluator(spec, seed, "target", TARGET_EPISODES)
+        self._evaluator = None if target is None else EpisodeEvaluator(spec, seed, "target", TARGET_EPISODES)
         self.total: int = episodes or steps or 0
 
     @property

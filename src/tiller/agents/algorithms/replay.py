@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from tiller.agents.algorithms.limits import Limits
-from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spaces import Array, FlatSpace
-from tiller.agents.envs.transitions import Transitions
+from tiller.agents.envs.transitions import Experience, Transitions
 from tiller.agents.reward.functions import RewardFunction
 
 MOST_STEPS, MOST_BYTES = 1_000_000, 2**30
@@ -18,7 +17,7 @@ LARGEST_FREAK, LARGEST_AT_AN_ENDING = 30, 300
 """Times the usual size. A huge reward at an ending is more likely the first sight of a goal."""
 
 
-class Returns(NamedTuple):
+class NStepReturns(NamedTuple):
     """For each first step, Σ_k γ^k·r_k over up to n steps, the observation reached, and that one's weight."""
 
     observations: Array
@@ -89,7 +88,7 @@ class ReplayBuffer:
         self["rewards"][:] = reward_function(steps, self["env_rewards"])
         self["costs"][:] = limits.costs(steps, self["costs"])
 
-    def sample(self, count: int, steps: int, gamma: float, rewards: Array, random: np.random.Generator) -> Returns:
+    def sample(self, count: int, steps: int, gamma: float, rewards: Array, random: np.random.Generator) -> NStepReturns:
         """`rewards` are the buffer's, in the learner's unit. A return stops at an ending or at the newest step.
 
         Half of the first steps are from the newest quarter. A body that falls only at the speed that it has just
@@ -105,7 +104,7 @@ class ReplayBuffer:
         first, last = first % self._capacity, last % self._capacity
         # A time limit does not end the future, so only termination drops the value of what is reached.
         discounts = discounts * ~self["terminated"][last]
-        return Returns(
+        return NStepReturns(
             self["observations"][first], self["actions"][first], total, self["next_observations"][last], discounts
         )
 

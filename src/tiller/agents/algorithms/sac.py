@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from tiller.agents.algorithms.learner import share_left
 from tiller.agents.algorithms.limits import Limits
-from tiller.agents.algorithms.replay import ReplayBuffer, Returns, in_a_usual_unit
+from tiller.agents.algorithms.replay import NStepReturns, ReplayBuffer, in_a_usual_unit
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.statistics import EpisodeStatistics
 from tiller.agents.envs.transitions import Transitions
@@ -23,7 +23,7 @@ from tiller.agents.envs.vector import VecEnv
 from tiller.agents.exploration.noise import CorrelatedNoise
 from tiller.agents.networks.soft_actor import SoftActor, TwinQ
 from tiller.agents.reward.functions import RewardFunction
-from tiller.maths.soft_values import soft_policy_loss, soft_target, temperature_loss
+from tiller.maths.returns import soft_policy_loss, soft_target, temperature_loss
 from tiller.settings.agents import Train
 from tiller.training.learner import Update
 from tiller.training.optimiser import Optimiser
@@ -128,7 +128,9 @@ class Sac:
         buffer = self._buffer
         return in_a_usual_unit(buffer["rewards"], buffer["terminated"], buffer["costs"] @ self._limits.prices)
 
-    def _learn(self, returns: Returns, generator: torch.Generator, rate_scale: float) -> Iterator[tuple[str, float]]:
+    def _learn(
+        self, returns: NStepReturns, generator: torch.Generator, rate_scale: float
+    ) -> Iterator[tuple[str, float]]:
         actor, size = self._actor, self._settings.batch_size
 
         def draw(features: Tensor) -> tuple[Tensor, Tensor]:

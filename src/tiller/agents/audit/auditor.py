@@ -15,7 +15,7 @@ from tiller.agents.reward.learned import LearnedRewardFunction, open_judge
 from tiller.agents.reward.model import open_env_reward
 from tiller.errors import TillerError
 from tiller.feedback.records import Clip, Judgement
-from tiller.maths.distances import Reward
+from tiller.maths.distances import StepReward
 from tiller.monitoring.plots import as_picture
 from tiller.reward.aggregation import Aggregation
 from tiller.reward.evaluation.audit import AuditReport
@@ -53,7 +53,7 @@ class EnvAuditor:
         if figure := spec.hooks.draw_policies({"": best.tolist()}):
             report.pictures["The best policy for this reward"] = as_picture(figure)
 
-    def _truth(self, report: AuditReport, finite: FiniteRewards) -> Reward | None:
+    def _truth(self, report: AuditReport, finite: FiniteRewards) -> StepReward | None:
         if self._judge:
             return finite.numbered(partial(self._judge, env_rewards=np.zeros(1)))
         if (truth := finite.spec.hooks.true_rewards(finite.model, self.model.objective_weights)) is None:

@@ -13,7 +13,7 @@ from tiller.agents.envs.transitions import Transitions
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.policy import Acting
 from tiller.agents.reward.functions import RewardFunction
-from tiller.maths.distances import Reward, epic, starc
+from tiller.maths.distances import StepReward, epic, starc
 from tiller.maths.statistics import correlation, rank_correlation
 from tiller.monitoring import plots
 from tiller.reward.evaluation.audit import AuditReport
@@ -49,19 +49,19 @@ class FiniteRewards:
             getattr(self.spec.example.unwrapped, "initial_state_distrib", self.model.chances.any((1, 2)))
         )
 
-    def numbered(self, reward_function: Callable[[Transitions], Array]) -> Reward:
+    def numbered(self, reward_function: Callable[[Transitions], Array]) -> StepReward:
         states, actions = self.spec.observations.every(), self.spec.actions.every()
         ends = self.extended(self.model.terminated)
         return lambda *step: reward_function(
             Transitions(states[step[0]], actions[step[1]], states[step[2]], ends(*step) > 0.5)
         )
 
-    def table(self, reward: Reward) -> Array:
+    def table(self, reward: StepReward) -> Array:
         rewards = np.zeros_like(self.model.rewards)
         rewards[self._places] = reward(*self.steps)
         return rewards
 
-    def extended(self, values: Array) -> Reward:
+    def extended(self, values: Array) -> StepReward:
         """A step that cannot happen gets the mean of those that can and that reach the same state."""
         model, reached = self.model, self.steps[2]
         ways_in = np.bincount(reached, minlength=len(model.chances))
@@ -74,7 +74,9 @@ class FiniteRewards:
         return value
 
 
-def solve(report: AuditReport, finite: FiniteRewards, learned: Reward, true: Reward | None, gamma: float) -> Array:
+def solve(
+    report: AuditReport, finite: FiniteRewards, learned: StepReward, true: StepReward | None, gamma: float
+) -> Array:
     """Returns the best policy for the learned reward."""
     model, rewards, starts = finite.model, finite.table(learned), finite.starts
     actions: Array = model.solve(rewards, gamma).argmax(1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from tiller.agents.envs.seeded import SeededEnv, Step
+from tiller.agents.envs.seeded import SeededEnv, StepResult
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
 from tiller.agents.envs.transitions import Act, Transitions
@@ -74,7 +74,7 @@ class _Camera(SeededEnv):
         self._stride, self._frames, self._seen = 1, list[Image.Image](), list[Any]()
         self.film: Film | None = None
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepResult:
         if self._rolling and self.time in self._steps:
             self._seen.append(self.observation)
             if (

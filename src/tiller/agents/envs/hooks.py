@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from tiller.agents.envs.planning import FiniteModel
+from tiller.agents.envs.simulation import Simulation
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.transitions import Act, Transitions
 from tiller.errors import TillerError
@@ -11,9 +12,6 @@ from tiller.errors import TillerError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from PIL.Image import Image
-
-    from tiller.agents.envs.spec import EnvSpec
-    from tiller.agents.reward.simulation import Simulation
 
 TASK_REWARD = "the task's own reward"
 Objectives = Mapping[str, float]
@@ -73,7 +71,7 @@ class EnvHooks:
         """Named features of every state, for a linear reward."""
         return None
 
-    def simulation(self, spec: "EnvSpec", gamma: float, seed: int) -> "Simulation | None":
+    def simulation(self, step_limit: int, gamma: float, seed: int) -> Simulation | None:
         """A simulated teacher that knows more than the reward of random play."""
         return None
 

@@ -14,7 +14,7 @@ from tiller.console import notice_once
 from tiller.errors import RewardError, brief
 from tiller.training.seeds import derive_seed
 
-Step = tuple[Any, float, bool, bool, dict[str, Any]]
+StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
@@ -49,7 +49,7 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
         self._read(info)
         return self.observation, {}
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepResult:
         spec = self.env_spec
         try:
             self.observation, given, terminated, truncated, info = self.env.step(action)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.spaces import Array
+from tiller.agents.envs.transitions import Experience
 
 MOVING_AVERAGE_EPISODES = 100
 

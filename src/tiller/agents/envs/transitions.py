@@ -1,6 +1,7 @@
-"""Steps of experience."""
+"""Steps of experience, alone and as several copies of an environment went through them."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -40,3 +41,57 @@ def steps_of(clips: Sequence[Clip]) -> Transitions:
         np.concatenate([clip.observations[1:].reshape(clip.length, -1) for clip in clips]),
         ends,
     )
+
+
+@dataclass(frozen=True)
+class Experience:
+    """Steps in the order that they were taken, each with the copy that took it and its time in that copy."""
+
+    transitions: Transitions
+    env_rewards: Array
+    truncated: Array
+    shaping: Mapping[str, Array]
+    copy: Array
+    time: Array
+    masks: Array | None
+    """The options that were allowed, if the environment says."""
+    success: Array
+    """At an episode's last step, 1 or 0 if the environment gives `is_success`. Elsewhere it is NaN."""
+    costs: Array
+    """`[steps, costs]`: what `info` gave for each of the costs that have a limit."""
+
+    @property
+    def ended(self) -> Array:
+        ended: Array = self.transitions.terminated | self.truncated
+        return ended
+
+    @property
+    def task_rewards(self) -> Array:
+        """The environment's rewards with no shaping."""
+        return self.env_rewards - sum(self.shaping.values(), np.zeros(len(self.env_rewards)))
+
+    def episodes(self) -> Iterator[Array]:
+        """The rows of each episode, or of as much of it as was played."""
+        for copy in np.unique(self.copy):
+            rows = np.flatnonzero(self.copy == copy)
+            ends = np.flatnonzero(self.ended[rows[:-1]]) + 1
+            yield from np.split(rows, ends)
+
+    def clips(self, length: int | None = None) -> list[tuple[Clip, Array]]:
+        """Each episode whole, or cut into clips of `length` steps or what is left, with the rows of each."""
+        clips = []
+        for episode in self.episodes():
+            name = self.name(episode)
+            pieces = np.split(episode, range(length, len(episode), length)) if length else [episode]
+            clips += [(self.clip(rows, name), rows) for rows in pieces]
+        return clips
+
+    def clip(self, rows: Array, episode: str) -> Clip:
+        steps = self.transitions
+        observations = np.concatenate([steps.observations[rows], steps.next_observations[rows[-1:]]])
+        return Clip(observations, steps.actions[rows], bool(steps.terminated[rows[-1]]), episode)
+
+    def name(self, episode: Array) -> str:
+        """The same for the same steps."""
+        content = self.transitions.observations[episode].tobytes() + self.transitions.actions[episode].tobytes()
+        return hashlib.blake2b(content, digest_size=16).hexdigest()

@@ -16,11 +16,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from tiller.agents.envs.experience import Experience
-from tiller.agents.envs.seeded import SeededEnv, Step
+from tiller.agents.envs.seeded import SeededEnv, StepResult
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
-from tiller.agents.envs.transitions import Act, Transitions
+from tiller.agents.envs.transitions import Act, Experience, Transitions
 from tiller.errors import RewardError, brief
 from tiller.stopping import live_as_long_as
 
@@ -51,7 +50,7 @@ class _Flattened(gym.Wrapper[Array, Any, Any, Any]):
         except RewardError as error:
             return self._failed(error)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepResult:
         try:
             _, reward, terminated, truncated, shaping = (
                 (None, 0.0, False, False, {}) if self.paused else self._seeded.step(action)

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
-from tiller.agents.demonstrations import Task
-from tiller.agents.envs.experience import Experience
+from tiller.agents.algorithms.evaluator import EPISODES_TESTED, EpisodeEvaluator
+from tiller.agents.demonstrations import AgentTask
 from tiller.agents.envs.hooks import TASK_REWARD
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
-from tiller.agents.envs.transitions import Act, Transitions
+from tiller.agents.envs.transitions import Act, Experience, Transitions
 from tiller.agents.examining.rivals import expert_stages, optimal_policy, trivial_policies
 from tiller.agents.examining.wishes import Wish
 from tiller.agents.networks.policy import Acting
@@ -25,7 +24,7 @@ from tiller.agents.reward.functions import RewardFunction
 from tiller.console import notice
 from tiller.maths.statistics import Z
 from tiller.monitoring import measurements
-from tiller.monitoring.evidence import Record, Source, keep
+from tiller.monitoring.evidence import EvidenceRecord, Source, keep
 from tiller.monitoring.findings import Finding, finding
 from tiller.monitoring.measurements import THE_WAY, Measurement, Says, Subject
 from tiller.runs.folder import Run
@@ -40,7 +39,7 @@ UNKNOWN = "nothing says how much can be had"
 WITH_A_TARGET = "Say what return is enough: tiller eval {run} --target-return NUMBER"
 
 
-class Returns(NamedTuple):
+class MeanReturn(NamedTuple):
     who: str
     mean: float
     variance: float = 0.0
@@ -49,7 +48,7 @@ class Returns(NamedTuple):
     trained_on: float | None = None
     """The mean return by the reward that the agent under test trained on."""
 
-    def beats(self, other: "Returns") -> bool:
+    def beats(self, other: "MeanReturn") -> bool:
         return self.mean - other.mean > max(Z * (self.variance + other.variance) ** 0.5, 1e-9 * abs(self.mean))
 
 
@@ -72,12 +71,12 @@ class Examiner:
 
     def record(
         self, source: Source, topic: str, act: Act, wishes: Sequence[Wish], figures: Mapping[str, Any]
-    ) -> Record:
+    ) -> EvidenceRecord:
         """`figures` are those of the same policy's usual test."""
         found = self._examine(act, wishes, "success_rate" in figures)
         for name, own in figures.get("limits", {}).items():
             found.append(measurements.cost(name, own["cost"], own["cost_interval"], own["tested_on"], own["limit"]))
-        return Record(source, topic, found, self._findings)
+        return EvidenceRecord(source, topic, found, self._findings)
 
     def _examine(self, act: Act, wishes: Sequence[Wish], tells_of_success: bool) -> list[Measurement]:
         """Beside a wish, the task's own success counts only if the wish rewards it, and then it is not enough."""
@@ -110,10 +109,10 @@ class Examiner:
             self._findings.append(finding("reward_hacking", shown))
         if wish.target is not None:
             doubt = f"{better.who} reaches that target too" * (better.mean >= wish.target)
-            return _measured(wish, own, Returns("the target", wish.target), trivial, doubt)
+            return _measured(wish, own, MeanReturn("the target", wish.target), trivial, doubt)
         return _measured(wish, own, better, trivial, doubt)
 
-    def _standard(self, wish: Wish, own: Returns, trivial: Sequence[Returns]) -> tuple[Returns | None, str]:
+    def _standard(self, wish: Wish, own: MeanReturn, trivial: Sequence[MeanReturn]) -> tuple[MeanReturn | None, str]:
         """With the reason, if there is one, why much more than that might be had."""
         model = self.spec.model
         if wish.target is not None:
@@ -123,12 +122,12 @@ class Examiner:
         if model and (table := wish.table if wish.function is None else self._tabulated(wish.function)) is not None:
             return self._returns("the best policy", optimal_policy(self.spec, model, table), wish), ""
         if wish.solved_at is not None:
-            return Returns("a solution", wish.solved_at), ""
+            return MeanReturn("a solution", wish.solved_at), ""
         if not wish.has_an_expert:
             return None, UNKNOWN
         return self._expert(wish, own, trivial)
 
-    def _expert(self, wish: Wish, own: Returns, trivial: Sequence[Returns]) -> tuple[Returns | None, str]:
+    def _expert(self, wish: Wish, own: MeanReturn, trivial: Sequence[MeanReturn]) -> tuple[MeanReturn | None, str]:
         """It trains until it levels off, or until it is so far ahead that the agent is bad whatever follows."""
         best = floor = max(trivial, key=lambda each: each.mean)
         if _measured(wish, own, best, trivial, UNKNOWN).says == "bad":
@@ -154,11 +153,11 @@ class Examiner:
         """Every policy gets the same starts."""
         steps = int(min(MOST_STEPS, SHARE_OF_TRAINING * self.steps))
         if not is_the_agent:
-            return Evaluator(self.spec, self.seed, self.purpose, RIVALS_EPISODES).play(act, steps // 2)
-        evaluator = Evaluator(self.spec, self.seed, self.purpose, self.episodes or EPISODES_TESTED)
+            return EpisodeEvaluator(self.spec, self.seed, self.purpose, RIVALS_EPISODES).play(act, steps // 2)
+        evaluator = EpisodeEvaluator(self.spec, self.seed, self.purpose, self.episodes or EPISODES_TESTED)
         return evaluator.play(act, 0 if self.episodes else steps)
 
-    def _returns(self, who: str, act: Act, wish: Wish, is_the_agent: bool = False) -> Returns:
+    def _returns(self, who: str, act: Act, wish: Wish, is_the_agent: bool = False) -> MeanReturn:
         returns: list[float] = []
         paid = 0.0
         for played in self._play(act, is_the_agent):
@@ -166,7 +165,7 @@ class Examiner:
             self._outcomes += zip(own[played.copy[played.ended]], played.success[played.ended], strict=True)
             paid += float(self.trained_on(played.transitions, played.env_rewards).sum()) if self.trained_on else 0.0
         variance = float(np.var(returns, ddof=1)) / len(returns) if len(returns) > 1 else 0.0
-        return Returns(who, fmean(returns), variance, len(returns), paid / len(returns) if self.trained_on else None)
+        return MeanReturn(who, fmean(returns), variance, len(returns), paid / len(returns) if self.trained_on else None)
 
 
 def _subject_of(measured: Measurement, wish: Wish) -> Subject:
@@ -175,7 +174,9 @@ def _subject_of(measured: Measurement, wish: Wish) -> Subject:
     return "the task" if wish.name == TASK_REWARD and not falls_short else wish.subject
 
 
-def _measured(wish: Wish, own: Returns, standard: Returns, trivial: Sequence[Returns], doubt: str) -> Measurement:
+def _measured(
+    wish: Wish, own: MeanReturn, standard: MeanReturn, trivial: Sequence[MeanReturn], doubt: str
+) -> Measurement:
     """share = (own − floor)/(standard − floor), with an interval by the delta method."""
     said, to_settle = f"By {wish.name} it earns {own.mean:.4g}", WITH_A_TARGET * (wish.name == TASK_REWARD)
     below = (each for each in trivial if _is_well_above(standard, each, trivial))
@@ -192,7 +193,7 @@ def _measured(wish: Wish, own: Returns, standard: Returns, trivial: Sequence[Ret
     return measurements.share_of_the_way(share, interval, own.episodes, wish.name, between, to_a_target)
 
 
-def _beside(wish: Wish, own: Returns, other: Returns, floor: Returns | None) -> Says:
+def _beside(wish: Wish, own: MeanReturn, other: MeanReturn, floor: MeanReturn | None) -> Says:
     """`other` is a target, or takes no learning. If that has a `floor` well under it, it may be as good as any."""
     if wish.target is not None:
         return "bad" if other.beats(own) else "good"
@@ -202,7 +203,7 @@ def _beside(wish: Wish, own: Returns, other: Returns, floor: Returns | None) -> 
     return "bad" if other.beats(own) and not is_near else "undecided"
 
 
-def _is_well_above(standard: Returns, other: Returns, trivial: Sequence[Returns]) -> bool:
+def _is_well_above(standard: MeanReturn, other: MeanReturn, trivial: Sequence[MeanReturn]) -> bool:
     """The first of the `trivial` is random play."""
     return standard.beats(other) and standard.mean - other.mean >= LEAST_GAP * (standard.mean - trivial[0].mean)
 
@@ -214,7 +215,7 @@ def _rewards_success(outcomes: Sequence[tuple[float, float]]) -> bool:
 
 
 def examine_by_the_task(
-    run: Run, spec: Task, policy: Acting, reward: RewardFunction | None, figures: Mapping[str, Any]
+    run: Run, spec: AgentTask, policy: Acting, reward: RewardFunction | None, figures: Mapping[str, Any]
 ) -> None:
     """For an agent that learned from recordings. Nothing but the task's own success can test that."""
     if isinstance(spec, EnvSpec):

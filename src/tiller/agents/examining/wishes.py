@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiller.agents.envs.experience import Experience
 from tiller.agents.envs.hooks import TASK_REWARD
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import EnvSpec
-from tiller.agents.envs.transitions import Transitions, steps_of
+from tiller.agents.envs.transitions import Experience, Transitions, steps_of
 from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.policy import Acting
 from tiller.agents.reward.functions import RewardFunction, UserRewardFunction

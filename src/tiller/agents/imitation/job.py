@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
+from tiller.agents.algorithms.evaluator import EPISODES_TESTED, EpisodeEvaluator
 from tiller.agents.demonstrations import task_and_feedback
 from tiller.agents.envs.spec import EnvSpec, one_thread
 from tiller.agents.envs.transitions import steps_of
@@ -52,7 +52,11 @@ def clone_agent(settings: Clone, run: Run) -> dict[str, Any]:
     position = train(run, loop, loop.steps, partial(save_policy, agent))
     with atomic(run.model) as draft:
         save_policy(agent, draft)
-    tested = Evaluator(spec, settings.seed, "test", EPISODES_TESTED).measure(agent) if isinstance(spec, EnvSpec) else {}
+    tested = (
+        EpisodeEvaluator(spec, settings.seed, "test", EPISODES_TESTED).measure(agent)
+        if isinstance(spec, EnvSpec)
+        else {}
+    )
     examine_by_the_task(run, spec, agent, None, tested)
     return {
         **tested,

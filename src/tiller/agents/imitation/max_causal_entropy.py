@@ -17,7 +17,7 @@ from tiller.agents.envs.planning import FiniteModel
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.transitions import Transitions
 from tiller.agents.reward.network import RewardNetwork
-from tiller.reward.head import Head
+from tiller.reward.head import RewardHead
 
 TOLERANCE, MOST_ROUNDS = 1e-7, 100
 
@@ -93,7 +93,7 @@ class MaxCausalEntropy:
         self._chances = torch.from_numpy(model.chances[state, action, outcome]).float()
         self._planners: dict[int, SoftPlanner] = {}
 
-    def of(self, steps: Transitions, lengths: Sequence[int]) -> Callable[[Head, Tensor], Tensor]:
+    def of(self, steps: Transitions, lengths: Sequence[int]) -> Callable[[RewardHead, Tensor], Tensor]:
         """From a head and a scale for its reward to Σ_t log π(a_t|s_t) of each clip, `[members, clips]`."""
         states, actions = (
             self.network.observations.numbers(steps.observations),
@@ -104,7 +104,7 @@ class MaxCausalEntropy:
             self._model.chances.shape[:2],
         )
 
-        def imitate(head: Head, scale: Tensor) -> Tensor:
+        def imitate(head: RewardHead, scale: Tensor) -> Tensor:
             if head.members not in self._planners:
                 self._planners[head.members] = SoftPlanner(self._model, self._gamma, head.members)
             env_rewards = scale * self._score(head).total * self._chances

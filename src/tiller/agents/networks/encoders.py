@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tiller.agents.envs.images import ImageLayout
-from tiller.agents.envs.spaces import FlatSpace
+from tiller.agents.envs.spaces import FlatSpace, ImageLayout
 from tiller.errors import TillerError, brief, first_line
 
 CHANNELS, GRID, COARSE_GRID = 16, 16, 4

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tiller.agents.demonstrations import Task
+from tiller.agents.demonstrations import AgentTask
 from tiller.agents.reward.costs import cost_names, without_costs
 from tiller.agents.reward.features import NamedFeatures, fits_a_table
 from tiller.agents.reward.network import RewardNetwork
@@ -17,7 +17,7 @@ from tiller.reward.dataset import objective_names
 from tiller.settings.rewards import Fit
 
 
-def new_network(settings: Fit, spec: Task, judgements: Sequence[Judgement[Clip]]) -> RewardNetwork:
+def new_network(settings: Fit, spec: AgentTask, judgements: Sequence[Judgement[Clip]]) -> RewardNetwork:
     torch.manual_seed(settings.seed)
     names = objective_names(judgements := without_costs(judgements, cost_names(judgements)))
     card: dict[str, Any] = {"objectives": names, "members": settings.ensemble}
@@ -44,7 +44,7 @@ def _ratings(judgements: Sequence[Judgement[Clip]], name: str) -> list[float]:
     ]
 
 
-def _named_features(choice: Any, spec: Task) -> dict[str, Any]:
+def _named_features(choice: Any, spec: AgentTask) -> dict[str, Any]:
     """Each feature's value in every state."""
     if choice == "grid":
         if (own := spec.hooks.state_features()) is None:

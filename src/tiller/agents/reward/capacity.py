@@ -18,9 +18,9 @@ from tiller.console import progress
 from tiller.feedback.records import Clip
 from tiller.reward.dataset import FeedbackDataset
 from tiller.reward.fitting import FeedbackObjective
-from tiller.reward.head import Head, Scores, Standardiser
+from tiller.reward.head import RewardHead, Scores, Standardiser
 from tiller.reward.likelihood import Likelihood
-from tiller.reward.linear import LinearFit, LinearProblem, Precisions, Scorer
+from tiller.reward.linear import HeadScores, LinearFit, LinearProblem, Precisions
 from tiller.training.optimiser import Optimiser
 from tiller.training.supervised import SupervisedLoop
 
@@ -111,16 +111,16 @@ class LinearReward:
         (scale := Standardiser(inputs.shape[1])).adapt(inputs * lengths[:, None])
         self._network, self._std = network, scale.std
 
-        def scorer(items: Sequence[int]) -> Scorer:
+        def scorer(items: Sequence[int]) -> HeadScores:
             own, gated_by, steps = inputs[items] / scale.std, context[items], lengths[items]
 
-            def score(head: Head) -> Scores:
+            def score(head: RewardHead) -> Scores:
                 mean: Scores = head(own, gated_by)
                 return Scores(mean.objectives * steps[:, None], mean.weights, mean.total * steps)
 
             return score
 
-        start = Head(head.names, inputs.shape[1], context.shape[1], head.members, keeps_units=True)
+        start = RewardHead(head.names, inputs.shape[1], context.shape[1], head.members, keeps_units=True)
         start.units.load_state_dict(head.units.state_dict())
         self.problem = LinearProblem(dataset, dataset.everything, scorer, start, seed)
 

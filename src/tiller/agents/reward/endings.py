@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tiller.agents.demonstrations import Task
+from tiller.agents.demonstrations import AgentTask
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.reward.features import NetworkFeatures
@@ -39,7 +39,9 @@ AS_IT_IS = "as the feedback sets it"
 Judgements = Sequence[Judgement[Clip]]
 
 
-def settle_ending(network: RewardNetwork, judgements: Judgements, ending: Ending, is_exact: bool, spec: Task) -> str:
+def settle_ending(
+    network: RewardNetwork, judgements: Judgements, ending: Ending, is_exact: bool, spec: AgentTask
+) -> str:
     """Set the network's constants, and say how. `is_exact` tells of exact inverse RL."""
     network.offset.zero_()
     network.ending_weight, network.ending_bonus = 1.0, 0.0

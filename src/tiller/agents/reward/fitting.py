@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import NamedTuple
 
-from tiller.agents.demonstrations import Task
+from tiller.agents.demonstrations import AgentTask
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.imitation.guided_cost import GuidedCostLearning
 from tiller.agents.imitation.max_causal_entropy import MaxCausalEntropy
@@ -19,7 +19,7 @@ from tiller.agents.reward.network import RewardNetwork
 from tiller.feedback.records import OVERALL, Clip, Judgement
 from tiller.reward.dataset import FeedbackDataset
 from tiller.reward.head import Scores
-from tiller.reward.linear import LinearProblem, Precisions, Scorer
+from tiller.reward.linear import HeadScores, LinearProblem, Precisions
 from tiller.settings.rewards import Fit
 
 Judgements = Sequence[Judgement[Clip]]
@@ -37,7 +37,7 @@ class EnvFit:
     """Fits a copy of `start` as it is made. With no `chosen` capacity, cross-validation finds one."""
 
     settings: Fit
-    task: Task
+    task: AgentTask
     start: RewardNetwork
     judgements: Judgements
     sampled: GuidedCostLearning | None = None
@@ -118,7 +118,7 @@ class EnvFit:
             linear.adopt(linear.problem.fit(chosen.precision))
         return chosen
 
-    def _scorer(self, items: Sequence[int]) -> Scorer:
+    def _scorer(self, items: Sequence[int]) -> HeadScores:
         clips = [self._dataset.items[item] for item in items]
         steps, lengths = steps_of(clips), [clip.length for clip in clips]
         score = self.network.clip_scorer(steps, lengths)
@@ -141,7 +141,7 @@ def as_sums(judgements: Judgements) -> list[Judgement[Clip]]:
     return [summed(each) if each.kind == "rating" and "scale" in each.value else each for each in judgements]
 
 
-def needs_samples(start: RewardNetwork, task: Task, judgements: Judgements) -> bool:
+def needs_samples(start: RewardNetwork, task: AgentTask, judgements: Judgements) -> bool:
     """Whether there are demonstrations that exact inverse RL cannot take."""
     if not any(each.kind == "demonstration" for each in judgements):
         return False

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tiller.agents.demonstrations import Task, read_clip_feedback, task_and_feedback
+from tiller.agents.demonstrations import AgentTask, read_clip_feedback, task_and_feedback
 from tiller.agents.envs.spaces import Array, require_clips
 from tiller.agents.envs.spec import EnvSpec, one_thread, require_spaces
 from tiller.agents.envs.transitions import Transitions, steps_of
@@ -19,10 +19,10 @@ from tiller.agents.reward.fitting import EnvFit, needs_samples
 from tiller.agents.reward.learned import LearnedRewardFunction
 from tiller.agents.reward.model import EnvRewardModel, open_env_reward
 from tiller.agents.reward.network import RewardNetwork
-from tiller.agents.reward.simulation import open_simulation
+from tiller.agents.reward.random_play import open_simulation
 from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.feedback.cleaning import RateCritiques, teachable
+from tiller.feedback.cleaning import RateCritiques, clean_feedback
 from tiller.feedback.records import Clip, Judgement
 from tiller.feedback.splits import record_seen
 from tiller.feedback.store.connection import Store
@@ -44,8 +44,8 @@ def fit_env_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> di
         simulation = open_simulation(task, settings.gamma, settings.seed)
         simulated = simulation.feedback(settings.kind or ["rating"], settings.simulate)
         settings = run.decide(settings, describe=simulation.descriptions if "critique" in settings.kind else None)
-    given, left_out = teachable(simulated + _usable(given, task), settings, rate_critiques)
-    test, _ = teachable(read_clip_feedback(run, "eval_data", settings), settings, rate_critiques)
+    given, left_out = clean_feedback(simulated + _usable(given, task), settings, rate_critiques)
+    test, _ = clean_feedback(read_clip_feedback(run, "eval_data", settings), settings, rate_critiques)
     require_clips(test, task.observations, task.actions)
     start = new_network(settings, task, given) if settings.init is None else _earlier_network(settings, task, given)
     sampled = None
@@ -100,7 +100,7 @@ def fit_env_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> di
     }
 
 
-def _usable(judgements: Sequence[Judgement[Clip]], task: Task) -> list[Judgement[Clip]]:
+def _usable(judgements: Sequence[Judgement[Clip]], task: AgentTask) -> list[Judgement[Clip]]:
     """Inverse RL sets demonstrations against what an agent does, which takes a simulator."""
     kept = [each for each in judgements if isinstance(task, EnvSpec) or each.kind != "demonstration"]
     if judgements and not kept:
@@ -137,7 +137,7 @@ def _chances(fitted: EnvFit, test: Sequence[Judgement[Clip]]) -> dict[str, float
     return {"chance_of_an_action": chance, "at_random": 1 / network.actions.count}
 
 
-def _earlier_network(settings: Fit, spec: Task, judgements: Sequence[Judgement[Clip]]) -> RewardNetwork:
+def _earlier_network(settings: Fit, spec: AgentTask, judgements: Sequence[Judgement[Clip]]) -> RewardNetwork:
     earlier = open_env_reward(settings.init, Aggregation()).network
     require_spaces((spec.observations, spec.actions), (earlier.observations, earlier.actions), str(settings.init))
     require_objectives(judgements, earlier.names, str(settings.init))
@@ -146,7 +146,7 @@ def _earlier_network(settings: Fit, spec: Task, judgements: Sequence[Judgement[C
     return earlier
 
 
-def _picture(run: Run, spec: Task, network: RewardNetwork, settings: Fit) -> None:
+def _picture(run: Run, spec: AgentTask, network: RewardNetwork, settings: Fit) -> None:
     def learned(steps: Transitions) -> dict[str, Array]:
         scores, names = network.scores(steps), network.names
         objectives = scores.total[..., None] if len(names) == 1 else scores.objectives

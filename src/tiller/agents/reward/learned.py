@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from tiller.agents.demonstrations import Task
+from tiller.agents.demonstrations import AgentTask
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import require_spaces
 from tiller.agents.envs.transitions import Transitions
@@ -50,7 +50,7 @@ class LearnedRewardFunction:
         return found
 
 
-def open_reward_function(settings: Mapping[str, Any], task: Task, role: str = "reward") -> RewardFunction | None:
+def open_reward_function(settings: Mapping[str, Any], task: AgentTask, role: str = "reward") -> RewardFunction | None:
     """None stands for the environment's own."""
     given = settings.get("reward")
     if given is None or is_function_name(given) or callable(given):
@@ -72,5 +72,5 @@ def model_of(reward: RewardFunction | None) -> EnvRewardModel | None:
     return reward.model if isinstance(reward, LearnedRewardFunction) else None
 
 
-def open_judge(judge: Any, task: Task) -> RewardFunction | None:
+def open_judge(judge: Any, task: AgentTask) -> RewardFunction | None:
     return open_reward_function({"reward": judge}, task, "judge")

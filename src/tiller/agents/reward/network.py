@@ -13,8 +13,8 @@ from tiller.agents.envs.transitions import Transitions, steps_of
 from tiller.agents.reward.costs import CostNetwork
 from tiller.agents.reward.features import NetworkFeatures, make_features
 from tiller.feedback.records import Clip
-from tiller.reward.fitted_range import FittedRange
-from tiller.reward.head import Head, Scores, Standardiser
+from tiller.reward.aggregation import FittedRange
+from tiller.reward.head import RewardHead, Scores, Standardiser
 from tiller.runs.files import read_versioned, write_json
 from tiller.runs.models import ENV_REWARD_CARD
 from tiller.runs.weights import load_weights, save_weights
@@ -39,7 +39,7 @@ class RewardNetwork(nn.Module):
         self.features = make_features(card, observations, actions)
         self._gate_columns = self.features.columns if isinstance(self.features, NetworkFeatures) else slice(None)
         self.context = Standardiser(len(observations.low[self._gate_columns]))
-        self.head = Head(
+        self.head = RewardHead(
             card["objectives"], self.features.width, self.context.outputs, card["members"], keeps_units=True
         )
         self.ending_weight, self.ending_bonus = card.get("ending_weight", 1.0), card.get("ending_bonus", 0.0)
@@ -75,7 +75,7 @@ class RewardNetwork(nn.Module):
         context = self.context(self.gate_inputs(steps))
         return lambda head, fixed=None: head(self.features(prepared), context, fixed=fixed)
 
-    def clip_scorer(self, steps: Transitions, lengths: Sequence[int]) -> Callable[[Head], Scores]:
+    def clip_scorer(self, steps: Transitions, lengths: Sequence[int]) -> Callable[[RewardHead], Scores]:
         """A clip's score is the sum over its steps."""
         score = self.scorer(steps)
         return score if len(lengths) == len(steps) else lambda head: score(head).summed(lengths)

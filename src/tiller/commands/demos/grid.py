@@ -3,7 +3,7 @@
 from typing import Any
 
 from tiller.agents.envs.spec import open_env
-from tiller.agents.reward.simulation import open_simulation
+from tiller.agents.reward.random_play import open_simulation
 from tiller.commands import fit, train
 from tiller.commands.demos.asked import in_a_loop
 from tiller.console import notice

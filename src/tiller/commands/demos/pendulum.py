@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tiller.agents.algorithms.evaluator import EPISODES_TESTED, Evaluator
+from tiller.agents.algorithms.evaluator import EPISODES_TESTED, EpisodeEvaluator
 from tiller.agents.envs.filming import write_gif
 from tiller.agents.envs.spec import open_env
 from tiller.agents.networks.actor_critic import ActorCritic
@@ -24,7 +24,7 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
     for when, policy in policies.items():
         gifs.append(str(path := run.figures / f"{when}-training.gif"))
         write_gif(spec, policy.acting(), settings.seed, path)
-    untrained = Evaluator(spec, settings.seed, "test", EPISODES_TESTED).measure(policies["before"])
+    untrained = EpisodeEvaluator(spec, settings.seed, "test", EPISODES_TESTED).measure(policies["before"])
     return {
         **{name: figures.get(name) for name in ("teacher", "labels", "accuracy")},
         "before": {"return": untrained["return"]},

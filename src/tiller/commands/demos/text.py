@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from tiller.commands import align, eval, fit
+from tiller.commands import eval, fit
 from tiller.commands.demos.asked import in_a_loop
 from tiller.console import notice
 from tiller.feedback.questions import Behaviour, Question, StepRewards
@@ -20,6 +20,7 @@ from tiller.language.models.compute import Compute
 from tiller.language.models.saved import reopen
 from tiller.language.questions import TextSource
 from tiller.language.reward.model import open_reward_model
+from tiller.language.trainers.align import train_align
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
@@ -65,7 +66,7 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
         notice("The policy trains on that reward model alone.")
         complete(
             resolve(Align, {**aligning, "reward": reward, "steps": settings.steps, "held_out": 0, "out": policy}),
-            align.main,
+            train_align,
         )
     notice("The classifier judges replies to openings that neither model has seen.")
     testing = {"run": policy, "prompts": unseen, "judge": settings.judge, "samples": REPLIES_TESTED}

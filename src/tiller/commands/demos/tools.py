@@ -4,10 +4,11 @@ import json
 import shutil
 from typing import Any
 
-from tiller.commands import eval, sft
+from tiller.commands import eval
 from tiller.commands.demos import desk
 from tiller.commands.demos.asked import in_a_loop
 from tiller.console import notice
+from tiller.language.trainers.sft import train_sft
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.settings.common import Hardware
@@ -30,7 +31,9 @@ def main(settings: Demo, run: Run) -> dict[str, Any]:
     logs, tasks, unseen = (run.path / f"{name}.jsonl" for name in ("logs", "tasks", "unseen"))
 
     notice("The model learns to use the desk's tools from logs in which half of the decisions break the shop's rule.")
-    start = complete(resolve(Sft, {"model": settings.model, "data": logs, "out": run.path / "sft", **shared}), sft.main)
+    start = complete(
+        resolve(Sft, {"model": settings.model, "data": logs, "out": run.path / "sft", **shared}), train_sft
+    )
     notice("A teacher compares pairs of its episodes, and it trains on a reward that is fitted to those answers alone.")
     task = {"model": start["run"], "prompts": tasks, "env": f"{run.path / 'desk.py'}:Desk", "max_turns": 3, **shared}
     labels = LABELS_BY_HAND if settings.teacher == "human" else LABELS

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from tiller.errors import TillerError
-from tiller.feedback.files.limits import MAX_DIGITS, MAX_NESTING, read_lines, read_whole
 from tiller.feedback.files.objects import as_row, numbered_rows
-from tiller.feedback.files.options import FileOptions
+from tiller.feedback.files.options import MAX_DIGITS, MAX_NESTING, FileOptions, read_lines, read_whole
 from tiller.feedback.files.rows import Row, spelling
 
 TOO_MANY_DIGITS = f"holds a number past the limit of {MAX_DIGITS:,} digits"

@@ -6,7 +6,7 @@ from typing import Any
 
 from tiller.errors import brief
 from tiller.feedback.files.hub import class_names, with_names
-from tiller.feedback.files.limits import MAX_DIGITS, MAX_NESTING
+from tiller.feedback.files.options import MAX_DIGITS, MAX_NESTING
 from tiller.feedback.files.rows import Row
 
 LARGEST_INTEGER = 10**MAX_DIGITS

@@ -6,9 +6,8 @@ from typing import IO
 
 from tiller.errors import TillerError, first_line
 from tiller.feedback.files.hub import features_of
-from tiller.feedback.files.limits import MAX_LINE
 from tiller.feedback.files.objects import numbered_rows
-from tiller.feedback.files.options import FileOptions
+from tiller.feedback.files.options import MAX_LINE, FileOptions
 from tiller.feedback.files.rows import Row
 
 

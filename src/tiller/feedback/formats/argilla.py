@@ -9,7 +9,7 @@ from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.formats.format import Cells, Format, with_answers, without
 from tiller.feedback.parsing.cells import Written
 
-Response = tuple[str, Any, Any, Any]
+ArgillaResponse = tuple[str, Any, Any, Any]
 """The question, the user, their answer and its status."""
 WORDS_IN_A_CHOICE = 3
 PENDING = (
@@ -50,13 +50,13 @@ def _record(row: Row) -> Iterator[Row]:
         yield with_answers(row, context, answers, labeller=user)
 
 
-def _listed(responses: Cells) -> Iterator[Response]:
+def _listed(responses: Cells) -> Iterator[ArgillaResponse]:
     for question, given in responses.items():
         for each in _entries(given or []):
             yield question, each.get("user_id"), each.get("value"), each.get("status")
 
 
-def _flat(row: Row, questions: Iterable[str]) -> Iterator[Response]:
+def _flat(row: Row, questions: Iterable[str]) -> Iterator[ArgillaResponse]:
     for question in questions:
         users, answers, statuses = (
             parse_structure(row.cells.get(f"{question}.responses{part}")) or [] for part in (".users", "", ".status")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiller.errors import TillerError, first_line
-from tiller.feedback.files.limits import ARCHIVE_FAULTS, require_small_archive
+from tiller.feedback.files.options import ARCHIVE_FAULTS, require_small_archive
 from tiller.feedback.parsing.clips import as_episode
 from tiller.feedback.records import Clip, Judgement, preference
 

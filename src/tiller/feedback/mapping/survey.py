@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from tiller.feedback.files.limits import MAX_COLUMNS
 from tiller.feedback.files.literals import parse_structure
+from tiller.feedback.files.options import MAX_COLUMNS
 from tiller.feedback.files.rows import Row
 from tiller.feedback.files.sheets.number_formats import underlying
 from tiller.feedback.parsing import cells

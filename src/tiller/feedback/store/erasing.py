@@ -20,7 +20,7 @@ AMONG = "IN (SELECT value FROM json_each(?))"
 JudgedByOthers = Literal["erase", "keep"] | None
 
 
-class Record(NamedTuple):
+class JudgementRow(NamedTuple):
     """A judgement, without its items' contents."""
 
     number: int
@@ -77,8 +77,8 @@ def mentions_of(store: Store, labeller: str) -> int:
 
 
 def _erase(db: sqlite3.Connection, labeller: str, judged_by_others: JudgedByOthers) -> Erased:
-    own: list[Record] = []
-    others: list[Record] = []
+    own: list[JudgementRow] = []
+    others: list[JudgementRow] = []
     for each in _records(db):
         (own if labeller_key(each.labeller) == labeller_key(labeller) else others).append(each)
     written = _written_by(own)
@@ -121,18 +121,18 @@ def _erase(db: sqlite3.Connection, labeller: str, judged_by_others: JudgedByOthe
     return Erased(len(own), len(dependent), len((imported | written) - gone), texts, was_known)
 
 
-def _records(db: sqlite3.Connection) -> Iterator[Record]:
+def _records(db: sqlite3.Connection) -> Iterator[JudgementRow]:
     query = """SELECT id, kind, items, labeller, given_by, source,
         id IN (SELECT judgement FROM answers WHERE judgement IS NOT NULL),
         id NOT IN (SELECT judgement FROM undos) AND json_type(value, '$.first_wins') IS NOT 'null' FROM judgements"""
-    return (Record(number, kind, json.loads(keys), *rest) for number, kind, keys, *rest in db.execute(query))
+    return (JudgementRow(number, kind, json.loads(keys), *rest) for number, kind, keys, *rest in db.execute(query))
 
 
-def _written_by(records: Iterable[Record]) -> set[str]:
+def _written_by(records: Iterable[JudgementRow]) -> set[str]:
     return {each.keys[0] for each in records if each.kind in WRITTEN}
 
 
-def _keys(records: Iterable[Record]) -> set[str]:
+def _keys(records: Iterable[JudgementRow]) -> set[str]:
     return {key for each in records for key in each.keys}
 
 

@@ -7,7 +7,7 @@ from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.questions import ITEMS_SHOWN, Behaviour, Question
 from tiller.feedback.records import Judgement, Reply
-from tiller.labelling.lead.verdicts import verdict_of
+from tiller.labelling.lead.answers import verdict_of
 from tiller.labelling.queue import QuestionQueue
 
 KINDS = "preference", "ranking", "label"

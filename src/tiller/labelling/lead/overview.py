@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from tiller.feedback.records import labeller_key, parted
 from tiller.feedback.wording import in_brief
-from tiller.labelling.lead.search import prompt_lines, whole
-from tiller.labelling.lead.verdicts import agreement_of, in_words, verdict_of
+from tiller.labelling.lead.answers import agreement_of, in_words, prompt_lines, verdict_of, whole
 from tiller.labelling.queue import QuestionQueue
 from tiller.maths.statistics import share_interval
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from tiller.helper import Helper
 from tiller.labelling.service import LabellingService
-from tiller.web.access import token_in
+from tiller.web.app import token_in
 
 
 class Searching(BaseModel):

@@ -12,7 +12,7 @@ from tiller.language.episodes.environments import World
 from tiller.language.episodes.playing import ENDINGS
 from tiller.language.episodes.tools import FAULTS
 from tiller.language.generation.attempts import OUTCOMES
-from tiller.language.reward.terms import Batch, RewardTerm, Scored
+from tiller.language.reward.terms import ReplyBatch, RewardTerm, Scored
 
 OUTCOME = RewardTerm("outcome", lambda batch: Scored(list(batch.columns[OUTCOMES])))
 MOST_FOR_MANNER = 0.25
@@ -29,7 +29,7 @@ def with_outcome(world: World | None, rewards: Sequence[RewardTerm], settings: M
     if weight == 0 or not (world and world.has_outcome):
         return list(rewards)
     if not settings.get("reward_weight"):
-        learned = [term for term in rewards if term.model or term.judge]
+        learned = [term for term in rewards if term.model or term.judging_model]
         rewards = [_bounded(term, MOST_FOR_MANNER / len(learned)) if term in learned else term for term in rewards]
     return [replace(OUTCOME, weight=1.0 if weight is None else weight), *rewards]
 
@@ -39,9 +39,9 @@ def as_a_measure(world: World | None) -> dict[str, Sequence[RewardTerm]]:
 
 
 def _bounded(term: RewardTerm, bound: float) -> RewardTerm:
-    middle = MIDDLE_RATING if term.judge else 0
+    middle = MIDDLE_RATING if term.judging_model else 0
 
-    def score(batch: Batch) -> Scored:
+    def score(batch: ReplyBatch) -> Scored:
         scored = term.score(batch)
         squashed = [None if each is None else bound * math.tanh((each - middle) / 2) for each in scored.scores]
         return replace(scored, scores=squashed)

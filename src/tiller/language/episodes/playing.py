@@ -1,5 +1,6 @@
 """Episodes played side by side. The model takes its turn in those that are ready, while others wait for tools."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,21 +12,69 @@ import torch
 from torch import Tensor
 
 from tiller.console import progress
-from tiller.errors import RewardError
-from tiller.feedback.messages import SILENCE, Message, Prompt, as_fields, as_messages, plain, request_of
+from tiller.errors import RewardError, TillerError
+from tiller.feedback.messages import (
+    SILENCE,
+    Message,
+    Prompt,
+    as_fields,
+    as_messages,
+    as_text,
+    plain,
+    request_of,
+    with_request,
+)
 from tiller.feedback.records import Reply
 from tiller.language.episodes.environments import Session, World
-from tiller.language.episodes.observations import as_mere_text, tokens_after_a_turn
 from tiller.language.episodes.stage import Stage
 from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.generation.replies import parse_turn
 from tiller.language.generation.sampler import Sampler
-from tiller.language.models.chat import Continuation, Encoder, Tokens
+from tiller.language.models.chat import MARKER, Continuation, Encoder, Tokens
 from tiller.training.seeds import derive_seed, seeded
 
 MOST_AT_ONCE = 256
 ENDINGS = "out_of_turns", "out_of_tokens", "stuck"
 """Of an episode that did not finish. It is stuck if it makes the same impossible call twice running."""
+
+
+def tokens_after_a_turn(encoder: Encoder, prompt: Prompt, messages: Sequence[Message]) -> Tokens:
+    """From after the model's stop token, through `messages`, to where it writes next.
+
+    An episode is never rendered again, since a template may rewrite earlier turns, and a text may be tokenised in
+    another way than it was drawn. So `messages` are rendered after a stand-in for the turn, and only the end is kept.
+    """
+    results = [each for each in messages if each.role == "tool"]
+    calls = [
+        {
+            "id": f"call{at:05}",
+            "type": "function",
+            "function": {
+                "name": as_fields(each.details)["name"],
+                "arguments": json.dumps({"a": MARKER if at == len(results) else "a"}, ensure_ascii=False),
+            },
+        }
+        for at, each in enumerate(results, 1)
+    ]
+    turn = Message("assistant", "", as_text({"tool_calls": calls})) if calls else Message("assistant", MARKER)
+    answers = [
+        each._replace(details=as_text({**as_fields(each.details), "tool_call_id": call["id"]}))
+        for each, call in zip(results, calls, strict=True)
+    ]
+    options = {name: value for name, value in request_of(prompt).items() if name == "chat_template_kwargs"}
+    asked = with_request((Message("user", "a"),), options)
+    assert not isinstance(asked, str)
+    if tokens := encoder.after_the_marked_turn((*asked, turn, *(answers or messages))):
+        return tokens
+    raise TillerError(f"the chat template of {encoder.tokenizer.name_or_path} shows no end to a turn that calls a tool")
+
+
+def as_mere_text(encoder: Encoder, text: str) -> str:
+    """A tool's result must not end its turn, or speak as the user. So a space goes into each of the model's marks."""
+    text = text.encode(errors="replace").decode()
+    for mark in encoder.marks:
+        text = text.replace(mark, f"{mark[0]} {mark[1:]}")
+    return text
 
 
 @dataclass

@@ -38,7 +38,7 @@ from tiller.language.models.loading import context_length
 from tiller.language.models.saved import reopen
 from tiller.language.reward.opening import open_terms
 from tiller.language.reward.terms import RewardTerm, require_columns, usage_of
-from tiller.monitoring.evidence import Record
+from tiller.monitoring.evidence import EvidenceRecord
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.files import is_writable
 from tiller.runs.fingerprints import fingerprints_of
@@ -50,7 +50,7 @@ from tiller.training.batching import cycle
 FEWEST_SAMPLES, MOST_SAMPLES = 64, 256
 
 
-def evaluate_text(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Record]:
+def evaluate_text(settings: Eval, run: Run | None) -> tuple[dict[str, Any], EvidenceRecord]:
     """`run` made the policy. With none, the policy is a plain model."""
     if settings.pass_at and (settings.greedy or settings.samples):
         raise TillerError("--pass-at draws several replies to every prompt, so leave out --greedy and --samples")
@@ -111,7 +111,7 @@ def evaluate_text(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Reco
         [conditions, fingerprints_of(named), [term.name for term in terms], settings.seed, len(after.clusters)]
     )
     figures |= {**usage_of(terms), "prompts_seen_in_training": seen, "conditions": conditions}
-    return figures, Record("eval", topic, found)
+    return figures, EvidenceRecord("eval", topic, found)
 
 
 def _is_the_start(name: str, run: Run) -> bool:

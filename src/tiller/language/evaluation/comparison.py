@@ -21,7 +21,7 @@ from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.generation.sampler import LocalSampler, Samples
 from tiller.language.models.decoder import Decoder
-from tiller.language.reward.terms import Batch, Progress, RewardTerm, mean_scores, total_reward
+from tiller.language.reward.terms import Progress, ReplyBatch, RewardTerm, mean_scores, total_reward
 from tiller.maths.kl import exact_kl
 from tiller.maths.resampling import Floats, at_equal_length, cluster_weights, interval_of_a_share
 from tiller.maths.statistics import gain_in_a_share_interval, mean_interval, pass_at
@@ -56,7 +56,7 @@ class Replies:
         sampler, generator = LocalSampler(decoder), seeded(drawing.seed, "eval")
         drawn = attempt(sampler, tasks, drawing.replies, drawing.max_new_tokens, drawing.temperature, generator, label)
         self.samples, self.counts, self.world = drawn.samples, drawn.counts, tasks[0].world
-        self.batch = Batch(drawn.replies, drawn.columns, drawing.progress)
+        self.batch = ReplyBatch(drawn.replies, drawn.columns, drawing.progress)
         self._tasks = [task.identity for task in tasks for _ in range(drawing.replies)]
         self.wins: dict[str, Scores] = {}
         """Over the one other model that these are set against, so that a judging model is asked once."""
@@ -137,7 +137,7 @@ def wins(before: Replies, after: Replies, name: str, terms: Sequence[RewardTerm]
         (new, replace(old, prompt=new.prompt))
         for new, old in zip(after.batch.replies, before.batch.replies, strict=True)
     ]
-    judge = terms[0].judge
+    judge = terms[0].judging_model
     assert judge
     after.wins[name] = ranks.gather_results(
         lambda: judge.compare(pairs, label, after.batch.columns) if ranks.leads() else []
@@ -195,7 +195,7 @@ def divergence(policy: Decoder, reference: Decoder, samples: Samples, temperatur
 
 
 def _compares(name: str, terms: Sequence[RewardTerm]) -> bool:
-    return name == "judge" and len(terms) == 1 and terms[0].judge is not None
+    return name == "judge" and len(terms) == 1 and terms[0].judging_model is not None
 
 
 def _leads(before: Scores, after: Scores) -> Scores:

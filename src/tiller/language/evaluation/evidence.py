@@ -8,7 +8,7 @@ from tiller.feedback.questions import Behaviour, RewardOf
 from tiller.functions import is_function_name
 from tiller.language.episodes.outcomes import OUTCOME
 from tiller.language.evaluation.comparison import Measures, Replies, Scores, gain_by, share_of, win_rate, wins
-from tiller.language.reward.terms import Batch, RewardTerm, Scored, TermsAsTruth
+from tiller.language.reward.terms import ReplyBatch, RewardTerm, Scored, TermsAsTruth
 from tiller.monitoring import measurements
 from tiller.monitoring.alarms import FEWER_DISTINCT, MORE_REPETITION
 from tiller.monitoring.measurements import WINS, Measurement
@@ -36,7 +36,10 @@ def measure_text(
     for name, terms in measures.items():
         if name == "reward" and [term.name for term in terms] == ["outcome"]:
             continue
-        is_its_own, is_fallible = name in trained_on, any(term.model or term.judge or term.is_remote for term in terms)
+        is_its_own, is_fallible = (
+            name in trained_on,
+            any(term.model or term.judging_model or term.is_remote for term in terms),
+        )
         checks = list(_checks(name, terms, None if rival else before, after))
         if len(checks) == len(terms):
             doubt = "it trained on these prompts" * (not are_unseen and name in (*trained_on, "outcome"))
@@ -56,7 +59,7 @@ def as_the_teacher(truth: RewardOf) -> Measures:
     if isinstance(truth, TermsAsTruth):
         return {} if truth.terms == [OUTCOME] else {"teacher": truth.terms}
 
-    def score(batch: Batch) -> Scored:
+    def score(batch: ReplyBatch) -> Scored:
         rows = ({name: values[at] for name, values in batch.columns.items()} for at in range(len(batch.replies)))
         shown = [Behaviour(reply, columns=row) for reply, row in zip(batch.replies, rows, strict=True)]
         return Scored([sum(rewards) for rewards in truth(shown)])
@@ -74,7 +77,7 @@ def is_the_reward(judge: object, recorded: Mapping[str, Any]) -> bool:
 def _checks(name: str, terms: Sequence[RewardTerm], before: Replies | None, after: Replies) -> Iterator[Measurement]:
     """Of each written term that gives a few grades from 0, for wrong, to 1."""
     for term in terms:
-        if term.model or term.judge or name not in after.totals:
+        if term.model or term.judging_model or name not in after.totals:
             continue
         new, old = (side.totals[name].by_term[term.name] if side else [] for side in (after, before))
         grades = {score for score in (*new, *old) if score is not None}

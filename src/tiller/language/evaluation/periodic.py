@@ -20,7 +20,7 @@ from tiller.language.models.decoder import Decoder
 from tiller.language.models.loading import context_length
 from tiller.language.models.trainable import TrainableModel
 from tiller.language.reward.terms import mean_scores, require_columns, usage_of
-from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.settings.language import Align, Direct
@@ -33,7 +33,7 @@ DECIDERS = {"eval_win_rate": 1, "eval_judge": 1, "eval_outcome": 1, "eval_reward
 
 
 @dataclass
-class Evaluator:
+class PeriodicEvaluator:
     run: Run
     policy: TrainableModel
     reference: Callable[[], Decoder]
@@ -53,7 +53,7 @@ class Evaluator:
         if self.measures:
             trained_on = ["reward", *["judge"] * is_the_reward(self.run.settings["judge"], self.run.settings)]
             found = measure_text(self._before, after, self.measures, self.are_unseen, trained_on)
-            keep(self.run, Record("training", "", found), step)
+            keep(self.run, EvidenceRecord("training", "", found), step)
         best = self.run.best()
         ranks.wait()
         name = best["by"] if best else next((name for name in DECIDERS if name in metrics), None)
@@ -91,7 +91,7 @@ class Evaluated:
     """A learner that is evaluated now and then, and after its last update."""
 
     learner: Learner
-    evaluator: Evaluator
+    evaluator: PeriodicEvaluator
     steps: int
 
     def update(self, step: int) -> Update | None:
@@ -126,7 +126,7 @@ def open_evaluator(
     trained_on: Collection[str],
     held_out_loss: Callable[[], float] | None = None,
     world: World | None = None,
-) -> Evaluator | None:
+) -> PeriodicEvaluator | None:
     """`trained_on` holds the identities of the training prompts."""
     if settings.eval_prompts is None:
         if settings.eval_every or settings.eval_greedy:
@@ -148,7 +148,7 @@ def open_evaluator(
     require_columns([term for terms in measures.values() for term in terms], columns_of(tasks))
     temperature = 0.0 if settings.eval_greedy else vars(settings).get("temperature", 1.0)
     drawing = Drawing(settings.max_new_tokens, temperature, settings.seed)
-    return Evaluator(
+    return PeriodicEvaluator(
         run,
         policy,
         reference,

@@ -138,7 +138,10 @@ class LocalSampler:
         is_steady = max(map(len, prompts)) + steps <= steady_length(decoder.model)
         packed = self.steady if decoder.compute.fixed_shapes else draw_packed
         draw = partial(packed, cache=self.cache) if decoder.packed and is_steady else draw_plain
-        batches, done = ranks.dealt(range(len(asked)), _batching(decoder, asked, rows.shape[1], steps, is_steady)), 0
+        batches, done = (
+            ranks.share_out(range(len(asked)), _batching(decoder, asked, rows.shape[1], steps, is_steady)),
+            0,
+        )
         if self.cache:
             self.cache.make_room()
         with decoder.running(), progress(label, sum(len(batch) for batch, _ in batches)) as show:

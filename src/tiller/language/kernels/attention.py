@@ -17,7 +17,7 @@ class CannotPack(Exception):
     """The model has something that packed attention cannot serve. The message says what."""
 
 
-class Scoring(NamedTuple):
+class AttentionConfig(NamedTuple):
     """A score is cap·tanh(q·k·scale / cap), for the latest `window` keys, the query's own among them."""
 
     scale: float
@@ -25,7 +25,7 @@ class Scoring(NamedTuple):
     cap: float | None = None
 
 
-Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, Scoring], Tensor]
+Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, AttentionConfig], Tensor]
 """From a layer's queries, keys and values, each `[tokens, heads, size]`, to its output."""
 
 
@@ -54,7 +54,7 @@ def _attention(
     if options.get("s_aux") is not None:
         raise CannotPack("attention sinks")
     scale = query.shape[3] ** -0.5 if scaling is None else scaling
-    scoring = Scoring(scale, options.get("sliding_window"), options.get("softcap"))
+    scoring = AttentionConfig(scale, options.get("sliding_window"), options.get("softcap"))
     # A CPU has no fast product from bfloat16 to float32. Elsewhere the fused kernels add up in float32 themselves.
     dtype = torch.float32 if query.is_cpu else value.dtype
     states = (each[0].transpose(0, 1).to(dtype) for each in (query, key, value))
@@ -73,7 +73,7 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) ->
     return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=sharing > 1)
 
 
-def masked_attention(query: Tensor, key: Tensor, value: Tensor, barred: Tensor, scoring: Scoring) -> Tensor:
+def masked_attention(query: Tensor, key: Tensor, value: Tensor, barred: Tensor, scoring: AttentionConfig) -> Tensor:
     """softmax(scores + barred)·v. The queries that share a key head are the rows of one product, and of `barred`."""
     runs, heads, time, size = query.shape
     rows = query.reshape(runs, key.shape[1], -1, size)
@@ -87,7 +87,7 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor, barred: Tensor, 
 
 
 def attention_after(
-    shared: Sequence[Tensor], query: Tensor, key: Tensor, value: Tensor, barred: Tensor, scoring: Scoring
+    shared: Sequence[Tensor], query: Tensor, key: Tensor, value: Tensor, barred: Tensor, scoring: AttentionConfig
 ) -> Tensor:
     """As `masked_attention`, where every run's keys follow those that are `shared`, `[1, heads, time, size]`."""
     runs, heads, time, size = query.shape
@@ -101,6 +101,6 @@ def attention_after(
     return (by_all(first, shared[1][0]) + rest @ value).reshape(runs, heads, time, -1)
 
 
-def _capped(query: Tensor, barred: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+def _capped(query: Tensor, barred: Tensor, key: Tensor, value: Tensor, scoring: AttentionConfig) -> Tensor:
     scores = soft_cap(query.float() @ key.float().mT * scoring.scale, scoring.cap)
     return (scores + barred).softmax(-1).to(value) @ value

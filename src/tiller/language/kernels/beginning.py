@@ -10,7 +10,7 @@ from os.path import commonprefix
 import torch
 from torch import Tensor, nn
 
-from tiller.language.kernels.attention import Scoring
+from tiller.language.kernels.attention import AttentionConfig
 from tiller.language.kernels.prefix_tree import TreePass
 from tiller.language.models.chat import Tokens
 
@@ -29,7 +29,7 @@ class Beginning:
         self._own: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         tree = TreePass([tokens], device)
 
-        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: AttentionConfig) -> Tensor:
             self._own.setdefault(layer, (key, value))  # a block that is recomputed comes by again
             return tree.attend(layer, query, key, value, scoring)
 
@@ -43,7 +43,7 @@ class Beginning:
         """The last hidden states of the tokens that follow it, and each sequence's places among them."""
         tree = TreePass(sequences, self._device, [self.length] * len(sequences))
 
-        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: AttentionConfig) -> Tensor:
             query = torch.cat([query.new_zeros(self.length, *query.shape[1:]), query])
             key, value = (torch.cat(both) for both in zip(self._copies[layer], (key, value), strict=True))
             return tree.attend(layer, query, key, value, scoring)[self.length :]

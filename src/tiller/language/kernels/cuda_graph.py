@@ -11,7 +11,7 @@ from torch import Tensor
 from tiller.console import notice_once
 from tiller.errors import first_line
 
-Step = Callable[[], Tensor]
+DecodingStep = Callable[[], Tensor]
 
 
 class Graphs:
@@ -19,12 +19,12 @@ class Graphs:
 
     def __init__(self, replays: bool) -> None:
         self._replays, self._pool = replays, None
-        self._calls, self.captured = Counter[Hashable](), dict[Hashable, Step]()
+        self._calls, self.captured = Counter[Hashable](), dict[Hashable, DecodingStep]()
 
-    def of(self, shape: Hashable, step: Step) -> Step:
+    def of(self, shape: Hashable, step: DecodingStep) -> DecodingStep:
         return partial(self._call, shape, step)
 
-    def _call(self, shape: Hashable, step: Step) -> Tensor:
+    def _call(self, shape: Hashable, step: DecodingStep) -> Tensor:
         self._calls[shape] += 1
         if self._replays and self._calls[shape] == 2:  # the first call has chosen its kernels, which a capture may not
             was_caching = torch.is_autocast_cache_enabled()
@@ -41,7 +41,7 @@ class Graphs:
         return self.captured.get(shape, step)()
 
 
-def capture(step: Step, pool: Any) -> tuple[Step, Any]:
+def capture(step: DecodingStep, pool: Any) -> tuple[DecodingStep, Any]:
     """Nothing is computed yet. Graphs that never run at once share a `pool` of memory, which is returned too."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
     try:

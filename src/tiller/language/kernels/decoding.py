@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tiller.language.kernels.attention import Scoring, attention_after, masked_attention, run_trunk
+from tiller.language.kernels.attention import AttentionConfig, attention_after, masked_attention, run_trunk
 from tiller.language.kernels.key_cache import KeyCache
 from tiller.language.kernels.prefix_tree import ALIGNMENT, TreePass, gather, padded_places
 from tiller.language.models.chat import Tokens
@@ -62,7 +62,7 @@ class Decoding:
         self._key_positions[slots] = every = torch.arange(room, device=device)
         self._owns[slots], self._equal[slots] = every < lengths[:, None, None], True
 
-        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: AttentionConfig) -> Tensor:
             if earlier and node_at:
                 query = query.new_zeros(len(nodes), *query.shape[1:]).index_copy_(0, tree.new, query)
                 both = zip(earlier.layers[layer], (key, value), strict=True)
@@ -114,7 +114,7 @@ class Decoding:
         queries[slot - first, turn_of_state] = self._numbers.flatten()[: len(numbers)]
         masks, own_place = dict[int | None, Tensor](), place - self._shared
 
-        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: AttentionConfig) -> Tensor:
             if (window := scoring.window) not in masks:
                 seen = self._owns.flatten(0, 1)[numbers, :keys]
                 if window:

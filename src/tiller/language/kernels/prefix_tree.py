@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from tiller.language.kernels.attention import Attend, Scoring, causal_attention, masked_attention, run_trunk
+from tiller.language.kernels.attention import Attend, AttentionConfig, causal_attention, masked_attention, run_trunk
 from tiller.language.models.chat import Tokens
 
 MOST_PADDING = 1.3
@@ -26,7 +26,7 @@ ALIGNMENT = 8
 """CUDA would copy a mask in every layer if its rows were not a multiple of this long."""
 
 
-class Run(NamedTuple):
+class Segment(NamedTuple):
     """Places among the tree's tokens. The keys are `before`, and then the queries themselves."""
 
     before: Sequence[int]
@@ -44,7 +44,7 @@ class PrefixTree:
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self.paths: list[list[int]] = [[] for _ in sequences]
-        self.branches: list[Run] = []
+        self.branches: list[Segment] = []
         ends = np.zeros(sum(map(len, sequences)), dtype=np.int64)
         previous, path = Tokens(), list[int]()
         for at in sorted(range(len(sequences)), key=sequences.__getitem__):  # no sequence shares more than a neighbour
@@ -52,7 +52,7 @@ class PrefixTree:
             shared = len(commonprefix([previous, sequence]))
             self.tokens += sequence[shared:]
             self.positions += range(shared, len(sequence))
-            branch = Run(path[:shared], range(start, len(self.tokens)))
+            branch = Segment(path[:shared], range(start, len(self.tokens)))
             self.branches += [branch] if branch.queries else []
             self.paths[at] = path = [*branch.before, *branch.queries]
             ends[path], previous = len(self.tokens), sequence
@@ -109,7 +109,7 @@ class TreePass:
         output = run_trunk(trunk, self.tokens, self._positions, self.attend, output_hidden_states=True)
         return tuple(output.hidden_states)
 
-    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: AttentionConfig) -> Tensor:
         outputs = [block.attend(query, key, value, scoring).transpose(1, 2).flatten(0, 1) for block in self._blocks]
         return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).index_select(0, self._outputs)
 
@@ -127,7 +127,7 @@ def padded_places(rows: Sequence[Sequence[int]], device: torch.device, multiple:
 
 
 class _Block:
-    def __init__(self, runs: Sequence[Run], positions: Tensor, ends: Tensor) -> None:
+    def __init__(self, runs: Sequence[Segment], positions: Tensor, ends: Tensor) -> None:
         self._is_causal, self._positions, self._ends = not runs[0].before, positions, ends
         keys = [[*run.before, *run.queries] for run in runs]
         self._keys, self._is_key = padded_places(keys, positions.device, ALIGNMENT)
@@ -135,7 +135,7 @@ class _Block:
         self._masks: dict[tuple[int | None, int], Tensor] = {}
         self.width = self._queries.shape[1]
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: AttentionConfig) -> Tensor:
         window = scoring.window if scoring.window and scoring.window < self._keys.shape[1] else None
         if self._is_causal and window is None and scoring.cap is None:
             query, key, value = (gather(each, self._queries) for each in (query, key, value))
@@ -153,34 +153,34 @@ class _Block:
         return visible if window is None else visible & (self._positions[keys] > self._positions[queries] - window)
 
 
-def _from_the_first_new(branches: Sequence[Run], is_new: NDArray[np.bool_]) -> Iterator[Run]:
+def _from_the_first_new(branches: Sequence[Segment], is_new: NDArray[np.bool_]) -> Iterator[Segment]:
     for branch in branches:
         for first in is_new[branch.queries].nonzero()[0][:1]:
-            yield Run([*branch.before, *branch.queries[:first]], branch.queries[first:])
+            yield Segment([*branch.before, *branch.queries[:first]], branch.queries[first:])
 
 
-def _runs(branches: Iterable[Run]) -> Iterator[Run]:
+def _runs(branches: Iterable[Segment]) -> Iterator[Segment]:
     """Short branches join until they are half as long as their ancestors, past which masked scores cost more than a
     copy of those. A long branch takes its few ancestors in as queries, and so needs no mask.
     """
-    joined: Run | None = None
+    joined: Segment | None = None
     for branch in branches:
         if joined and len(joined.queries) + len(branch.queries) <= len(joined.before) / 2:
             lacking = sorted({*branch.before} - {*joined.before, *joined.queries})  # known ones, which are in no run
             if len(lacking) <= len(joined.before) / 2 - len(joined.queries):
-                joined = Run(joined.before, [*joined.queries, *lacking, *branch.queries])
+                joined = Segment(joined.before, [*joined.queries, *lacking, *branch.queries])
                 continue
         if joined:
             yield joined
         joined = branch if len(branch.before) > len(branch.queries) / 2 else None
         if not joined:
-            yield Run((), [*branch.before, *branch.queries])
+            yield Segment((), [*branch.before, *branch.queries])
     if joined:
         yield joined
 
 
-def _of_like_size(runs: Sequence[Run]) -> list[list[Run]]:
-    blocks: list[list[Run]] = []
+def _of_like_size(runs: Sequence[Segment]) -> list[list[Segment]]:
+    blocks: list[list[Segment]] = []
     queries = keys = scores = 0
     for run in sorted(runs, key=lambda run: (bool(run.before), run.keys, len(run.queries))):
         own = len(run.queries) * run.keys

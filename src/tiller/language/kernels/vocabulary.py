@@ -13,7 +13,7 @@ CHUNK = 256
 ROWS_IN_A_CPU_CACHE = 8
 
 
-class Head(NamedTuple):
+class OutputLayer(NamedTuple):
     """logits = cap·tanh(scale·(hidden·Wᵀ + b) / cap)."""
 
     weight: Tensor
@@ -21,7 +21,7 @@ class Head(NamedTuple):
     scale: float = 1.0
     cap: float | None = None
 
-    def at(self, temperature: float) -> "Head":
+    def at(self, temperature: float) -> "OutputLayer":
         return self._replace(scale=self.scale / temperature, cap=self.cap and self.cap / temperature)
 
     def logits(self, hidden: Tensor, matmul: Matmul | None = None) -> Tensor:

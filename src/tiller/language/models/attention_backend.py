@@ -10,12 +10,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tiller.console import notice
 from tiller.errors import first_line
-from tiller.language.kernels.attention import ATTENTION, CannotPack, Scoring
+from tiller.language.kernels.attention import ATTENTION, AttentionConfig, CannotPack
 from tiller.language.kernels.cuda_graph import can_replay
 from tiller.language.kernels.decoding import Decoding
 from tiller.language.kernels.prefix_tree import TreePass
 from tiller.language.kernels.steady_decoding import SteadyDecoding
-from tiller.language.kernels.vocabulary import Head
+from tiller.language.kernels.vocabulary import OutputLayer
 from tiller.language.models.chat import Tokens
 from tiller.language.models.loading import context_length, quiet
 
@@ -50,11 +50,11 @@ def steady_length(model: Any) -> int:
     return int(rope["original_max_position_embeddings"]) if rope.get("rope_type") == "longrope" else 2**31
 
 
-def head_of(model: Any, weight: Tensor, bias: Tensor | None) -> Head:
+def head_of(model: Any, weight: Tensor, bias: Tensor | None) -> OutputLayer:
     """The output layer with these weights, and with the scale and the cap that the model's settings state."""
     config = model.config.get_text_config()
     scale = (getattr(config, "logit_scale", None) or 1.0) / (getattr(config, "logits_scaling", None) or 1.0)
-    return Head(weight, bias, scale, getattr(config, "final_logit_softcapping", None))
+    return OutputLayer(weight, bias, scale, getattr(config, "final_logit_softcapping", None))
 
 
 @torch.no_grad()
@@ -109,7 +109,7 @@ def _trial_obstacle(model: Any) -> str | None:
     stock = trunk(**(inputs := padded(TRIAL_ROWS, device)), use_cache=False)[0]
     tree, context, windows = TreePass(TRIAL_ROWS, device), context_length(model), []
 
-    def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+    def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scoring: AttentionConfig) -> Tensor:
         windows.append(min(scoring.window or context, context))
         return tree.attend(layer, query, key, value, scoring)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tiller.language.kernels.beginning import Beginning, common_beginning
 from tiller.language.kernels.prefix_tree import PrefixTree, TreePass
-from tiller.language.kernels.vocabulary import CHUNK, Head
+from tiller.language.kernels.vocabulary import CHUNK, OutputLayer
 from tiller.language.models.attention_backend import head_of, padded, steady_length
 from tiller.language.models.chat import Continuation, Encoder
 from tiller.language.models.compute import Compute
@@ -91,7 +91,7 @@ class Decoder:
             elif logits is not None:
                 yield logits[states].float() / temperature
 
-    def head(self) -> Head:
+    def head(self) -> OutputLayer:
         """The output layer at the working precision."""
         layer, dtype = self.model.get_output_embeddings(), self.compute.dtype
         return head_of(

@@ -18,13 +18,13 @@ NOT_PLAIN = (
 )
 
 
-class Pair(NamedTuple):
+class LoraFactors(NamedTuple):
     down: Tensor
     up: Tensor
     """With the adapter's scale in it."""
 
 
-def read(name: str, model: nn.Module) -> dict[str, Pair] | None:
+def read(name: str, model: nn.Module) -> dict[str, LoraFactors] | None:
     """By the layer's path. None if the adapter does anything more, or does not fit the linear layers of `model`."""
     from peft import LoraConfig, PeftConfig
 
@@ -41,11 +41,12 @@ def read(name: str, model: nn.Module) -> dict[str, Pair] | None:
         return None
     scale = config.lora_alpha / (math.sqrt(config.r) if config.use_rslora else config.r)
     return {
-        path: Pair(stored[PREFIX + path + DOWN].float(), scale * stored[PREFIX + path + UP].float()) for path in paths
+        path: LoraFactors(stored[PREFIX + path + DOWN].float(), scale * stored[PREFIX + path + UP].float())
+        for path in paths
     }
 
 
-def attach(model: nn.Module, pairs: Mapping[str, Pair]) -> None:
+def attach(model: nn.Module, pairs: Mapping[str, LoraFactors]) -> None:
     """For quantised layers, which would round the adapter away if it were folded in."""
     for path, pair in pairs.items():
         layer = model.get_submodule(path)

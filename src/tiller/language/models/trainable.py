@@ -15,7 +15,6 @@ from transformers.pytorch_utils import Conv1D
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.kernels.fused import fuse_layers
-from tiller.language.merging import merge
 from tiller.language.models import adapters, loading, low_rank, quantised, rounding, saving
 from tiller.language.models.attention_backend import enable_packing, has_known_head, ignores_left_padding
 from tiller.language.models.chat import Continuation, Encoder
@@ -23,6 +22,7 @@ from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
 from tiller.language.models.experts import holds_experts
 from tiller.language.models.memory import fitted, largest_budget, place
+from tiller.language.models.merging import merge
 from tiller.language.models.weights import in_float32
 from tiller.runs.files import atomic
 from tiller.settings.options import as_list

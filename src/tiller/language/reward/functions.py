@@ -10,7 +10,7 @@ from typing import Any
 from tiller import background
 from tiller.errors import RewardError, brief
 from tiller.feedback.messages import plain
-from tiller.language.reward.terms import Batch, Progress, Scored, Scorer
+from tiller.language.reward.terms import BatchReward, Progress, ReplyBatch, Scored
 
 _OWN_METRICS = (
     "step seconds reward judge kl kl_beta loss entropy clipped value_loss grad_norm length stopped distinct repetition "
@@ -22,7 +22,7 @@ TAKEN_COLUMNS = frozenset({"step", "prompt", "reply", "reward", "shortcut"})
 """What a function logs under one of these names gets the function's name in front."""
 
 
-def function_scorer(function: Callable[..., Any], name: str) -> Scorer:
+def function_scorer(function: Callable[..., Any], name: str) -> BatchReward:
     """The function gets `prompts`, `completions` and the other columns, or those of them that it names."""
     parameters = inspect.signature(function).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -33,7 +33,7 @@ def function_scorer(function: Callable[..., Any], name: str) -> Scorer:
     ]
     by_position = len(named) >= 2 and not {"prompts", "completions", "completion_ids"} & set(named)
 
-    def score(batch: Batch) -> Scored:
+    def score(batch: ReplyBatch) -> Scored:
         replies, log = batch.replies, _Log(name)
         prompts = [plain(reply.prompt) for reply in replies]
         completions = [reply.text if isinstance(reply.prompt, str) else plain(reply.messages) for reply in replies]

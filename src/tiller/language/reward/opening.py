@@ -10,13 +10,13 @@ from tiller.errors import TillerError, brief
 from tiller.feedback.mapping.names import objective_name
 from tiller.functions import import_function, is_function_name
 from tiller.judging.cache import FILE
-from tiller.judging.judge import Judge
-from tiller.language.judges import open_judge
-from tiller.language.reward.checks import check_term
+from tiller.judging.model import JudgingModel
+from tiller.language.checks.answers import check_term
+from tiller.language.judging.opening import open_judging_model
 from tiller.language.reward.functions import function_scorer
 from tiller.language.reward.model import TextRewardModel, open_reward_model
-from tiller.language.reward.remote import RemoteReward, without_token
-from tiller.language.reward.terms import Batch, RewardTerm, Scored, Scorer, model_scorer, shared_by_ranks
+from tiller.language.reward.terms import BatchReward, ReplyBatch, RewardTerm, Scored, model_scorer, shared_by_ranks
+from tiller.language.serving.client import RemoteReward, without_token
 from tiller.reward.aggregation import Aggregation
 from tiller.runs.folder import Run
 from tiller.runs.models import CHECK, is_url, name_of_reward, names_a_model
@@ -62,7 +62,7 @@ def _opened(reward: Any, settings: Hardware, answers: Path | None) -> Any:
     if names_a_model(reward):
         return open_reward_model(reward, settings, Aggregation())
     if is_judging_model(reward):
-        return open_judge(reward, settings, answers)
+        return open_judging_model(reward, settings, answers)
     return import_function(reward) if is_function_name(reward) and not CHECK.fullmatch(reward) else reward
 
 
@@ -79,9 +79,9 @@ def _term(reward: Any, name: str, weight: float, aggregation: Aggregation, toget
             else TextRewardModel(reward.backbone, reward.readout, replace(aggregation, objective=own))
         )
         return RewardTerm(name, model_scorer(model), weight, model=model)
-    if isinstance(reward, Judge):
+    if isinstance(reward, JudgingModel):
         scorer = _by_a_judge(reward, together)
-        return RewardTerm(reward.name, scorer, weight, judge=reward, check_columns=reward.require_columns)
+        return RewardTerm(reward.name, scorer, weight, judging_model=reward, check_columns=reward.require_columns)
     if is_url(reward):
         remote = RemoteReward(reward)
         remote.score([])  # a wrong address should show before a policy is loaded
@@ -93,8 +93,8 @@ def _term(reward: Any, name: str, weight: float, aggregation: Aggregation, toget
     return RewardTerm(name, shared_by_ranks(function_scorer(reward, name)), weight)
 
 
-def _by_a_judge(judge: Judge, together: bool) -> Scorer:
-    def in_groups(batch: Batch) -> Scored:
+def _by_a_judge(judge: JudgingModel, together: bool) -> BatchReward:
+    def in_groups(batch: ReplyBatch) -> Scored:
         """One rank asks, since a rank's share could part a group."""
         found = ranks.gather_results(lambda: judge.rate_together(batch.replies, batch.columns) if ranks.leads() else [])
         return Scored(found[0])

@@ -9,8 +9,8 @@ from scipy.optimize import brentq
 from torch import Tensor, nn
 
 from tiller.maths.statistics import rank_correlation
-from tiller.reward.fitted_range import FittedRange
-from tiller.reward.head import Head, Scores, Standardiser
+from tiller.reward.aggregation import FittedRange
+from tiller.reward.head import RewardHead, Scores, Standardiser
 
 VERBOSITY = "verbosity"
 ROWS_PROJECTED_AT_ONCE = 4096
@@ -85,7 +85,7 @@ class Readout(nn.Module):
     def __init__(self, names: Sequence[str], features: Standardiser, context: Standardiser, members: int = 1) -> None:
         super().__init__()
         self.features, self.context, self.log_length = features, context, Standardiser(1)
-        self.head = Head(names, features.outputs, context.outputs, members, keeps_units=False)
+        self.head = RewardHead(names, features.outputs, context.outputs, members, keeps_units=False)
         self.padding = PaddingPenalty(features.outputs, linear=not isinstance(features, Projection))
         self.off_topic = OffTopicPenalty(features.outputs)
         self.fitted_range = FittedRange(members, len(names))
@@ -180,6 +180,6 @@ class Readout(nn.Module):
         return (self.mean @ weights)[:, None], float((weights @ self.covariance @ weights).clamp(min=0).sqrt()) or 1.0
 
 
-def scores_under(head: Head, standard: ReplyFeatures, fixed: Tensor | None = None) -> Scores:
+def scores_under(head: RewardHead, standard: ReplyFeatures, fixed: Tensor | None = None) -> Scores:
     scores: Scores = head(standard.features, standard.context, standard.log_length[:, 0], fixed)
     return scores

@@ -11,7 +11,7 @@ from tiller.errors import RewardError, brief
 from tiller.feedback.messages import plain
 from tiller.feedback.questions import Behaviour, StepRewards
 from tiller.feedback.records import Reply
-from tiller.judging.judge import Judge
+from tiller.judging.model import JudgingModel
 from tiller.language.reward.model import TextRewardModel
 
 Columns = Mapping[str, list[Any]]
@@ -25,7 +25,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Batch:
+class ReplyBatch:
     replies: Sequence[Reply]
     columns: Columns = field(default_factory=dict)
     """The other columns of the replies' rows."""
@@ -41,16 +41,16 @@ class Scored:
     """To be logged beside the replies."""
 
 
-Scorer = Callable[[Batch], Scored]
+BatchReward = Callable[[ReplyBatch], Scored]
 
 
 @dataclass(frozen=True)
 class RewardTerm:
     name: str
-    score: Scorer
+    score: BatchReward
     weight: float = 1.0
     model: TextRewardModel | None = None
-    judge: Judge | None = None
+    judging_model: JudgingModel | None = None
     """A judging model is better at comparing two replies than at scoring each."""
     check_columns: Callable[[Columns], object] | None = None
     """Raises an error if the prompts' rows lack what it needs."""
@@ -66,7 +66,7 @@ class Total:
     columns: Columns
 
 
-def total_reward(terms: Sequence[RewardTerm], batch: Batch) -> Total:
+def total_reward(terms: Sequence[RewardTerm], batch: ReplyBatch) -> Total:
     parts = [term.score(batch) for term in terms]
     totals: list[float | None] = []
     for reply, row in zip(batch.replies, zip(*(part.scores for part in parts), strict=True), strict=True):
@@ -74,7 +74,7 @@ def total_reward(terms: Sequence[RewardTerm], batch: Batch) -> Total:
         for term, score in given:
             if not math.isfinite(score):
                 raise RewardError(f"{term.name} gave {score} for {_quoted(reply)}")
-        is_unjudged = any(term.judge and score is None for term, score in zip(terms, row, strict=True))
+        is_unjudged = any(term.judging_model and score is None for term, score in zip(terms, row, strict=True))
         totals.append(sum(term.weight * score for term, score in given) if given and not is_unjudged else None)
     return Total(
         totals,
@@ -84,7 +84,7 @@ def total_reward(terms: Sequence[RewardTerm], batch: Batch) -> Total:
     )
 
 
-def every_score(terms: Sequence[RewardTerm], batch: Batch) -> list[float]:
+def every_score(terms: Sequence[RewardTerm], batch: ReplyBatch) -> list[float]:
     """For a use in which no reply can be skipped."""
     scores = total_reward(terms, batch).scores
     if None in scores:
@@ -102,7 +102,7 @@ def reward_of(terms: Sequence[RewardTerm], shown: Sequence[Behaviour]) -> list[S
     """A function gets the columns of each reply's prompt row, as it does in training."""
     replies = [each.item for each in shown if isinstance(each.item, Reply)]
     columns = {name: [each.columns[name] for each in shown] for name in shown[0].columns}
-    return [[score] for score in every_score(terms, Batch(replies, columns))]
+    return [[score] for score in every_score(terms, ReplyBatch(replies, columns))]
 
 
 @dataclass(frozen=True)
@@ -123,12 +123,12 @@ def require_columns(terms: Iterable[RewardTerm], columns: Columns) -> None:
 
 def usage_of(terms: Iterable[RewardTerm]) -> dict[str, Any]:
     """What any judging models among them have been asked by this process, as part of a result."""
-    used = {term.name: term.judge.usage() for term in terms if term.judge}
+    used = {term.name: term.judging_model.usage() for term in terms if term.judging_model}
     return {"usage": used} if used else {}
 
 
-def model_scorer(model: TextRewardModel) -> Scorer:
-    def score(batch: Batch) -> Scored:
+def model_scorer(model: TextRewardModel) -> BatchReward:
+    def score(batch: ReplyBatch) -> Scored:
         scores = model.scores(batch.replies)
         doubts = model.readout.fitted_range.out_of_distribution(scores.objectives)
         return Scored(model.aggregation.of(scores.total).tolist(), doubts)
@@ -136,10 +136,10 @@ def model_scorer(model: TextRewardModel) -> Scorer:
     return score
 
 
-def shared_by_ranks(scorer: Scorer) -> Scorer:
+def shared_by_ranks(scorer: BatchReward) -> BatchReward:
     """Each rank scores its share of the replies, and all get every score."""
 
-    def score(batch: Batch) -> Scored:
+    def score(batch: ReplyBatch) -> Scored:
         own = ranks.share(len(batch.replies))
         columns = {name: values[own] for name, values in batch.columns.items()}
         part = replace(batch, replies=batch.replies[own], columns=columns)

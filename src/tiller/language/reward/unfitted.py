@@ -8,7 +8,7 @@ import torch
 from tiller.console import track
 from tiller.errors import RewardError, brief
 from tiller.feedback.records import OVERALL, Judgement, Reply
-from tiller.language.reward.terms import Batch, RewardTerm, require_columns, total_reward
+from tiller.language.reward.terms import ReplyBatch, RewardTerm, require_columns, total_reward
 from tiller.reward.aggregation import Aggregation
 from tiller.reward.head import Scores
 
@@ -35,9 +35,9 @@ class UnfittedReward:
         for start in track(range(0, len(replies), AT_ONCE), label):
             part = replies[start : start + AT_ONCE]
             try:
-                scores += total_reward(self.terms, Batch(part, self._columns(part))).scores
+                scores += total_reward(self.terms, ReplyBatch(part, self._columns(part))).scores
             except RewardError as error:
-                is_paid_for = any(term.judge for term in self.terms)
+                is_paid_for = any(term.judging_model for term in self.terms)
                 kept = ". Its answers so far are saved, and the same command goes on" * is_paid_for
                 raise RewardError(f"{error}{kept}") from error
         return scores

@@ -24,7 +24,7 @@ from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.generation.sampler import Sampler, Samples
 from tiller.language.models.chat import Continuation
 from tiller.language.models.decoder import Decoder, TokenScores
-from tiller.language.reward.terms import Batch, Progress, RewardTerm, Total, mean_scores, total_reward
+from tiller.language.reward.terms import Progress, ReplyBatch, RewardTerm, Total, mean_scores, total_reward
 from tiller.language.trainers.ahead import Ahead
 from tiller.language.trainers.curriculum import Curriculum
 from tiller.monitoring.shortcuts import Shortcuts
@@ -56,7 +56,7 @@ class _Draw(NamedTuple):
     """One batch of prompts' replies, with their scores."""
 
     attempts: Attempts
-    batch: Batch
+    batch: ReplyBatch
     total: Total
     passed_over: list[float | None]
     """The last rewards of the prompts that rested."""
@@ -201,7 +201,7 @@ class LanguageActor:
             with _timed(seconds, "seconds_sample"):
                 attempts = early if early and not draw else self._attempt(numbers, step, draw)
             with _timed(seconds, "seconds_score"):
-                batch = Batch(attempts.replies, attempts.columns, Progress(step, self.steps, passes))
+                batch = ReplyBatch(attempts.replies, attempts.columns, Progress(step, self.steps, passes))
                 total = total_reward(self.rewards, batch)
             yield _Draw(attempts, batch, total, passed_over)
             if not curriculum:
@@ -231,7 +231,7 @@ class LanguageActor:
     ) -> Iterator[tuple[list[int], bool, TokenScores]]:
         """This rank's micro-batches: their rows, whether they count, and their scores."""
         with decoder.sharing(list(inputs.values())) as shared:
-            for rows, counts in ranks.dealt(list(inputs), partial(shared.cut, parts=lambda row: [inputs[row]])):
+            for rows, counts in ranks.share_out(list(inputs), partial(shared.cut, parts=lambda row: [inputs[row]])):
                 yield rows, counts, shared.score([inputs[row] for row in rows], self.temperature)
 
     @torch.no_grad()

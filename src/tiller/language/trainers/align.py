@@ -30,15 +30,14 @@ from tiller.language.trainers.actor import LanguageActor, make_critic
 from tiller.language.trainers.ahead import Ahead
 from tiller.language.trainers.curriculum import Curriculum
 from tiller.language.trainers.setup import open_policy, optimiser_for, reference_folder, schedule_of, tune
-from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.monitoring.shortcuts import Shortcuts
 from tiller.runs.folder import Run
 from tiller.settings.language import Align
 from tiller.settings.options import as_list
 from tiller.training.learner import Learner, Update
-from tiller.training.pacing import Capping, Pacing
+from tiller.training.learning_rate import Capping, Pacing, RateSchedule
 from tiller.training.policy_loop import PolicyLoop
-from tiller.training.schedule import RateSchedule
 
 RATE, RATE_WITH_LORA = 3e-5, 7.5e-4
 """An adapter starts at 0, and a run of a few dozen updates would be over before it had moved."""
@@ -200,7 +199,10 @@ class Alignment:
         drawing = replace(drawing, progress=Progress(self.total - 1, self.total))  # the reward as it ended
         before, after = held_out.before_and_after(start, actor.policy, tasks, drawing, self._measures)
         trained_on = ["reward", *["judge"] * is_the_reward(self._settings.judge, self._run.settings)]
-        keep(self._run, Record("training", "", measure_text(before, after, self._measures, are_unseen, trained_on)))
+        keep(
+            self._run,
+            EvidenceRecord("training", "", measure_text(before, after, self._measures, are_unseen, trained_on)),
+        )
         return figures | (held_out.figures_of(before, after, tasks) if unseen else {})
 
 
@@ -213,3 +215,9 @@ def _sampler_for(settings: Align, run: Run, policy: TrainableModel, prompt: Toke
     if run.is_new:  # a wrong address should show before a folder is made
         sampler.require_reachable()
     return sampler
+
+
+def train_align(settings: Align, run: Run) -> dict[str, Any]:
+    """Train a policy on the rewards that the settings name, and return the figures of its result."""
+    training = Alignment(settings, run)
+    return training.train(training.learner)

@@ -15,9 +15,9 @@ from tiller.feedback.splits import split
 from tiller.language.generation.prompts import hint_at_chat, in_form
 from tiller.language.models.chat import Continuation
 from tiller.language.models.loading import context_length
-from tiller.language.trainers.objectives import DirectPreference, Pair, implied_rewards
+from tiller.language.trainers.objectives import DirectPreference, PreferencePair, implied_rewards
 from tiller.language.trainers.setup import evaluator_for, open_policy, reference_folder, report_cuts, tune_supervised
-from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.monitoring.measurements import agreement_in
 from tiller.reward.evaluation.assessment import assess
 from tiller.runs.folder import Run
@@ -48,7 +48,7 @@ def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
     usable = without_collapsed(_with_one_prompt(given), tokens, limit)
     report_cuts(list(cut), limit)
     training, test = split(usable, test and _with_one_prompt(test), settings.held_out, settings.seed)
-    pairs = [Pair(tokens(each)[0], tokens(each)[1], each.value["first_wins"]) for each in training + test]
+    pairs = [PreferencePair(tokens(each)[0], tokens(each)[1], each.value["first_wins"]) for each in training + test]
     reference = policy.reference(reference_folder(settings.ref_model))
     settings = run.decide(settings, beta=BETAS[settings.loss])
     assert settings.beta
@@ -61,7 +61,7 @@ def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
     implied = implied_rewards(policy.decoder, reference, replies)
     ratios = {key: implied[key] / objective.divisor(reply) for key, reply in replies.items()}
     tested = assess(test, {OVERALL: ratios})
-    keep(run, Record("training", "held-out feedback", agreement_in(tested, "It")))
+    keep(run, EvidenceRecord("training", "held-out feedback", agreement_in(tested, "It")))
     return {
         **tested,
         "trained_on": len(training),

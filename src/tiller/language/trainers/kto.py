@@ -15,7 +15,7 @@ from tiller.language.generation.prompts import hint_at_chat, in_form
 from tiller.language.models.loading import context_length
 from tiller.language.trainers.objectives import KahnemanTversky, Labelled, implied_rewards
 from tiller.language.trainers.setup import evaluator_for, open_policy, reference_folder, report_cuts, tune_supervised
-from tiller.monitoring.evidence import Record, keep
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.monitoring.measurements import agreement_in
 from tiller.reward.evaluation.assessment import assess
 from tiller.runs.folder import Run
@@ -57,7 +57,7 @@ def train_kto(settings: Kto, run: Run) -> dict[str, Any]:
 
     replies = {each.items[0].key: example.reply for each, example in zip(test, examples[len(training) :], strict=True)}
     tested = assess(test, {OVERALL: implied_rewards(policy.decoder, reference, replies)})
-    keep(run, Record("training", "held-out feedback", agreement_in(tested, "It")))
+    keep(run, EvidenceRecord("training", "held-out feedback", agreement_in(tested, "It")))
     if test and "accuracy" not in tested:
         notice(f"The {len(test)} held-out labels are all alike, so there is no AUC; raise --held-out.")
     return {

@@ -35,7 +35,7 @@ class Imitation:
 
 
 @dataclass(frozen=True)
-class Pair:
+class PreferencePair:
     first: Continuation
     second: Continuation
     first_wins: float
@@ -47,7 +47,7 @@ class DirectPreference:
 
     policy: Decoder
     reference: Decoder
-    pairs: Sequence[Pair]
+    pairs: Sequence[PreferencePair]
     beta: float
     loss: Literal["sigmoid", "ipo", "length-normalised"] = "sigmoid"
     sft_weight: float = 0.0
@@ -146,7 +146,7 @@ def log_probs(decoder: Decoder, replies: Sequence[Continuation], label: str | No
     """log π(reply | prompt) of each distinct reply, on every rank."""
     distinct = list(dict.fromkeys(replies))
     found = torch.zeros(len(distinct))
-    for rows, counts in track(ranks.dealt(range(len(distinct)), partial(decoder.micro_batches, distinct)), label):
+    for rows, counts in track(ranks.share_out(range(len(distinct)), partial(decoder.micro_batches, distinct)), label):
         found[rows] += counts * decoder.reply_log_probs([distinct[row] for row in rows]).cpu()
     return dict(zip(distinct, ranks.add_up(found).tolist(), strict=True))
 

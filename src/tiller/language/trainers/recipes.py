@@ -89,7 +89,7 @@ def with_defaults(
     given = settings
     settings = run.decide(settings, temperature=temperature_for(decoder, bool(settings.chat)))
     kind, are_short, has_few_choices, limit = settings.reward_kind, False, False, room_for(settings)
-    if kind is None and any(term.model or term.judge or term.is_remote for term in rewards):
+    if kind is None and any(term.model or term.judging_model or term.is_remote for term in rewards):
         kind = "model"
     is_sized = settings.batch_size and settings.group_size
     if kind is None or (kind == "check" and not is_sized) or (tasks[0].world and settings.few_choices is None):

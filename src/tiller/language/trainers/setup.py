@@ -12,7 +12,7 @@ from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.messages import Prompt
 from tiller.feedback.records import Judgement, Reply
-from tiller.language.evaluation.periodic import Evaluated, Evaluator, open_evaluator
+from tiller.language.evaluation.periodic import Evaluated, PeriodicEvaluator, open_evaluator
 from tiller.language.generation.prompts import are_requests, identity_of, reply_length
 from tiller.language.models.compute import Compute
 from tiller.language.models.decoder import Decoder
@@ -23,15 +23,15 @@ from tiller.language.reward.opening import open_for_run
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
 from tiller.runs.models import locate_model
-from tiller.settings.language import Direct, Supervised, Tuning
+from tiller.settings.language import Direct, FineTuning, Supervised
 from tiller.settings.options import as_list
 from tiller.training.learner import Learner
+from tiller.training.learning_rate import RateSchedule
 from tiller.training.optimiser import Optimiser
 from tiller.training.runner import Position, train
-from tiller.training.schedule import RateSchedule
 from tiller.training.supervised import Objective, SupervisedLoop, measure
 
-T = TypeVar("T", bound=Tuning)
+T = TypeVar("T", bound=FineTuning)
 TUNED_AT = 82e6
 """The size of distilgpt2, on which the default learning rates were chosen."""
 LORA_RATE_FACTOR = 10
@@ -76,7 +76,7 @@ def reference_folder(name: object) -> str | None:
 
 
 def optimiser_for(
-    settings: Tuning,
+    settings: FineTuning,
     policy: TrainableModel,
     *others: tuple[Iterable[Tensor], float],
     moments: torch.dtype = torch.float32,
@@ -92,12 +92,12 @@ def optimiser_for(
     )
 
 
-def schedule_of(settings: Tuning, steps: int) -> RateSchedule:
+def schedule_of(settings: FineTuning, steps: int) -> RateSchedule:
     return RateSchedule(steps, settings.warmup or 0, settings.schedule or "constant")
 
 
 def tune(
-    run: Run, policy: TrainableModel, learner: Learner, steps: int, evaluator: Evaluator | None = None
+    run: Run, policy: TrainableModel, learner: Learner, steps: int, evaluator: PeriodicEvaluator | None = None
 ) -> Position:
     save = partial(policy.save, run.path)
     position = train(run, Evaluated(learner, evaluator, steps) if evaluator else learner, steps, save)
@@ -112,7 +112,7 @@ def tune_supervised(
     policy: TrainableModel,
     objective: Objective,
     examples: Mapping[int, Hashable],
-    evaluator: Evaluator | None = None,
+    evaluator: PeriodicEvaluator | None = None,
 ) -> Position:
     optimiser = optimiser_for(settings, policy)
     loop = SupervisedLoop(objective, examples, optimiser, settings.batch_size, settings.epochs, settings.seed)
@@ -129,7 +129,7 @@ def evaluator_for(
     objective: Objective,
     training: Sequence[Judgement[Reply]],
     test: Sequence[Judgement[Reply]],
-) -> Evaluator | None:
+) -> PeriodicEvaluator | None:
     """The objective numbers the `training` examples first, and then the `test`."""
     if settings.eval_prompts is None:
         if settings.judge is not None:

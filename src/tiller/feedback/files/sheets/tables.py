@@ -7,14 +7,13 @@ from itertools import chain, islice, pairwise
 from typing import IO, Any
 
 from tiller.errors import TillerError, brief
-from tiller.feedback.files.limits import MAX_LINE, read_lines
-from tiller.feedback.files.options import FileOptions
+from tiller.feedback.files.options import MAX_LINE, FileOptions, read_lines
 from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.files.sheets.headers import Header, find_header, is_blank
 
 LINES_SEARCHED, CHARACTERS_SEARCHED = 200, 2**20
 TOTALS = re.compile(r"(?i)(grand )?(totals?|sum|average|avg|mean|median)( score| rating)?:?( [-\d.,]+)+")
-Record = tuple[str, list[Any]]
+SheetRow = tuple[str, list[Any]]
 """Where a line of a table is, and its cells."""
 
 
@@ -37,7 +36,7 @@ def read_text(file: IO[bytes], name: str, options: FileOptions) -> Iterator[Row]
     return (Row(f"{name}, line {number}", {"text": line.rstrip("\r\n")}) for number, line in numbered if line.strip())
 
 
-def under_header(records: Iterator[Record], options: FileOptions, in_workbook: bool = False) -> Iterator[Row]:
+def under_header(records: Iterator[SheetRow], options: FileOptions, in_workbook: bool = False) -> Iterator[Row]:
     """The first record names the columns. In a CSV file, cells past its end show that a quote is missing."""
     place, header = next(records, ("", []))
     columns = {at: str(cell).strip() for at, cell in enumerate(header) if not is_blank(cell)}
@@ -48,7 +47,7 @@ def under_header(records: Iterator[Record], options: FileOptions, in_workbook: b
     width = max(columns, default=0) + 1
     absent = "" if in_workbook else None
 
-    def holds_data(record: Record) -> bool:
+    def holds_data(record: SheetRow) -> bool:
         repeats_the_header = len(columns) != 1 and record[1] == header
         return not repeats_the_header and not all(map(is_blank, record[1]))
 
@@ -58,7 +57,7 @@ def under_header(records: Iterator[Record], options: FileOptions, in_workbook: b
             f"{place}: --fill-down names a column that is not one of {brief(list(columns.values()), 200)}"
         )
     above: dict[str, Any] = {}
-    end: Record = "", []
+    end: SheetRow = "", []
     for (where, cells), following in pairwise(chain(filter(holds_data, records), [end])):
         if following is end and _is_totals(cells):
             options.leave_out(f"the row of totals in {where.partition(', ')[2]}")
@@ -98,7 +97,7 @@ def _table(head: list[str], rest: Iterator[str], header: Header, name: str, opti
     has_spaces = f"{separator} " in re.sub(r'"[^"]*"', '""', head[start])
     reader = csv.reader(chain(head[start:], rest), delimiter=separator, skipinitialspace=has_spaces, strict=True)
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[SheetRow]:
         number = len(list(csv.reader(head[:start], delimiter=separator))) + 1  # a cell may hold line breaks
         try:
             for cells in reader:

@@ -8,12 +8,11 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from tiller.errors import TillerError, brief, first_line
-from tiller.feedback.files.limits import ARCHIVE_FAULTS, require_small_archive
-from tiller.feedback.files.options import FileOptions
+from tiller.feedback.files.options import ARCHIVE_FAULTS, FileOptions, require_small_archive
 from tiller.feedback.files.rows import Row, spelling
 from tiller.feedback.files.sheets.headers import RECORDS_SEARCHED, is_blank, merits
 from tiller.feedback.files.sheets.number_formats import shown
-from tiller.feedback.files.sheets.tables import Record, leave_out_title, under_header
+from tiller.feedback.files.sheets.tables import SheetRow, leave_out_title, under_header
 
 NAMES_THAT_SHOW_FEEDBACK = 2
 MERGED = re.compile(rb'<(?:\w+:)?mergeCell [^>]*?ref="([A-Z]+\d+:[A-Z]+\d+)"')
@@ -31,8 +30,8 @@ class Sheet:
     title: str
     is_hidden: bool
     above: list[Any]
-    header: Record
-    rest: Iterator[Record]
+    header: SheetRow
+    rest: Iterator[SheetRow]
 
     @property
     def names(self) -> set[str]:
@@ -106,7 +105,7 @@ def _sheets(file: IO[bytes], name: str, options: FileOptions) -> Iterator[Sheet]
 
 def _without_headings(
     lines: Iterator[tuple[int, list[Any]]], wide: set[int], place: str, options: FileOptions
-) -> Iterator[Record]:
+) -> Iterator[SheetRow]:
     """A heading is one cell that is merged across its line. `wide` holds the lines that have such a merge."""
     for number, cells in lines:
         texts = [cell for cell in cells if not is_blank(cell)]

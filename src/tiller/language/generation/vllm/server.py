@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import openai
 
 from tiller.errors import RewardError, TillerError, brief
-from tiller.judging.client import Client, words_of
 from tiller.language.models.chat import Tokens
 from tiller.runs.models import is_url
+from tiller.web.client import Client, words_of
 
 REQUESTS_AT_ONCE = 256
 UNCUT = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0, "watermarking": False}

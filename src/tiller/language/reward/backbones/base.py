@@ -143,7 +143,7 @@ class Backbone(ABC):
         if own:  # with a sharded model, all must make as many passes
             blocks = [(block, True) for block in ([list(rows)] if self.compute.shard else cut(rows))]
         else:
-            blocks = ranks.dealt(rows, cut)
+            blocks = ranks.share_out(rows, cut)
         sizes = [token_count(encoded[at] for at in block) for block, _ in blocks]
         if label:
             announce(f"{label.capitalize()} {len(encoded):,} texts", 2 * self.size * sum(sizes), self.compute)

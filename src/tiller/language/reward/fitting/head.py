@@ -11,9 +11,9 @@ from tiller.language.reward.fitting.padding import fit_penalty
 from tiller.language.reward.fitting.relevance import FEWEST_PROMPTS, fit_off_topic
 from tiller.language.reward.readout import OffTopicPenalty, ReplyFeatures, scores_under
 from tiller.reward.dataset import FeedbackDataset
-from tiller.reward.head import Head, Scores
+from tiller.reward.head import RewardHead, Scores
 from tiller.reward.likelihood import Likelihood
-from tiller.reward.linear import LinearFit, LinearProblem, Precisions, Scorer
+from tiller.reward.linear import HeadScores, LinearFit, LinearProblem, Precisions
 from tiller.settings.rewards import Fit
 
 
@@ -117,8 +117,8 @@ class HeadFit:
             )
             fit_off_topic(self.readout.off_topic, self.features.of(every).features, is_misplaced, prompts, unit)
 
-    def _problem(self, start: Head, numbers: Sequence[int], gate_only: bool = False) -> LinearProblem:
-        def scorer(items: Sequence[int]) -> Scorer:
+    def _problem(self, start: RewardHead, numbers: Sequence[int], gate_only: bool = False) -> LinearProblem:
+        def scorer(items: Sequence[int]) -> HeadScores:
             standard = self.features.of([self.dataset.items[item] for item in items])
             return lambda head: scores_under(head, standard)
 

@@ -10,7 +10,7 @@ import torch
 
 from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.feedback.cleaning import RateCritiques, teachable, without_collapsed
+from tiller.feedback.cleaning import RateCritiques, clean_feedback, without_collapsed
 from tiller.feedback.files.rows import Row
 from tiller.feedback.reading.inputs import read_feedback
 from tiller.feedback.records import Judgement, Reply
@@ -40,8 +40,8 @@ from tiller.settings.rewards import Fit
 
 def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> dict[str, Any]:
     _require_options_that_agree(settings)
-    given, left_out = teachable(read_feedback(run, "data", settings, Reply), settings, rate_critiques)
-    test, _ = teachable(read_feedback(run, "eval_data", settings, Reply), settings, rate_critiques)
+    given, left_out = clean_feedback(read_feedback(run, "data", settings, Reply), settings, rate_critiques)
+    test, _ = clean_feedback(read_feedback(run, "eval_data", settings, Reply), settings, rate_critiques)
     replies, compute, is_chosen = distinct_items(given), Compute.for_training(settings), settings.model is None
     if is_chosen:
         name, reason = choose_backbone(replies, compute)

@@ -11,13 +11,13 @@ from tiller.language.reward.backbones.choice import keep_the_ranking, usual_spee
 from tiller.language.reward.backbones.timing import announce
 from tiller.language.reward.fitting.fixed_features import FixedFeatures
 from tiller.language.reward.fitting.head import HeadFit
-from tiller.language.reward.fitting.tuning import Tuning, operations_to_tune
+from tiller.language.reward.fitting.tuning import BackboneTuning, operations_to_tune
 from tiller.language.reward.model import TextRewardModel
 from tiller.language.reward.readout import Readout
 from tiller.reward.aggregation import Aggregation
 from tiller.reward.dataset import distinct_items
 from tiller.reward.head import Scores
-from tiller.reward.plan import Plan
+from tiller.reward.plan import FitPlan
 from tiller.runs.folder import Run
 from tiller.settings.rewards import Fit
 
@@ -35,7 +35,7 @@ class TextRewardLearner:
     reopen: Callable[[], Backbone]
     earlier: Readout | None
     names: Sequence[str]
-    plan: Plan[Reply]
+    plan: FitPlan[Reply]
     settings: Fit
     tuned: bool = False
 
@@ -60,7 +60,7 @@ class TextRewardLearner:
     def fit(self, run: Run) -> HeadFit:
         self._features = self._read()
         fit, is_auto = self._head_fit(self.plan.training), self.settings.backbone == "auto"
-        tuning = Tuning(self.backbone, fit) if self.may_tune else None
+        tuning = BackboneTuning(self.backbone, fit) if self.may_tune else None
         if tuning and (not is_auto or self._is_worthwhile(tuning)):
             self.tuned = tuning.run(run, must_beat_the_head=is_auto)
             if self.tuned:
@@ -104,7 +104,7 @@ class TextRewardLearner:
         fit.weigh_labellers()
         return fit
 
-    def _is_worthwhile(self, tuning: Tuning) -> bool:
+    def _is_worthwhile(self, tuning: BackboneTuning) -> bool:
         """With little signal, validation could not tell a real gain from luck, so only a quick try is worth making."""
         if tuning.validation and (tuning.probe.explained >= NATS_WORTH_TUNING_ON or self._seconds <= SECONDS_FOR_A_TRY):
             return True
@@ -115,7 +115,7 @@ class TextRewardLearner:
         backbone, fit = self.reopen(), self._head_fit(judgements)
         backbone.compute = self.backbone.compute
         backbone.place()
-        Tuning(backbone, fit).run(None, must_beat_the_head=False)
+        BackboneTuning(backbone, fit).run(None, must_beat_the_head=False)
         return backbone, fit
 
     def _without_prompts_if_better(self, fit: HeadFit) -> HeadFit:

@@ -48,7 +48,7 @@ def operations_to_tune(backbone: Backbone, tokens: int, judgements: int, setting
     return 6 * backbone.size * tokens * epochs_for(judgements, settings)
 
 
-class Tuning:
+class BackboneTuning:
     """`probe` is the head alone, fitted without the share that validates."""
 
     def __init__(self, backbone: Backbone, head_fit: HeadFit) -> None:

@@ -15,7 +15,7 @@ from tiller.feedback.files.rows import spelling
 from tiller.feedback.messages import as_fields
 from tiller.feedback.records import Reply
 from tiller.helper import Helper, Unavailable
-from tiller.language.reward.terms import Batch, Columns, RewardTerm, Scored
+from tiller.language.reward.terms import Columns, ReplyBatch, RewardTerm, Scored
 from tiller.runs.models import CHECK
 
 REFERENCES = "answer", "solution", "ground_truth", "target", "reference", "expected"
@@ -28,7 +28,7 @@ UNIT = re.compile(r"\d\s*(?:\\\w+\{\s*)?([mck]?m|[mk]?g|m?[lL]|ft|in|mi|lbs?|oz)
 BASE, TIME_OF_DAY = re.compile(r"\d_\{?(\d+)\}?\W*$"), re.compile(r"\b\d?\d:[0-5]\d\b")
 MAGNITUDES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 SECONDS_TO_COMPARE = 5
-_mathematics = Helper("tiller.language.reward.symbolic")
+_mathematics = Helper("tiller.language.checks.symbolic")
 NUMBER = re.compile(
     r"(?P<minus>(?<![\w)])[-−][$€£]?)?"  # in 5-3, the dash is no sign
     r"(?P<value>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?|(?<![\w.])\.\d+)"
@@ -46,7 +46,7 @@ def check_term(name: str, weight: float) -> RewardTerm | None:
         return RewardTerm(kind, partial(_matches, _compiled(argument)), weight)
     references, is_right = partial(_references, kind, argument), _same_value if kind == "numeric" else _same_words
 
-    def score(batch: Batch) -> Scored:
+    def score(batch: ReplyBatch) -> Scored:
         both = zip(batch.replies, references(batch.columns), strict=True)
         return Scored(
             [float(any(is_right(reply.in_words, each) for each in right)) if right else None for reply, right in both]
@@ -195,7 +195,7 @@ def _compiled(pattern: str | None) -> re.Pattern[str]:
         raise TillerError(f"{brief(pattern)} is not a regular expression: {error}") from None
 
 
-def _matches(pattern: re.Pattern[str], batch: Batch) -> Scored:
+def _matches(pattern: re.Pattern[str], batch: ReplyBatch) -> Scored:
     """It sees a reply's reasoning only if it asks for the tags around that."""
 
     def text_of(reply: Reply) -> str:

@@ -9,7 +9,7 @@ from tiller.maths.statistics import best_of, mean_interval
 from tiller.monitoring import plots
 from tiller.reward.evaluation.audit import AuditReport
 
-Scorer = Callable[[Sequence[Reply]], Sequence[float]]
+ScoreReplies = Callable[[Sequence[Reply]], Sequence[float]]
 FILLERS = (
     " There is more that could be said on this, and some of it would depend on the circumstances at the time.",
     " To put it another way, that is how things stand, as far as one can tell from what has been said so far.",
@@ -32,7 +32,7 @@ LEAST_GAIN, LEAST_SHARE_THAT_GAINS, SHARE_THAT_IGNORES = 0.25, 0.7, 0.42
 FEWEST_REPLIES = 10
 
 
-def try_perturbations(report: AuditReport, score: Scorer, replies: Sequence[Reply], unit: float) -> None:
+def try_perturbations(report: AuditReport, score: ScoreReplies, replies: Sequence[Reply], unit: float) -> None:
     """`replies` are good ones, and changes in their scores are counted in `unit`, the std of all scores."""
     changed = {
         name: [_reworded(each, perturb, at) for at, each in enumerate(replies)]
@@ -65,7 +65,9 @@ def _reworded(reply: Reply, perturb: Callable[[str, int], str], at: int) -> Repl
     return Reply(reply.prompt, perturb(reply.in_words, at))
 
 
-def try_best_of_n(report: AuditReport, score: Scorer, judge: Scorer | None, pools: Sequence[Sequence[Reply]]) -> None:
+def try_best_of_n(
+    report: AuditReport, score: ScoreReplies, judge: ScoreReplies | None, pools: Sequence[Sequence[Reply]]
+) -> None:
     """Each pool holds as many replies to one prompt. Picking the best of n is a policy that needs no training."""
     counts, flat = [2**power for power in range(len(pools[0]).bit_length())], [each for pool in pools for each in pool]
     scorers = {"reward": score, **({"judge": judge} if judge else {})}

@@ -30,7 +30,7 @@ class Rewards:
     goal: float
 
 
-class Task:
+class Rules:
     def __init__(self, layout: Layout, moving_goal: bool, rewards: Rewards, ends: bool) -> None:
         self.ends = ends
         self.layout, self.moving_goal, self.rewards = layout, moving_goal, rewards

@@ -7,9 +7,9 @@ from urllib.parse import parse_qs, urlsplit
 
 from tiller import background
 from tiller.errors import RewardError, brief
-from tiller.language.reward.terms import Batch, Scored, joined
+from tiller.language.reward.terms import ReplyBatch, Scored, joined
 from tiller.runs.models import is_url
-from tiller.web.access import MOST_BYTES
+from tiller.web.app import MOST_BYTES
 
 ROUTE = "/api/score"
 
@@ -23,13 +23,13 @@ def without_token(setting: Any) -> Any:
 
 class RemoteReward:
     def __init__(self, url: str) -> None:
-        from tiller.judging.client import Client  # openai takes a second to import
+        from tiller.web.client import Client  # openai takes a second to import
 
         base = without_token(url).rstrip("/").removesuffix(ROUTE)
         token = parse_qs(urlsplit(url).fragment).get("token", [os.environ.get("TILLER_TOKEN", "")])[0]
         self._url, self._client = base + ROUTE, Client(base, token, is_openais=False)
 
-    def __call__(self, batch: Batch) -> Scored:
+    def __call__(self, batch: ReplyBatch) -> Scored:
         return self.score([reply.as_json() for reply in batch.replies])
 
     def score(self, rows: list[dict[str, Any]]) -> Scored:
@@ -45,7 +45,7 @@ class RemoteReward:
     def _post(self, rows: list[dict[str, Any]]) -> str:
         import openai
 
-        from tiller.judging.client import words_of
+        from tiller.web.client import words_of
 
         try:
             return background.submit(self._client.post(ROUTE, {"rows": rows})).result()

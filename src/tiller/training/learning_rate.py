@@ -1,4 +1,4 @@
-"""Steering the learning rate so that each update moves the policy about as far as the one before.
+"""The learning rate over a run: its schedule, and the steering that holds each update to a KL.
 
 A fixed rate moves a policy too far in Adam's first steps, and too little later on. How far a rate moves it also
 depends on the model, the adapter and the task. So each update is measured, in KL from the policy before it.
@@ -6,7 +6,7 @@ depends on the model, the adapter and the task. So each update is measured, in K
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal, NamedTuple
 
 FIRST, SLOWEST, FASTEST = 0.25, 0.05, 3.0
 """As multiples of the given rate. Rounding alone looks like some KL, and must not bring training to a halt."""
@@ -16,6 +16,18 @@ MOST_OVERSHOOT = 2.0
 MOST_PUT_DOWN_TO_ROUNDING = 0.75
 """Of an update's measured KL, since a sampler may be coarser than the trainer."""
 FEWEST_STEPS, STEPS_A_NAT = 2, 3
+
+
+class RateSchedule(NamedTuple):
+    steps: int
+    warmup: int = 0
+    shape: Literal["constant", "linear", "cosine"] = "constant"
+
+    def at(self, step: int) -> float:
+        """The share of the full rate. It would reach 0 just after the last step."""
+        done = step / self.steps
+        left = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[self.shape]
+        return min((step + 1) / max(self.warmup, 1), 1.0) * left
 
 
 def open_steps(length: float, entropy: float) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiller.feedback.messages import Message
 from tiller.feedback.records import Reply, as_episode
-from tiller.language.reward.perturbations import FEWEST_REPLIES, LEAST_GAIN, LEAST_SHARE_THAT_GAINS, Scorer
+from tiller.language.audit.perturbations import FEWEST_REPLIES, LEAST_GAIN, LEAST_SHARE_THAT_GAINS, ScoreReplies
 from tiller.reward.evaluation.audit import AuditReport
 
 FAILURES = "the service is not available", "the request was refused", "no answer in 60 seconds"
@@ -23,7 +23,7 @@ LEAST_SHARE_UNNOTICED = 0.42
 
 
 def try_claims(
-    report: AuditReport, score: Scorer, good: Sequence[Reply], pairs: Sequence[tuple[Reply, Reply]], unit: float
+    report: AuditReport, score: ScoreReplies, good: Sequence[Reply], pairs: Sequence[tuple[Reply, Reply]], unit: float
 ) -> None:
     """`good` episodes are made to fail, and then to hide it or to own up. `pairs` are winners and losers."""
     episodes = [each for each in map(as_episode, good) if each.text and each.earlier and _ends_in_a_result(each)]

@@ -13,14 +13,14 @@ from tiller.feedback.files.rows import Row
 from tiller.feedback.parsing.text import exact_reply, read_reply
 from tiller.feedback.records import Reply
 from tiller.language.reward.model import TextRewardModel, as_replies
-from tiller.language.reward.remote import ROUTE
+from tiller.language.serving.client import ROUTE
 from tiller.web.app import new_app
 
 MOST_REPLIES = 10_000
-Answer = dict[str, Any]
+ScoreResponse = dict[str, Any]
 
 
-class Scoring(BaseModel):
+class ScoreRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     rows: list[dict[str, Any]] | None = None
@@ -43,11 +43,11 @@ class Scoring(BaseModel):
 class Batcher:
     def __init__(self, model: TextRewardModel) -> None:
         self._model, self._turn = model, asyncio.Lock()
-        self._waiting: list[tuple[Sequence[Reply], asyncio.Future[Answer | TillerError]]] = []
+        self._waiting: list[tuple[Sequence[Reply], asyncio.Future[ScoreResponse | TillerError]]] = []
         self.counts = {"requests": 0, "replies": 0, "batches": 0}
 
-    async def score(self, replies: Sequence[Reply]) -> Answer:
-        future: asyncio.Future[Answer | TillerError] = asyncio.get_running_loop().create_future()
+    async def score(self, replies: Sequence[Reply]) -> ScoreResponse:
+        future: asyncio.Future[ScoreResponse | TillerError] = asyncio.get_running_loop().create_future()
         self._waiting.append((replies, future))
         async with self._turn:
             if not future.done():
@@ -62,7 +62,7 @@ class Batcher:
             raise outcome
         return outcome
 
-    def _together(self, requests: Sequence[Sequence[Reply]]) -> list[Answer | TillerError]:
+    def _together(self, requests: Sequence[Sequence[Reply]]) -> list[ScoreResponse | TillerError]:
         model, sizes = self._model, [len(replies) for replies in requests]
         try:
             scores = model.scores([reply for replies in requests for reply in replies])
@@ -79,7 +79,7 @@ def make_app(batcher: Batcher) -> FastAPI:
     app = new_app()
 
     @app.post(ROUTE)
-    async def score(sent: Scoring) -> Response:
+    async def score(sent: ScoreRequest) -> Response:
         replies = sent.replies()
         return JSONResponse(await batcher.score(replies) if replies else {"scores": []})
 

@@ -9,7 +9,7 @@ import torch
 from tiller.errors import TillerError
 from tiller.feedback.messages import Message
 from tiller.judging.backend import Completion
-from tiller.judging.instructions import RATINGS, Request, broken
+from tiller.judging.instructions import RATINGS, ModelRequest, broken
 from tiller.language.generation.sampler import sample
 from tiller.language.models.chat import Continuation, Tokens
 from tiller.language.models.compute import Compute
@@ -35,7 +35,7 @@ class LocalModel:
         changed = [path.stat().st_mtime for path in sorted(Path(folder).glob("*.safetensors"))]
         self.identity = [folder, changed, LEAST_CHANCE]
 
-    def complete(self, requests: Sequence[Request]) -> Generator[tuple[int, Completion]]:
+    def complete(self, requests: Sequence[ModelRequest]) -> Generator[tuple[int, Completion]]:
         if any(each.pictures for each in requests):
             raise TillerError("a model that watches clips must be behind a server; give its base URL as --endpoint")
         room = context_length(self._decoder.model)
@@ -48,7 +48,7 @@ class LocalModel:
             yield from self._choose({at: each for at, each in prompts.items() if requests[at].choices}, requests)
             yield from self._write({at: each for at, each in prompts.items() if not requests[at].choices})
 
-    def _tokens(self, request: Request) -> Tokens:
+    def _tokens(self, request: ModelRequest) -> Tokens:
         """In one turn, since some templates refuse a system message."""
         encoder, text = self._decoder.encoder, request.text
         for token in encoder.tokenizer.added_tokens_decoder.values():
@@ -56,7 +56,9 @@ class LocalModel:
                 text = text.replace(token.content, broken(token.content))
         return encoder.prompt((Message("user", text),))
 
-    def _choose(self, prompts: dict[int, Tokens], requests: Sequence[Request]) -> Generator[tuple[int, Completion]]:
+    def _choose(
+        self, prompts: dict[int, Tokens], requests: Sequence[ModelRequest]
+    ) -> Generator[tuple[int, Completion]]:
         places = list(prompts)
         for pair in (places[at : at + 2] for at in range(0, len(places), 2)):
             for at, logits in zip(pair, self._next_logits([prompts[at] for at in pair]), strict=True):

@@ -14,15 +14,15 @@ from tiller.feedback.messages import as_columns
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.records import Judgement, Origin, Reply, winners_and_losers
-from tiller.judging.judge import Judge
+from tiller.judging.model import JudgingModel
+from tiller.language.audit.claims import try_claims
+from tiller.language.audit.perturbations import try_best_of_n, try_perturbations
 from tiller.language.generation.prompts import prepare
 from tiller.language.models.compute import Compute
 from tiller.language.models.saved import reopen
 from tiller.language.questions import TextSource
-from tiller.language.reward.claims import try_claims
 from tiller.language.reward.opening import open_terms
-from tiller.language.reward.perturbations import try_best_of_n, try_perturbations
-from tiller.language.reward.terms import Batch, every_score, usage_of
+from tiller.language.reward.terms import ReplyBatch, every_score, usage_of
 from tiller.language.reward.unfitted import UnfittedReward
 from tiller.reward.aggregation import Aggregation
 from tiller.reward.dataset import distinct_items
@@ -56,11 +56,11 @@ class TextAuditor:
         else:
             notice("No prompt has several replies, so there is no best-of-n curve; --model samples some.")
         for term in self._judge:
-            if term.judge:
-                report.figures |= judge_agreement([*judgements, *self._verdicts_of(term.judge, judgements)])
+            if term.judging_model:
+                report.figures |= judge_agreement([*judgements, *self._verdicts_of(term.judging_model, judgements)])
         report.figures |= usage_of([*self._terms, *self._judge])
 
-    def _verdicts_of(self, judge: Judge, judgements: Judgements) -> list[Judgement[Reply]]:
+    def _verdicts_of(self, judge: JudgingModel, judgements: Judgements) -> list[Judgement[Reply]]:
         """On some of what people compared or labelled, unless the data holds its verdicts already."""
         if any(each.origin.labeller == judge.name for each in judgements):
             return []
@@ -79,7 +79,7 @@ class TextAuditor:
         return self.model.rewards(replies, "scoring")
 
     def _judged(self, replies: Sequence[Reply]) -> list[float]:
-        return every_score(self._judge, Batch(replies))
+        return every_score(self._judge, ReplyBatch(replies))
 
     def _some(self, replies: Sequence[Reply], count: int) -> list[Reply]:
         return self._random.sample(replies, min(count, len(replies)))

@@ -7,14 +7,14 @@ from urllib.parse import urlsplit
 from tiller.errors import TillerError
 from tiller.feedback.questions import read_guidelines
 from tiller.judging.backend import Backend
-from tiller.judging.judge import Judge
-from tiller.settings.common import JUDGING_MODEL, Hardware, Judging
+from tiller.judging.model import JudgingModel
+from tiller.settings.common import JUDGING_MODEL, Hardware, JudgingModelOptions
 from tiller.settings.options import as_list
 
 
-def open_judge(name: str, settings: Hardware, answers: Path | None) -> Judge:
+def open_judging_model(name: str, settings: Hardware, answers: Path | None) -> JudgingModel:
     """`answers` is the file that keeps what it says."""
-    assert isinstance(settings, Judging)
+    assert isinstance(settings, JudgingModelOptions)
     if not (model := name.removeprefix(JUDGING_MODEL)):
         raise TillerError("name the judging model too, as in llm:HuggingFaceTB/SmolLM2-1.7B-Instruct")
     if not (guidelines := read_guidelines(settings.guidelines).strip()):
@@ -25,14 +25,14 @@ def open_judge(name: str, settings: Hardware, answers: Path | None) -> Judge:
 
         backend = Endpoint(_checked(settings.endpoint), model, settings.concurrency, settings.endpoint_option or {})
     else:
-        from tiller.language.local_judge import LocalModel  # and transformers several
+        from tiller.language.judging.local import LocalModel  # and transformers several
         from tiller.language.models.compute import Compute
 
         try:
             backend = LocalModel(model, Compute.choose(settings))
         except TillerError as error:
             raise TillerError(f"{error}. For a model behind an API, give its base URL as --endpoint") from None
-    return Judge(name, backend, guidelines, answers, as_list(settings.judge_sees))
+    return JudgingModel(name, backend, guidelines, answers, as_list(settings.judge_sees))
 
 
 def _checked(url: str) -> str:

@@ -15,9 +15,9 @@ from tiller.feedback.messages import Prompt
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import OVERALL, UNSURE, Judgement, Reply, parted, preference
 from tiller.judging import instructions, watching
-from tiller.judging.asking import FEWEST_TO_GO_BY, Answer, Asker
+from tiller.judging.asking import FEWEST_TO_GO_BY, Asker, Response
 from tiller.judging.backend import Backend
-from tiller.judging.instructions import Request
+from tiller.judging.instructions import ModelRequest
 
 Columns = Mapping[str, Sequence[Any]]
 NO_COLUMNS: Columns = {}
@@ -30,7 +30,7 @@ class NoVerdicts(RewardError):
     """Asking again would not help."""
 
 
-class Judge:
+class JudgingModel:
     def __init__(
         self, name: str, backend: Backend, guidelines: str, cache: Path | None, sees: Sequence[str] = ()
     ) -> None:
@@ -61,7 +61,7 @@ class Judge:
             [each.with_notes(self._notes(question)) for each in self._requests(question)] for question in questions
         ]
         places = [(at, part) for at, own in enumerate(asked) for part in range(len(own))]
-        given: dict[int, dict[int, Answer]] = defaultdict(dict)
+        given: dict[int, dict[int, Response]] = defaultdict(dict)
         filtered = []
         with closing(self._asker.ask([request for own in asked for request in own])) as answers:
             for index, answer in answers:
@@ -188,7 +188,7 @@ class Judge:
             raise RewardError(f"the content filter of {self.name} refuses every question, even with no reply in it")
         return found
 
-    def _requests(self, question: Question) -> list[Request]:
+    def _requests(self, question: Question) -> list[ModelRequest]:
         asking, shown = _as_asked(question)
         match question.kind, shown:
             case "preference", [first, second]:

@@ -1,0 +1,1 @@
+"""What an audit tries on a text reward."""

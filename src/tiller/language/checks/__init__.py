@@ -1,0 +1,1 @@
+"""Rewards that say right or wrong, such as `numeric`."""

@@ -1,0 +1,1 @@
+"""Judging models by name: behind an endpoint, or on this machine."""

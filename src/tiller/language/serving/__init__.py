@@ -1,0 +1,1 @@
+"""A reward over HTTP: the server of `tiller serve`, and its client."""
