@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --quiet --dist worksteal
 # The install compiles nothing, so what is imported must be kept: many tests start a new process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demos gpu lint pytest quick test
+.PHONY: demo demos docs gpu lint pytest quick test
 
 demo: .venv/installed
 	$(BIN)/tiller demo
@@ -13,6 +13,10 @@ demo: .venv/installed
 demos: .venv/installed-dev
 	$(INSTALL) . "gymnasium[mujoco]"
 	$(PYTEST) --numprocesses 2 --full tests/test_in_full.py
+
+docs: .venv/installed-dev
+	$(BIN)/python scripts/write_reference.py
+	$(BIN)/zensical build --clean --strict  # a link or an anchor that leads nowhere fails the build
 
 gpu: .venv/installed-dev
 	$(BIN)/pytest --quiet --gpu -k cuda
@@ -28,7 +32,7 @@ quick: lint
 	$(PYTEST) --numprocesses 2 --quick --ignore tests/commands --ignore tests/released  # nearly all of those train
 
 test: .venv/installed-dev
-	$(MAKE) --jobs 2 lint pytest
+	$(MAKE) --jobs 2 pytest lint docs
 
 pytest: .venv/installed-dev
 	$(PYTEST) --numprocesses 3 -rfEs  # many tests wait for a browser or a server, so two cores keep three busy

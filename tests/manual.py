@@ -15,17 +15,43 @@ from pages import Client, stored
 
 import tiller
 
-HOW_TOS = (Path(__file__).parents[1] / "docs" / "how-to.md").read_text(encoding="utf-8").split("\n## ")
+HOW_TOS = {
+    page.stem: page.read_text(encoding="utf-8") for page in (Path(__file__).parents[1] / "docs" / "how-to").glob("*.md")
+}
 TOKEN = "shared"
 ANSWERS = {"preference": {"winner": "left"}, "rating": {"ratings": {"overall": 3}}, "label": {"label": "good"}}
-SMALLER = {"--labels 300": "--labels 2 --rounds 1", "--max-turns 3": "--max-turns 3 --steps 1 --max-new-tokens 4"}
-SMALLER |= {"(320, 0)": "(4, 0)", "(1000, 1)": "(4, 1)", "(128, 2)": "(2, 2)"}
-SMALLER |= {"--steps 30 ": "--steps 2 ", "--labels 30": "--labels 3", "--labels 60": "--labels 10 --steps 100"}
-SMALLER |= {"16 --max-new-tokens 64": "16 --steps 2 --batch-size 4 --max-new-tokens 64"}
-SMALLER |= {"--judge runs/judge": "--judge runs/judge --samples 4 --max-new-tokens 4"}
-SMALLER |= {"steps=20": "steps=2", "20_000": "32", "range(3)": "range(2)", '"puck.db")': '"puck.db", epochs=2)'}
-SMALLER |= {'v0"))\nfor': 'v0"), n_steps=32, batch_size=32)\nfor', "reward=reward)": "reward=reward, episodes=2)"}
-SMALLER |= {"--out runs/second": "--held-out 0 --out runs/second", '"votes.csv", out': '"votes.csv", held_out=0, out'}
+SMALLER = {
+    "spreadsheet": {
+        "16 --max-new-tokens 64": "16 --steps 2 --batch-size 4 --max-new-tokens 64",
+        "--out runs/second": "--held-out 0 --out runs/second",
+    },
+    "chat-log": {"--judge runs/judge": "--judge runs/judge --samples 4 --max-new-tokens 4"},
+    "no-reward": {
+        "--labels 60": "--labels 10 --steps 100",
+        'v0"))\nfor': 'v0"), n_steps=32, batch_size=32)\nfor',
+        "range(3)": "range(2)",
+        '"puck.db")': '"puck.db", epochs=2)',
+        "20_000": "32",
+        "reward=reward)": "reward=reward, episodes=2)",
+    },
+    "from-trl": {"steps=20": "steps=2", '"votes.csv", out': '"votes.csv", held_out=0, out'},
+    "tool-agent": {
+        "(320, 0)": "(4, 0)",
+        "(1000, 1)": "(4, 1)",
+        "(128, 2)": "(2, 2)",
+        "--labels 300": "--labels 2 --rounds 1",
+        "--max-turns 3": "--max-turns 3 --steps 1 --max-new-tokens 4",
+        "--labels 30": "--labels 3",
+    },
+}
+
+
+def edited(text, changes):
+    """Every change must apply, so that one cannot lapse unseen when the manual is reworded."""
+    for old, new in changes.items():
+        assert old in text, f"the manual no longer has {old!r}"
+        text = text.replace(old, new)
+    return text
 
 
 def blocks(text):
@@ -90,17 +116,14 @@ def write_logs(example):
     tiny.write_rows("questions.jsonl", tiny.prompts(2))
 
 
-def follow_how_to(text, models, cli, monkeypatch):
+def follow_how_to(text, smaller, models, cli, monkeypatch):
     for name, seed in ("votes.csv", 0), ("more-votes.csv", 1):
         rows = [f"{row['prompt']} {seed},{row['rejected']},{row['chosen']},B\n" for row in tiny.pairs(20, seed)]
         Path(name).write_text("Prompt,Response A,Response B,Winner\n" + "".join(rows))
     tiny.write_rows("unseen.jsonl", tiny.prompts(4))
     if example := re.search(r"```json\n(.*?)```", text, re.DOTALL):
         write_logs(json.loads(example[1]))
-    text = with_tiny_models(text, models)
-    for large, small in SMALLER.items():
-        text = text.replace(large, small)
-    follow(text, cli, monkeypatch)
+    follow(edited(with_tiny_models(text, models), smaller), cli, monkeypatch)
 
 
 def follow(text, cli, monkeypatch):
@@ -111,7 +134,7 @@ def follow(text, cli, monkeypatch):
             Path(file[1]).write_text(code)
         elif kind == "python" and "tiller.label" in code:
             with answering() as port:
-                exec(code.replace("labels=20", f"labels=3, repeat=0, port={port}"), {})
+                exec(edited(code, {"labels=20": f"labels=3, repeat=0, port={port}"}), {})
             assert len(stored("puck.db")) >= 6  # answers that arrive as the server stops are kept
         elif kind == "python":
             exec(code, {})

@@ -1,16 +1,17 @@
-"""The manual's commands parse, its links lead somewhere, and its how-tos run."""
+"""The manual's commands parse, the files that it names are there, and its how-tos run. `make docs` checks its links."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 import shop
 from huggingface_hub import try_to_load_from_cache
-from manual import HOW_TOS, blocks, commands, follow_how_to, is_explained, verdicts_here
+from manual import HOW_TOS, SMALLER, blocks, commands, follow_how_to, is_explained, verdicts_here
 from pages import stored
 
 import tiller
@@ -18,27 +19,58 @@ from tiller.cli import make_parser
 from tiller.settings.catalogue import COMMANDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/how-to/*.md")),
+]
+PAGES = [page for page in PAGES if page.name != "index.md"]  # the site's copy of the README
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
+def test_commands_parse(page):
     text = page.read_text(encoding="utf-8")
     for verb, *words in (each for kind, script in blocks(text) if kind == "sh" for each in commands(script)):
         make_parser(COMMANDS[verb]).parse_intermixed_args(words)
-    links = re.findall(r"\]\((?!http)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_no_link_leads_out_of_the_site():
+    """The site's build passes over such a link, which would then lead nowhere."""
+    for page in (each for each in PAGES if each.parent != ROOT):
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).resolve().is_relative_to(ROOT / "docs"), (page.name, link)
+
+
+def test_the_files_of_the_repository_that_a_page_names_are_there():
+    folders = "src", "tests", "benchmarks", "examples", "scripts"
+    present = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.*")]
+    text = " ".join(page.read_text(encoding="utf-8") for page in PAGES)
+    named = set(re.findall(r"[` ](\w+/[\w/]+\.(?:py|js|toml))\b", text))
+    assert len(named) > 20
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in present)] == []
+
+
+def test_every_page_and_command_is_in_the_sites_menu():
+    menu = str(tomllib.loads((ROOT / "zensical.toml").read_text(encoding="utf-8"))["project"]["nav"])
+    pages = [page.relative_to(ROOT / "docs").as_posix() for page in PAGES if page.parent != ROOT]
+    assert [name for name in (*pages, *(f"reference/{each}.md" for each in COMMANDS)) if f"'{name}'" not in menu] == []
 
 
 @pytest.mark.parametrize(
-    ("number", "makes"),
-    [(1, "my-model/config.json"), (2, "support-model/config.json"), (3, "runs/puck/reward/model"), (4, "trl-policy")],
+    ("name", "makes"),
+    [
+        ("spreadsheet", "my-model/config.json"),
+        ("chat-log", "support-model/config.json"),
+        ("no-reward", "runs/puck/reward/model"),
+        ("from-trl", "trl-policy"),
+    ],
 )
 @pytest.mark.slow
 @pytest.mark.usefixtures("rough_fits")
-def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, makes):
-    follow_how_to(HOW_TOS[number], models, cli, monkeypatch)
+def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, name, makes):
+    follow_how_to(HOW_TOS[name], SMALLER[name], models, cli, monkeypatch)
     assert Path(makes).exists()
     assert (found := verdicts_here()) and all(map(is_explained, found.values())), found
 
@@ -46,7 +78,8 @@ def test_a_how_to_runs(models, default_backbones, cli, monkeypatch, number, make
 @pytest.mark.slow
 @pytest.mark.usefixtures("rough_fits")
 def test_the_how_to_with_tools_runs(models, default_backbones, cli, monkeypatch):
-    follow_how_to(HOW_TOS[5], models | {"llama": shop.model_with("roomy", shop.WITHOUT_THE_TOOLS)}, cli, monkeypatch)
+    models = models | {"llama": shop.model_with("roomy", shop.WITHOUT_THE_TOOLS)}
+    follow_how_to(HOW_TOS["tool-agent"], SMALLER["tool-agent"], models, cli, monkeypatch)
     assert Path("runs/checked/model").exists() and len(stored("reviews.db")) >= 3
     assert is_explained(verdicts_here()["checked"])
 
@@ -59,6 +92,6 @@ def test_a_merged_model_says_in_llama_cpp_what_it_says_here():
     run = tiller.sft(model=REAL_MODEL, data=rows, chat=True, lora_rank=8, lr=0.002, epochs=12, held_out=0).run
     tiller.merge(run, out="support-model")
     variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    script = blocks(HOW_TOS[2])[-1][1]
+    script = blocks(HOW_TOS["chat-log"])[-1][1]
     said = subprocess.run(["bash", "-ec", script], env=variables, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert "Ask the purple heron." in said

@@ -60,7 +60,7 @@ def test_the_spreadsheet_does_not_end_bad(cli, monkeypatch):
         with Path(name).open("w", newline="") as file:
             csv.writer(file).writerows([("Prompt", "Response A", "Response B", "Winner"), *votes])
     tiny.write_rows("unseen.jsonl", [{"prompt": prompt} for prompt, *_ in unseen])
-    follow(HOW_TOS[1].split("tiller label reviews.db")[0] + "```", cli, monkeypatch)
+    follow(HOW_TOS["spreadsheet"].split("tiller label reviews.db")[0] + "```", cli, monkeypatch)
     assert (result := verdicts_here()["policy"]).verdict != "bad" and is_explained(result), result
 
 
@@ -76,12 +76,12 @@ def test_the_chatbots_log_does_not_end_bad(cli, monkeypatch):
         ]
         tiny.write_rows(name, thumbs)
     tiny.write_rows("questions.jsonl", [{"prompt": prompt} for prompt, *_ in unseen])
-    follow(HOW_TOS[2], cli, monkeypatch)
+    follow(HOW_TOS["chat-log"], cli, monkeypatch)
     assert (result := verdicts_here()["thumbs"]).verdict != "bad" and is_explained(result), result
 
 
 def test_the_agent_with_no_reward_ends_good_for_a_teacher_who_follows_the_guidelines():
-    Path("puck.py").write_text(blocks(HOW_TOS[3])[0][1])
+    Path("puck.py").write_text(blocks(HOW_TOS["no-reward"])[0][1])
 
     def near_a_half(observations, actions, next_observations):
         return -abs(next_observations[:, 0] - 0.5)
@@ -92,5 +92,5 @@ def test_the_agent_with_no_reward_ends_good_for_a_teacher_who_follows_the_guidel
 
 def test_the_notebook_says_how_to_find_out():
     names = {}
-    exec(blocks(HOW_TOS[4])[0][1], names)
+    exec(blocks(HOW_TOS["from-trl"])[0][1], names)
     assert names["result"].verdict != "bad" and is_explained(names["result"])

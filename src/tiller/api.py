@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, cast
 
 from tiller.result import Result
 from tiller.settings import agents, feedback, language, people, rewards, runs
+from tiller.settings.catalogue import PYTHON_NAMES
 from tiller.settings.config_files import with_config
 from tiller.settings.options import Settings, Takes, resolve
 
@@ -31,7 +32,7 @@ def _command(declaration: Callable[P, Settings]) -> Callable[P, Result]:
             args = (*args[:last], list(args[last:]))
         return execute(resolve(kind, with_config(kind, {**signature.bind_partial(*args).arguments, **kwargs})))
 
-    call.__name__ = call.__qualname__ = {"import": "import_feedback"}.get(kind.command, kind.command)
+    call.__name__ = call.__qualname__ = PYTHON_NAMES[kind.command]
     call.__doc__ = "\n".join([kind.__doc__ or "", "", *(f"{option.name}: {option.help}" for option in kind.options())])
     plain = {option.name: option.type for option in kind.options()}
     parameters = [parameter.replace(annotation=plain[name]) for name, parameter in signature.parameters.items()]

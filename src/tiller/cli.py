@@ -106,7 +106,7 @@ def make_parser(kind: type[Settings]) -> argparse.ArgumentParser:
     sections = {title: parser.add_argument_group(title) for title in titles}
     for option in kind.options():
         section = sections[option.group.title] if option.group else parser
-        section.add_argument(option.name if option.positional else option.flag, **_describe(option))
+        section.add_argument(option.name if option.positional else option.flag, **describe_option(option))
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
     needed = [option for option in kind.options() if option.positional or option.default is MISSING]
     words = [option.flag if option.positional else f"{option.flag} {option.name.upper()}" for option in needed]
@@ -114,7 +114,7 @@ def make_parser(kind: type[Settings]) -> argparse.ArgumentParser:
     return parser
 
 
-def _describe(option: Option) -> dict[str, Any]:
+def describe_option(option: Option) -> dict[str, Any]:
     """argparse only splits the words. Defaults, types and bounds are left to `resolve`, which Python calls share."""
     has_default = option.default not in (MISSING, None, ())
     text = f"{option.help.removesuffix('.')} (default: {option.default})." if has_default else option.help

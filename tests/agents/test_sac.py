@@ -17,7 +17,7 @@ from tiller.agents.envs.vector import VecEnv
 from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.soft_actor import SoftActor
 from tiller.agents.reward.functions import UserRewardFunction
-from tiller.maths.returns import soft_policy_loss, soft_target, temperature_loss
+from tiller.maths.soft_values import soft_policy_loss, soft_target, temperature_loss
 
 QUICK = {"batch_size": 32, "network": [16, 16], "lr": 0.01, "gamma": 0.5}
 

@@ -21,7 +21,8 @@ from probes import Aim
 
 import tiller
 from tiller.feedback.records import Reply, winners_and_losers
-from tiller.web import client, instructions
+from tiller.judging import instructions
+from tiller.web import client
 
 SOON = {"retry-after-ms": "1"}
 

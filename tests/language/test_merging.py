@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import tiller
 from tiller.language.models import saving
-from tiller.language.models.saving import at_random, dither
+from tiller.language.models.rounding import at_random, dither
 from tiller.language.models.trainable import TrainableModel, load_decoder
 
 WORDS = tiny.tokenizer(

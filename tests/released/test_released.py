@@ -11,7 +11,7 @@ import openpyxl
 import pytest
 import tiny
 from endpoint import endpoint
-from manual import TOKEN, answering, blocks, commands, follow_how_to, with_tiny_models
+from manual import HOW_TOS, SMALLER, TOKEN, answering, blocks, commands, follow_how_to, with_tiny_models
 from probes import GRID
 
 import tiller
@@ -37,8 +37,14 @@ ONLY_PARSED = "demo", "serve", "watch"
 NEEDS_MORE = {"Hopper-v5", "--shard", "http://127.0.0.1:8422"}
 """MuJoCo, several ranks, or `serve`."""
 AGENT_RUNS = {"runs/pole", "runs/swing", "runs/grid-reward", "runs/plain"}
-SMALLER = {"@20": "@1", "@40": "@2", "0.0.0.0": "127.0.0.1", "--episodes 500": "--episodes 2", "--seeds 5": "--seeds 2"}
-SMALLER |= {"--seeds 3": "--seeds 2", "runs/swing/feedback.db": ""}
+IN_COMMANDS = {"@20": "@1", "@40": "@2", "0.0.0.0": "127.0.0.1", "runs/swing/feedback.db": ""}
+IN_COMMANDS |= {"--episodes 500": "--episodes 2", "--seeds 5": "--seeds 2", "--seeds 3": "--seeds 2"}
+IN_HOW_TOS = [
+    {"--steps 30 ": "--steps 2 ", "--out runs/second": "--held-out 0 --out runs/second", "--labels 30": "--labels 3"},
+    SMALLER["chat-log"],
+    SMALLER["no-reward"],
+    SMALLER["from-trl"],
+]
 FOR_TEXT = {
     "align": "--steps 1 --max-new-tokens 3 --batch-size 2 --group-size 2",
     "eval": "--max-new-tokens 3",
@@ -57,6 +63,10 @@ FOR_AGENTS = {
 }
 
 
+def test_every_change_to_its_commands_applies():
+    assert [old for old in IN_COMMANDS if not any(old in text for text in PAGES.values())] == []
+
+
 def test_every_option_and_name_that_it_mentions_is_still_there():
     helps = " ".join(make_parser(kind).format_help() for kind in COMMANDS.values())
     source = " ".join(path.read_text(encoding="utf-8") for path in SOURCE.rglob("*.py"))
@@ -73,13 +83,12 @@ def test_every_option_and_name_that_it_mentions_is_still_there():
 @pytest.mark.usefixtures("rough_fits")
 def test_its_how_tos_run(page, models, default_backbones, cli, monkeypatch):
     """Those that today's manual has unchanged are run with that."""
-    today = (HERE.parents[1] / "docs" / "how-to.md").read_text(encoding="utf-8").split("\n## ")
-    for at, text in enumerate(PAGES[page].split("\n## ")[1:]):
-        if blocks(text) not in map(blocks, today):
+    for at, (text, smaller) in enumerate(zip(PAGES[page].split("\n## ")[1:], IN_HOW_TOS, strict=True)):
+        if blocks(text) not in map(blocks, HOW_TOS.values()):
             Path(str(at)).mkdir()
             with monkeypatch.context() as patch:
                 patch.chdir(str(at))
-                follow_how_to(text, models, cli, patch)
+                follow_how_to(text, smaller, models, cli, patch)
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +157,7 @@ def test_its_commands_run(page, homes, models, default_backbones, cli, monkeypat
     with endpoint() as judge, answering() as port:
         text = re.sub(r"llm:Hugging\S+", "llm:m --endpoint http://127.0.0.1:8000/v1", PAGES[page])
         text = with_tiny_models(text.replace("http://127.0.0.1:8000/v1", judge.url), models)
-        for large, small in SMALLER.items():
+        for large, small in IN_COMMANDS.items():
             text = text.replace(large, small)
         for verb, *words in (each for kind, script in blocks(text) if kind == "sh" for each in commands(script)):
             given = make_parser(COMMANDS[verb]).parse_intermixed_args(words)

@@ -24,7 +24,7 @@ MakeQuestions = Callable[[int, int], list[Question]]
 def collect_answers(
     queue: QuestionQueue, page: PageState, make_questions: MakeQuestions | None, host: str, port: int, until_done: bool
 ) -> bool:
-    """Until Ctrl-C, or `until_done`. A `make_questions` keeps the queue stocked. Returns whether the job is finished."""
+    """Until Ctrl-C, or `until_done`. `make_questions` keeps the queue stocked. Returns whether the job is done."""
 
     def is_finished() -> bool:
         tally = queue.tally()

@@ -1,4 +1,4 @@
-"""Returns and values: what an action is credited with."""
+"""Returns: what an action is credited with."""
 
 import torch
 from torch import Tensor
@@ -24,21 +24,3 @@ def episode_return(rewards: Tensor, gamma: float) -> Tensor:
     rewards: [episodes, time], zero on padding. Returns the same shape.
     """
     return reward_to_go(rewards, gamma)[:, :1].expand_as(rewards)
-
-
-def soft_target(rewards: Tensor, discounts: Tensor, next_q: Tensor, next_log_probs: Tensor, alpha: Tensor) -> Tensor:
-    """y = r + γ·(Q(s′, a′) − α·log π(a′ | s′)), with Q halfway between the lower of two and their mean.
-
-    The lower alone would be too gloomy about whatever is new. next_q: [2, batch]; the rest: [batch].
-    """
-    return rewards + discounts * ((next_q.amin(0) + next_q.mean(0)) / 2 - alpha * next_log_probs)
-
-
-def soft_policy_loss(q: Tensor, log_probs: Tensor, alpha: Tensor) -> Tensor:
-    """L = α·log π(a | s) − Q(s, a), with a drawn from π so that the gradient flows through it. q: [2, batch]."""
-    return (alpha * log_probs - q.mean(0)).mean()
-
-
-def temperature_loss(log_alpha: Tensor, entropy: Tensor, target: float) -> Tensor:
-    """L = log α·(H − H_target), so α falls while the policy has more entropy than its target."""
-    return log_alpha * (entropy.detach() - target)

@@ -15,3 +15,4 @@ _KINDS: list[type[Settings]] = [
     *(Eval, Generate, Merge, Report, Watch, Resume, Doctor),
 ]
 COMMANDS = {kind.command: kind for kind in _KINDS}
+PYTHON_NAMES = {name: name for name in COMMANDS} | {"import": "import_feedback"}

@@ -23,7 +23,7 @@ from tiller.agents.envs.vector import VecEnv
 from tiller.agents.exploration.noise import CorrelatedNoise
 from tiller.agents.networks.soft_actor import SoftActor, TwinQ
 from tiller.agents.reward.functions import RewardFunction
-from tiller.maths.returns import soft_policy_loss, soft_target, temperature_loss
+from tiller.maths.soft_values import soft_policy_loss, soft_target, temperature_loss
 from tiller.settings.agents import Train
 from tiller.training.learner import Update
 from tiller.training.optimiser import Optimiser
