@@ -15,6 +15,7 @@ from tiller.settings.runs import Eval, Report, Resume, Watch
 
 
 def execute(settings: Settings) -> Result:
+    """Run the command that these settings belong to. A `Job` gets a run folder; other commands make none."""
     if isinstance(settings, JudgingModelOptions):
         settings.require_a_judging_model(guides_people=isinstance(settings, Asking))
     if isinstance(settings, Job):

@@ -43,12 +43,12 @@ def main(settings: Label) -> Result:
         return review_policy(settings, path)
     page, plan = page_for(settings, settings.licence), plan_questions(settings, path)
     wanted = settings.labels or (REVIEW_LABELS if compared else None)
-    judge = _judge(settings, plan, wanted, path)
+    judging_model = _judging_model(settings, plan, wanted, path)
 
     with Store(path, create=True) as store:
         queue = plan.queue_in(store, settings)
-        if judge:
-            figures = _ask_the_model(judge, queue, plan.make_questions, wanted, page, settings)
+        if judging_model:
+            figures = _ask_the_model(judging_model, queue, plan.make_questions, wanted, page, settings)
         else:
             figures = _ask_people(queue, plan.make_questions, wanted, page, settings)
         judgements, review = queue.judgements(), {}
@@ -62,7 +62,7 @@ def main(settings: Label) -> Result:
         return Result({**review, **figures, "store": str(path)})
 
 
-def _judge(settings: Label, plan: QuestionPlan, wanted: int | None, store: Path) -> JudgingModel | None:
+def _judging_model(settings: Label, plan: QuestionPlan, wanted: int | None, store: Path) -> JudgingModel | None:
     if not is_judging_model(settings.teacher):
         return None
     from tiller.language.judging.opening import open_judging_model
@@ -96,7 +96,7 @@ def _ask_people(
 
 
 def _ask_the_model(
-    judge: JudgingModel,
+    judging_model: JudgingModel,
     queue: QuestionQueue,
     make_questions: MakeQuestions | None,
     wanted: int | None,
@@ -105,8 +105,8 @@ def _ask_the_model(
 ) -> dict[str, Any]:
     if make_questions and wanted:
         stock(queue, make_questions, wanted)
-    labelling = ModelLabelling(judge, queue, queue.numbers(), settings.licence)
-    figures = {"answered": labelling.answer(wanted), "unsure": len(labelling.unsure()), **judge.usage()}
+    labelling = ModelLabelling(judging_model, queue, queue.numbers(), settings.licence)
+    figures = {"answered": labelling.answer(wanted), "unsure": len(labelling.unsure()), **judging_model.usage()}
     if settings.spot_check is not None:
         checked = QuestionQueue(queue.store, replace(queue.task, key=content_key([queue.task.topic, queue.task.key])))
         checked.keep_only([*labelling.for_people(settings.spot_check, settings.seed), *queue.tally().known])

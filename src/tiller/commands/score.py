@@ -44,10 +44,10 @@ def main(settings: Score) -> Result:
     rows: dict[str, list[Judgement[Any]]] = defaultdict(list)
     for each in judgements:
         rows[each.where].append(each)
+    listed = [(number, own[0], item) for number, own in enumerate(rows.values(), 1) for item in _items_once(own)]
     scored = [
-        _with_metadata({"row": number, **item.as_json(), **found[item.key]}, own[0].metadata)
-        for number, own in enumerate(rows.values(), 1)
-        for item in _items_once(own)
+        _with_metadata({"row": number, **item.as_json(), **found[item.key]}, judgement.metadata)
+        for number, judgement, item in listed
     ]
     scores = {key: each["score"] for key, each in found.items() if each["score"] is not None}
     if not scores:
@@ -58,8 +58,8 @@ def main(settings: Score) -> Result:
         figures["skipped"] = len(scored) - len(given)
     written = scored
     if selects:
-        by_a_judge = any(map(is_judging_model, as_list(settings.reward)))
-        written = kept_rows(judgements, scores, settings.keep == "best", settings.min_score, by_a_judge)
+        by_a_judging_model = any(map(is_judging_model, as_list(settings.reward)))
+        written = kept_rows(judgements, scores, settings.keep == "best", settings.min_score, by_a_judging_model)
         figures |= {"kept": len(written), "mean_kept": fmean(line["score"] for line in written)}
     if out:
         with atomic(out, new=True) as draft:
@@ -68,7 +68,8 @@ def main(settings: Score) -> Result:
     tested = [each for each in judgements if all(item.key in scores for item in each.items)]
     figures |= assess([each for each in tested if each.kind not in ("demonstration", UNJUDGED)], predicted)
     more = ["…  --out FILE or --json gives every score"] if len(scored) > ROWS_PRINTED and not out else []
-    text = "\n".join([_table(scored[:ROWS_PRINTED]), *more, "", as_text(figures)])
+    table = [_cells(line, item) for line, (*_, item) in zip(scored[:ROWS_PRINTED], listed, strict=False)]
+    text = "\n".join([aligned([list(table[0]), *(list(row.values()) for row in table)]), *more, "", as_text(figures)])
     every = {"scores" if name == "score" else name: [line[name] for line in scored] for name in columns}
     return Result(figures | every, text)
 
@@ -134,23 +135,10 @@ def _say_if_seen(judgements: Sequence[Judgement[Any]], run: Run | None) -> None:
         notice(f"{count} of {len(judged)} judgements overlap the model's training data, so its accuracy is flattered.")
 
 
-def _table(lines: list[dict[str, Any]]) -> str:
-    def cells(line: dict[str, Any]) -> dict[str, str]:
-        parts = {
-            name: f"{value:.2f} × {line['weights'][name]:.2f}" for name, value in line.get("objectives", {}).items()
-        }
-        item = (
-            {
-                "reply": brief(
-                    Reply.from_json(
-                        {"prompt": "", "reply": line["reply"], "tool_calls": line.get("tool_calls", [])}
-                    ).in_words,
-                    60,
-                )
-            }
-            if "reply" in line
-            else {"observations": brief(line["observations"], 60)}
-        )
-        return {name: show(line[name]) for name in ("row", "score", "uncertainty") if name in line} | parts | item
-
-    return aligned([list(cells(lines[0])), *(list(cells(line).values()) for line in lines)])
+def _cells(line: Mapping[str, Any], item: Item) -> dict[str, str]:
+    """A row of the printed table, by its headings."""
+    cells = {name: show(line[name]) for name in ("row", "score", "uncertainty") if name in line}
+    cells |= {name: f"{value:.2f} × {line['weights'][name]:.2f}" for name, value in line.get("objectives", {}).items()}
+    if isinstance(item, Reply):
+        return cells | {"reply": brief(item.in_words, 60)}
+    return cells | {"observations": brief(line["observations"], 60)}

@@ -31,9 +31,9 @@ DeviceOption = Annotated[
 LimitOption = Annotated[
     Mapping[str, Positive] | None,
     Takes.PAIRS,
-    "COST=MOST: keep an episode's mean cost under MOST; for never, 0.01.",
+    "COST=MOST: keep an episode's mean cost under MOST. Give 0.01 for what should never happen.",
 ]
-ExpertOption = Annotated[bool, "Train an expert on a judge's or a teacher's function, to see how much can be had."]
+ExpertOption = Annotated[bool, "If the judge or teacher is a function, also train on it, to compare with."]
 InitOption = Annotated[Name | Any | None, Takes.NAME, "A clone, train or loop run to start from."]
 NetworkOption = Annotated[
     Sequence[int] | Any | None,
@@ -46,7 +46,7 @@ NetworkOption = Annotated[
 @dataclass(frozen=True, kw_only=True)
 class PpoOptions(Settings):
     group = OptionGroup("with --algo ppo", "algo", ("ppo",))
-    rollout_steps: Annotated[Count | None, "Steps in each copy for an update (default: 128; 64 on images)."] = None
+    rollout_steps: Annotated[Count | None, "Steps per environment in a rollout (default: 128; 64 on images)."] = None
     epochs: Annotated[Count | None, "Passes over each rollout (default: 8; 3 on images)."] = None
     minibatches: Annotated[Count | None, "Gradient steps in each pass (default: 4; 8 on images)."] = None
     gae_lambda: Annotated[Share | None, "GAE's λ (default: 0.97; 0.95 for continuous actions)."] = None
@@ -58,7 +58,7 @@ class SacOptions(Settings):
     group = OptionGroup("with --algo sac", "algo", ("sac",))
     batch_size: Annotated[Count, "Steps from the replay buffer in a gradient step."] = 256
     steps_per_update: Annotated[Positive, "Environment steps for each gradient step."] = 3.0
-    n_step: Annotated[Count, "Rewards that are summed before the critic's guess takes over."] = 5
+    n_step: Annotated[Count, "The n of the n-step returns that the critics learn from."] = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,7 @@ class ReinforceOptions(Settings):
     reward_to_go: Annotated[bool, "Credit an action with later rewards only, not the whole return."] = True
     baseline: Annotated[Literal["none", "mean", "value"], "What to subtract from the return."] = "mean"
     normalise: Annotated[bool, "Bring the returns to mean 0 and standard deviation 1."] = True
-    episodes_per_update: Annotated[Count, "Episodes an update."] = 4
+    episodes_per_update: Annotated[Count, "Episodes in each update."] = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,13 +159,13 @@ class Train(
 
 @dataclass(frozen=True, kw_only=True)
 class Clone(Training, InAnEnvironment, ReadingFeedback):
-    """Train an agent to do as demonstrations do."""
+    """Train an agent to imitate demonstrations (behaviour cloning)."""
 
     command = "clone"
     data: DataOption
     env: EnvOption = None
     held_out: Annotated[float, Ge(0), Lt(1), "The share of episodes kept back for the test."] = 0.1
     epochs: Annotated[Positive | None, "Passes over the data (default: enough for 4,000 updates)."] = None
-    batch_size: Annotated[Count, "Steps an update."] = 256
+    batch_size: Annotated[Count, "Recorded steps in each update."] = 256
     network: NetworkOption = None
     device: DeviceOption = "auto"

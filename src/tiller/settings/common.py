@@ -23,10 +23,10 @@ Port = Annotated[int, Ge(0), Le(65535)]
 
 DataOption = Annotated[Data, Takes.NAME, Takes.MANY, "Files, hub data sets or stores to read."]
 ModelOption = Annotated[
-    Name | Any, Takes.NAME, "A hub name, a model or adapter folder, a run folder, RUN@STEP or RUN@best."
+    Name | Any, Takes.NAME, "The language model: a hub name, a model or adapter folder, a run, RUN@STEP or RUN@best."
 ]
 RunOption = Annotated[Name, Takes.NAME, "A run folder."]
-SeedOption = Annotated[int, Ge(0), Lt(2**32), "Seeds every random choice."]
+SeedOption = Annotated[int, Ge(0), Lt(2**32), "The seed of every random choice."]
 
 TEXT = OptionGroup("for text", "domain", ("text",))
 AGENTS = OptionGroup("for agents", "domain", ("agents",))
@@ -43,9 +43,10 @@ CallbackOption = Annotated[
 @dataclass(frozen=True, kw_only=True)
 class Hardware(Settings):
     group = OptionGroup("hardware")
-    device: Annotated[str, "auto, cpu, cuda, cuda:N or mps."] = "auto"
+    device: Annotated[str, "Where to compute: auto, cpu, cuda, cuda:N or mps."] = "auto"
     precision: Annotated[
-        Literal["auto", "float32", "bfloat16"], "Of matrix products; auto takes bfloat16 where the hardware has it."
+        Literal["auto", "float32", "bfloat16"],
+        "The type of matrix products; auto takes bfloat16 where the hardware has it.",
     ] = "auto"
     token_budget: Annotated[
         Count | None,
@@ -109,7 +110,7 @@ class JudgingModelOptions(Hardware):
     ] = None
     concurrency: Annotated[int, Ge(1), Le(256), "Requests to the endpoint at a time."] = 32
     judge_sees: Annotated[
-        Sequence[str] | str, Takes.MANY, "Columns of the prompt's row to show it, such as a reference or a rubric."
+        Sequence[str] | str, Takes.MANY, "Columns of the prompt's row that it sees, such as a reference answer."
     ] = ()
     judge_together: Annotated[bool, "As a reward, it rates all the replies to one prompt in one request."] = False
 
@@ -139,22 +140,22 @@ KlLimitOption = Annotated[Positive | None, "The guard's limit on KL (default: 3.
 @dataclass(frozen=True, kw_only=True)
 class Guarded(Settings):
     group = OptionGroup("the guard")
-    guard: Annotated[GuardMode, "What to do at signs that the policy games its reward."] = "warn"
-    judge: Annotated[Reward | None, Takes.NAME, "A second opinion, which is logged and never trained on."] = None
+    guard: Annotated[GuardMode, "What to do when there are signs that the policy games its reward."] = "warn"
+    judge: Annotated[Reward | None, Takes.NAME, "A second reward, which is measured and never trained on."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregating(Settings):
     group = OptionGroup("objectives and ensembles")
     objective: Annotated[
-        Mapping[str, float] | None, Takes.PAIRS, "NAME=WEIGHT, in place of the reward's gate; others weigh 1."
+        Mapping[str, float] | None, Takes.PAIRS, "NAME=WEIGHT: weigh the objectives yourself; those not named weigh 1."
     ] = None
-    combine: Annotated[Literal["mean", "min"], "What to take of an ensemble's scores."] = "mean"
+    combine: Annotated[Literal["mean", "min"], "Whether the reward is an ensemble's mean score or its lowest."] = "mean"
     caution: Annotated[NotNegative, "Subtract this multiple of the ensemble's standard deviation."] = 0.0
 
 
 EnvKeywordsOption = Annotated[
-    Mapping[str, Any] | None, Takes.PAIRS, Takes.PATHS, "NAME=VALUE, passed to the environment."
+    Mapping[str, Any] | None, Takes.PAIRS, Takes.PATHS, "Keyword arguments for the environment."
 ]
 
 
@@ -162,5 +163,7 @@ EnvKeywordsOption = Annotated[
 class InAnEnvironment(Settings):
     group = AGENTS
     env_option: EnvKeywordsOption = None
-    max_episode_steps: Annotated[Count | None, "An episode's limit (default: the environment's, or 1,000)."] = None
+    max_episode_steps: Annotated[
+        Count | None, "The most steps in an episode (default: the environment's, or 1,000)."
+    ] = None
     frame_stack: Annotated[Count | None, "Observe the last N observations together, so that motion shows."] = None

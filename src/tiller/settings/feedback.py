@@ -14,7 +14,7 @@ WhereOption = Annotated[
     Mapping[str, Any] | None,
     Takes.PAIRS,
     Takes.LISTS,
-    "FIELD=VALUE: only such judgements, as in lang=en or labeller=ann,bo.",
+    "FIELD=VALUE: use only the judgements that match, as in lang=en or lang=en,fr.",
 ]
 READING = OptionGroup("reading files")
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -30,7 +30,7 @@ class ReadingFiles(Settings):
         Takes.LISTS,
         "ROLE=COLUMN, where a file has its own names, as in winner=Pick or prompt=fields.question.",
     ] = None
-    ignore: Annotated[Sequence[str], Takes.MANY, "Columns to leave out, such as numbers that are no ratings."] = ()
+    ignore: Annotated[Sequence[str], Takes.MANY, "Columns to leave out, such as numbers that are not ratings."] = ()
     fill_down: Annotated[Sequence[str], Takes.MANY, "Columns in which an empty cell means the one above."] = ()
     sheet: Annotated[Sequence[str], Takes.MANY, "A workbook's sheets to read (default: those with known columns)."] = ()
     encoding: Annotated[str | None, "A text file's encoding, such as cp1252 or utf-16 (default: UTF-8)."] = None
@@ -43,7 +43,7 @@ class ReadingVerdicts(ReadingFiles):
         Mapping[Any, Any] | None,
         Takes.PAIRS,
         Takes.WORDS,
-        "CELL=MEANING, where verdicts are codes, as in 1=A 2=B 0=tie.",
+        "CELL=MEANING, if a file gives its answers as codes, as in 1=A 2=B 0=tie.",
     ] = None
     better: Annotated[
         Mapping[str, str] | None, Takes.PAIRS, "COLUMN=lower or higher: which way a scale runs, as in toxicity=lower."
@@ -81,7 +81,9 @@ class Import(ReadingCritiques):
     dry_run: Annotated[bool, "Show how the files are read, and their first judgements; store nothing."] = False
     skip_bad: Annotated[bool, "Skip and count bad rows, instead of adding nothing."] = False
     labeller: Annotated[str, "Who gave the feedback, where a row does not say."] = ""
-    given_by: Annotated[Literal["person", "model", "simulation"], "What gave it, where a row does not say."] = "person"
+    given_by: Annotated[Literal["person", "model", "simulation"], "The kind of labeller, if a row does not say."] = (
+        "person"
+    )
     licence: Annotated[str, "The data's licence or consent note."] = ""
     scale: Annotated[Sequence[float], Takes.MANY, "LOW HIGH: the scale of these files' ratings."] = ()
     day_first: Annotated[bool | None, "Whether 03/04/2026 is the 3rd of April (default: as other dates show)."] = None
@@ -89,7 +91,7 @@ class Import(ReadingCritiques):
 
 @dataclass(frozen=True)
 class Show(Settings):
-    """Say what a store holds."""
+    """Summarise the feedback in a store."""
 
     command = "show"
     store: StoreOption
@@ -108,7 +110,7 @@ class Export(Settings):
     out: Annotated[Name, "The file to make."]
     format: Annotated[
         Literal["auto", "lossless", "csv", "trl", "trl-labels", "trl-examples"],
-        "auto is csv for a .csv file, and else lossless; trl is pairs.",
+        "The layout. auto means csv for a .csv file, and otherwise lossless. trl writes preference pairs.",
     ] = "auto"
     where: WhereOption = None
     network: OwnNetworkOption = None
@@ -121,9 +123,9 @@ class Undo(Settings):
     command = "undo"
     store: StoreOption
     _: KW_ONLY
-    source: Annotated[Name | None, "Those that came from this file."] = None
-    labeller: Annotated[str | None, "Those of this labeller."] = None
-    last: Annotated[Count | None, "Only the latest N."] = None
+    source: Annotated[Name | None, "Undo the judgements from this file."] = None
+    labeller: Annotated[str | None, "Undo this labeller's judgements."] = None
+    last: Annotated[Count | None, "Undo only the latest N judgements."] = None
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class FineTuning(Training, Scaling):
     chat: ChatOption = None
     template_option: TemplateOption = None
     lora_alpha: Annotated[
-        Positive | None, TRAINING, "The adapter counts alpha / rank times (default: twice the rank)."
+        Positive | None, TRAINING, "LoRA's alpha, which scales the adapter by alpha / rank (default: twice the rank)."
     ] = None
     lora_targets: Annotated[
         Sequence[str] | str,
@@ -96,8 +96,8 @@ class Supervised(FineTuning):
     eval_data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Data to test on, instead of a held-out share."] = None
     held_out: Annotated[float, Ge(0), Lt(1), "The share of prompts kept back for the test."] = 0.05
     epochs: Annotated[Positive, "Passes over the data."] = 1.0
-    batch_size: Annotated[Count, "Examples an update."] = 16
-    max_seq_len: Annotated[int, Ge(4), "Tokens an example; old context is cut first."] = 1024
+    batch_size: Annotated[Count, "Examples in each update."] = 16
+    max_seq_len: Annotated[int, Ge(4), "The most tokens in an example; the oldest context is cut first."] = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,9 +127,11 @@ class Direct(Supervised, Evaluating, ReadingFeedback):
         Reward | None,
         Takes.NAME,
         EVALUATION,
-        "What judges the replies (default: the best has the lowest held-out loss).",
+        "The reward that picks RUN@best (default: none, and the lowest held-out loss wins).",
     ] = None
-    max_new_tokens: Annotated[Count | None, EVALUATION, "Tokens a reply (default: 128 in a chat, else 32)."] = None
+    max_new_tokens: Annotated[
+        Count | None, EVALUATION, "The most tokens in a reply (default: 128 in a chat, else 32)."
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,8 +155,8 @@ class Kto(Direct):
 
     command = "kto"
     beta: Annotated[Positive, "How close to stay to the reference."] = 0.1
-    good_weight: Annotated[Positive | None, "Of each good reply (default: so that good and bad count alike)."] = None
-    bad_weight: Annotated[Positive | None, "Of each bad reply (default: likewise)."] = None
+    good_weight: Annotated[Positive | None, "A good reply's weight (default: good and bad count alike)."] = None
+    bad_weight: Annotated[Positive | None, "A bad reply's weight (default: good and bad count alike)."] = None
 
 
 GRPO_AND_ITS_KIN = "grpo", "dapo", "dr-grpo", "gspo", "cispo"
@@ -188,23 +190,25 @@ class GrpoOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class SamplingOptions(Settings):
     group = OptionGroup("sampling replies")
-    max_new_tokens: Annotated[Count | None, "Tokens a reply (default: 32, or 128 in a chat of longer answers)."] = None
+    max_new_tokens: Annotated[
+        Count | None, "The most tokens in a reply (default: 32, or 128 in a chat of longer answers)."
+    ] = None
     max_seq_len: Annotated[Count | None, "Cut the start of a prompt, so that it fits in this with its reply."] = None
     temperature: Annotated[
-        Positive | None, "Of the policy and the reference alike (default: the model's own; 0.7 in a chat; else 1)."
+        Positive | None, "The sampling temperature (default: the model's own; 0.7 in a chat; else 1)."
     ] = None
     redraws: Annotated[
         Annotated[int, Ge(0)] | None,
         "More batches to draw in a step while few groups disagree (default: 2 for a check of short answers, else 0).",
     ] = None
-    unfinished_penalty: Annotated[NotNegative, "Taken from the reward of a reply that hits the length limit."] = 0.0
+    unfinished_penalty: Annotated[NotNegative, "Subtracted from the reward of a reply that is cut off."] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions(Settings):
     group = OptionGroup("sampling on vLLM servers", "domain", ("text",))
     sampler: Annotated[Sequence[str] | str, Takes.MANY, "The URLs of servers that draw the replies to train on."] = ()
-    sample_ahead: Annotated[bool, "They draw the next update's replies while this one is being made."] = False
+    sample_ahead: Annotated[bool, "Draw the next update's replies while this update trains."] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,7 +217,7 @@ class KlOptions(Settings):
     kl_beta: Annotated[
         NotNegative | None, "The penalty for each nat of KL from the reference (default: 0.05, or 0 for a check)."
     ] = None
-    kl_target: Annotated[Positive | None, "Steer --kl-beta towards this KL, in nats a reply."] = None
+    kl_target: Annotated[Positive | None, "Adjust --kl-beta to hold the KL near this, in nats a reply."] = None
     kl_brake: Annotated[
         NotNegative | None,
         "Past this KL × √tokens, the penalty rises steeply (default: 2.5; none with --kl-beta or --kl-target).",
@@ -244,23 +248,24 @@ class Align(
     env: TextEnvOption = None
     env_option: Annotated[EnvKeywordsOption, EPISODES] = None
     env_weight: Annotated[
-        NotNegative | None, EPISODES, "Of the environment's own reward (default: 1). At 0, it is only watched."
+        NotNegative | None, EPISODES, "The weight of the environment's reward (default: 1). At 0 it is only logged."
     ] = None
     reward_weight: Annotated[Sequence[float] | float, Takes.MANY, "A weight for each --reward (default: 1)."] = ()
     reward_kind: Annotated[
-        Literal["check", "model"] | None, "What the defaults are chosen for (default: a check if it has few scores)."
+        Literal["check", "model"] | None, "The kind of reward to choose defaults for (default: judged from its scores)."
     ] = None
     algo: Annotated[
         Literal["reinforce", "rloo", "grpo", "dapo", "dr-grpo", "gspo", "cispo", "ppo"] | None,
         "The algorithm (default: grpo for a check, else rloo).",
     ] = None
     few_choices: Annotated[
-        bool | None, "Damp the swings of long replies that are mostly equal, as tool calls are (default: if they are)."
+        bool | None,
+        "Use steadier settings for long replies that differ little, as tool calls do (default: if they do).",
     ] = None
     steps: Annotated[Count, "Updates to make."] = 50
-    batch_size: Annotated[Count | None, "Prompts a step (default: 8, or up to 16 if replies are mostly equal)."] = None
+    batch_size: Annotated[Count | None, "Prompts in each update (default: 8, or up to 16 if replies are alike)."] = None
     group_size: Annotated[
-        Count | None, "Replies a prompt (default: 4; 8 for a check; 16 if they are mostly equal)."
+        Count | None, "Replies to each prompt (default: 4; 8 for a check; 16 if they are mostly equal)."
     ] = None
     held_out: Annotated[
         Annotated[float, Ge(0), Lt(1)] | None,
@@ -275,7 +280,7 @@ class Align(
 
 @dataclass(frozen=True)
 class Generate(WithTools, JudgingModelOptions):
-    """Try a language policy."""
+    """Print a language model's replies to some prompts."""
 
     command = "generate"
     run: ModelOption
@@ -285,8 +290,8 @@ class Generate(WithTools, JudgingModelOptions):
     _: KW_ONLY
     chat: ChatOption = None
     template_option: TemplateOption = None
-    max_new_tokens: Annotated[Count | None, "Tokens a reply (default: the run's)."] = None
-    temperature: Annotated[NotNegative | None, "0 takes the likeliest token (default: the run's)."] = None
+    max_new_tokens: Annotated[Count | None, "The most tokens in a reply (default: the run's)."] = None
+    temperature: Annotated[NotNegative | None, "The sampling temperature; 0 is greedy (default: the run's)."] = None
     best_of: Annotated[Count, "Draw this many replies, and give the one with the highest --reward."] = 1
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "What picks the best reply, as for align."] = None
     env: TextEnvOption = None
@@ -296,7 +301,7 @@ class Generate(WithTools, JudgingModelOptions):
 
 @dataclass(frozen=True)
 class Merge(Settings):
-    """Fold a LoRA adapter into a plain model."""
+    """Save a run as a plain Hugging Face model, with any LoRA adapter folded in."""
 
     command = "merge"
     run: ModelOption

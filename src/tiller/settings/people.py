@@ -38,14 +38,14 @@ class Serving(Settings):
     group = OptionGroup("the labelling page")
     port: Annotated[Port, "The page's port; 0 takes any free one."] = 8421
     host: Annotated[str, "The address to listen on. Off loopback, the page needs a token."] = "127.0.0.1"
-    given_by: Annotated[Literal["person", "model", "simulation"], "What answers through the page."] = "person"
+    given_by: Annotated[Literal["person", "model", "simulation"], "The kind of labeller to record."] = "person"
     links: Annotated[Sequence[str], Takes.MANY, "Names of labellers, who each get a link that you can revoke."] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Asking(Serving, WithTools, InAnEnvironment, JudgingModelOptions):
     model: Annotated[Name | Any | None, Takes.NAME, "A language model, or a run's policy, to ask about."] = None
-    prompts: Annotated[Data | None, Takes.NAME, TEXT, "What the model replies to."] = None
+    prompts: Annotated[Data | None, Takes.NAME, TEXT, "The prompts that the model replies to."] = None
     env: Annotated[
         Env | None, Takes.FILE, "An id, module:id or a grid map; for a language model, also file.py:Class."
     ] = None
@@ -61,8 +61,10 @@ class Asking(Serving, WithTools, InAnEnvironment, JudgingModelOptions):
     )
     chat: Annotated[ChatOption, TEXT] = None
     template_option: Annotated[TemplateOption, TEXT] = None
-    max_new_tokens: Annotated[Count | None, TEXT, "Tokens a reply (default: the run's, or by the model)."] = None
-    temperature: Annotated[Positive | None, TEXT, "Of the replies (default: the run's, or 1)."] = None
+    max_new_tokens: Annotated[
+        Count | None, TEXT, "The most tokens in a reply (default: the run's, or by the model)."
+    ] = None
+    temperature: Annotated[Positive | None, TEXT, "The sampling temperature (default: the run's, or 1)."] = None
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,7 @@ class Label(Asking, ReadingFeedback):
     compare: Annotated[
         Name | Sequence[Name], Takes.NAME, Takes.MANY, "Review two runs blind, or one against its reference."
     ] = ()
-    review: Annotated[Name | None, Takes.NAME, "Ask whether this policy does what is wanted, until that is sure."] = (
-        None
-    )
+    review: Annotated[Name | None, Takes.NAME, "Ask whether this policy does what is wanted, for its verdict."] = None
     reward: Annotated[Reward | None, Takes.NAME, "The reward whose claim a review checks (default: the run's)."] = None
     labels: Annotated[Count | None, "Stop after this many more answers (default: at Ctrl-C; a review takes 50)."] = None
     answers_each: Annotated[Count, "How many people should answer each question."] = 1
@@ -98,10 +98,10 @@ class TextLoopOptions(ServerOptions):
         Name | None, Takes.NAME, "The frozen model under the reward's head (default: chosen for the prompts)."
     ] = None
     kl_beta: Annotated[NotNegative | None, "The penalty for each nat of KL from the reference."] = None
-    kl_target: Annotated[Positive | None, "Steer --kl-beta towards this KL."] = None
+    kl_target: Annotated[Positive | None, "Adjust --kl-beta to hold the KL near this value."] = None
     kl_limit: KlLimitOption = None
-    batch_size: Annotated[Count | None, "Prompts a step."] = None
-    group_size: Annotated[Count | None, "Replies a prompt."] = None
+    batch_size: Annotated[Count | None, "Prompts in each update (default: as align chooses)."] = None
+    group_size: Annotated[Count | None, "Replies to each prompt (default: as align chooses)."] = None
     max_seq_len: Annotated[Count | None, "Cut the start of a prompt, so that it fits with its reply."] = None
     lora_rank: Annotated[Annotated[int, Ge(0)] | None, "Train a LoRA adapter of this rank; 0 does not."] = None
 
@@ -115,16 +115,16 @@ class AgentLoopOptions(Settings):
     network: NetworkOption = None
     expert: ExpertOption = True
     ending: Annotated[Literal["auto", "good", "bad"], "Whether ending an episode is good; auto learns it."] = "auto"
-    parallel: Annotated[bool | None, "As for train."] = None
+    parallel: Annotated[bool | None, "Step each copy of the environment in its own process."] = None
     random_starts: Annotated[bool | None, "On a grid, start each episode in any free cell."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class RoundOptions(Settings):
     group = OptionGroup("questions and the reward model")
-    rounds: Annotated[Count | None, "Times to ask and refit (default: by the number of labels)."] = None
+    rounds: Annotated[Count | None, "Rounds of asking and refitting (default: by the number of labels)."] = None
     choose: Annotated[Literal["disagreement", "random"], "How questions are chosen."] = "disagreement"
-    ensemble: Annotated[Count, "Members of the reward model."] = 3
+    ensemble: Annotated[Count, "How many members the reward model's ensemble has."] = 3
     caution: Annotated[NotNegative | None, "Subtract this multiple of the ensemble's standard deviation."] = None
 
 
@@ -134,7 +134,7 @@ class SimulationOptions(Settings):
     truth: Annotated[
         Reward | None,
         Takes.NAME,
-        "The classifier or function that a named teacher judges by (default: the task's reward).",
+        "The classifier or function that a simulated teacher goes by (default: the task's reward).",
     ] = None
     mistakes: Annotated[Share | None, "The chance that a simulated teacher gives the opposite answer."] = None
 
@@ -149,12 +149,13 @@ class Loop(
     teacher: Annotated[
         Reward,
         Takes.FILE,
-        "human; llm:NAME; oracle, noisy, mistaken, myopic, skipping or tie-prone; a classifier; or file.py:function.",
+        "Who answers: human, llm:NAME, a classifier, file.py:function, or a simulated teacher "
+        "(oracle, noisy, mistaken, myopic, skipping or tie-prone).",
     ] = "human"
-    labels: Annotated[Count, "Questions to have answered."] = 200
+    labels: Annotated[Count, "The most questions to ask the teacher."] = 200
     data: Annotated[Data | None, Takes.NAME, Takes.MANY, "Earlier feedback or demonstrations to start from."] = None
     steps: Annotated[Count | None, "Environment steps, or for text, updates (default: by the task, or 40)."] = None
-    algo: Annotated[str | None, "As for train or align."] = None
+    algo: Annotated[str | None, "The algorithm: any that train takes, or for text, any that align takes."] = None
     env_weight: Annotated[
         float | None, "Add this much of the environment's own reward; at 1, an agent's two count about equally."
     ] = None

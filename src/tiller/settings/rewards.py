@@ -43,7 +43,7 @@ class TextRewardOptions(Settings):
         Literal["auto", "pooled", "classifier"],
         "A pooled head reads the reply at several depths; a classifier opens in transformers alone.",
     ] = "auto"
-    batch_size: Annotated[Count, "Judgements an update."] = 16
+    batch_size: Annotated[Count, "Judgements in each update."] = 16
     lora_rank: Annotated[int, Ge(0), "Tune through a LoRA adapter of this rank; 0 tunes all weights."] = 0
     max_seq_len: Annotated[
         Annotated[int, Ge(4)] | None,
@@ -53,15 +53,15 @@ class TextRewardOptions(Settings):
     debias_length: Annotated[
         bool | None, "Take length out of the score (default: if only several named objectives are rated)."
     ] = None
-    penalise_off_topic: Annotated[bool, "Make a reply lose when it answers another prompt."] = True
-    penalise_padding: Annotated[bool, "Make a reply lose when it is padded or repeated."] = True
+    penalise_off_topic: Annotated[bool, "Teach it that a reply to another prompt is worse."] = True
+    penalise_padding: Annotated[bool, "Teach it that a padded or repeated reply is worse."] = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class EnvRewardOptions(Settings):
     group = AGENTS
     simulate: Annotated[Count | None, "Ask a simulated teacher for this many judgements."] = None
-    kind: Annotated[Sequence[Kind], Takes.MANY, "The kinds to simulate (default: rating)."] = ()
+    kind: Annotated[Sequence[Kind], Takes.MANY, "The kinds of feedback to simulate (default: rating)."] = ()
     features: Annotated[
         Name | Callable[[Any], Mapping[str, float]],
         Takes.FILE,
@@ -69,7 +69,7 @@ class EnvRewardOptions(Settings):
     ] = "auto"
     init: Annotated[Name | None, Takes.NAME, "A fit run to go on from."] = None
     ending: Annotated[Literal["auto", "good", "bad"], "Whether ending an episode is good or bad."] = "auto"
-    gamma: Annotated[float, Ge(0), Lt(1), "The discount that a demonstrator plans with."] = 0.95
+    gamma: Annotated[float, Ge(0), Lt(1), "The discount that a demonstrator is assumed to use."] = 0.95
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,7 @@ class Fit(TextRewardOptions, EnvRewardOptions, InAnEnvironment, Training, Readin
         Annotated[float, Ge(0), Lt(1)] | None,
         "The share of prompts or episodes kept back for the test (default: 0.15, unless there are folds).",
     ] = None
-    ensemble: Annotated[Count, "Members, whose disagreement measures uncertainty."] = 1
+    ensemble: Annotated[Count, "How many members to fit; their disagreement measures uncertainty."] = 1
     weigh_labellers: Annotated[bool, "Where there are several labellers, weigh each by their reliability."] = True
     epochs: Annotated[Positive | None, TRAINING, "The most passes over the data (default: by its size)."] = None
 
@@ -120,10 +120,10 @@ class Audit(JudgingModelOptions, Aggregating, InAnEnvironment, ReadingFeedback):
         Data | None, Takes.NAME, Takes.MANY, "Feedback that it was not fitted to; with --env, optional."
     ] = None
     by: Annotated[str | None, "A field to break the figures down by, such as labeller or a column of the data."] = None
-    judge: Annotated[Reward | None, Takes.NAME, "A second opinion on text, or an agent's true reward."] = None
+    judge: Annotated[Reward | None, Takes.NAME, "A second reward to compare this one with."] = None
     model: Annotated[Name | None, Takes.NAME, "A policy to draw fresh replies or episodes from."] = None
     prompts: Annotated[Data | None, Takes.NAME, TEXT, "What --model replies to (default: the data's prompts)."] = None
-    best_of: Annotated[int, Ge(2), TEXT, "The most replies to pick the best of."] = 32
+    best_of: Annotated[int, Ge(2), TEXT, "The largest n in the best-of-n test."] = 32
     env: Annotated[Env | None, Takes.FILE, AGENTS, "The environment (default: the run's)."] = None
     gamma: Annotated[float, Ge(0), Lt(1), AGENTS, "The discount to solve the reward with."] = 0.95
     out: Annotated[Name | None, "The page to write (default: audit.html in the run's folder)."] = None

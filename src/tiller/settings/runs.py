@@ -41,7 +41,7 @@ class Demo(Job, Hardware, Serving):
     """Run the whole loop on a built-in task."""
 
     command = "demo"
-    task: Annotated[Literal["text", "tools", "grid", "pendulum", "backflip"], "The task."] = "text"
+    task: Annotated[Literal["text", "tools", "grid", "pendulum", "backflip"], "Which demo to run."] = "text"
     _: KW_ONLY
     teacher: Annotated[Literal["simulated", "human"], "Who answers; human serves the page."] = "simulated"
     labels: Annotated[Count | None, "Judgements to ask the teacher for (default: the task's)."] = None
@@ -58,7 +58,7 @@ class Demo(Job, Hardware, Serving):
 
 @dataclass(frozen=True)
 class Eval(WithTools, JudgingModelOptions, ReadingFiles):
-    """Measure a trained policy, or set it against another."""
+    """Measure a trained policy, or compare it with another."""
 
     command = "eval"
     run: Annotated[
@@ -67,17 +67,19 @@ class Eval(WithTools, JudgingModelOptions, ReadingFiles):
     _: KW_ONLY
     against: Annotated[Name | None, Takes.NAME, TEXT, "The model to beat (default: the run's reference)."] = None
     prompts: Annotated[Data | None, Takes.NAME, TEXT, "Unseen prompts (default: any that the run held out)."] = None
-    judge: Annotated[Reward | None, Takes.NAME, "A second opinion, given like a reward."] = None
+    judge: Annotated[Reward | None, Takes.NAME, "A second reward, which the policy did not train on."] = None
     reward: Annotated[Reward | None, Takes.NAME, Takes.MANY, "The reward to measure (default: the run's)."] = None
     samples: Annotated[Count | None, TEXT, "Replies to draw in all (default: one a prompt, from 64 to 256)."] = None
     pass_at: Annotated[Count | None, TEXT, "Draw this many replies to every prompt, and give pass@k."] = None
-    temperature: Annotated[Positive | None, TEXT, "Of the replies (default: the run's, or 1)."] = None
+    temperature: Annotated[Positive | None, TEXT, "The sampling temperature (default: the run's, or 1)."] = None
     chat: Annotated[ChatOption, TEXT] = None
     max_seq_len: Annotated[Count | None, TEXT, "Cut the start of a prompt, so that it fits with its reply."] = None
-    max_new_tokens: Annotated[Count | None, TEXT, "Tokens a reply (default: the run's)."] = None
+    max_new_tokens: Annotated[Count | None, TEXT, "The most tokens in a reply (default: the run's)."] = None
     template_option: Annotated[TemplateOption, TEXT] = None
-    episodes: Annotated[Count, AGENTS, "An agent's episodes to play."] = 100
-    target_return: Annotated[float | None, AGENTS, "The return that is enough, in the task's own reward."] = None
+    episodes: Annotated[Count, AGENTS, "How many episodes an agent plays."] = 100
+    target_return: Annotated[float | None, AGENTS, "The return, in the task's own reward, that counts as solved."] = (
+        None
+    )
     expert: Annotated[ExpertOption, AGENTS] = True
     greedy: Annotated[
         bool | None, "Always take the likeliest action or token (default: agents do, and text does not)."
@@ -113,7 +115,7 @@ class Watch(Settings):
 
 @dataclass(frozen=True)
 class Resume(Settings):
-    """Go on with a run from its latest checkpoint."""
+    """Continue a run from its latest checkpoint."""
 
     command = "resume"
     run: RunOption
@@ -143,7 +145,7 @@ class Resume(Settings):
     port: Annotated[Port | None, "Serve the page on another port."] = None
     episodes: Annotated[Count | None, "A new total, for a run that counts episodes."] = None
     sampler: Annotated[Sequence[str] | str | None, Takes.MANY, "Go on with these vLLM servers."] = None
-    device: Annotated[str | None, "Go on on another device."] = None
+    device: Annotated[str | None, "Continue on another device."] = None
     token_budget: Annotated[Count | None, "Go on with another micro-batch size."] = None
     gradient_checkpointing: Annotated[bool | None, "Go on with or without gradient checkpointing."] = None
     shard: Annotated[bool | None, "Go on with or without sharding."] = None
