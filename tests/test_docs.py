@@ -16,7 +16,7 @@ from pages import stored
 
 import tiller
 from tiller.cli import make_parser
-from tiller.settings.catalogue import COMMANDS
+from tiller.settings.catalogue import COMMANDS, PYTHON_NAMES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -50,6 +50,11 @@ def test_the_files_of_the_repository_that_a_page_names_are_there():
     named = set(re.findall(r"[` ](\w+/[\w/]+\.(?:py|js|toml))\b", text))
     assert len(named) > 20
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in present)] == []
+
+
+def test_every_public_name_is_in_the_reference():
+    shown = re.findall(r"^::: [\w.]+\.(\w+)$", (ROOT / "docs" / "python.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(tiller.__all__) - {*shown, *PYTHON_NAMES.values()} == {"__version__"}
 
 
 def test_every_page_and_command_is_in_the_sites_menu():

@@ -39,7 +39,7 @@ from tiller.result import Result
 if TYPE_CHECKING:
     from tiller.agents.reward.wrapper import LearnedReward
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "LearnedReward",
     "Result",

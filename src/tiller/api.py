@@ -79,9 +79,22 @@ def load_reward(
     token_budget: int | None = None,
     trust_remote_code: bool = False,
 ) -> "TextRewardModel | EnvRewardModel":
-    """Open a `fit` run, or a Hugging Face sequence classifier. The options are those of `tiller score`.
+    """Open a reward model, to score replies or an agent's steps with.
 
-    `chat` says whether another's model gets a string prompt as a user's turn (default: if it has a chat template).
+    Args:
+        name: A `fit` run, or the folder or hub name of a Hugging Face sequence classifier.
+        objective: A weight for each objective, if the model has several. Those not named weigh 1.
+        combine: Whether the reward is an ensemble's mean score or its lowest.
+        caution: The multiple of an ensemble's standard deviation to subtract.
+        chat: Whether a classifier that Tiller did not fit gets a string prompt as a user's turn. By default it does if
+            it has a chat template.
+        device: Where to compute: auto, cpu, cuda, cuda:N or mps.
+        precision: The type of matrix products. auto takes bfloat16 where the hardware has it.
+        token_budget: The tokens in a micro-batch, which sets the memory used.
+        trust_remote_code: Whether a model may run the code that ships with it.
+
+    Returns:
+        A `TextRewardModel` or an `EnvRewardModel`, according to what it was fitted on.
     """
     from tiller.commands import domains
     from tiller.reward.aggregation import Aggregation
@@ -95,7 +108,12 @@ def load_reward(
 
 
 def load_policy(name: str | Path, *, network: Any = None) -> "TrainedAgent":
-    """Open an agent's run, to call `.act(observation)` on. `network` is the `nn.Module` again, if the run got one."""
+    """Open a trained agent, to call `act` on.
+
+    Args:
+        name: A `train`, `clone` or `loop` run, or `RUN@STEP` for a model that it kept.
+        network: The `nn.Module` again, if the run was given one. A run folder holds weights, and never code.
+    """
     from tiller.agents.networks.predictors import TrainedAgent
     from tiller.agents.networks.storage import open_agent
 

@@ -5,7 +5,11 @@ from typing import Any
 
 
 class Result(dict[str, Any]):
-    """The object that `--json` prints. Read it by key or by attribute; `str()` gives the text for people."""
+    """What a command returns: a dictionary with the same keys that `--json` prints.
+
+    Read it by key or by attribute, as in `result["verdict"]` or `result.run`. `str(result)` is the text that the
+    command prints for people.
+    """
 
     def __init__(self, values: Mapping[str, Any], text: str | None = None) -> None:
         super().__init__(values)
