@@ -25,6 +25,9 @@ SAVED = {
     "a.csv": "prompt,chosen,rejected\n" + BODY.format(",") * 2,
     "A.CSV": "\ufeffMy labels\n\n Prompt ;CHOSEN;Rejected\n" + (BODY.format(";") + ";;\n") * 2,
     "array.jsonl": json.dumps(ROWS, indent=1),
+    "compact-array.jsonl": json.dumps(ROWS),
+    "indented-objects.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "indented-objects.jsonl": "\r\n\r\n".join(json.dumps(row, indent=0) for row in ROWS),
     "totals.csv": "prompt,chosen,rejected\n" + BODY.format(",") * 2 + "Total,2,\n\n",
     "a.tsv": "prompt\tchosen\trejected\n" + BODY.format("\t") * 2,
 }
@@ -79,7 +82,11 @@ def test_any_text_survives_a_csv(texts, separator):
         ("a.jsonl", b'{"chosen": "a", "rejected": "b"}\n\n{"chosen": ', "line 3"),
         ("a.jsonl", b'{"chosen": "a"}', "line 1: needs 'chosen' and 'rejected'"),
         ("a.jsonl", b'{"chosen": "a", "rejected": true}', "column 'rejected'"),
-        ("a.jsonl", b"[" * 100_000, "line 1"),
+        pytest.param("a.jsonl", b"[" * 100_000, "line 1", id="brackets"),
+        ("a.json", b'[\n{"chosen": "a", "rejected": "b"},\n\n{"chosen" "a"}\n]', "line 4: not valid JSON"),
+        ("a.jsonl", b'[\r{"chosen": "a", "rejected": "b"},\r', "line 2: not valid JSON.*starts on line 1"),
+        ("a.json", b'[{"chosen": "a",}]', "line 1: not valid JSON.*character 17"),
+        pytest.param("a.jsonl", b"[\n" * 100_000, "line 1: is nested", id="lines of brackets"),
         ("a.csv", b"chosen,rejected\na,b\nc,d,e\n", "row 3: has more cells"),
         ("a.csv", b"chosen,Chosen\na,b\n", "same name"),
         ("a.csv", "chosen,rejected\né,b\n".encode("cp1252"), "--encoding"),
@@ -99,3 +106,51 @@ def test_a_line_past_the_limit_is_refused():
     Path("a.jsonl.gz").write_bytes(gzip.compress(b"a" * (MAX_LINE + 2), 1))
     with pytest.raises(TillerError, match="limit"):
         cells("a.jsonl.gz")
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_a_bad_line_costs_only_itself(name):
+    lines = [
+        "notes",
+        '{"text": "a"}',
+        '{"text":',
+        '{"text": "b"}',
+        "",
+        '{"text": "c"},',
+        '{"text": "d"}',
+        '{"text": "e',
+    ]
+    Path(name).write_text("\n".join(lines))
+    found = {row.where.rpartition(" ")[2]: row.cells.get("text") for row in read_rows(name, FileOptions(COLUMNS))}
+    assert found == {"1": None, "2": "a", "3": None, "4": "b", "6": None, "7": "d", "8": None}
+
+
+@given(
+    st.lists(st.tuples(st.lists(st.text(), max_size=9), st.integers(0, 2)), min_size=2), st.sampled_from([None, 0, 2])
+)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_each_value_is_read_with_the_line_on_which_it_starts(values, indent):
+    text, expected = "", []
+    for content, blank_lines in values:
+        text += "\n" * blank_lines
+        expected.append((f"a.jsonl, line {len(text.splitlines()) + 1}", {"text": content}))
+        text += json.dumps({"text": content}, indent=indent) + "\n"
+    Path("a.jsonl").write_text(text)
+    assert [(row.where, row.cells) for row in read_rows("a.jsonl", FileOptions(COLUMNS))] == expected
+
+
+@pytest.mark.parametrize("row", [{"id": 1, "data": ["Hi", "Hello"]}, [{"role": "user", "content": "Hi"}]])
+def test_a_lone_line_is_one_row(row):
+    Path("a.jsonl").write_text(json.dumps(row))
+    assert cells("a.jsonl") == [row if isinstance(row, dict) else {"messages": row}]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_json_needs_no_option_to_be_read_as_utf_16(name):
+    Path(name).write_text(SAVED[name], encoding="utf-16")
+    assert cells(name) == ROWS
+
+
+def test_only_a_json_file_may_have_a_line_past_the_limit():
+    Path("a.json").write_text(json.dumps([{"text": "a" * (MAX_LINE // 2)}] * 3))
+    assert len(cells("a.json")) == 3

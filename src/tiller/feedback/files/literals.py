@@ -1,4 +1,8 @@
-"""Lists and objects that a table holds as text: in JSON, or in Python's own quoting, as pandas writes them."""
+"""Lists and objects that a table holds as text: in JSON, or in Python's own quoting, as pandas writes them.
+
+Python's quoting is respelt as JSON, and `json` parses it. `ast.literal_eval` does not serve: it refuses a NumPy array
+of messages, joins an array of texts into one text, and takes some 300 times a hostile cell's size in memory.
+"""
 
 import json
 import re
@@ -11,7 +15,7 @@ OPENING = re.compile(r"\s*[\[{]")
 
 
 def parse_structure(value: Any) -> Any:
-    """Anything else comes back as it is. Python's own parser is not used, since it takes 250 times a cell's size."""
+    """Return the list or object that a text spells out. Any other value comes back as it is."""
     if isinstance(value, str) and OPENING.match(value):
         with suppress(ValueError, RecursionError):
             return json.loads(value)

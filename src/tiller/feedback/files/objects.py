@@ -10,6 +10,8 @@ from tiller.feedback.files.options import MAX_DIGITS, MAX_NESTING
 from tiller.feedback.files.rows import Row
 
 LARGEST_INTEGER = 10**MAX_DIGITS
+TOO_MANY_DIGITS = f"holds a number past the limit of {MAX_DIGITS:,} digits"
+TOO_DEEP = f"is nested past the limit of {MAX_NESTING} levels"
 
 
 def as_row(where: str, content: Any, is_small: bool = False) -> Row:
@@ -20,9 +22,13 @@ def as_row(where: str, content: Any, is_small: bool = False) -> Row:
         return Row(where, content)
     if isinstance(content, str):
         return Row(where, {"text": content})
-    if isinstance(content, list) and content and isinstance(content[0], Mapping) and "role" in content[0]:
+    if is_conversation(content):
         return Row(where, {"messages": content})
     return Row(where, {}, f"should be an object with named columns, not {brief(content)}")
+
+
+def is_conversation(content: Any) -> bool:
+    return isinstance(content, list) and bool(content) and isinstance(content[0], Mapping) and "role" in content[0]
 
 
 def numbered_rows(records: Iterable[Any], name: str, features: Any = None) -> Iterator[Row]:
@@ -35,9 +41,9 @@ def _past_a_limit(content: Any) -> str | None:
     level = [content]
     for _ in range(MAX_NESTING + 1):
         if any(type(each) is int and abs(each) >= LARGEST_INTEGER for each in level):
-            return f"holds a number past the limit of {MAX_DIGITS:,} digits"
+            return TOO_MANY_DIGITS
         nests = [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]
         if not nests:
             return None
         level = list(chain.from_iterable(nests))
-    return f"is nested past the limit of {MAX_NESTING} levels"
+    return TOO_DEEP

@@ -1,11 +1,11 @@
 """Excel workbooks."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO, Any
+from xml.etree.ElementTree import iterparse
 
 from tiller.errors import TillerError, brief, first_line
 from tiller.feedback.files.options import ARCHIVE_FAULTS, FileOptions, require_small_archive
@@ -15,7 +15,6 @@ from tiller.feedback.files.sheets.number_formats import shown
 from tiller.feedback.files.sheets.tables import SheetRow, leave_out_title, under_header
 
 NAMES_THAT_SHOW_FEEDBACK = 2
-MERGED = re.compile(rb'<(?:\w+:)?mergeCell [^>]*?ref="([A-Z]+\d+:[A-Z]+\d+)"')
 WIDEST_MERGE = 256
 Merge = tuple[int, int, int, int]
 """The first column and row, and the last, from 1."""
@@ -83,7 +82,8 @@ def _sheets(file: IO[bytes], name: str, options: FileOptions) -> Iterator[Sheet]
     formulas.read()
     members = {sheet.name: link.target for sheet, link in values.parser.find_sheets()}
     for sheet, typed in zip(values.wb.worksheets, formulas.wb.worksheets, strict=True):
-        merges = _merges(values.archive.read(members[sheet.title]))
+        with values.archive.open(members[sheet.title]) as xml:
+            merges = _merges(xml)
         lines = enumerate(_merged(_cells(sheet, typed, options), merges), 1)
         filled = ((number, cells) for number, cells in lines if not all(map(is_blank, cells)))
         if not (head := list(islice(filled, RECORDS_SEARCHED))):
@@ -139,11 +139,17 @@ def _cells(sheet: Any, typed: Any, options: FileOptions) -> Iterator[list[Any]]:
         yield [content(cell, formula) for cell, formula in zip(cells, formulas, strict=True)]
 
 
-def _merges(xml: bytes) -> list[Merge]:
-    """openpyxl reports these only if it holds every cell in memory."""
-    from openpyxl.utils import range_boundaries
+def _merges(xml: IO[bytes]) -> list[Merge]:
+    """Stream a sheet's XML for its merged ranges, which openpyxl reports only if it holds every cell in memory."""
+    from openpyxl.worksheet.cell_range import CellRange
+    from openpyxl.xml.constants import SHEET_MAIN_NS
 
-    return [range_boundaries(ref.decode()) for ref in MERGED.findall(xml)]
+    merges, tag = [], f"{{{SHEET_MAIN_NS}}}mergeCell"
+    for _, element in iterparse(xml):
+        if element.tag == tag:
+            merges.append(CellRange(element.attrib["ref"]).bounds)
+        element.clear()
+    return merges
 
 
 def _merged(lines: Iterator[list[Any]], merges: Sequence[Merge]) -> Iterator[list[Any]]:
