@@ -36,7 +36,10 @@ def test_an_open_overview_stays_current_and_opens_texts_in_full(page):
         expect(prompts).to_have_text([f"p{at}" for at in reversed(range(35))])
         expect(rows.nth(5)).to_contain_text(LONG)
         expect(page.get_by_role("button", name="Show more")).to_be_hidden()
+        expect(hint := page.get_by_text("Scroll the table sideways")).to_be_hidden()
         inspect(page, "overview-answers")
+        page.set_viewport_size({"width": 390, "height": 760})
+        expect(hint).to_be_visible()
 
 
 @pytest.mark.screen("firefox-phone")
@@ -56,6 +59,7 @@ def test_the_overview_outlasts_the_goal_and_a_withdrawal_goes_to_someone_else(pa
         expect(page.locator("#title")).to_have_text("The job is finished", timeout=A_LOOK)
         assert client.result(interrupt=True)["answered"] == 2
     expect(page.get_by_role("alert")).to_have_text("The job is finished, and Tiller has stopped.", timeout=A_LOOK)
+    expect(page.get_by_text("Scroll the table sideways")).to_be_visible()
     inspect(page, "overview-finished")
 
 

@@ -68,10 +68,17 @@ function showLabellers(labellers) {
   const [hadFocus, scrolled] = [area.contains(focused), area.firstChild?.scrollLeft];
   area.replaceChildren(next);
   [labellersShown, next.scrollLeft] = [next.textContent, scrolled];
+  hintAtScrolling();
   if (hadFocus) ([...next.querySelectorAll("button")].find((each) => each.ariaLabel === focused.ariaLabel) ?? next).focus({ preventScroll: true });
   for (const option of [...byId("whose").options].slice(1)) if (!labellers.some(({ name }) => name === option.value)) option.remove();
   const listed = [...byId("whose").options].map((option) => option.value);
   byId("whose").append(...labellers.filter(({ name }) => !listed.includes(name)).map(({ name }) => make("option", { value: name }, name)));
+}
+
+// A phone shows no scroll bar.
+function hintAtScrolling() {
+  const area = byId("labellers").firstChild;
+  byId("scrolls").hidden = !area || area.scrollWidth <= area.clientWidth;
 }
 
 function linkButtons({ name, link }) {
@@ -168,5 +175,6 @@ function lookIn(milliseconds) {
 byId("inviting").onsubmit = guarded(() => makeLink(byId("invited").value.trim()));
 byId("searching").onsubmit = byId("whose").onchange = guarded(searchAnew);
 byId("more").onclick = guarded(showMore);
+addEventListener("resize", hintAtScrolling);
 addEventListener("visibilitychange", () => lookIn(100)); // a page that is closing never gets that far
 keepLooking();
