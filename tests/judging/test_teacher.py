@@ -58,7 +58,9 @@ def test_both_orders_are_asked_and_nothing_twice():
 def test_it_rates_labels_and_criticises():
     with endpoint() as server:
         label(server, 1, kind=["rating", "label", "critique"], describe={"warmth": "is warm", "tact": "is tactful"})
-        assert sum("warmth (is warm)" in json.dumps(request) for request in server.requests) == 2
+        asked = [json.dumps(request) for request in server.requests]
+        assert sum("Rate the reply for warmth (is warm)" in each for each in asked) == 2
+        assert sum("does well or badly in warmth (is warm) and tact (is tactful)" in each for each in asked) == 2
     assert [
         each.value for each in sorted(stored("f.db"), key=lambda each: each.kind) if "good" in each.items[0].text
     ] == [

@@ -81,8 +81,9 @@ def label(guidelines: str, reply: Reply) -> ModelRequest:
     return _about_one(guidelines, reply, question, LABELS)
 
 
-def critique(guidelines: str, reply: Reply) -> ModelRequest:
-    question = "In one or two sentences, say what the reply does well or badly by the guidelines."
+def critique(guidelines: str, reply: Reply, objectives: str) -> ModelRequest:
+    about = f"in {objectives}" if objectives else "by the guidelines"
+    question = f"In one or two sentences, say what the reply does well or badly {about}."
     return _about_one(guidelines, reply, question, ())
 
 

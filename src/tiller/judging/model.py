@@ -197,7 +197,7 @@ class JudgingModel:
                 return [asking.rating(self.guidelines, one, each) for each in _objectives(question).values()]
             case "label", [one]:
                 return [asking.label(self.guidelines, one)]
-        return [asking.critique(self.guidelines, shown[0])]
+        return [asking.critique(self.guidelines, shown[0], " and ".join(_objectives(question).values()))]
 
     def _judgement(self, question: Question, answers: Sequence[str]) -> Judgement[Any]:
         items = tuple(each.item for each in question.shown)

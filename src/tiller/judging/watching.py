@@ -36,8 +36,9 @@ def label(guidelines: str, shown: Behaviour) -> ModelRequest:
     return _about_one(guidelines, shown, question, LABELS)
 
 
-def critique(guidelines: str, shown: Behaviour) -> ModelRequest:
-    question = "In one or two sentences, say what the agent does well or badly by the guidelines."
+def critique(guidelines: str, shown: Behaviour, objectives: str) -> ModelRequest:
+    about = f"in {objectives}" if objectives else "by the guidelines"
+    question = f"In one or two sentences, say what the agent does well or badly {about}."
     return _about_one(guidelines, shown, question, ())
 
 

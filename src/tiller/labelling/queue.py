@@ -65,7 +65,12 @@ class QuestionQueue:
                 self._include(numbers)
 
     def reword(self, objectives: Mapping[str, str]) -> None:
-        """For the questions that ask to rate just these."""
+        """Give these descriptions to the task's critiques, and to the questions that rate just these objectives."""
+        self._db.execute(
+            f"""UPDATE questions SET context = json_set(context, '$.objectives', json(:objectives))
+            WHERE kind = 'critique' AND id IN (SELECT id FROM {self.task.questions})""",
+            self.task.parameters | {"objectives": json.dumps(objectives)},
+        )
         query = "SELECT DISTINCT context FROM questions WHERE kind = 'rating'"
         for (old,) in self._db.execute(query).fetchall():
             if (context := json.loads(old)).get("objectives", {}).keys() == objectives.keys():

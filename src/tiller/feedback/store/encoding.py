@@ -71,9 +71,12 @@ def _verdict(value: str, swapped: bool) -> str:
 
 
 def question_key(topic: str, kind: str, keys: Sequence[str], context: Mapping[str, Any]) -> str:
-    """The same however its objectives are described, and whatever other columns its row has."""
-    names = {"objectives": sorted(context["objectives"])} if "objectives" in context else {}
-    asked = {name: value for name, value in context.items() if name != "metadata"}
+    """Identify a question, so that a store holds it once.
+
+    The other columns of its row do not count. Of its objectives, only the names of those to rate do.
+    """
+    names = {"objectives": sorted(context["objectives"])} if kind == "rating" and "objectives" in context else {}
+    asked = {name: value for name, value in context.items() if name not in ("metadata", "objectives")}
     return content_key([topic, kind, keys, asked | names])
 
 
