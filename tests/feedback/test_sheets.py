@@ -5,9 +5,11 @@ import json
 import shlex
 import tracemalloc
 import warnings
+import zipfile
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -134,6 +136,20 @@ def test_what_is_unclear_is_refused_with_the_option_that_settles_it(text, compla
     assert found == expected if expected else len(found) == text.count("\n") - 1
 
 
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("response,label,created_at\na,good,soon\n", "column 'created_at' should be a date.*--ignore created_at$"),
+        ("response,thumbs\na,{7}\n", "column 'thumbs' should be good, neutral or bad, not '{7}'"),
+        ("response,thumbs\na,7\n", "--columns rating=thumbs,"),
+    ],
+    ids=count(),
+)
+def test_a_bad_cell_and_its_advice_name_the_files_own_column(text, complaint):
+    with pytest.raises(TillerError, match=complaint.replace("{", r"\{")):
+        read(saved(text))
+
+
 def test_numbers_can_be_kept_as_metadata():
     (found,), _ = read(saved("response,rating,height\na,5,2\n"), columns={"metadata": "height"})
     assert (found.value, found.metadata) == ({"ratings": FIVE}, {"height": "2"})
@@ -220,6 +236,19 @@ def test_a_merged_cell_holds_for_its_whole_range():
     assert "Round 2" in str(summary)
 
 
+def test_merges_are_found_however_the_xml_is_spelt():
+    rows = [["prompt", "response", "rating"], ["q", "a", 1], [None, "b", 5]]
+    with (
+        zipfile.ZipFile(workbook(lambda book: book.active.merge_cells("A2:A3"), Votes=rows)) as old,
+        zipfile.ZipFile("b.xlsx", "w") as new,
+    ):
+        respelt = b"""<!-- <mergeCell ref="B2:B3"/> --><mergeCell\nref='A2:A3'"""
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'<mergeCell ref="A2:A3"', respelt))
+        assert respelt in new.read("xl/worksheets/sheet1.xml")
+    assert [(each.items[0].prompt, each.items[0].text) for each in read("b.xlsx")[0]] == [("q", "a"), ("q", "b")]
+
+
 def test_a_heading_across_the_rows_is_no_judgement_and_a_note_beside_them_is_kept():
     rows = [["prompt", "response", "comment"], ["Billing"], ["q", "a", "Curt.", None, "see me"]]
     (found,), summary = read(workbook(lambda book: book.active.merge_cells("A2:C2"), Votes=rows))
@@ -290,6 +319,13 @@ def test_number_formats(value, number_format, text):
 )
 def test_what_pandas_writes_in_a_cell_is_read_back(value):
     assert parse_structure(str([value])) == [value]
+
+
+def test_an_array_of_messages_is_read_back_and_text_that_python_would_accept_stays_text():
+    turns = chat("q", "} {", "it's", "b")
+    assert parse_structure(str(np.array(turns))) == turns
+    for text in "['a' 'b']", "[...]", "['a'] # b", "{1, 2}":
+        assert parse_structure(text) == text
 
 
 def test_a_long_reply_that_looks_like_a_list_takes_little_memory():

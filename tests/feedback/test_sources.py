@@ -52,6 +52,13 @@ def test_importing_again_updates_the_terms_or_says_that_it_did_not(cli):
         db.execute("UPDATE judgements SET value = json_set(value, '$.ratings.overall', 5)")
 
 
+def test_a_scale_fills_in_for_a_lossless_export_or_is_said_to_change_nothing(cli):
+    tiller.export(tiller.import_feedback(saved("response,rating\na,4\n"), store="a.db").store, out="a.jsonl")
+    tiller.export(tiller.import_feedback("a.jsonl", store="b.db", scale=[1, 5]).store, out="b.jsonl")
+    _, _, error = cli("import", "b.jsonl", "--store", "c.db", "--scale", 0, 10)
+    assert "--scale does not change" in error and stored("c.db")[0].value["scale"] == [1, 5]
+
+
 def test_what_a_second_import_leaves_in_doubt_is_said(cli):
     for name, user in ("a.csv", "u1"), ("b.csv", "u2"):
         _, _, error = cli("import", saved(f"response,feedback,user_id\na,up,{user}\n", name), "--store", "s.db")
@@ -87,6 +94,14 @@ def test_show_counts_and_measures(cli):
     for where, complaint in ({"lang": "de"}, r"one of \['en', 'fr'\]"), ({"tongue": "en"}, "no field 'tongue'.*lang"):
         with pytest.raises(TillerError, match=complaint):
             tiller.show("s.db", where=where)
+
+
+def test_show_measures_the_habits_of_people_apart_from_a_models():
+    tiller.import_feedback(saved(HEADER + "q4,long one,b,B,llm,en\n" * 4, "m.csv"), store="s.db", given_by="model")
+    assert tiller.show("s.db").longer_wins == 0
+    tiller.import_feedback(saved(HEADER + ALL), store="s.db")
+    people, model = tiller.show("s.db"), tiller.show("s.db", where={"given_by": "model"})
+    assert (people.longer_wins, people.first_side_wins, model.longer_wins) == (0.75, 0.75, 0)
 
 
 def test_metadata_comes_back_in_exports_scores_and_audits(reward_run):

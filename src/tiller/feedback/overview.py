@@ -16,7 +16,7 @@ from tiller.feedback.agreement import Votes, first_side_picks
 from tiller.feedback.reading.selection import as_words, select
 from tiller.feedback.records import UNSURE, Judgement, Origin, as_meant, labeller_key, verdict_of, winners_and_losers
 from tiller.feedback.store.connection import Store
-from tiller.maths.statistics import share_interval
+from tiller.maths.statistics import correlation, share_interval
 
 MOST_LISTED, LONGEST_LISTED = 20, 80
 AS_MEANT = f"""iif(given_by = 'model' AND kind = 'preference' AND json_extract(metadata, '$.{UNSURE}') IS 1,
@@ -59,9 +59,10 @@ def overview(store: Store, where: Mapping[str, str] | None, rows: int) -> tuple[
         **votes.judge_agreement(),
         "ties": verdicts.get("tie", 0) / kinds["preference"] if "preference" in kinds else None,
     }
-    picks = first_side_picks(chain.from_iterable([each] * len(keys) for each, keys in groups))
+    compared = _comparisons(groups)
+    picks = first_side_picks(chain.from_iterable([each] * len(keys) for each, keys in compared))
     figures |= _share("first_side_wins", list(chain.from_iterable(picks.values())))
-    return figures | _share("longer_wins", _longer_wins(groups, lengths)), first
+    return figures | _share("longer_wins", _longer_wins(compared, lengths)), first
 
 
 def _read(store: Store, where: Mapping[str, str] | None) -> tuple[list[int], list[Alike], list[dict[str, Any]]]:
@@ -125,13 +126,12 @@ def _ratings(groups: Sequence[Alike], lengths: Mapping[str, int]) -> dict[str, A
     figures = {}
     for name, columns in rated.items():
         values, sizes = np.array(columns, float)
-        varies = np.ptp(values) > 0 and np.ptp(sizes) > 0
         figures[name] = {
             "count": len(values),
             "mean": float(values.mean()),
             "lowest": float(values.min()),
             "highest": float(values.max()),
-            "correlation_with_length": float(np.corrcoef(values, np.log1p(sizes))[0, 1]) if varies else None,
+            "correlation_with_length": correlation(values, np.log1p(sizes)),
         }
     return figures
 
@@ -139,6 +139,16 @@ def _ratings(groups: Sequence[Alike], lengths: Mapping[str, int]) -> dict[str, A
 def _repeated(groups: Sequence[Alike]) -> Votes:
     judged = Counter(chain.from_iterable(own for _, keys in groups for own in keys))
     return Votes((each, own) for each, keys in groups for own in keys if judged[own[0]] > 1)
+
+
+def _comparisons(groups: Sequence[Alike]) -> list[Alike]:
+    """Those with a winner. Where people gave any, a model's are left out, since its biases are not theirs."""
+    decided = [
+        each
+        for each in groups
+        if each.judgement.value.get("first_wins") in (0, 1) or winners_and_losers(each.judgement)
+    ]
+    return [each for each in decided if each.judgement.origin.given_by != "model"] or decided
 
 
 def _longer_wins(groups: Sequence[Alike], lengths: Mapping[str, int]) -> list[bool]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,8 +17,34 @@ from tiller.feedback.files.sheets.number_formats import underlying
 LONGEST_NAME = 200
 
 
+class BadCell(TillerError):
+    """A fault in one cell. It keeps its parts, so that it can be told again under the column's name in the file.
+
+    Args:
+        where: The place of the cell's row.
+        column: The cell's name in that row, which may be its role.
+        problem: The rest of a sentence that starts with the column.
+        advice: What to do, in which `{}` stands for the column as the user would type it.
+    """
+
+    def __init__(self, where: str, column: str, problem: str, advice: str = "") -> None:
+        super().__init__(where, column, problem, advice)
+
+    def __str__(self) -> str:
+        where, column, problem, advice = self.args
+        return f"{where}: column {column!r} {problem}" + (
+            f"; {advice.format(shlex.quote(str(column)))}" if advice else ""
+        )
+
+    def renamed(self, columns: Mapping[str, str]) -> "BadCell":
+        where, column, *rest = self.args
+        return BadCell(where, columns.get(column, column), *rest)
+
+
 @dataclass(slots=True)
 class Row:
+    """One row of a source: its `cells` by column, and `where` it is, such as "votes.csv, row 2", for messages."""
+
     where: str
     cells: Mapping[str, Any]
     fault: str | None = None
@@ -28,12 +55,22 @@ class Row:
     """Columns that are known to hold no verdict, such as the data of a labelling tool's task."""
     answers: frozenset[str] = frozenset()
     """Columns that are known to hold answers to a labelling tool's questions."""
+    is_split: bool = False
+    """Whether it was split from a row that lists several labellers, replies or turns."""
+
+    @property
+    def is_a_question(self) -> bool:
+        """Whether it was put to a labeller. With no verdict it is then unanswered, and is no demonstration."""
+        return self.is_split or bool(self.context)
 
     def with_cells(self, cells: Mapping[str, Any]) -> "Row":
-        return Row(self.where, cells, self.fault, self.in_table, self.context, self.answers)
+        return Row(self.where, cells, self.fault, self.in_table, self.context, self.answers, self.is_split)
 
     def error(self, problem: str) -> TillerError:
         return TillerError(f"{self.where}: {problem}")
+
+    def bad_cell(self, column: str, problem: str, advice: str = "") -> BadCell:
+        return BadCell(self.where, column, problem, advice)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -66,7 +103,7 @@ class Row:
     def text(self, name: str) -> str:
         value = self.cells[name]
         if isinstance(value, bool) or not isinstance(value, str | int | float) or value != value:
-            raise self.error(f"column {name!r} should be text, not {brief(value)}")
+            raise self.bad_cell(name, f"should be text, not {brief(value)}")
         return self.checked(value[:] if isinstance(value, str) else str(value), name)
 
     def number(self, name: str) -> float:
@@ -76,7 +113,7 @@ class Row:
         with suppress(ValueError, TypeError, OverflowError):
             if math.isfinite(number := float(value)):
                 return number
-        raise self.error(f"column {name!r} should be a number of ordinary size, not {brief(self.cells[name])}")
+        raise self.bad_cell(name, f"should be a number of ordinary size, not {brief(self.cells[name])}")
 
     def structure(self, name: str) -> Any:
         """The cell's value, with a list or an object that a spreadsheet holds as text unpacked."""
@@ -86,7 +123,7 @@ class Row:
         try:
             text.isascii() or text.encode()
         except UnicodeEncodeError as error:
-            raise self.error(f"column {name!r} holds half a character ({text[error.start]!a}); remove it") from None
+            raise self.bad_cell(name, f"holds half a character ({text[error.start]!a})", "remove it") from None
         return text
 
 

@@ -79,7 +79,7 @@ def respelling(known: Collection[str]) -> Callable[[Row], Row]:
             return Row(row.where, {}, f"two of the columns {brief(list(row.cells), 200)} have the same name")
         cells = dict(zip(names, row.cells.values(), strict=True))
         context, answers = frozenset(map(respelt, row.context)), frozenset(map(respelt, row.answers))
-        return Row(row.where, cells, row.fault, row.in_table, context, answers)
+        return Row(row.where, cells, row.fault, row.in_table, context, answers, row.is_split)
 
     return respell
 

@@ -8,13 +8,7 @@ from tiller.errors import TillerError, brief
 from tiller.feedback.files.rows import spelling
 from tiller.feedback.mapping import names
 from tiller.feedback.mapping.roles import ColumnMapping
-from tiller.feedback.mapping.suggestions import (
-    inner_verdict,
-    spare_columns,
-    suggest_columns,
-    suggest_each_side,
-    suggest_verdicts,
-)
+from tiller.feedback.mapping.suggestions import inner_verdict, suggest_columns, suggest_each_side, suggest_verdicts
 from tiller.feedback.mapping.survey import Column
 from tiller.feedback.messages import DETAILS, REQUEST
 from tiller.feedback.parsing import cells
@@ -40,7 +34,7 @@ class Unclear(TillerError):
 
 
 def require_clear(mapping: ColumnMapping, source: str) -> None:
-    columns, signs = mapping.survey.columns, signs_of_verdicts(mapping)
+    columns, signs = mapping.survey.columns, _signs_of_verdicts(mapping)
     listed = f"Its columns are {brief(list(columns), 400)}."
     if not mapping.layouts and {"role", "content"} <= set(map(spelling, columns)):
         raise TillerError(
@@ -84,7 +78,7 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
 
 def caution(mapping: ColumnMapping, source: str) -> str:
     """If a file's replies are taken for demonstrations, though it has other columns."""
-    filled = [name for name, column in spare_columns(mapping).items() if column.filled]
+    filled = [name for name, column in mapping.spare.items() if column.filled]
     spare = [name for name in filled if not names.NOT_A_RATING.fullmatch(names.in_words(name))]
     return bool(spare and mapping.holds_demonstrations and mapping.purpose == "verdicts") * (
         f"{source} shows no verdicts, so each reply counts as one to imitate. If one of {brief(spare, 200)} "
@@ -123,9 +117,9 @@ def _reply(mapping: ColumnMapping) -> str:
     return mapping.named.get(name := next(replies, "NAME"), name)
 
 
-def signs_of_verdicts(mapping: ColumnMapping) -> list[str]:
+def _signs_of_verdicts(mapping: ColumnMapping) -> list[str]:
     """The columns that have no role, and yet may hold verdicts."""
-    spare = spare_columns(mapping).items()
+    spare = mapping.spare.items()
     return [name for name, column in spare if name in mapping.maybe_ratings or _shows_verdicts(name, column, mapping)]
 
 
@@ -146,7 +140,7 @@ def _lost_prompt(mapping: ColumnMapping) -> str | None:
     )
     if any(column.inner_paths or column.holds_items for column in replies):
         return None
-    spare = (name for name in spare_columns(mapping) if not name.startswith(names.METADATA_PREFIX))
+    spare = (name for name in mapping.spare if not name.startswith(names.METADATA_PREFIX))
     return next((name for name in spare if _holds_sentences(mapping.survey.columns[name])), None)
 
 

@@ -25,10 +25,15 @@ NO_CORRECTION = re.compile(
 
 @dataclass
 class RowReader:
+    """Reads rows by one file's `mapping`. Recordings are looked for in `folder`, and `decimal` is the decimal mark."""
+
     mapping: ColumnMapping
     folder: Path
-    keep_unjudged: bool
     decimal: str | None
+
+    @property
+    def _keeps_unjudged(self) -> bool:
+        return self.mapping.purpose == "items"
 
     def read(self, layout: Layout, row: Row, metadata: dict[str, Any]) -> list[Judgement[Any]]:
         """No judgements means an unanswered question. A cell that turns out to be no verdict is put in `metadata`."""
@@ -45,7 +50,7 @@ class RowReader:
         if row.in_table and row.cells.get("chosen") == row.cells.get("rejected") == "":
             return []
         if "rejected" in row.cells and _holds_an_item(row, "chosen"):
-            return [preference(item_in(row, "chosen"), item_in(row, "rejected"), 1.0, self._strength(row))]
+            return [preference(_item_in(row, "chosen"), _item_in(row, "rejected"), 1.0, self._strength(row))]
         sides = {name: _alternatives(row.cells[name]) for name in ("chosen", "rejected") if name in row.cells}
         rows = (row.with_cells({**row.cells, **dict(zip(sides, own, strict=True))}) for own in product(*sides.values()))
         pairs = (read_pair(each).items for each in rows)
@@ -56,9 +61,9 @@ class RowReader:
             raise row.missing("both 'response_a' and 'response_b'")
         given = row.cells.get("winner")
         verdict = self.mapping.codes.meaning(given, "winner")
-        if cells.is_gap(verdict) and not self.keep_unjudged:
+        if cells.is_gap(verdict) and not self._keeps_unjudged:
             return []
-        first, second = item_in(row, "response_a"), item_in(row, "response_b")
+        first, second = _item_in(row, "response_a"), _item_in(row, "response_b")
         if cells.is_gap(verdict):
             return [Judgement(UNJUDGED, (first, second), {})]
         word = cells.word(verdict)
@@ -76,8 +81,8 @@ class RowReader:
         entries = row.structure(name)
         fewest, wanted = (2, "at least two replies, best first") if name == "ranking" else (1, "replies")
         if not isinstance(entries, list) or len(entries) < fewest or all(isinstance(entry, int) for entry in entries):
-            raise row.error(f"column {name!r} should list {wanted}, not {brief(entries)}")
-        items = tuple(item_in(Row(row.where, {**row.cells, name: entry}), name) for entry in entries)
+            raise row.bad_cell(name, f"should list {wanted}, not {brief(entries)}")
+        items = tuple(_item_in(Row(row.where, {**row.cells, name: entry}), name) for entry in entries)
         return [Judgement("ranking" if name == "ranking" else UNJUDGED, items, {})]
 
     def _one_item(self, row: Row, metadata: dict[str, Any]) -> list[Judgement[Any]]:
@@ -88,12 +93,12 @@ class RowReader:
             found = self._verdicts(row, item, metadata)
             is_blank = row.in_table and not item.length
             is_an_example = self.mapping.purpose == "examples" and not self.mapping.has_verdicts
-            if (self.mapping.holds_demonstrations or is_an_example) and not (is_blank and not self.keep_unjudged):
+            if (self.mapping.holds_demonstrations or is_an_example) and not (is_blank and not self._keeps_unjudged):
                 return [_demonstration(row, item, "response")]
-            if not found and self.keep_unjudged and not (is_blank and "demonstration" in row.cells):
+            if not found and self._keeps_unjudged and not (is_blank and "demonstration" in row.cells):
                 found = [Judgement(UNJUDGED, (item,), {})]
         if not cells.is_gap(row.cells.get("demonstration")):
-            found.append(_demonstration(row, item_in(row, "demonstration"), "demonstration"))
+            found.append(_demonstration(row, _item_in(row, "demonstration"), "demonstration"))
         return found
 
     def _verdicts(self, row: Row, item: Item, metadata: dict[str, Any]) -> list[Judgement[Any]]:
@@ -119,7 +124,7 @@ class RowReader:
     def _ratings(self, row: Row) -> dict[str, float]:
         nested = row.structure("ratings") if row.filled("ratings") else {}
         if not isinstance(nested, Mapping):
-            raise row.error(f"column 'ratings' should map objectives to numbers, not {brief(nested)}")
+            raise row.bad_cell("ratings", f"should map objectives to numbers, not {brief(nested)}")
         own = {
             name.removeprefix(RATING_PREFIX): cell for name, cell in row.cells.items() if name.startswith(RATING_PREFIX)
         }
@@ -155,7 +160,7 @@ def _label_and_critique(row: Row, mapping: ColumnMapping) -> tuple[Any, Any]:
     return label, critique
 
 
-def item_in(row: Row, name: str) -> Item:
+def _item_in(row: Row, name: str) -> Item:
     if not _holds_an_item(row, name):
         return reply_in(row, name, stated_prompt(row))
     cell = row.cells[name]
@@ -183,9 +188,9 @@ def _holds_an_item(row: Row, name: str) -> bool:
 
 def _read_item(row: Row) -> Item:
     if isinstance(row.cells.get("clip"), Clip):
-        return item_in(row, "clip")
+        return _item_in(row, "clip")
     if "response" in row.cells:
-        return item_in(row, "response")
+        return _item_in(row, "response")
     return read_reply(row) if row.cells.keys() & {"messages", "text"} else read_clip(row)
 
 
@@ -193,7 +198,7 @@ def _correction(row: Row, original: Item) -> Item | None:
     """None where the cell only says whether there was one. "No" can correct "Yes", but not a sentence."""
     cell = row.cells["correction"]
     if isinstance(original, Clip) or isinstance(cell, Reply):
-        return item_in(row, "correction")
+        return _item_in(row, "correction")
     word, answers_yes_or_no = cells.word(cell), cells.word(original.text.rstrip(".")) in cells.YES_OR_NO
     is_remark = isinstance(cell, bool) or NO_CORRECTION.fullmatch(word)
     if is_remark and not (answers_yes_or_no and word in cells.YES_OR_NO and cell not in (True, False, "TRUE", "FALSE")):

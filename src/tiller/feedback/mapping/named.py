@@ -22,6 +22,7 @@ STEP = re.compile(r'(?:"([^"]*)"|([^.\[\]]+))?((?:\[[^\]]*\])*)\.?')
 """One step of a path: a name, which may be quoted, and any subscripts."""
 ABOUT = {*VERDICTS, *LABELLER, *TIME}
 """The roles that speak of an item, and are no part of it."""
+OF_THE_ITEM = KNOWN - ABOUT
 ONE_AT_A_TIME = KNOWN - {*ABOUT, *names.RANKING, *names.UNRANKED, *CLIP_COLUMNS, *SETTING, "scale"} | {"system"}
 """A list in one of these roles makes several questions of a row."""
 
@@ -70,18 +71,15 @@ class NamedColumns:
         given = self._look_up(row, original)
         # A conversation is still read when a verdict is taken from within it.
         within = {
-            role: parts[0]
-            for role, parts in given.items()
-            if parts[0].is_in_a_conversation and role not in KNOWN - ABOUT
+            role: parts[0] for role, parts in given.items() if parts[0].is_in_a_conversation and role not in OF_THE_ITEM
         }
         rest = self._without(row.cells, [each for role, parts in given.items() for each in parts if role not in within])
         rest = {METADATA_PREFIX + name if name in self.columns else name: value for name, value in rest.items()}
         roles = {
             role: parts[0].value if len(parts) == 1 else [each.value for each in parts] for role, parts in given.items()
         }
-        row = Row(
-            row.where, rest | roles, None, row.in_table, row.context.difference(roles), row.answers.difference(roles)
-        )
+        context, answers = row.context.difference(roles), row.answers.difference(roles)
+        row = Row(row.where, rest | roles, None, row.in_table, context, answers, row.is_split)
 
         if by_turn := {role: found for role, found in within.items() if "[*]" in found.name}:
             fields = {role: partial(_in_a_turn, found.name.partition("[*].")[2]) for role, found in by_turn.items()}

@@ -52,9 +52,10 @@ class ColumnMapping:
         every = [self.roles(shape) for shape in survey.shapes]
         self.has_verdicts = any(roles.has_verdict for roles in every)
         self.used = {column: role for roles in reversed(every) for column, role in roles.columns.items()}
-        is_a_tools_export = any(context for _, context in survey.shapes)
+        self.spare = {name: column for name, column in survey.columns.items() if name not in self.used}
+        """The columns that have no role."""
         is_written = any(survey.columns[column].is_answer for column in self._playing("response"))
-        self.holds_demonstrations = not self.has_verdicts and (is_written or not is_a_tools_export)
+        self.holds_demonstrations = not self.has_verdicts and (is_written or not survey.has_questions)
         self.layouts = list(dict.fromkeys(roles.layout for roles in every if roles.layout))
         self.signed_labels = any(
             "_1" in self.codes.words(self.survey.columns[column], "label") for column in self._playing("label")

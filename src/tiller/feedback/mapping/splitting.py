@@ -52,6 +52,6 @@ def one_row_a_turn(row: Row, conversation: str, fields: Mapping[str, Callable[[A
 
 def _rows(row: Row, shared: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]) -> list[Row]:
     """A verdict in a shared column is not each part's own. With no parts, the row is one unanswered question."""
-    # The context is never empty, since a file in which no row has one may be taken for demonstrations.
-    context = frozenset(name for name in shared if name not in TERMS or name in row.context) | {""}
-    return [Row(row.where, {**shared, **own}, None, row.in_table, context, row.answers) for own in parts or [{}]]
+    context = frozenset(name for name in shared if name not in TERMS or name in row.context)
+    every = ({**shared, **own} for own in parts or [{}])
+    return [Row(row.where, cells, None, row.in_table, context, row.answers, is_split=True) for cells in every]

@@ -16,17 +16,16 @@ MOST_CODES = 7
 
 
 def suggest_columns(mapping: ColumnMapping, signs: Sequence[str]) -> list[str]:
-    spare = spare_columns(mapping)
     texts = [
         name
-        for name, column in spare.items()
+        for name, column in mapping.spare.items()
         if column.filled and name not in (*signs, *names.VERDICTS) and not column.is_numeric and not column.inner_paths
         if not names.NOT_A_RATING.fullmatch(title := names.in_words(name)) and not NAMES_SOMEONE.search(title)
     ]
     texts.sort(key=lambda name: not ASKS.search(names.in_words(name)))
     wanted = [] if set(mapping.used.values()) & {*PROMPT, *CONTEXT} or len(texts) < 2 else ["prompt"]
     sides = {"a", "b", "left", "right", *map(cells.word, texts)}
-    compares = len(texts) - len(wanted) > 1 and any(spare[name].words & sides for name in signs)
+    compares = len(texts) - len(wanted) > 1 and any(mapping.spare[name].words & sides for name in signs)
     wanted += ["response_a", "response_b"] if compares else ["response"]
     pairs = [f"{role}={name}" for role, name in zip(wanted, [*texts, "NAME"], strict=False)]
     return ["--columns", *pairs, *(suggest_verdicts(mapping, "winner" if compares else "", signs)[1:] if signs else [])]
@@ -40,7 +39,7 @@ def suggest_each_side(mapping: ColumnMapping) -> list[str]:
         for name, own in mapping.used.items()
         if own == role
     ]
-    numeric = [name for name, column in spare_columns(mapping).items() if column.is_numeric]
+    numeric = [name for name, column in mapping.spare.items() if column.is_numeric]
     scores = [
         name for name in numeric if re.search("(?i)score|rating|stars", name) or mapping.survey.columns[name].is_answer
     ]
@@ -55,9 +54,7 @@ def suggest_verdicts(mapping: ColumnMapping, role: str, signs: Sequence[str]) ->
     columns = mapping.survey.columns
     if role == "winner":  # a verdict on one side cannot be the winner
         coded = [
-            name
-            for name, column in spare_columns(mapping).items()
-            if column.is_numeric and len(column.words) <= MOST_CODES
+            name for name, column in mapping.spare.items() if column.is_numeric and len(column.words) <= MOST_CODES
         ]
         coded = [name for name in coded if not names.NOT_A_RATING.fullmatch(names.in_words(name))]
         signs = [
@@ -100,10 +97,6 @@ def _codes(mapping: ColumnMapping, role: str, chosen: Sequence[str]) -> list[str
         f"{code}={'A|B|tie' if role == 'winner' else 'good|bad'}" for code in given if cells.word(code) not in known
     ]
     return ["--values", *codes] if codes else []
-
-
-def spare_columns(mapping: ColumnMapping) -> dict[str, Column]:
-    return {name: column for name, column in mapping.survey.columns.items() if name not in mapping.used}
 
 
 def inner_verdict(column: Column) -> str | None:

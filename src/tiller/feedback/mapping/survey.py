@@ -13,6 +13,7 @@ from tiller.feedback.files.options import MAX_COLUMNS
 from tiller.feedback.files.rows import Row
 from tiller.feedback.files.sheets.number_formats import underlying
 from tiller.feedback.parsing import cells
+from tiller.feedback.parsing.dates import day_comes_first
 from tiller.feedback.records import Reply
 
 MOST_VALUES = MOST_SHAPES = 1000
@@ -23,9 +24,11 @@ Shape = tuple[tuple[str, ...], frozenset[str]]
 
 @dataclass
 class Column:
+    """What one column holds. Its cached properties are for use once every cell has been added."""
+
     filled: int = 0
     values: dict[Any, int] = field(default_factory=dict)
-    """How often each short value occurs, for the first `MOST_VALUES` different ones."""
+    """How often each short value occurs, for the first `MOST_VALUES` different ones and any in a new notation."""
     others: int = 0
     """How many cells hold a long text or a structure."""
     inner_paths: dict[str, None] = field(default_factory=dict)
@@ -33,9 +36,9 @@ class Column:
     is_answer: bool = False
     is_written: bool = False
     """Whether a labelling tool says that it is free text."""
-
     holds_items: bool = False
     """Whether its cells bring their own prompts, as transcripts and a known format's replies do."""
+    _notations: set[tuple[object, ...]] = field(default_factory=set)
 
     def add(self, value: Any) -> None:
         is_text = isinstance(value, str)
@@ -48,13 +51,13 @@ class Column:
             self.others += 1
             self.holds_items |= isinstance(value, Reply)
             self._look_inside(value)
-        elif len(self.values) < MOST_VALUES:
+        elif len(self.values) < MOST_VALUES or (is_text and self._is_in_a_new_notation(value)):
             if cells.is_gap(value):
                 return
             short = str(value) if isinstance(value, bool) else underlying(value)
             self.values[short] = self.values.get(short, 0) + 1
         self.filled += 1
-        if is_text and self.filled <= MOST_VALUES:
+        if is_text:
             self.is_written |= isinstance(value, cells.Written)
             if value.startswith(("[", "{")) and len(value) <= LONGEST_PARSED:
                 self._look_inside(parse_structure(value))
@@ -69,7 +72,7 @@ class Column:
         texts = (cells.word(value) for value in self.values if cells.is_number(value))
         return [float(re.sub(r"[.,](?=.*[.,])", "", text).replace(",", ".").replace("_", "-")) for text in texts]
 
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
         numeric = sum(count for value, count in self.values.items() if cells.is_number(value))
         return numeric > 0 and 2 * numeric >= sum(self.values.values()) + self.others
@@ -82,6 +85,16 @@ class Column:
 
     def holds_only(self, words: Iterable[str]) -> bool:
         return bool(self.words) and not self.others and self.words <= set(words)
+
+    def _is_in_a_new_notation(self, text: str) -> bool:
+        """One cell, however late, can settle a whole file's order of day and month, decimal mark or top rating."""
+        if not text.lstrip(" +-−")[:1].isdigit() or len(self._notations) >= MOST_VALUES:
+            return False
+        out_of = cells.OUT_OF.fullmatch(text)
+        notation = day_comes_first([text]), cells.is_number(text) and cells.decimal_mark(text), out_of and out_of[2]
+        is_new = notation not in self._notations
+        self._notations.add(notation)
+        return is_new
 
     def _look_inside(self, value: Any, path: str = "") -> None:
         if path.count(".") >= DEEPEST_PATH or len(self.inner_paths) > MOST_VALUES:
@@ -98,17 +111,28 @@ class Column:
 
 
 class Survey:
+    """The `columns` of some rows, and their `shapes`.
+
+    A file with many optional columns has countless shapes. After `MOST_SHAPES`, only one with a new column is kept,
+    and at most as many again.
+    """
+
     def __init__(self, rows: Iterable[Row]) -> None:
         columns: dict[str, Column] = defaultdict(Column)
         self.shapes: dict[Shape, None] = {}
+        self.has_questions = False
         for row in rows:
+            has_a_new_column = False
             for name, value in row.cells.items():
                 column = columns[name]
                 if value is not None:
+                    was_empty = not column.filled
                     column.add(value)
+                    has_a_new_column |= was_empty and column.filled > 0
             for name in row.answers:
                 columns[name].is_answer = True
-            if len(self.shapes) < MOST_SHAPES:
+            self.has_questions |= row.is_a_question
+            if len(self.shapes) < (2 * MOST_SHAPES if has_a_new_column else MOST_SHAPES):
                 self.shapes[shape_of(row)] = None
             if len(columns) > MAX_COLUMNS:
                 raise row.error(f"the file has more than the limit of {MAX_COLUMNS:,} columns")

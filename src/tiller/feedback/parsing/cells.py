@@ -85,9 +85,10 @@ def first_wins(row: Row, name: str, verdict: str) -> float | None:
     if verdict in WINNERS:
         return WINNERS[verdict]  # type: ignore[no-any-return]
     doubt = "a bare number could mean either side, so " if is_number(row.cells[name]) else ""
-    raise row.error(
-        f"column {name!r} should be A, B, tie or can't tell, not {brief(row.cells[name])}; "
-        f"{doubt}say what each code means, as in --values 1=A 2=B 0=tie"
+    raise row.bad_cell(
+        name,
+        f"should be A, B, tie or can't tell, not {brief(row.cells[name])}",
+        f"{doubt}say what each code means, as in --values 1=A 2=B 0=tie",
     )
 
 
@@ -97,10 +98,11 @@ def label(row: Row, name: str, given: str, signed: bool) -> str:
         return "neutral" if signed else "bad"
     if given in LABELS:
         return str(LABELS[given])
-    ratings = f"if these are ratings, say --columns rating={name}, or else " if is_number(row.cells[name]) else ""
-    raise row.error(
-        f"column {name!r} should be good, neutral or bad, not {brief(row.cells[name])}; "
-        f"{ratings}say what it means with --values CELL=good"
+    ratings = "if these are ratings, say --columns rating={}, or else " if is_number(row.cells[name]) else ""
+    raise row.bad_cell(
+        name,
+        f"should be good, neutral or bad, not {brief(row.cells[name])}",
+        f"{ratings}say what it means with --values CELL=good",
     )
 
 
@@ -117,17 +119,18 @@ def rating_in(row: Row, name: str, decimal: str | None, has_one_top: bool = Fals
         elif value and not value.strip("★☆⭐\ufe0f"):
             value = value.count("★") + value.count("⭐")
         elif not is_number(value):
-            raise row.error(f"column {name!r} should be a number, not {brief(value)}; --values WORD=3 gives a word one")
+            raise row.bad_cell(name, f"should be a number, not {brief(value)}", "--values WORD=3 gives a word one")
         elif decimal is None and THOUSANDS_OR_DECIMALS.fullmatch(value):
-            raise row.error(
-                f"the comma in {value!r} in column {name!r} could mark thousands or decimals; "
-                "say --decimal point or --decimal comma"
+            raise row.bad_cell(
+                name,
+                f"holds {value!r}, whose comma could mark thousands or decimals",
+                "say --decimal point or --decimal comma",
             )
         else:
             value = _without_thousands(value, decimal)
     number = Row(row.where, {name: value}).number(name)
     if abs(number) > LARGEST_RATING:
-        raise row.error(f"{number:g} in column {name!r} is past the limit of {LARGEST_RATING:g} for a rating")
+        raise row.bad_cell(name, f"holds {number:g}, which is past the limit of {LARGEST_RATING:g} for a rating")
     return number
 
 

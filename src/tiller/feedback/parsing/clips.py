@@ -172,7 +172,7 @@ def vector(row: Row, name: str) -> Vector:
 
     def numbers(value: Any, depth: int) -> list[float]:
         if depth > 16:
-            raise row.error(f"column {name!r} is nested too deeply")
+            raise row.bad_cell(name, "is nested too deeply")
         if isinstance(value, Mapping):
             value = [value[key] for key in sorted(value)]
         if isinstance(value, np.ndarray | np.generic):
@@ -190,7 +190,7 @@ def vector(row: Row, name: str) -> Vector:
 def flag(row: Row, *names: str) -> bool:
     name = row.filled(*names)
     if name and word(row.cells[name]) not in ("true", "yes", "1", "false", "no", "0"):
-        raise row.error(f"column {name!r} should be true or false, not {brief(row.cells[name])}")
+        raise row.bad_cell(name, f"should be true or false, not {brief(row.cells[name])}")
     return bool(name and word(row.cells[name]) in ("true", "yes", "1"))
 
 

@@ -31,7 +31,7 @@ def read_messages(row: Row, name: str, turns: Sequence[Any]) -> tuple[Message, .
     try:
         messages = tuple(message for turn in turns for message in _messages(turn))
     except TillerError as error:
-        raise row.error(f"in column {name!r}, {error}") from None
+        raise row.bad_cell(name, f"has a bad message: {error}") from None
     for message in messages:
         row.checked(message.content + message.details, name)
     return messages

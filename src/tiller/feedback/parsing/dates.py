@@ -50,7 +50,7 @@ def moment(row: Row, name: str, day_first: bool | None) -> str:
             return (SPREADSHEET_EPOCH + timedelta(days)).isoformat()
         if 6 <= len(value) < 100:
             return _parsed(value, bool(numeric and day_first)).isoformat()
-    raise row.error(f"column {name!r} should be a date, not {brief(value)}; to leave it out, say --ignore {name}")
+    raise row.bad_cell(name, f"should be a date, not {brief(value)}", "to leave it out, say --ignore {}")
 
 
 def _parsed(text: str, day_first: bool) -> datetime:

@@ -146,7 +146,7 @@ def _is_packed(row: Row, turns: tuple[Message, ...], prompt: Prompt | None) -> b
 
 def _last_turn(row: Row, name: str, turns: tuple[Message, ...]) -> Reply:
     if not turns or turns[-1].role != "assistant":
-        raise row.error(f"the conversation in column {name!r} should end with the assistant's reply")
+        raise row.bad_cell(name, "holds a conversation that should end with the assistant's reply")
     return Reply.ending(as_messages(with_request(turns, _request(row))) if len(turns) > 1 else turns)
 
 
@@ -185,8 +185,10 @@ def _is_a_history(value: Any) -> bool:
 def _history(row: Row) -> list[Message]:
     """Earlier turns, as messages or as Alpaca's [question, answer] pairs."""
     pairs = row.structure("history") if row.filled("history") else []
+    if isinstance(pairs, list) and not pairs:
+        return []
+    if not _is_a_history(pairs):
+        raise row.bad_cell("history", "should be a list of [question, answer] pairs")
     if looks_like_messages(pairs):
         return list(read_messages(row, "history", pairs))
-    if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
-        raise row.error("column 'history' should be a list of [question, answer] pairs")
     return [Message(role, str(text)) for pair in pairs for role, text in zip(("user", "assistant"), pair, strict=True)]

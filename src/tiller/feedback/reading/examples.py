@@ -14,8 +14,8 @@ from tiller.feedback.formats.lossless import as_lossless
 from tiller.feedback.formats.trl import completion
 from tiller.feedback.mapping.names import KNOWN
 from tiller.feedback.messages import Message, as_fields, as_text, plain
-from tiller.feedback.reading.inputs import pin, sources
-from tiller.feedback.reading.judgements import read_rows
+from tiller.feedback.reading.inputs import SourceRead, pin_sources, sources
+from tiller.feedback.reading.judgements import judgements_in_rows
 from tiller.feedback.reading.options import ReadOptions
 from tiller.feedback.reading.prompts import rows_or_judgements
 from tiller.feedback.reading.selection import select
@@ -30,8 +30,8 @@ def read_examples(run: Run, option: str, settings: ReadingVerdicts) -> list[tupl
     """Each with its place. An earlier turn that is only context has a weight of 0."""
     options = ReadOptions.among(vars(settings), purpose="examples")
     every: list[Judgement[Reply]] = []
-    names = []
-    for at, source in enumerate(sources(getattr(settings, option))):
+    read = []
+    for source in sources(getattr(settings, option)):
         files = options.for_files(KNOWN)
         rows, stored = rows_or_judgements(run, source, files)
         summary = ReadSummary(source_name(source))
@@ -55,9 +55,9 @@ def read_examples(run: Run, option: str, settings: ReadingVerdicts) -> list[tupl
         if left_out := len({each.items[0].key for each in found} - {each.items[0].key for each in own}):
             notice(f"Left out {left_out:,} replies that were not judged good.")
         every += own
-        names.append(pin(run, f"{option}-{at}", source, content, copy))
-    if names:
-        run.settings[option] = names[0] if len(names) == 1 else names
+        read.append(SourceRead(source, content, copy))
+    pin_sources(run, option, read)
+    if read:
         run.note_licences(each.origin.licence for each in every)
     return [(each.where, _with_weights(each)) for each in every]
 
@@ -68,12 +68,12 @@ def _in_rows(rows: list[Row], options: ReadOptions, summary: ReadSummary) -> lis
     others = (
         {name for name in columns if re.search("chosen|rejected", name)} if {"chosen", "rejected"} <= columns else set()
     )
-    others |= {"score"} if _are_a_rewards([row.cells.get("score") for row in rows]) else set()
+    others |= {"score"} if _come_from_a_reward([row.cells.get("score") for row in rows]) else set()
     marked = [replace(row, context=row.context | others) for row in rows]
-    return list(read_rows(lambda _: marked.__iter__, options, summary))
+    return list(judgements_in_rows(lambda _: marked.__iter__, options, summary))
 
 
-def _are_a_rewards(scores: list[Any]) -> bool:
+def _come_from_a_reward(scores: list[Any]) -> bool:
     """A check keeps only 1.0. A model's scores are no simple fractions, as people's ratings and their means are."""
     if not all(isinstance(each, float) and math.isfinite(each) for each in scores):
         return False

@@ -1,10 +1,10 @@
 """Reading the feedback that a command's options name."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiller.console import notice
 from tiller.errors import TillerError
@@ -22,6 +22,16 @@ from tiller.settings.feedback import ReadingFeedback
 ABOUT = {Reply: "text", Clip: "an environment"}
 Demonstrate = Callable[[str, int], list[Clip]]
 """From a trained agent's run folder to so many episodes that it plays."""
+
+
+class SourceRead(NamedTuple):
+    """What a run needs in order to resume from one source."""
+
+    source: Any
+    content: Iterable[Mapping[str, Any]]
+    """What was read of it, which must be the same when the run is resumed."""
+    copy: Iterable[Mapping[str, Any]]
+    """The rows to save in the run, if the source came from Python and has no file."""
 
 
 def sources(value: Any) -> list[Any]:
@@ -64,8 +74,8 @@ def read_feedback(
 ) -> list[Judgement[T]]:
     """The judgements in an option's sources. A run takes their fingerprints, and a copy of any that have no file."""
     every: list[Judgement[Any]] = []
-    names = []
-    for at, source in enumerate(sources(getattr(settings, option))):
+    read = []
+    for source in sources(getattr(settings, option)):
         summary = ReadSummary(source_name(source))
         found = list(stream(source, settings, summary, demonstrate, purpose="items" if keep_unjudged else "verdicts"))
         summary.require_no_faults()
@@ -79,26 +89,28 @@ def read_feedback(
             summary.left_out[f"{len(found) - len(own)} judgements that are not about {ABOUT[about]}"] = None
         notice(f"Read {summary}")
         every += map(as_meant, own)
-        if run:
-            names.append(pin(run, f"{option}-{at}", source, map(_what_it_says, own), map(as_lossless, own)))
+        read.append(SourceRead(source, map(_what_it_says, own), map(as_lossless, own)))
+    pin_sources(run, option, read)
     if every and settings.where:
         total, every = len(every), list(select(every, settings.where))
         notice(f"--where keeps {len(every):,} of the {total:,}.")
-    if run and names:
-        run.settings[option] = names[0] if len(names) == 1 else names
+    if run and read:
         run.note_licences(each.origin.licence for each in every)
     if about is Clip:
         return every
     return [from_where_they_part(each) if len(each.items) > 1 else each for each in every]  # type: ignore[misc]
 
 
-def pin(
-    run: Run, key: str, source: Any, content: Iterable[Mapping[str, Any]], copy: Iterable[Mapping[str, Any]]
-) -> str:
-    """Hold a run to a source's `content`, and return its name. Rows from Python are kept as the `copy`."""
-    name = str(source) if isinstance(source, str | Path) else run.keep_copy(key, copy)
-    run.pin_data(key, name, content)
-    return name
+def pin_sources(run: Run | None, option: str, read: Sequence[SourceRead]) -> None:
+    """Record an option's sources and their fingerprints in the run. A resumed run refuses any that has changed."""
+    if not (run and read):
+        return
+    names = []
+    for at, (source, content, copy) in enumerate(read):
+        key = f"{option}-{at}"
+        names.append(str(source) if isinstance(source, str | Path) else run.keep_copy(key, copy))
+        run.pin_data(key, names[-1], content)
+    run.settings[option] = names[0] if len(names) == 1 else names
 
 
 def _what_it_says(judgement: Judgement[Any]) -> dict[str, Any]:

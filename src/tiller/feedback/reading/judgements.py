@@ -9,7 +9,7 @@ from typing import Any
 from tiller.console import notice, notice_once
 from tiller.errors import TillerError, brief
 from tiller.feedback.files.options import FileOptions
-from tiller.feedback.files.rows import Row, spelling
+from tiller.feedback.files.rows import BadCell, Row, spelling
 from tiller.feedback.files.sources import Rows, open_rows, source_name
 from tiller.feedback.formats.episodes import demonstrations, from_minari, from_npz, is_minari
 from tiller.feedback.formats.lerobot import from_lerobot, is_lerobot
@@ -53,10 +53,10 @@ def read_judgements(source: Any, options: ReadOptions, summary: ReadSummary) -> 
         return _counted((replace(each, origin=options.origin) for each in recorded), summary)
 
     folder = Path(name).parent if is_named else Path()
-    return read_rows(partial(open_rows, source), options, summary, folder)
+    return judgements_in_rows(partial(open_rows, source), options, summary, folder)
 
 
-def read_rows(
+def judgements_in_rows(
     rows: Callable[[FileOptions], Rows], options: ReadOptions, summary: ReadSummary, folder: Path = Path()
 ) -> Iterator[Judgement[Any]]:
     """Recordings that the rows name are looked for in the `folder`."""
@@ -73,7 +73,7 @@ def read_rows(
         needs_episodes = options.purpose == "verdicts" or set(mapping.used.values()).isdisjoint(NEXT)
         if needs_episodes and not mapping.has_verdicts and _is_a_log_of_steps(mapping.used):
             return _counted(_episodes(mapped, options, own, folder), own)
-        reader = RowReader(mapping, folder, options.purpose == "items", options.decimal or mapping.decimal)
+        reader = RowReader(mapping, folder, options.decimal or mapping.decimal)
         return _counted((turned(each, objectives) for each in _in_rows(mapped, reader, options, own)), own)
 
     try:
@@ -90,13 +90,13 @@ def _recorded(name: str) -> Iterator[Judgement[Clip]] | None:
     return demonstrations(from_minari(name), name) if is_minari(name) else None
 
 
-def origin_of(row: Row, default: Origin) -> Origin:
+def _origin_of(row: Row, default: Origin) -> Origin:
     if row.cells.keys().isdisjoint(("labeller", "given_by", "licence")):
         return default
     stated = {part: tidy_name(row.text(part)) for part in ("labeller", "given_by", "licence") if row.filled(part)}
     giver = spelling(stated.get("given_by", default.given_by))
     if giver not in GIVERS:
-        raise row.error(f"column 'given_by' should be person, model or simulation, not {giver!r}")
+        raise row.bad_cell("given_by", f"should be person, model or simulation, not {giver!r}")
     labeller, licence = stated.get("labeller", default.labeller), stated.get("licence", default.licence)
     return Origin(labeller, GIVERS[giver], default.time, default.source, licence)
 
@@ -137,7 +137,7 @@ def _episodes(mapped: MappedRows, options: ReadOptions, summary: ReadSummary, fo
         f"the column {name!r}": None for name in mapped.mapping.survey.columns if name not in mapped.mapping.used
     }
     for row, clip in episodes(mapped.with_roles(row)[1] for row in mapped.rows()):
-        yield Judgement("demonstration", (located(clip, folder),), {}, origin_of(row, options.origin), row.where)
+        yield Judgement("demonstration", (located(clip, folder),), {}, _origin_of(row, options.origin), row.where)
 
 
 def _in_rows(
@@ -151,8 +151,10 @@ def _in_rows(
                 found = list(_with_terms([from_lossless(row)], options))
             else:
                 found = _in_row(row, mapped, reader, options, summary)
+        except BadCell as error:
+            summary.blame(error.renamed(mapped.columns_by_role))
         except TillerError as error:
-            summary.blame(mapped.in_the_files_words(error))
+            summary.blame(error)
         else:
             summary.unanswered += not found
             answered += bool(found)
@@ -173,7 +175,7 @@ def _in_row(
 ) -> list[Judgement[Any]]:
     layout, row, metadata = mapped.with_roles(given)
     if layout is None:
-        if given.context:  # a tool's task that nobody answered
+        if given.is_a_question:  # as with a labelling tool's task that nobody answered
             return []
         raise given.missing("a reply, such as 'response', 'messages', or 'chosen' and 'rejected'")
     if mapped.lacks_its_prompt(given) and row.cells.get("response") == "":
@@ -181,7 +183,7 @@ def _in_row(
         return []
     if not (found := reader.read(layout, row, metadata)):
         return []
-    origin = origin_of(row, options.origin)
+    origin = _origin_of(row, options.origin)
     if options.read_times and "time" in row.cells and not cells.is_gap(row.cells["time"]):
         day_first = mapped.mapping.day_first if options.day_first is None else options.day_first
         origin = replace(origin, time=moment(row, "time", day_first))

@@ -1,6 +1,5 @@
 """A source's rows, with the one mapping that gives their columns roles."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -76,6 +75,11 @@ class MappedRows:
         self._prompts = [
             name for name, role in self.mapping.used.items() if role in PROMPT and survey.columns[name].filled
         ]
+        self.columns_by_role = {
+            role.removeprefix(RATING_PREFIX): self.mapping.named.get(column, column)
+            for column, role in self.mapping.used.items()
+        }
+        """A row's cells go by their roles, but the user knows them by these names."""
         summary.columns = {
             self.mapping.named.get(column, column).removeprefix(RATING_PREFIX): _as_typed(self.mapping.used[column])
             for column, content in survey.columns.items()
@@ -104,16 +108,6 @@ class MappedRows:
     def lacks_its_prompt(self, row: Row) -> bool:
         """Whether a table's row has an empty cell where other rows have their prompts."""
         return row.in_table and any(row.cells.get(name) == "" for name in self._prompts)
-
-    def in_the_files_words(self, error: TillerError) -> TillerError:
-        """A fault names a cell by its role, but the user knows it by its column."""
-        own = {
-            role.removeprefix(RATING_PREFIX): self.mapping.named.get(column, column)
-            for column, role in self.mapping.used.items()
-        }
-        return TillerError(
-            re.sub(r"(?<=column ')[^']+", lambda match: own.get(match[0], match[0]), str(error), count=1)
-        )
 
     def _surveyed(self) -> Iterator[Row]:
         with progress("reading the columns", None) as show:

@@ -12,7 +12,7 @@ from tiller.feedback.files.sources import read_rows, source_name
 from tiller.feedback.formats.lossless import from_lossless, is_lossless
 from tiller.feedback.messages import as_columns
 from tiller.feedback.parsing.text import COLUMNS
-from tiller.feedback.reading.inputs import pin
+from tiller.feedback.reading.inputs import SourceRead, pin_sources
 from tiller.feedback.reading.mapped import Unpacker
 from tiller.feedback.reading.options import ReadOptions
 from tiller.feedback.records import Judgement, Reply
@@ -30,8 +30,8 @@ def read_prompt_rows(
     """
     options = ReadOptions.among(settings)
     every: list[Row] = []
-    names = []
-    for at, source in enumerate(given):
+    read = []
+    for source in given:
         files = options.for_files(COLUMNS, name_classes=False)
         rows, judgements = rows_or_judgements(run, source, files)
         if judgements is not None:
@@ -42,11 +42,9 @@ def read_prompt_rows(
         every += rows if judgements is not None else _with_prompts(rows, options, files, source_name(source))
         if files.left_out:
             notice(f"Left out of {source_name(source)}: {'; '.join(files.left_out)}.")
-        if run:
-            cells = [row.cells for row in rows]
-            names.append(pin(run, f"{option}-{at}", source, cells, cells))
-    if run and names:
-        run.settings[option] = names[0] if len(names) == 1 else names
+        cells = [row.cells for row in rows]
+        read.append(SourceRead(source, cells, cells))
+    pin_sources(run, option, read)
     return every
 
 

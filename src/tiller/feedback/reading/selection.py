@@ -1,6 +1,7 @@
 """`--where` and `--by`: the fields of a judgement."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -20,6 +21,8 @@ FORMS = "time=2026-12, time=2026-12-01..2026-12-07 or time=2026-12-24T09:00.."
 UNITS = {4: relativedelta(years=1), 7: relativedelta(months=1), 10: relativedelta(days=1)}
 UNITS |= {13: relativedelta(hours=1), 16: relativedelta(minutes=1)}
 """What a date stands for, by its length."""
+ONE_DIGIT = re.compile(r"(?<=\d[-T ])\d(?!\d)")
+"""A month, day or hour without its leading zero."""
 EARLIEST, LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 OWN_FIELDS = "kind", "verdict", "labeller", "given_by", "time", "source", "licence"
 VALUES_NAMED = 20
@@ -33,7 +36,7 @@ class Period(NamedTuple):
     @classmethod
     def named(cls, text: str) -> "Period":
         """A year, a month, a day or a time, or two with `..` between them, of which either may be left out."""
-        first, dots, last = (each.strip() for each in text.partition(".."))
+        first, dots, last = (each.strip() for each in ONE_DIGIT.sub(r"0\g<0>", text).partition(".."))
         last = last if dots else first
         with suppress(ValueError, OverflowError):
             if all(each[4:5] in ("", "-") for each in (first, last)):
