@@ -47,8 +47,8 @@ def mount(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(("seed", "journal"), [(0, "WAL"), (1, "DELETE")])
 def test_random_commands_and_kills_beside_a_server_lose_nothing(seed, journal):
-    with endpoint() as judge:
-        crowd = Crowd(Path.cwd(), random.Random(seed), judge, journal)
+    with endpoint() as server:
+        crowd = Crowd(Path.cwd(), random.Random(seed), server, journal)
         for _ in range(3 if journal == "WAL" else 1):
             crowd.play_a_round()
             assert crowd.faults() == {}
@@ -84,7 +84,7 @@ def test_on_a_network_disk_nothing_is_shared_through_memory(mount):
         for name in "moved.db", "new.db":
             tiller.import_feedback(numbered(3), store=name)
             assert tiller.label(name, teacher="llm:m", **server.options).in_store == 6
-            assert journal_of(name) == journal_of(f"{name}.judge-answers.sqlite") == "delete"
+            assert journal_of(name) == journal_of(f"{name}.server-answers.sqlite") == "delete"
 
 
 @pytest.mark.parametrize("disk", [("fuse.sshfs", "rw"), ("nfs", "rw,nolock")])

@@ -40,7 +40,7 @@ def failing_after(count, failure):
 @pytest.mark.parametrize("answered", [10, 57])
 @pytest.mark.parametrize("failure", [SPENT, "", completion("A", "length"), (200, b"<html>", {}), "I cannot say."])
 @pytest.mark.slow
-def test_label_stops_when_the_judge_does_and_the_same_command_goes_on(cli, failure, answered):
+def test_label_stops_when_the_judging_model_does_and_the_same_command_goes_on(cli, failure, answered):
     with endpoint(failing_after(answered, failure)) as server:
         words = "label", "f.db", "--data", tiny.write_rows("r.jsonl", rows(30)), "--teacher", "llm:m"
         words += "--endpoint", server.url, "--guidelines", "x", "--concurrency", 1
@@ -96,7 +96,7 @@ def test_content_parts_odd_usage_and_half_a_character_are_read(usage):
     assert [each.value["text"] for each in stored("f.db")] == ["It is kind ?"] * 2
 
 
-def test_a_judge_that_always_says_a_teaches_nothing():
+def test_a_judging_model_that_always_says_a_teaches_nothing():
     with endpoint(lambda request: "A") as server:
         result = label(server)
         with pytest.raises(TillerError, match="shown first 100% of the time"):
@@ -109,7 +109,7 @@ def test_a_judge_that_always_says_a_teaches_nothing():
 
 
 @pytest.mark.slow
-def test_a_judge_that_always_says_a_gives_eval_no_win_rate(models):
+def test_a_judging_model_that_always_says_a_gives_eval_no_win_rate(models):
     with endpoint(lambda request: "A") as server, pytest.raises(TillerError, match="no verdict"):
         options = {"prompts": tiny.prompts(4), "samples": 4, "max_new_tokens": 4, **server.options}
         tiller.eval(models["gpt2"], against=models["llama"], judge="llm:m", **options)

@@ -106,7 +106,7 @@ def test_it_asks_several_at_once_but_no_more_than_it_may():
     assert max(most) == 3 and not together.broken
 
 
-def test_a_judge_that_is_never_understood_is_stopped_early():
+def test_a_judging_model_that_is_never_understood_is_stopped_early():
     with endpoint(lambda request: "Hmm.") as server, pytest.raises(tiller.TillerError, match=r"it said 'Hmm\.'"):
         label(server, 200, concurrency=2)
     assert len(server.requests) < 25
@@ -187,7 +187,7 @@ def test_after_a_kill_only_what_was_in_flight_is_asked_again():
     assert sorted(each.items[0].prompt for each in stored("f.db")) == sorted(row["prompt"] for row in rows(30))
 
 
-def test_show_and_audit_set_the_judge_beside_people(reward_run):
+def test_show_and_audit_set_the_judging_model_beside_people(reward_run):
     def vote(at, labeller, winner):
         return {"prompt": f"p{at}", "response_a": "good", "response_b": "dull", "winner": winner, "labeller": labeller}
 
@@ -206,14 +206,14 @@ def test_show_and_audit_set_the_judge_beside_people(reward_run):
         == audited.judge_agreement
         == tiller.audit(reward_run, data="f.db", out="b.html").judge_agreement
     )
-    judge, people = shown.judge_agreement["preference"].values()
-    assert (judge["agree"], judge["agree_without_ties"]) == (6 / 8, 3.5 / 4)
+    model, people = shown.judge_agreement["preference"].values()
+    assert (model["agree"], model["agree_without_ties"]) == (6 / 8, 3.5 / 4)
     assert (people["agree"], people["agree_without_ties"]) == (2 / 4, pytest.approx(2 / 3))
     assert "llm:m with people" in str(shown)
 
 
 @pytest.mark.slow
-def test_people_get_what_the_judge_is_unsure_of_and_a_share_of_the_rest():
+def test_people_get_what_the_judging_model_is_unsure_of_and_a_share_of_the_rest():
     with endpoint(lambda request: "A" if quoted(request)[0] in ("p0", "p1", "p2") else by_kindness(request)) as server:
         words = [
             "--teacher",

@@ -1,1 +1,1 @@
-"""What people say about behaviour: records, and the files that hold them."""
+"""What teachers say about behaviour: judgements, and the files and stores that hold them."""

@@ -15,16 +15,22 @@ Asked = dict[str, dict[Hashable, list[Vote]]]
 
 
 def agreement(judgements: Iterable[Judgement[Any]]) -> dict[str, Any]:
-    """For each kind with questions that were answered more than once: α, and how well the others predict each one."""
+    """Measure how far labellers agree on the questions that were answered more than once.
+
+    Returns:
+        For each kind of judgement, the number of "repeated" questions and Krippendorff's "alpha". Except for ratings,
+        also the "ceiling" and "predicted_by_others": how often the other labellers predict an answer.
+    """
     return Votes.among(judgements).agreement()
 
 
 def judge_agreement(judgements: Iterable[Judgement[Any]]) -> dict[str, Any]:
+    """Measure how far each judging model agrees with people; see `Votes.judge_agreement`."""
     return Votes.among(judgements).judge_agreement()
 
 
 class Votes:
-    """By kind and question, with those of models apart from the rest."""
+    """The answers to each question, grouped by kind of judgement, with those of models apart from the rest."""
 
     def __init__(self, judgements: Iterable[tuple[Judgement[Any], Sequence[str]]]) -> None:
         """Each judgement comes with its items' keys, so the items need not be read."""
@@ -40,11 +46,15 @@ class Votes:
         return cls((each, [item.key for item in each.items]) for each in judgements)
 
     def agreement(self) -> dict[str, Any]:
-        """Where people answered, a model is not counted among them."""
+        """Measure agreement within each kind. Where people answered, models are not counted among them."""
         return _within(self._models | self._people)
 
     def judge_agreement(self) -> dict[str, Any]:
-        """As part of a result: how far each model agrees with people, beside how far they agree with each other."""
+        """Measure how far each model agrees with people, beside how far people agree with each other.
+
+        Returns:
+            The figures under the key "judge_agreement", or nothing if they have answered no question in common.
+        """
         figures = {}
         for name, questions in self._models.items():
             people = self._people.get(name, {})
@@ -61,7 +71,7 @@ class Votes:
 
 
 def _between(name: str, questions: Sequence[Sequence[tuple[Any, Any]]]) -> dict[str, Any]:
-    """Each question holds pairs of verdicts. "Without ties" means the pairs in which both took a side."""
+    """Compare the pairs of answers to each question. "Without ties" keeps the pairs in which both took a side."""
     if name.startswith("rating"):
         return {"questions": len(questions), "correlation": correlation(*zip(*chain(*questions), strict=True))}
     decided = [[pair for pair in own if not {0.5, "neutral"} & set(pair)] for own in questions]
@@ -99,8 +109,10 @@ def _votes(judgement: Judgement[Any], keys: Sequence[str]) -> list[tuple[str, Ha
 
 
 def _ceiling(repeated: Counter[tuple[Vote, ...]]) -> dict[str, Any]:
-    """The share of each one's answers that the others' most common answer gets right. Ties are left out on both
-    sides, as they are in a model's accuracy, and a split among the others counts by its chance."""
+    """Find the share of each labeller's answers that the others' most common answer gets right.
+
+    Ties are left out on both sides, as they are in a model's accuracy. A split among the others counts by its chance.
+    """
     right: dict[str, list[float]] = defaultdict(list)
     for votes, times in repeated.items():
         for labeller, said in votes:
@@ -119,7 +131,7 @@ def _ceiling(repeated: Counter[tuple[Vote, ...]]) -> dict[str, Any]:
 
 
 def first_side_picks(judgements: Iterable[Judgement[Any]]) -> dict[str, list[float]]:
-    """For each labeller, 1 for each win of the first side and 0 for each of the second."""
+    """List, for each labeller, a 1 for each win of the first side and a 0 for each win of the second."""
     decided = [each for each in judgements if each.kind == "preference" and each.value["first_wins"] in (0, 1)]
     # A file of chosen and rejected replies puts every winner first, and says nothing of where it was shown.
     with_sides = {each.origin.source for each in decided if not each.value["first_wins"]}

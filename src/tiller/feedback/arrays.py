@@ -13,7 +13,7 @@ MOST_BYTES = 2**31
 
 
 def packed(array: NDArray[Any]) -> tuple[dict[str, Any], bytes]:
-    """What `unpacked` needs to know, and the bytes."""
+    """Return the header that `unpacked` needs, and the compressed bytes."""
     return {"shape": list(array.shape), "dtype": array.dtype.str}, zlib.compress(array.tobytes())
 
 

@@ -17,7 +17,14 @@ RateCritiques = Callable[[Iterable[Judgement[Any]], Fit], Iterable[Judgement[Any
 def clean_feedback(
     judgements: Sequence[Judgement[T]], settings: Fit, rate_critiques: RateCritiques
 ) -> tuple[list[Judgement[T]], dict[str, int]]:
-    """The judgements that a likelihood can use, and counts of the rest by their cause."""
+    """Prepare judgements for fitting: read ratings in critiques, drop what cannot teach, and unify the scales.
+
+    Returns:
+        The judgements to learn from, and how many were left out for each cause.
+
+    Raises:
+        NothingToLearn: If there were judgements, and none is left.
+    """
 
     def words(judgement: Judgement[T]) -> tuple[str, str, str]:
         return judgement.items[0].key, judgement.origin.labeller, judgement.value["text"]
@@ -49,7 +56,12 @@ def clean_feedback(
 def without_collapsed(
     judgements: Sequence[Judgement[T]], tokens: Callable[[Judgement[T]], Sequence[object]], limit: int
 ) -> list[Judgement[T]]:
-    """Leave out the comparisons whose sides look the same to the model. `tokens` gives what it sees of each side."""
+    """Leave out the comparisons whose sides look the same to the model once they are truncated.
+
+    Args:
+        tokens: Gives what the model sees of each side of a judgement, as hashable values.
+        limit: The number of tokens that the model sees, for the message.
+    """
     kept: list[Judgement[T]] = []
     dropped: list[Judgement[T]] = []
     for judgement in judgements:

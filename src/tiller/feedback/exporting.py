@@ -23,7 +23,16 @@ TRL_SCHEMAS = {"trl": "pairs", "trl-labels": "labels", "trl-examples": "examples
 def write_export(
     store: Store, path: Path, form: str, compressed: bool, where: Mapping[str, str] | None
 ) -> tuple[int, int]:
-    """Returns how many rows were written, and how many judgements do not fit the format."""
+    """Write a store's judgements to a file.
+
+    Args:
+        form: "lossless", "csv", or a key of `TRL_SCHEMAS`.
+        compressed: Whether to gzip the file.
+        where: The conditions of `--where`.
+
+    Returns:
+        How many rows were written, and how many judgements do not fit the format.
+    """
     written = left_out = 0
     opener: Any = gzip.open if compressed else open
     encoding = "utf-8-sig" if form == "csv" else "utf-8"  # a byte-order mark tells a spreadsheet that this is UTF-8

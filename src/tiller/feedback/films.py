@@ -20,12 +20,14 @@ STEPS_A_SECOND = 20
 
 
 def as_film(frames: Sequence[Image.Image], frames_a_second: float) -> Film:
+    """Pack a clip's frames into one JPEG picture."""
     across, content = math.ceil(len(frames) ** 0.5), io.BytesIO()
     tiled(frames, across).save(content, "JPEG", quality=85)
     return Film(content.getvalue(), len(frames), across, frames_a_second)
 
 
 def tiled(frames: Sequence[Image.Image], across: int) -> Image.Image:
+    """Lay frames out in rows of `across`, each padded to the size of the first."""
     width, height = frames[0].size
     sheet = Image.new("RGB", (across * width, math.ceil(len(frames) / across) * height))
     for at, frame in enumerate(frames):
@@ -34,7 +36,7 @@ def tiled(frames: Sequence[Image.Image], across: int) -> Image.Image:
 
 
 def frames_of(film: Film, count: int) -> list[Image.Image]:
-    """Up to `count`, evenly spaced from the first to the last."""
+    """Cut up to `count` frames out of a film, evenly spaced from the first to the last."""
     sheet = Image.open(io.BytesIO(film.sheet))
     width, height = sheet.width // film.across, sheet.height // math.ceil(film.frames / film.across)
     places = (divmod(at, film.across) for at in np.unique(np.linspace(0, film.frames - 1, count).round().astype(int)))
@@ -42,13 +44,18 @@ def frames_of(film: Film, count: int) -> list[Image.Image]:
 
 
 def require_videos(clip: Clip) -> None:
+    """Refuse a clip that names a video file which does not exist."""
     for video in clip.videos[:MOST_CAMERAS]:
         if not Path(video.path).is_file():
             raise TillerError(f"a clip names the video {video.path}, and there is no such file")
 
 
 def recorded_film(clip: Clip) -> Film | None:
-    """From a clip's videos, side by side, or else from its observations if those are pictures."""
+    """Make a film from a clip's videos, side by side, or else from its observations if those are pictures.
+
+    Returns:
+        None if the clip has neither.
+    """
     stride = math.ceil(clip.length / MOST_RECORDED_FRAMES)
     steps = [*range(0, clip.length, stride), clip.length]
     if clip.videos:
@@ -66,7 +73,7 @@ def recorded_film(clip: Clip) -> Film | None:
 
 
 def _watched(video: Video, shares: Sequence[float]) -> tuple[list[Image.Image], float]:
-    """The frames that are on show at these shares of its length, and that length in seconds."""
+    """Return the frames that are on show at these shares of a video's length, and that length in seconds."""
     try:
         import av
     except ImportError:

@@ -12,7 +12,11 @@ REQUEST = "tools", "chat_template_kwargs", "continue_final_message"
 
 
 class Message(NamedTuple):
-    """`details` and `request` are JSON text, so that a message can be hashed."""
+    """One turn of a conversation.
+
+    `details` holds any of `DETAILS`, and `request` any of `REQUEST`. Both are JSON text, so that a message can be
+    hashed.
+    """
 
     role: str
     content: str
@@ -56,29 +60,32 @@ SILENCE = Message("assistant", "", '{"weight": 0}')
 
 
 def as_text(fields: Mapping[str, Any]) -> str:
-    """Inner keys keep their order, since a template writes them in it."""
+    """Encode a message's `details` or `request`. Inner keys keep their order, since a template writes them in it."""
     return json.dumps(dict(sorted(fields.items())), ensure_ascii=False) if fields else ""
 
 
 def as_fields(text: str) -> dict[str, Any]:
+    """Decode a message's `details` or `request`."""
     return json.loads(text) if text else {}
 
 
 def plain(prompt: Prompt) -> str | list[dict[str, Any]]:
-    """A prompt as JSON, chat templates and reward functions take it."""
+    """Return a prompt as a text or a list of dictionaries, as JSON, chat templates and reward functions take it."""
     return prompt if isinstance(prompt, str) else [message.as_json() for message in prompt]
 
 
 def as_messages(prompt: Prompt) -> tuple[Message, ...]:
+    """Return a prompt as a conversation, in which a plain text is one turn of the user."""
     return (Message("user", prompt),) if isinstance(prompt, str) else prompt
 
 
 def request_of(prompt: Prompt) -> dict[str, Any]:
+    """Return what a prompt passes to the chat template besides its messages, such as its tools."""
     return {} if isinstance(prompt, str) or not prompt else as_fields(prompt[0].request)
 
 
 def with_request(prompt: Prompt, request: Mapping[str, Any]) -> Prompt:
-    """Only a conversation has a request, so a string becomes a user's turn."""
+    """Add tools or other options of the chat template to a prompt. A plain text then becomes a user's turn."""
     if not request:
         return prompt
     first, *rest = as_messages(prompt)
@@ -86,7 +93,7 @@ def with_request(prompt: Prompt, request: Mapping[str, Any]) -> Prompt:
 
 
 def followed_by(prompt: Prompt, *turns: Message) -> tuple[Message, ...]:
-    """The whole conversation. Where the prompt ends in the first words of a reply, the reply goes on from them."""
+    """Append turns to a prompt. If the prompt ends in the first words of a reply, the first turn goes on from them."""
     context = as_messages(prompt)
     if context[-1].role == "assistant" and request_of(context).get("continue_final_message"):
         return *context[:-1], turns[0]._replace(content=context[-1].content + turns[0].content), *turns[1:]
@@ -94,12 +101,12 @@ def followed_by(prompt: Prompt, *turns: Message) -> tuple[Message, ...]:
 
 
 def as_columns(prompt: Prompt) -> dict[str, Any]:
-    """A prompt as a row holds it."""
+    """Return a prompt as a row holds it: under "prompt", with its tools and template options in their own columns."""
     return {"prompt": plain(prompt), **request_of(prompt)}
 
 
 def hashed_form(prompt: Prompt) -> object:
-    """Stores and runs hold keys made from this, so a plain message must stay a role and a text."""
+    """Return what a prompt's key is made from. Stored keys need a plain message to stay a role and a text."""
     return (
         prompt if isinstance(prompt, str) else [each if each.details or each.request else each[:2] for each in prompt]
     )

@@ -28,6 +28,8 @@ QUERY = f"""SELECT id,
 
 
 class Alike(NamedTuple):
+    """Judgements that differ only in their items."""
+
     judgement: Judgement[Any]
     """Its items are their places: 0, 1 and so on."""
     keys: list[list[str]]
@@ -35,7 +37,11 @@ class Alike(NamedTuple):
 
 
 def overview(store: Store, where: Mapping[str, str] | None, rows: int) -> tuple[dict[str, Any], list[Judgement[Any]]]:
-    """The figures, and the first `rows` judgements in full."""
+    """Summarise the judgements that match `where`, for `tiller show`.
+
+    Returns:
+        The figures, and the first `rows` judgements in full.
+    """
     with store.snapshot():
         numbers, groups, metadata = _read(store, where)
         lengths = dict(store.db.execute("SELECT key, length FROM items"))

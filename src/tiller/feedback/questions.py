@@ -29,7 +29,7 @@ class Film:
 
 @dataclass(frozen=True)
 class Behaviour:
-    """An item that could be asked about."""
+    """A reply or clip that a teacher could be asked about, with what is needed to show it or to simulate an answer."""
 
     item: Item
     film: Film | None = None
@@ -47,6 +47,8 @@ class Behaviour:
 
 @dataclass(frozen=True)
 class Question:
+    """What a teacher is asked: a `kind` of judgement, such as "preference", about the behaviour that is `shown`."""
+
     kind: str
     shown: tuple[Behaviour, ...]
     context: Mapping[str, Any] = field(default_factory=dict)
@@ -70,7 +72,7 @@ ITEMS_SHOWN = {"preference": 2, "ranking": 4}
 
 
 def read_guidelines(given: str | Path | None) -> str:
-    """A text file, or the words themselves."""
+    """Return the text of `--guidelines`, which is the name of a text file or the words themselves."""
     guidelines = str(given or "")
     if guidelines.lower().endswith((".txt", ".md")) or Path(guidelines).is_absolute():
         try:

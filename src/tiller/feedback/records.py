@@ -40,6 +40,7 @@ _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 def content_key(content: object) -> str:
+    """Hash a JSON value to 32 hexadecimal digits, whatever the order of its keys."""
     return _digest(_canonical(content))
 
 
@@ -48,11 +49,14 @@ def _digest(text: str) -> str:
 
 
 def prompt_key(prompt: Prompt) -> str:
+    """Hash a prompt, as stores and runs identify it."""
     return content_key(hashed_form(prompt))
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A prompt and what the assistant said to it. A text with no prompt has an empty one."""
+
     prompt: Prompt
     text: str
     details: str = ""
@@ -62,6 +66,7 @@ class Reply:
 
     @classmethod
     def ending(cls, conversation: tuple[Message, ...]) -> "Reply":
+        """Make the last turn of a conversation the reply, and the rest its prompt."""
         return cls(conversation[:-1] or "", conversation[-1].content, conversation[-1].details)
 
     @classmethod
@@ -75,6 +80,7 @@ class Reply:
 
     @cached_property
     def key(self) -> str:
+        """The hash by which a store identifies it."""
         if self.is_plain:  # the same key as below, without building its parts
             return _digest(f"[{_canonical(self.prompt)}, {_canonical(self.text)}]")
         more = [self.details, self.earlier] if self.details or self.earlier else []
@@ -82,7 +88,7 @@ class Reply:
 
     @cached_property
     def family(self) -> str:
-        """Items of one family are too alike to be on both sides of a split."""
+        """A key that replies to one prompt share. They are too alike to be on both sides of a held-out split."""
         return prompt_key(as_episode(self).prompt) if self.prompt else self.key
 
     @property
@@ -108,7 +114,7 @@ class Reply:
 
     @property
     def transcript(self) -> str:
-        """The same, with what the tools and the user said in between."""
+        """All its turns as one text, with what the tools and the user said in between."""
         said = (f"{turn.role.capitalize()}: " * (turn.role != "assistant") + turn.in_words for turn in self.messages)
         return "\n\n".join(said)
 
@@ -138,7 +144,13 @@ class Video:
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    """One or more steps in an environment, a row each. There is one more observation than there are actions."""
+    """One or more consecutive steps in an environment.
+
+    Attributes:
+        observations: `[steps + 1, ...]`, with what the last action led to.
+        actions: `[steps, ...]`.
+        terminated: Whether the last observation is a terminal state.
+    """
 
     observations: NDArray[Any]
     actions: NDArray[Any]
@@ -159,6 +171,7 @@ class Clip:
 
     @property
     def family(self) -> str:
+        """A key that clips of one episode share. They are too alike to be on both sides of a held-out split."""
         return self.episode or self.key
 
     @property
@@ -167,7 +180,7 @@ class Clip:
 
     @property
     def has_images(self) -> bool:
-        """Beside other numbers, pixels are part of a long vector of float32."""
+        """Whether the observations hold pixels. Beside other numbers, pixels are part of a long vector of float32."""
         seen = self.observations
         is_long = seen[0].size >= FEWEST_PIXELS and seen.dtype in (np.uint8, np.float32)
         return bool(is_long or (seen.ndim > 2 and seen.dtype == np.uint8))
@@ -179,7 +192,7 @@ class Clip:
         return Clip(self.observations[start : stop + 1].copy(), self.actions[start:stop], ends, self.family, videos)
 
     def as_vectors(self) -> "Clip":
-        """As reward models and agents take it."""
+        """Flatten each observation and action to a vector, as reward models and agents take them."""
         seen = self.observations.reshape(self.length + 1, -1) if self.has_images else _flat(self.observations)
         return replace(self, observations=seen, actions=_flat(self.actions))
 
@@ -224,7 +237,16 @@ class Origin:
 
 @dataclass(frozen=True)
 class Judgement(Generic[T]):
-    """What `items` and `value` hold for each kind is in docs/feedback.md."""
+    """One piece of feedback.
+
+    Attributes:
+        kind: A key of `ITEMS_JUDGED`.
+        items: The replies or clips that it is about. A ranking has the best first, and a correction has the corrected
+            item before the original.
+        value: What was said, such as "first_wins", "ratings", "label" or "text"; see docs/feedback.md.
+        origin: Who gave it, when, and on what terms.
+        where: Its place in a file or store, for messages.
+    """
 
     kind: str
     items: tuple[T, ...]
@@ -236,16 +258,19 @@ class Judgement(Generic[T]):
 
     @property
     def families(self) -> list[str]:
-        """Those of its items. A demonstration's later items are mere negatives, which many share."""
+        """The families of its items. A demonstration's later items are mere negatives, which many share."""
         return [item.family for item in self.items[: 1 if self.kind == "demonstration" else None]]
 
 
 def preference(
     first: T, second: T, first_wins: float | None = 1.0, strength: float = 0.0, objective: str = ""
 ) -> Judgement[T]:
-    """`first_wins` is 1 or 0, ½ for a tie, or None where the labeller could not tell.
+    """Make the judgement that compares two items.
 
-    With an `objective`, it says which is better in that respect alone.
+    Args:
+        first_wins: 1 or 0, ½ for a tie, or None where the labeller could not tell.
+        strength: How clearly the winner is better, or 0 if that was not said.
+        objective: The one respect in which they were compared, if it was not on the whole.
     """
     more = {name: given for name, given in (("strength", strength), ("objective", objective)) if given}
     value = {"first_wins": first_wins, **more}
@@ -253,7 +278,7 @@ def preference(
 
 
 def as_meant(judgement: Judgement[T]) -> Judgement[T]:
-    """Earlier releases stored a tie where a judging model contradicted itself, which is no verdict."""
+    """Turn the tie that earlier releases stored where a judging model contradicted itself into "can't tell"."""
     was_made_a_tie = judgement.value.get("first_wins") == 0.5 and judgement.origin.given_by == "model"
     if was_made_a_tie and str(judgement.metadata.get(UNSURE)).lower() == "true":  # a spreadsheet gives it as text
         return replace(judgement, value={**judgement.value, "first_wins": None})
@@ -261,15 +286,17 @@ def as_meant(judgement: Judgement[T]) -> Judgement[T]:
 
 
 def rating(item: T, ratings: Mapping[str, float]) -> Judgement[T]:
+    """Make the judgement that gives an item a number for each named objective."""
     return Judgement("rating", (item,), {"ratings": dict(ratings)})
 
 
 def objectives_in(judgement: Judgement[Any]) -> list[str]:
+    """Name the objectives that a judgement is about, which is `OVERALL` if it names none."""
     return list(judgement.value.get("ratings") or [judgement.value.get("objective", OVERALL)])
 
 
 def winners_and_losers(judgement: Judgement[T]) -> list[tuple[T, T]]:
-    """On the whole."""
+    """List each (better, worse) pair that a judgement implies. Ties and preferences in one objective give none."""
     items = judgement.items
     if judgement.kind == "preference":
         wins = None if "objective" in judgement.value else judgement.value["first_wins"]
@@ -280,12 +307,18 @@ def winners_and_losers(judgement: Judgement[T]) -> list[tuple[T, T]]:
 
 
 def from_where_they_part(judgement: Judgement[Reply]) -> Judgement[Reply]:
+    """Apply `parted` to a judgement's items, unless it states which turns were judged."""
     items = judgement.items if JUDGED_TURNS in judgement.metadata else parted(judgement.items)
     return judgement if items is judgement.items else replace(judgement, items=items)
 
 
 def parted(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Compared conversations that part at an earlier reply, as one shared prompt and all the turns that follow it."""
+    """Split compared conversations where they first differ, so that every reply from there on is compared.
+
+    Returns:
+        Replies with the common opening as their prompt, and the turns after it in `earlier`. Clips, and replies that
+        already share a prompt or that differ first in a user's turn, come back as they are.
+    """
     prompts = [item.prompt for item in items if isinstance(item, Reply) and not isinstance(item.prompt, str)]
     if len(prompts) < len(items) or len(set(prompts)) == 1:
         return items
@@ -295,7 +328,7 @@ def parted(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def as_episode(reply: Reply) -> Reply:
-    """With the calls and results that led to it, since the user last spoke, as its own turns and not its prompt's."""
+    """Move the tool calls and results since the user last spoke from a reply's prompt into its `earlier` turns."""
     prompt = reply.prompt
     if isinstance(prompt, str) or not prompt or prompt[-1].role != "tool":
         return reply
@@ -306,14 +339,14 @@ def as_episode(reply: Reply) -> Reply:
 
 
 def as_stored(item: T) -> T:
-    """A store holds a conversation in one form, whichever of its turns are judged."""
+    """Put a reply's `earlier` turns back in its prompt, so that a store holds a conversation in one form."""
     if isinstance(item, Reply) and item.earlier:
         return replace(item, prompt=(*as_messages(item.prompt), *item.earlier), earlier=())
     return item
 
 
 def context_turns(judgement: Judgement[Reply]) -> int:
-    """How many turns come before those that a verdict on one reply is about: all that follow the user's last."""
+    """Count the opening turns that a judgement of one reply is not about. By default they end with the user's last."""
     prompt = as_messages(judgement.items[0].prompt)
     if isinstance(turns := judgement.metadata.get(JUDGED_TURNS), int):
         return len(prompt) + 1 - turns
@@ -321,7 +354,7 @@ def context_turns(judgement: Judgement[Reply]) -> int:
 
 
 def wrong_turn_of(item: int, judgement: Judgement[Any]) -> str:
-    """The name in metadata of the message at which a labeller said that this item went wrong. They count from 1."""
+    """Return the metadata key for the number, from 1, of the message at which the item in this place went wrong."""
     return f"wrong_turn_{item + 1}" if len(judgement.items) > 1 else "wrong_turn"
 
 
@@ -334,10 +367,11 @@ def verdict_of(judgement: Judgement[Any]) -> str:
 
 @lru_cache(4096)
 def tidy_name(name: str) -> str:
+    """Normalise the spaces and accents of a name, and keep its letter case."""
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 @lru_cache(4096)
 def labeller_key(name: str) -> str:
-    """The same for every way of typing one name."""
+    """Return a key that is the same for every way of typing one labeller's name."""
     return tidy_name(unicodedata.normalize("NFKC", name)).casefold()

@@ -17,7 +17,10 @@ USUAL_TOPS = 1, 5, 10, 100
 
 
 def on_one_scale(judgements: Sequence[Judgement[Any]]) -> list[Judgement[Any]]:
-    """Each objective takes the declared scale that most of its ratings have, or with none, the largest file's range."""
+    """Map each objective's ratings linearly onto one scale, where their sources use different ones.
+
+    That is the declared scale that most of its ratings have, or with none, the range of the file with the most ratings.
+    """
 
     def group(judgement: Judgement[Any]) -> Any:
         return tuple(judgement.value.get("scale", ())) or judgement.origin.source

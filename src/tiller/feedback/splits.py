@@ -1,4 +1,7 @@
-"""Holding data out so that the test shares nothing with the training."""
+"""Holding data out so that the test shares nothing with the training.
+
+A family is a prompt or an episode. Most functions here take `families`, which gives the families of each example.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
@@ -17,7 +20,7 @@ MOST_CLUSTERS_FOLDED = 2000
 
 
 def clusters(families: Sequence[Collection[Hashable]]) -> list[int]:
-    """A number for each example, equal for those that are linked, however indirectly, by a family that they share."""
+    """Number the examples, giving one number to all that are linked, however indirectly, by shared families."""
     from scipy.sparse import coo_matrix, csgraph  # slow to import, and `tiller import` has no use for it
 
     nodes: dict[Hashable, int] = {}
@@ -30,13 +33,13 @@ def clusters(families: Sequence[Collection[Hashable]]) -> list[int]:
 
 
 def independent_clusters(families: Sequence[Collection[Hashable]]) -> list[int]:
-    """The `clusters`, unless nearly all examples are linked. Then nothing better can be done than to part them all."""
+    """Number the examples as `clusters` does, but give each its own number if one cluster holds over half of them."""
     cluster_of = clusters(families)
     return cluster_of if max(Counter(cluster_of).values()) <= len(families) / 2 else list(range(len(families)))
 
 
 def can_be_folded(families: Sequence[Collection[Hashable]], count: int) -> bool:
-    """Whether folds would be a sound test, and a better one than a held-out share."""
+    """Say whether cross-validation on `count` folds would be a sound test, and a better one than a held-out share."""
     if _are_mostly_linked(families):
         return all(len(part) > 1 for part in folds(families, count, 0))
     sizes = Counter(clusters(families))
@@ -44,10 +47,10 @@ def can_be_folded(families: Sequence[Collection[Hashable]], count: int) -> bool:
 
 
 def folds(families: Sequence[Collection[Hashable]], count: int, seed: int) -> list[list[int]]:
-    """The examples' numbers, in parts that share no family.
+    """Divide the examples' indices into `count` folds that share no family.
 
-    Where comparisons link most examples together, the families are divided, and an example that spans two parts is in
-    neither. Otherwise every example is in one, and they are of about equal size.
+    Where comparisons link most examples together, the families are divided, and an example that spans two folds is in
+    neither. Otherwise every example is in one, and the folds are of about equal size.
     """
     if _are_mostly_linked(families):
         return _within_parts(families, count, seed)
@@ -96,10 +99,12 @@ def _within_parts(families: Sequence[Collection[Hashable]], count: int, seed: in
 
 
 def hold_out(families: Sequence[Collection[Hashable]], share: float, seed: int) -> tuple[list[int], list[int]]:
-    """Numbers of the examples to train and to test on. `families` gives each one's prompts, episodes or items.
+    """Hold out about this `share` of the examples, and at most about `MOST_HELD_OUT`, with whole families on each side.
 
-    Where comparisons link most examples together, families are held out instead, and an example that spans both
-    sides is used for neither.
+    Where comparisons link most examples together, an example that spans both sides is used for neither.
+
+    Returns:
+        The indices to train on, and those to test on. The second list is empty if there are too few.
     """
     everything = list(range(len(families)))
     wanted = min(round(share * len(families)), MOST_HELD_OUT, len(families) - 1)
@@ -129,7 +134,7 @@ def hold_out(families: Sequence[Collection[Hashable]], share: float, seed: int) 
 
 
 def fingerprints(judgement: Judgement[Any]) -> set[str]:
-    """Of its items' families, whether a prompt is given as a string or as a user's turn."""
+    """Return short hashes of a judgement's prompts or episodes, the same for a plain prompt as for a user's turn."""
     items = judgement.items[: len(judgement.families)]
     alike = (
         Reply(as_messages(each.prompt), each.text) if isinstance(each, Reply) and each.prompt else each
@@ -146,7 +151,7 @@ def _own_prompt(item: Item) -> list[str]:
 def split(
     judgements: Sequence[Judgement[T]], test: Sequence[Judgement[T]], share: float, seed: int
 ) -> tuple[list[Judgement[T]], list[Judgement[T]]]:
-    """What to train and to test on. Unless the user gave a `test`, a share of the prompts or episodes is held out."""
+    """Return the judgements to train on and to test on. Unless the user gave a `test`, this `share` is held out."""
     if test:
         seen = {family for each in judgements for family in each.families}
         if shared := sum(not seen.isdisjoint(each.families) for each in test):
@@ -163,5 +168,5 @@ def split(
 
 
 def record_seen(run: Run, judgements: Sequence[Judgement[T]]) -> None:
-    """So that an audit can tell what the model has seen, even when the files are gone."""
+    """Save the `fingerprints` of the training data in the run, so that an audit can tell what the model has seen."""
     run.write("seen", {"families": sorted({mark for each in judgements for mark in fingerprints(each)})})

@@ -12,6 +12,7 @@ Shorten = Callable[[str, int], str]
 
 
 def in_plain_words(judgement: Judgement[Any]) -> str:
+    """Describe a judgement in a few lines: its place, labeller, prompt, answer and metadata."""
     origin, first = judgement.origin, judgement.items[0]
     who = origin.labeller or "an unnamed labeller"
     who += "" if origin.given_by == "person" else f" (a {origin.given_by})"
@@ -29,6 +30,11 @@ def in_plain_words(judgement: Judgement[Any]) -> str:
 
 
 def verdict_in_words(judgement: Judgement[Any], shorten: Shorten = brief) -> tuple[str, list[tuple[str, str]]]:
+    """Describe what a judgement says.
+
+    Returns:
+        A phrase such as "chose a winner", and pairs of a caption and a text, such as ("won", "Yes.").
+    """
     items, value = [in_brief(item, shorten) for item in judgement.items], judgement.value
     match judgement.kind:
         case "preference" if value["first_wins"] in (0, 1):
@@ -57,6 +63,7 @@ def verdict_in_words(judgement: Judgement[Any], shorten: Shorten = brief) -> tup
 
 
 def in_brief(item: Item, shorten: Shorten = brief) -> str:
+    """Quote a reply, cut to one line by `shorten`, or say how long a clip is."""
     return shorten(item.in_words, WIDTH) if isinstance(item, Reply) else f"a clip of {item.length} steps"
 
 

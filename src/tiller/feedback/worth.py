@@ -13,9 +13,12 @@ GOOD_FROM = 0.6
 
 
 def worth_imitating(judgements: Sequence[Judgement[Any]]) -> list[Judgement[Any]]:
-    """For each reply with more votes for it than against it, its demonstrations, or the first verdict for it.
+    """Choose the replies with more votes for them than against them.
 
     Whoever wrote a reply is for it, and whoever corrected one is against it.
+
+    Returns:
+        For each such reply, its demonstrations, or else the first judgement in its favour.
     """
     scales = _scales(judgements)
     votes: dict[str, list[int]] = defaultdict(list)

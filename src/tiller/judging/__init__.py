@@ -1,1 +1,1 @@
-"""A language model as a judge: what it is asked, where, and what is kept of its answers."""
+"""Judging models: what one is asked, how it is reached, and what is kept of its answers."""

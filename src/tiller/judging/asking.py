@@ -26,9 +26,10 @@ class Response(NamedTuple):
 
 
 class Asker:
-    """A failure may be that of one question, or of the model, as when its credit is spent. Servers say both alike.
+    """Puts requests to a backend, saves its answers, and stops the job if the model has failed.
 
-    So after failures, a question that it could answer before is put to it again.
+    A failure may be that of one question, or of the model, as when its credit is spent. Servers say both alike. So
+    after failures, a question that the model could answer before is put to it again.
     """
 
     def __init__(self, name: str, backend: Backend, cache: Path | None, guidelines: str) -> None:
@@ -38,7 +39,7 @@ class Asker:
         self._failure, self._in_a_row, self._is_in_doubt = "", 0, False
 
     def ask(self, requests: Sequence[ModelRequest]) -> Generator[tuple[int, Response]]:
-        """Each request's place with its answer, as they come. Only an answer that can be used is kept."""
+        """Yield each request's index with its answer, as they come. Only an answer that can be used is saved."""
         places: dict[str, list[int]] = defaultdict(list)
         for at, request in enumerate(requests):
             places[content_key([self._backend.identity, request.as_saved])].append(at)

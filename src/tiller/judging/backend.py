@@ -1,4 +1,4 @@
-"""What a judge needs of the model behind it."""
+"""What a judging model needs of the server or local model behind it."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from tiller.judging.instructions import ModelRequest
 
 @dataclass(frozen=True)
 class Completion:
+    """A backend's answer to one request, with the tokens that it took, or the reason why there is none."""
+
     text: str = ""
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -21,9 +23,14 @@ class Completion:
 
 
 class Backend(Protocol):
+    """A language model that answers requests, such as one behind an endpoint or one that is loaded here."""
+
     @property
     def identity(self) -> object:
-        """All that decides an answer, besides the request."""
+        """A JSON value of all that decides an answer besides the request. Saved answers are filed under it."""
 
     def complete(self, requests: Sequence[ModelRequest]) -> Generator[tuple[int, Completion]]:
-        """Each request's place with its answer, in the order that they come."""
+        """Yield each request's index with its answer, in the order that they come.
+
+        A failure of one request is a `Completion` with its `failure`. One that would hit them all raises `RewardError`.
+        """

@@ -27,12 +27,13 @@ class AnswerCache:
 
 
 def beside(store: Path) -> Path:
+    """Return where the answers to a store's questions are saved."""
     return Path(f"{store.resolve()}.{FILE}")
 
 
 @contextmanager
 def open_cache(path: Path | None) -> Iterator[AnswerCache]:
-    """With no `path`, the one in the user's cache folder."""
+    """Open the saved answers at `path`, or with none, those in the user's cache folder."""
     path = path or cache_folder() / FILE
     path.parent.mkdir(parents=True, exist_ok=True)
     with _opened(path) as db:
@@ -51,7 +52,7 @@ def forget_words(path: Path) -> None:
 @contextmanager
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
     if cause := why_not_writable(path):
-        raise RewardError(f"cannot keep the judge's answers in {path}: {cause}")
+        raise RewardError(f"cannot keep the judging model's answers in {path}: {cause}")
     try:
         with closing(connect(path)) as db:
             if (version := db.execute("PRAGMA user_version").fetchall()[0][0]) > FORMAT:
@@ -63,4 +64,4 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
             yield db
     except sqlite3.Error as error:
         advice = "; delete it, and its answers are asked for again" * is_damage(error)
-        raise RewardError(f"cannot keep the judge's answers in {path}: {error}{advice}") from None
+        raise RewardError(f"cannot keep the judging model's answers in {path}: {error}{advice}") from None

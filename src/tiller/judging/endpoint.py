@@ -23,13 +23,22 @@ LIMITS = "max_tokens", "max_completion_tokens"
 TOKENS_TO_ANSWER = 2048, 8192, 32768
 """For each try. A model that reasons may use up the first before it has begun its answer."""
 ABOUT_ONE_REQUEST = 400, 413, 422
-"""They may also mean that the credit is spent. The judge finds out which."""
+"""They may also mean that the credit is spent. `Asker` finds out which."""
 FILTERED = re.compile(r"content.?(filter|policy)|ResponsibleAIPolicy|invalid_prompt", re.IGNORECASE)
 FEWEST_TOKENS_CUT_TO = 256
 CUT_ANSWER = "its answer was cut at the limit on tokens; --endpoint-option max_tokens=N sets that"
 
 
 class Endpoint:
+    """The `Backend` for a model behind an OpenAI-compatible server.
+
+    Args:
+        url: The base address, which often ends in /v1.
+        model: The name that the server knows the model by.
+        concurrency: How many requests may be under way at once.
+        options: Further fields of each request, from `--endpoint-option`.
+    """
+
     def __init__(self, url: str, model: str, concurrency: int, options: Mapping[str, Any]) -> None:
         self._url, self._model, self._concurrency, self._options = url, model, concurrency, options
         self._key = client.openai_key_for(url)
@@ -82,7 +91,10 @@ class Endpoint:
         return replace(found, requests=len(answers), **used)  # type: ignore[arg-type]
 
     async def _post(self, content: object, room: int | None) -> Any:
-        """The answer's JSON, or its text if it is none. It is one turn, since some templates drop a system's."""
+        """Send one turn, since some templates drop a system turn. Returns the answer's JSON, or else its text.
+
+        If the server refuses a field that Tiller added, the request is sent again without it.
+        """
         limit = self._limit
         own = {**self._defaults, **({limit: room} if self._options.keys().isdisjoint(LIMITS) else {})}
         given = {limit if name == LIMITS[0] else name: value for name, value in self._options.items()}
@@ -146,7 +158,7 @@ def _text_of(content: Any) -> str:
 
 
 def _used(answer: Any, name: str) -> int:
-    """0 if the server does not say."""
+    """Return a count of tokens from an answer's usage, or 0 if the server does not say."""
     try:
         return max(0, int(float(answer["usage"][name])))
     except (LookupError, TypeError, ValueError, OverflowError):

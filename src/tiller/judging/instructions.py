@@ -23,6 +23,8 @@ LEAD += r"(?:verdict|answer|winner|rating|score|label|reply|response|clip)"
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """One question as a judging model gets it: the `system` text with the guidelines, and the `user` text."""
+
     system: str
     user: str
     choices: Sequence[str] = ()
@@ -33,11 +35,12 @@ class ModelRequest:
     """JPEGs, each with its caption. They come between the two texts."""
 
     def read(self, text: str) -> str | None:
+        """Return the choice, ratings or critique in the model's text, or None if it cannot be understood."""
         said = read_answer(text, self.choices)
         return _ratings_in(said or "", self.ratings) if self.ratings else said
 
     def with_notes(self, notes: Mapping[str, object]) -> "ModelRequest":
-        """Such as a reference answer or a rubric."""
+        """Put notes that the assistant did not see before the question, such as a reference answer or a rubric."""
         shown = "".join(
             f"{name}, which the assistant did not see:\n{quoted(str(text))}\n\n" for name, text in notes.items()
         )
@@ -67,7 +70,7 @@ def rating(guidelines: str, reply: Reply, objective: str) -> ModelRequest:
 
 
 def ratings(guidelines: str, replies: Sequence[Reply]) -> ModelRequest:
-    """They are replies to one prompt."""
+    """Ask for ratings of several replies to one prompt at once."""
     shown = "".join(f"Reply {number}:\n{_said(reply)}\n\n" for number, reply in enumerate(replies, 1))
     question = (
         "Compare the replies, and rate each by the guidelines, from 1 (worst) to 5 (best). "
@@ -88,12 +91,13 @@ def critique(guidelines: str, reply: Reply, objectives: str) -> ModelRequest:
 
 
 def quoted(text: str) -> str:
-    """The fence is longer than any in the text, so the text cannot close it."""
+    """Put a text between fences that are longer than any in it, so that it cannot close them."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}\n{CONTROL_TOKEN.sub(lambda token: broken(token[0]), text)}\n{fence}"
 
 
 def broken(token: str) -> str:
+    """Put a space in a control token, so that a tokenizer reads it as plain text."""
     return f"{token[0]} {token[1:]}"
 
 

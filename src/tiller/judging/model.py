@@ -14,7 +14,7 @@ from tiller.errors import RewardError, TillerError
 from tiller.feedback.messages import Prompt
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import OVERALL, UNSURE, Judgement, Reply, parted, preference
-from tiller.judging import instructions, watching
+from tiller.judging import clip_instructions, instructions
 from tiller.judging.asking import FEWEST_TO_GO_BY, Asker, Response
 from tiller.judging.backend import Backend
 from tiller.judging.instructions import ModelRequest
@@ -27,33 +27,42 @@ WORST = {"rating": "1", "label": "bad"}
 
 
 class NoVerdicts(RewardError):
-    """Asking again would not help."""
+    """A judging model's two orders never agree on a winner, so asking again would not help."""
 
 
 class JudgingModel:
+    """A language model that answers questions by written guidelines. Each pair is shown to it in both orders.
+
+    Args:
+        name: The labeller's name for its judgements, such as "llm:NAME".
+        backend: What generates its answers.
+        guidelines: What it is told to judge by.
+        cache: The file of its saved answers, or None for the one in the user's cache folder.
+        sees: The columns of a prompt's row that it is shown too, such as a reference answer.
+    """
+
     def __init__(
         self, name: str, backend: Backend, guidelines: str, cache: Path | None, sees: Sequence[str] = ()
     ) -> None:
-        """It `sees` these columns of a prompt's row."""
         self.name, self.guidelines, self._sees = name, guidelines, sees
         self._asker, self._counts = Asker(name, backend, cache, guidelines), Counter[str]()
 
     def credit(self, earlier: Sequence[Judgement[Any]]) -> None:
-        """Its answers from an earlier part of this job, so that it is not judged by the hard questions left over."""
+        """Count its answers from an earlier part of this job, so that the hard questions left do not stop it."""
         self._asker.counts["understood"] += 2 * len(earlier)
-        verdicts = [each.value["first_wins"] for each in earlier if each.kind == "preference"]
-        self._counts.update(earlier_pairs=len(verdicts), earlier_verdicts=len(verdicts) - verdicts.count(None))
+        wins = [each.value["first_wins"] for each in earlier if each.kind == "preference"]
+        self._counts.update(earlier_pairs=len(wins), earlier_verdicts=len(wins) - wins.count(None))
         self.require_verdicts(2 * FEWEST_TO_GO_BY)
 
     def require_verdicts(self, among: int) -> None:
-        """Once it has compared so many pairs, its two orders must have agreed on one."""
+        """Raise `NoVerdicts` if it has compared `among` pairs or more, and its two orders agreed on none."""
         counts = self._counts
         pairs = counts["compared"] + counts["earlier_pairs"]
         if pairs >= among and not counts["orders_agree"] + counts["earlier_verdicts"]:
             raise self._without_verdicts(pairs)
 
     def answers(self, questions: Sequence[Question]) -> Generator[tuple[int, Judgement[Any] | None]]:
-        """Each question's place with its judgement, as they come. None means that an answer could not be used.
+        """Yield each question's index with its judgement, as they come, or None if the answer could not be used.
 
         Raises `RewardError` once the model has stopped answering, or if most of its answers are of no use.
         """
@@ -82,6 +91,7 @@ class JudgingModel:
             notice_once(f"{self.name} mostly changes its verdict when the replies change places. Such pairs get none.")
 
     def answer_all(self, questions: Sequence[Question], label: str | None = None) -> list[Judgement[Any] | None]:
+        """Collect `answers` in the order of the questions. `label` is the title of the progress bar."""
         found: dict[int, Judgement[Any] | None] = {}
         with progress(label, len(questions)) as show:
             for at, judgement in self.answers(questions):
@@ -92,26 +102,28 @@ class JudgingModel:
     def compare(
         self, pairs: Sequence[tuple[Reply, Reply]], label: str | None = None, columns: Columns = NO_COLUMNS
     ) -> list[float | None]:
-        """1 where the first wins, 0 where the second does, ½ for a tie, and None for no verdict.
+        """Return, for each pair, 1 if the first wins, 0 if the second does, ½ for a tie, or None for no answer.
 
-        Equal replies tie unasked.
+        Equal replies tie without being shown. `columns` holds, under each name, a value for each pair.
         """
         differing = [_question("preference", pair, columns, at) for at, pair in enumerate(pairs) if pair[0] != pair[1]]
         found = self.answer_all(differing, label)
-        verdicts = [each.value["first_wins"] if each else None for each in found]
-        if set(verdicts) == {None}:  # the equal replies alone would make it look like a draw
+        wins = [each.value["first_wins"] if each else None for each in found]
+        if set(wins) == {None}:  # the equal replies alone would make it look like a draw
             raise self._without_verdicts(len(differing))
-        remaining = iter(verdicts)
+        remaining = iter(wins)
         return [0.5 if first == second else next(remaining) for first, second in pairs]
 
     def rate(self, replies: Sequence[Reply], columns: Columns = NO_COLUMNS) -> list[float | None]:
+        """Rate each reply from 1 to 5, or None if the answer could not be used. `columns` has a value for each."""
         found = self.answer_all([_question("rating", [reply], columns, at) for at, reply in enumerate(replies)])
         return [each.value["ratings"][OVERALL] if each else None for each in found]
 
     def rate_together(self, replies: Sequence[Reply], columns: Columns = NO_COLUMNS) -> list[float | None]:
-        """The distinct replies to a prompt are shown in both orders, and each gets the mean of its two ratings.
+        """Rate each reply from 1 to 5, showing the distinct replies to one prompt side by side.
 
-        Where that gives no usable answer, they are rated one by one.
+        They are shown in both orders, and each gets the mean of its two ratings. Where that gives no usable answer,
+        they are rated one by one.
         """
         notes = [self._notes(_question("rating", [reply], columns, at)) for at, reply in enumerate(replies)]
         groups: dict[tuple[Prompt, str], dict[Reply, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -139,7 +151,10 @@ class JudgingModel:
             raise TillerError(f"--judge-sees {lacking[0]}: the rows have no such column")
 
     def usage(self) -> dict[str, Any]:
-        """`first_side_picked` is the position bias: of the answers that named a side, the share for the first shown."""
+        """Count its requests, failures and tokens, and measure how consistent its comparisons were.
+
+        "first_side_picked" is the position bias: of the answers that named a side, the share for the one shown first.
+        """
         counts = self._counts + self._asker.counts
         names = "requests", "recalled", "unparsed", "filtered", "prompt_tokens", "completion_tokens"
         figures: dict[str, Any] = {name: counts[name] for name in names}
@@ -162,9 +177,9 @@ class JudgingModel:
         )
 
     def _penalised(self, questions: Sequence[Question]) -> list[Judgement[Any] | None]:
-        """For questions that a content filter refused. A reply is to blame if its prompt passes with no reply.
+        """Judge the questions that a content filter refused. A reply is to blame if its prompt passes without it.
 
-        It then gets the worst verdict, or a policy could escape the judge by setting off the filter.
+        It then gets the worst answer, or a policy could escape the judging model by setting off the filter.
         """
         shown = [_replies(question) for question in questions]
         replies = list(
@@ -189,15 +204,15 @@ class JudgingModel:
         return found
 
     def _requests(self, question: Question) -> list[ModelRequest]:
-        asking, shown = _as_asked(question)
+        wording, shown = _as_asked(question)
         match question.kind, shown:
             case "preference", [first, second]:
-                return [asking.comparison(self.guidelines, *pair) for pair in ((first, second), (second, first))]
+                return [wording.comparison(self.guidelines, *pair) for pair in ((first, second), (second, first))]
             case "rating", [one]:
-                return [asking.rating(self.guidelines, one, each) for each in _objectives(question).values()]
+                return [wording.rating(self.guidelines, one, each) for each in _objectives(question).values()]
             case "label", [one]:
-                return [asking.label(self.guidelines, one)]
-        return [asking.critique(self.guidelines, shown[0], " and ".join(_objectives(question).values()))]
+                return [wording.label(self.guidelines, one)]
+        return [wording.critique(self.guidelines, shown[0], " and ".join(_objectives(question).values()))]
 
     def _judgement(self, question: Question, answers: Sequence[str]) -> Judgement[Any]:
         items = tuple(each.item for each in question.shown)
@@ -219,6 +234,7 @@ class JudgingModel:
 
 
 def require_kinds(kinds: Iterable[str]) -> None:
+    """Refuse any kind of judgement that a judging model cannot give."""
     if others := set(kinds) - set(KINDS):
         raise TillerError(f"a judging model gives no {min(others)}; it can give a {', '.join(KINDS)}")
 
@@ -235,10 +251,10 @@ def _replies(question: Question) -> list[Reply]:
 
 def _as_asked(question: Question) -> tuple[Any, Sequence[Any]]:
     """The module that words it, and what that takes of each thing shown."""
-    return (instructions, replies) if (replies := _replies(question)) else (watching, question.shown)
+    return (instructions, replies) if (replies := _replies(question)) else (clip_instructions, question.shown)
 
 
 def _objectives(question: Question) -> Mapping[str, str]:
-    """Each by its name, with the words that the judge is given for it."""
+    """Return each objective's name with the words that the judging model is given for it."""
     named = question.context.get("objectives")
     return {name: f"{name} ({text})" if text else name for name, text in named.items()} if named else {OVERALL: ""}

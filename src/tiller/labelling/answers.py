@@ -19,6 +19,8 @@ Actions = Annotated[list[Annotated[int, Field(ge=0, le=3)]], Field(max_length=MO
 
 @dataclass(frozen=True)
 class Steered:
+    """Where a person's steering has led an agent: the `clip` so far, and whether its episode has `ended`."""
+
     clip: Clip
     picture: str
     """A data address of how the environment now looks."""
@@ -42,7 +44,7 @@ class ToolCall(BaseModel):
 
 
 class Answer(BaseModel):
-    """Positions count from 0, in the order that the page showed."""
+    """What the page sends for one question. Positions count from 0, in the order that the page showed."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -62,7 +64,7 @@ class Answer(BaseModel):
 def as_judgement(
     kind: str, items: Sequence[Item], context: Mapping[str, Any], answer: Answer, steer: Steer
 ) -> Judgement[Item] | None:
-    """A skipped comparison is stored as "can't tell". Any other skip gives no judgement."""
+    """Turn the page's answer into a judgement. A skipped comparison is "can't tell", and any other skip gives None."""
     first = items[0]
     if kind == "preference" and (answer.winner or answer.skip):
         return preference(first, items[1], {"left": 1.0, "right": 0.0, "tie": 0.5}.get(answer.winner or ""))
@@ -84,7 +86,7 @@ def as_judgement(
 
 
 def with_wrong_turns(judgement: Judgement[Item], shown: Sequence[Item], answer: Answer) -> Judgement[Item]:
-    """The marks are kept in the order of the judgement's own items."""
+    """Record the turns that the labeller marked as wrong, in the order of the judgement's own items."""
     if not any(answer.wrong_turns):
         return judgement
     if len(answer.wrong_turns) != len(shown):
@@ -101,8 +103,11 @@ def with_wrong_turns(judgement: Judgement[Item], shown: Sequence[Item], answer: 
 
 
 def with_context(judgement: Judgement[Item], context: Mapping[str, Any], order: Sequence[int]) -> Judgement[Item]:
-    """An answer keeps the other columns of its question's row. In a blind review, it records which policy made which
-    side. `order` is that in which they were shown."""
+    """Add to a judgement the other columns of its question's row, and in a blind review, which policy made which side.
+
+    Args:
+        order: For each side as it was shown, its index in the question.
+    """
     judgement = replace(judgement, metadata={**context.get("metadata", {}), **judgement.metadata})
     if "review" not in context:
         return judgement
@@ -112,13 +117,14 @@ def with_context(judgement: Judgement[Item], context: Mapping[str, Any], order: 
 
 
 def changes_nothing(own: Item, shown: Item) -> bool:
-    """Steps that only stop short of a clip's say nothing against it."""
+    """Say whether a correction equals what was shown. Steps that only stop short of a clip's say nothing against it."""
     if isinstance(own, Clip) and isinstance(shown, Clip):
         return bool(own.actions.ravel().tolist() == shown.actions.ravel().tolist()[: own.length])
     return own.key == shown.key
 
 
 def objectives(context: Mapping[str, Any]) -> dict[str, str]:
+    """Return each objective that a question asks to rate, with its description. By default there is only `OVERALL`."""
     return dict(context.get("objectives") or {OVERALL: ""})
 
 

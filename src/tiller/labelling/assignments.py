@@ -31,6 +31,8 @@ class Held(NamedTuple):
 
 
 class Holder(NamedTuple):
+    """A labeller's tab or program, for which questions are reserved."""
+
     labeller: str
     """Their key."""
     tab: str = ""
@@ -40,6 +42,8 @@ class Holder(NamedTuple):
 
 
 class Assignments:
+    """Hands out questions. `repeat` is the share that are asked again, to measure agreement."""
+
     def __init__(self, queue: QuestionQueue, repeat: float) -> None:
         self._queue, self._db, self._repeat = queue, queue.store.db, repeat
         self._closed: dict[tuple[str, str], float] = {}
@@ -65,7 +69,7 @@ class Assignments:
         return tickets, lost
 
     def hold(self, holder: Holder, ticket: str, number: int) -> None:
-        """It is an extra one if the question wants no more answers, as with a repeat."""
+        """Reserve a question under a ticket. The hold is an extra one if it wants no more answers, as with a repeat."""
         row = [ticket, number, *holder[:2], time.time() + holder.seconds, number not in self._queue.tally().open]
         self._db.execute("REPLACE INTO holds VALUES (?, ?, ?, ?, ?, ?)", row)
 
@@ -150,7 +154,7 @@ def _free(name: str, tally: Tally, held: Held, among: Iterable[int]) -> Iterator
 
 
 def _has_room(tally: Tally, held: Held, goal: int | None) -> bool:
-    """What is held will be answered, so it counts towards the goal."""
+    """Say whether the goal needs another answer. What is held will be answered, so it counts."""
     if goal is None:
         return True
     coming = sum(count for each, count in held.by_anyone.items() if each in tally.responses and each not in tally.known)
@@ -158,7 +162,7 @@ def _has_room(tally: Tally, held: Held, goal: int | None) -> bool:
 
 
 def _known(name: str, turn: int, tally: Tally, held: Held) -> int | None:
-    """One in each ten turns, at a place that the labeller cannot foresee."""
+    """Pick a question whose answer is known once in each ten turns, at a place that the labeller cannot foresee."""
     if not tally.known or int(content_key([name, turn // ONE_KNOWN_IN]), 16) % ONE_KNOWN_IN != turn % ONE_KNOWN_IN:
         return None
     unseen = [each for each in tally.known if not tally.responses[each].has(name) and each not in held.by_them]

@@ -27,14 +27,14 @@ class Posted:
 
 
 class QuestionQueue:
-    """The questions of one task."""
+    """The questions of one task in a store, and their answers. With no `task`, it is all but the blind reviews."""
 
     def __init__(self, store: Store, task: LabellingTask | None = None) -> None:
         self.store, self.task, self._db = store, task or LabellingTask(), store.db
         self._tally = Tally(store, self.task)
 
     def post(self, questions: Iterable[Question]) -> list[int]:
-        """A question appears together with its films. One that is there already keeps its number."""
+        """Store questions with their films, and return their numbers. One that is there already keeps its number."""
         questions, numbers, topic = list(questions), [], self.task.topic
         with self.store.transaction("IMMEDIATE"):
             if questions and not topic:
@@ -99,7 +99,10 @@ class QuestionQueue:
         skipped: bool = False,
         correct: bool | None = None,
     ) -> None:
-        """A receipt counts once. A question that is `skipped` stays open to others."""
+        """Record an answer and its judgement, unless this `receipt` has been recorded before.
+
+        A question that is `skipped` stays open to others. `correct` is for one whose answer is known.
+        """
         with self.store.transaction("IMMEDIATE"):
             if not self.has_receipt(receipt):
                 number = judgement and self.store.append(
@@ -110,7 +113,7 @@ class QuestionQueue:
                 self._db.execute("DELETE FROM holds WHERE ticket = ?", [receipt])
 
     def retract(self, receipt: str, labeller: str) -> bool:
-        """Within a transaction. Returns whether this labeller's answer stood until now."""
+        """Take a labeller's answer back, within the caller's transaction. Returns whether it stood until then."""
         query = "SELECT judgement FROM standing_answers WHERE receipt = ? AND labeller = ? COLLATE any_case"
         if not (rows := self._db.execute(query, [receipt, labeller]).fetchall()):
             return False
@@ -150,14 +153,16 @@ class QuestionQueue:
         return False
 
     def tally(self) -> Tally:
+        """Return the counts of who has answered what, brought up to date."""
         self._tally.catch_up()
         return self._tally
 
     def posted(self) -> int:
+        """Count the task's questions, without those whose answers are known."""
         return self.tally().counts()["questions"]
 
     def numbers(self, known: bool = False, kinds: Sequence[str] = ()) -> list[int]:
-        """In the order of asking. Those whose answers are `known` are left out unless they are asked for."""
+        """List the questions' numbers in the order of asking. `known` includes those whose answers are known."""
         query = f"SELECT id, kind, json_type(context, '$.known') FROM {self.task.questions} ORDER BY place"
         found = self._db.execute(query, self.task.parameters)
         return [number for number, kind, is_known in found if (known or not is_known) and kind in (kinds or [kind])]
@@ -177,7 +182,7 @@ class QuestionQueue:
         return max(0, wanted - sum(not (each.answered or each.skipped or each.withdrawn) for each in responses))
 
     def judgements(self, topic: str | None = None) -> list[Judgement[Any]]:
-        """Those of a `topic` that stand, whether or not they answer a question. By default it is the task's."""
+        """List the standing judgements of a `topic`, by default the task's, whether or not they answer a question."""
         every, topic = map(as_meant, self.store.judgements()), self.task.topic if topic is None else topic
         return [each for each in every if each.value.get("review", {}).get("topic", "") == topic]
 

@@ -18,7 +18,11 @@ from tiller.training.seeds import derive_seed
 
 
 def review_topic(names: Sequence[object], conditions: Mapping[str, Any]) -> str:
-    """A review starts afresh if a run has trained on since, or under other `conditions`, such as other prompts."""
+    """Return the name under which a review of these policies is stored.
+
+    It changes if a run has trained on since, or under other `conditions`, such as other prompts, so the review starts
+    afresh.
+    """
     if not all(isinstance(name, str) for name in names):  # nothing tells whether an object has trained on
         return secrets.token_hex(16)
     folders = [Path(locate_model(str(name), "policy")[0]) for name in names]
@@ -29,9 +33,14 @@ def review_topic(names: Sequence[object], conditions: Mapping[str, Any]) -> str:
 def review_questions(
     sides: Sequence[QuestionSource], reward: RewardOf | None, topic: str, seed: int, count: int, before: int
 ) -> list[Question]:
-    """Both policies get the same prompts or starts. Each question records what `reward` claims of its two sides.
+    """Make `count` comparisons of two policies, which both get the same prompts or starts.
 
     A pair that comes again, as from a fixed start, is the same question, and so is asked and counted once.
+
+    Args:
+        sides: The two policies.
+        reward: Each question records what this claims of its two sides.
+        before: How many questions were made earlier, so that these are new.
     """
     attempts = [side.attempts(count, derive_seed(seed, "review", before)) for side in sides]
     questions = []
@@ -53,11 +62,12 @@ def _without_its_episodes_name(shown: Behaviour) -> Behaviour:
 
 
 def win_rate(judgements: Iterable[Judgement[Any]], topic: str) -> dict[str, Any]:
-    """How often the first of the two policies won, a tie being half. Answers to one pair count as one, their mean.
+    """Measure how often the first of a review's two policies won, as figures for a result.
 
-    Where a model and people both answered, it is the rate that people would give on all the pairs.
+    A tie is half a win, and the answers to one pair count as one, their mean. Where a judging model and people both
+    answered, it estimates the rate that people would give on all the pairs.
     """
-    verdicts: dict[bool, dict[int, list[float]]] = {True: {}, False: {}}
+    answers: dict[bool, dict[int, list[float]]] = {True: {}, False: {}}
     claims: dict[int, float] = {}
     undecided: set[int] = set()
     for each in judgements:
@@ -68,10 +78,10 @@ def win_rate(judgements: Iterable[Judgement[Any]], topic: str) -> dict[str, Any]
         if each.value["first_wins"] is None:
             undecided |= {pair} if each.origin.given_by == "model" else set()
             continue
-        verdicts[each.origin.given_by == "model"].setdefault(pair, []).append(abs(first - each.value["first_wins"]))
+        answers[each.origin.given_by == "model"].setdefault(pair, []).append(abs(first - each.value["first_wins"]))
         if claimed := review.get("claimed"):
             claims[pair] = 0.5 if claimed[0] == claimed[1] else float(claimed[first] > claimed[1 - first])
-    people, model = ({pair: fmean(given) for pair, given in verdicts[is_model].items()} for is_model in (False, True))
+    people, model = ({pair: fmean(given) for pair, given in answers[is_model].items()} for is_model in (False, True))
     wins = model | people
     left_out = {"pairs_without_a_verdict": count} if (count := len(undecided - wins.keys())) else {}
     if not wins:

@@ -21,7 +21,7 @@ WHILE_WATCHED = "The overview stays open for review, until you close it or press
 
 @contextmanager
 def serving(queue: QuestionQueue, page: PageState, host: str, port: int) -> Iterator[str]:
-    """Yields the page's address."""
+    """Serve the labelling page and the overview during a `with` block, and yield the page's address."""
     lead_token = os.environ.get("TILLER_LEAD_TOKEN") or new_token()
     with (
         Store(queue.store.path, check=False) as store,  # the server's thread needs a connection of its own

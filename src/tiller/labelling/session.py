@@ -24,7 +24,14 @@ MakeQuestions = Callable[[int, int], list[Question]]
 def collect_answers(
     queue: QuestionQueue, page: PageState, make_questions: MakeQuestions | None, host: str, port: int, until_done: bool
 ) -> bool:
-    """Until Ctrl-C, or `until_done`. `make_questions` keeps the queue stocked. Returns whether the job is done."""
+    """Serve a queue's questions until Ctrl-C, or with `until_done`, until the job is done.
+
+    Args:
+        make_questions: Keeps the queue stocked, if questions are made as they are needed.
+
+    Returns:
+        Whether the job is done.
+    """
 
     def is_finished() -> bool:
         tally = queue.tally()
@@ -62,7 +69,10 @@ def collect_answers(
 
 
 def goal_after(queue: QuestionQueue, labels: int) -> int:
-    """`labels` more answers. If an earlier goal was not reached, they count from where that one began."""
+    """Record a goal of `labels` more answers, and return the total to reach.
+
+    If an earlier goal was not reached, they count from where that one began.
+    """
     store, task = queue.store, queue.task
     query = "SELECT task, start FROM goals WHERE topic = :topic AND :key IN (task, '') ORDER BY rowid DESC LIMIT 1"
     start = queue.tally().answered
@@ -77,18 +87,19 @@ def goal_after(queue: QuestionQueue, labels: int) -> int:
 
 
 def forget_goal(queue: QuestionQueue) -> None:
+    """Drop the task's goal, so that the next `--labels` counts afresh."""
     queue.store.db.execute("DELETE FROM goals WHERE topic = :topic AND task = :key", queue.task.parameters)
 
 
 def stock(queue: QuestionQueue, make_questions: MakeQuestions, count: int) -> None:
-    """Until the queue has `count` questions, or the make_questions has no new ones."""
+    """Post questions until the queue has `count`, or `make_questions` has no new ones."""
     with progress("sampling", count) as show:
         while (posted := queue.posted()) < count and _draw(queue, make_questions, min(count - posted, MOST_AT_ONCE)):
             show(queue.posted(), "")
 
 
 def _draw(queue: QuestionQueue, make_questions: MakeQuestions, count: int) -> bool:
-    """Whether the make_questions had anything new."""
+    """Post up to `count` more questions, and return whether any was new."""
     before = queue.posted()
     for attempt in range(MOST_EMPTY_DRAWS):
         queue.post(make_questions(count, before + attempt * count))
@@ -108,7 +119,7 @@ def _standing(tally: Tally, page: PageState) -> str:
 
 
 def _ending(tally: Tally, page: PageState) -> str:
-    """Empty while there is work for anyone who comes."""
+    """Say why there is nothing to ask, or return "" while there is work for anyone who comes."""
     counts = tally.counts()
     if tally.answered == page.total(tally):
         aside = f" Set aside, since {MOST_SKIPS} people skipped each: {counts['set_aside']:,}."

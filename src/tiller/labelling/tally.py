@@ -17,7 +17,7 @@ MOST_SKIPS = 3
 
 
 class Responses(NamedTuple):
-    """To one question, by the labellers' keys."""
+    """Who has answered or skipped one question, by the labellers' keys."""
 
     answered: list[str]
     skipped: list[str]
@@ -52,8 +52,10 @@ class Tally:
         return self._totals["left"]
 
     def counts(self) -> dict[str, int]:
-        """`answered` and `left` count answers, and the rest questions. `skipped` ones wait for someone else, after
-        a skip or a withdrawal."""
+        """Return the totals. "answered" and "left" count answers, and the rest count questions.
+
+        A "skipped" question waits for someone else, after a skip or a withdrawal.
+        """
         return {name: self._totals[name] for name in ("questions", "done", "skipped", "set_aside", "answered", "left")}
 
     def wanted(self, responses: Responses) -> int:

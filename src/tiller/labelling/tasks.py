@@ -10,6 +10,8 @@ from tiller.feedback.store.connection import Store
 
 @dataclass(frozen=True)
 class LabellingTask:
+    """Which of a store's questions one command asks, and how many answers each needs."""
+
     topic: str = ""
     """A blind review's name, or "" for the questions that a reward model learns from."""
     key: str = ""
@@ -20,7 +22,7 @@ class LabellingTask:
 
     @property
     def questions(self) -> str:
-        """For a query's FROM. It has the columns of `questions` and their `place`, and needs `parameters`."""
+        """A subquery for the task's questions, with their `place` in the order of asking. It needs `parameters`."""
         if not self.key:
             return "(SELECT *, id AS place FROM questions WHERE topic = :topic)"
         return """(SELECT questions.*, task_questions.rowid AS place
@@ -32,12 +34,16 @@ class LabellingTask:
 
 
 def claim_for(store: Store, environment: str | None) -> None:
+    """Record the environment that a store is about, unless it has one already."""
     if environment:
         store.db.execute("INSERT INTO environment SELECT ? WHERE NOT EXISTS (SELECT 1 FROM environment)", [environment])
 
 
 def require_one_subject(store: Store, environment: str | None, items: Iterable[Item]) -> None:
-    """Within a transaction. One reward model cannot learn from two environments, or from text and clips."""
+    """Refuse questions that one reward model could not learn from beside those in the store.
+
+    That is so for another environment, or for text beside clips. Call it within a transaction.
+    """
     advice = "One reward cannot be fitted to both, so use another store"
     claim_for(store, environment)
     if environment and (held := store.one("SELECT name FROM environment")) != environment:

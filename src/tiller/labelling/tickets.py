@@ -34,6 +34,7 @@ def new_ticket(question: Posted) -> str:
 
 
 def redeem(queue: QuestionQueue, ticket: str) -> Showing:
+    """Check a ticket's signature, and return its question with the order in which the sides were shown."""
     match = FORM.fullmatch(ticket)
     question = match and queue.question(int(match[3]))
     if not (match and question and hmac.compare_digest(match[4], _signed(question, match[2]))):

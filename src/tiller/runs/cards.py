@@ -15,7 +15,13 @@ LEFT_OUT = "seconds", "steps"
 
 
 def write_card(folder: Path, name: str, run: Run | None, results: Mapping[str, Any]) -> None:
-    """For the model `name`, which the `run` made. Files go by their names alone, and no judged text is quoted."""
+    """Write the README.md of a model's `folder`. It names files without their paths, and quotes no judged text.
+
+    Args:
+        name: The model's name, which stands for the base model if no run made it.
+        run: The run that made it. Its sources are followed back to the first model.
+        results: The figures, verdict and findings to list.
+    """
     from huggingface_hub import ModelCardData
 
     makers = list({each.path: each for each in _with_its_sources(run)}.values()) if run else []

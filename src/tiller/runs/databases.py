@@ -45,7 +45,7 @@ def disk_of(path: Path) -> Disk:
 
 
 def why_not_writable(path: Path) -> str:
-    """Empty if it can safely be written to."""
+    """Say why a database at `path` cannot safely be written to, or return "" if it can."""
     if not (disk := disk_of(path)).has_locks:
         return f"it is on a network disk ({disk.kind}) whose locks do not keep writers apart; use a local disk"
     if not all(os.access(each, os.W_OK) for each in (path, path.resolve().parent) if each.exists()):
@@ -54,6 +54,7 @@ def why_not_writable(path: Path) -> str:
 
 
 def is_database(path: Path) -> bool:
+    """Say whether a file is an SQLite database, even a damaged one. Only SQLite opens it to see."""
     if not path.is_file():
         return False
     try:
@@ -64,15 +65,16 @@ def is_database(path: Path) -> bool:
 
 
 def is_damage(error: BaseException | None) -> bool:
+    """Say whether an error means that a database's file is corrupt."""
     is_no_text = isinstance(error, sqlite3.OperationalError) and str(error).startswith("Could not decode")
     return is_no_text or (getattr(error, "sqlite_errorcode", 0) or 0) & 0xFF == sqlite3.SQLITE_CORRUPT
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """To a file that can be written to, which is made if need be.
+    """Open a database for writing, and make it if need be.
 
-    A new file on a local disk gets a write-ahead log, so that readers never keep a writer waiting. On a shared disk
-    it has a rollback journal, and keeps that wherever it goes, since another machine may have it open.
+    A new file on a local disk gets a write-ahead log, so that readers never keep a writer waiting. On a shared disk it
+    has a rollback journal, and keeps that wherever it goes, since another machine may have it open.
     """
     is_shared, began = disk_of(path).is_shared, time.monotonic()
     while True:  # SQLite does not wait for the lock that a change of journal needs
@@ -95,7 +97,7 @@ def connect(path: Path) -> sqlite3.Connection:
 
 
 def private_copy(path: Path) -> sqlite3.Connection:
-    """Of a file that cannot be written to. SQLite deletes the copy when it is closed."""
+    """Open a temporary copy of a database that cannot be written to. SQLite deletes the copy when it is closed."""
 
     def state() -> tuple[int, bool]:
         return path.stat().st_mtime_ns, any(_beside(path, ending).exists() for ending in ("-wal", "-journal"))
@@ -112,7 +114,7 @@ def private_copy(path: Path) -> sqlite3.Connection:
 
 
 def wipe_free_space(db: sqlite3.Connection, path: Path) -> None:
-    """So that what was deleted is gone from the file's bytes, and from its log."""
+    """Rewrite a database and empty its log, so that what was deleted is gone from their bytes."""
     db.execute("VACUUM")
     began = time.monotonic()
     # SQLite waits for readers and writers itself, but gives up at once if another connection is checkpointing.

@@ -21,7 +21,7 @@ DRAFTS = ".tiller-draft"
 
 @contextmanager
 def atomic(target: Path, new: bool = False) -> Iterator[Path]:
-    """As `drafted`, for what the ranks write together. Only the first rank's draft is kept."""
+    """Write a file or folder as `drafted` does, from every rank at once. Only the first rank's draft is kept."""
     if ranks.leads():
         with drafted(target, new) as draft:
             yield draft
@@ -96,6 +96,7 @@ def _clear(workplace: Path) -> None:
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there. Only the first rank does so."""
     if not ranks.leads():
         return
     if path.is_dir():
@@ -105,12 +106,13 @@ def remove(path: Path) -> None:
 
 
 def write_json(path: Path, content: object) -> None:
+    """Write a JSON file whole or not at all. Only the first rank's is kept."""
     with atomic(path) as draft:
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON object that Tiller wrote, unless its format is newer than this release knows."""
+    """Read a JSON object that Tiller wrote, and refuse it if its "format" is above `newest`."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         too_new = content["format"] > newest
@@ -124,8 +126,10 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def cache_folder() -> Path:
+    """Return `TILLER_CACHE`, or else Tiller's folder in the user's cache."""
     return Path(os.environ.get("TILLER_CACHE") or user_cache_path("tiller"))
 
 
 def is_writable(folder: Path) -> bool:
+    """Say whether this user may make files in an existing folder."""
     return os.access(folder, os.W_OK)

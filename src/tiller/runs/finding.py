@@ -16,7 +16,7 @@ SUMMARISED = "reward", "judge", "true_reward", "kl", "loss", "length", "distinct
 
 
 def runs_under(folder: Path) -> dict[str, Path]:
-    """By name. The stages and seeds of a run are part of it."""
+    """Find the runs under a folder, by their paths within it. The stages and seeds of a run are not listed apart."""
     found = {}
     for parent, children, _ in os.walk(folder):
         path = Path(parent)
@@ -28,7 +28,7 @@ def runs_under(folder: Path) -> dict[str, Path]:
 
 
 def runs_near(folders: Iterable[Path]) -> list[Run]:
-    """Each one that is under any of them, and can be opened."""
+    """Open every run under any of these folders, passing over those that cannot be opened."""
     runs = []
     for path in dict.fromkeys(path for folder in folders for path in runs_under(folder).values()):
         with suppress(TillerError):
@@ -37,7 +37,7 @@ def runs_near(folders: Iterable[Path]) -> list[Run]:
 
 
 class EarlierRun(Run):
-    """Its logs end at `step`. Its evaluation is that of the model which was kept there."""
+    """A run as it was at `step`. Its logs end there, and its evaluation is that of the model which was kept there."""
 
     def __init__(self, run: Run, step: int) -> None:
         super().__init__(run.path, {**run.config, "settings": {**run.settings, "up_to_step": step}}, is_new=False)
@@ -73,7 +73,7 @@ class EarlierRun(Run):
 
 
 def open_run(name: str | Path) -> Run:
-    """A run, or with `@STEP`, `@best` or `@trusted`, the part of it that led to that model."""
+    """Open a run, or with `@STEP`, `@best` or `@trusted`, the part of it that led to that model."""
     folder, mark = split_mark(name)
     if mark is None:
         return Run.open(folder)

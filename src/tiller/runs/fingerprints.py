@@ -18,7 +18,10 @@ BLOCK, MOST_BLOCKS = 2**18, 64
 
 
 def fingerprints_of(settings: Mapping[str, Any]) -> dict[str, list[str | None]]:
-    """None stands for an object from Python, which has none. An agent's environment is pinned where it is opened."""
+    """Hash each model, reward and function file that the settings name, giving a list for each option.
+
+    An object from Python has None. An agent's environment is left out, since it is pinned where it is opened.
+    """
     return {
         option: [_of_a_name(each, "reward" if option in REWARDS else "policy") for each in as_list(settings[option])]
         for option in (*MODELS, *REWARDS)

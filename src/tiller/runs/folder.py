@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,9 +18,9 @@ from filelock import FileLock, Timeout
 from tiller import ranks
 from tiller.errors import TillerError
 from tiller.runs.files import atomic, read_versioned, write_json
-from tiller.runs.paths import moved
 from tiller.runs.trackers import Trackers, trackers_asked
 from tiller.settings.common import Job
+from tiller.settings.options import AFTER_A_PATH, is_module
 
 FORMAT = 1
 OWN_NAMES = (
@@ -46,7 +47,11 @@ J = TypeVar("J", bound=Job)
 
 
 class Run:
-    """Nothing is written before `begin`, so a mistake in the input leaves no folder behind."""
+    """A run folder: its settings, logs, checkpoints, model and results.
+
+    `plan` makes a new one, and `open` reads one that exists. Nothing is written before `begin`, so a mistake in the
+    input leaves no folder behind.
+    """
 
     def __init__(self, path: Path, config: dict[str, Any], is_new: bool) -> None:
         self.path, self.config, self.is_new = path, config, is_new
@@ -57,6 +62,7 @@ class Run:
 
     @classmethod
     def plan(cls, settings: Job) -> Self:
+        """Choose the folder of a new run, and refuse one that is in use."""
         name = f"{settings.command}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         path = Path(settings.out or Path(settings.log_dir, ranks.gather(name)[0])).expanduser().resolve()
         versions = {}
@@ -116,7 +122,7 @@ class Run:
         return self._inner(self.path / name for name in PARTS)
 
     def damaged_parts(self) -> list[Path]:
-        """Of those that `seeds` and `parts` leave out, the ones that have begun."""
+        """List the folders of the seeds and parts that have begun, but cannot be opened."""
         whole = {each.path for each in (*self.seeds(), *self.parts())}
         folders = (*self._seed_folders(), *(self.path / name for name in PARTS))
         return [folder for folder in folders if (folder / "metrics.jsonl").exists() and folder not in whole]
@@ -141,7 +147,7 @@ class Run:
         return self.checkpoints / "best"
 
     def best(self) -> dict[str, Any] | None:
-        """The "step" of the model that did best on the evaluation prompts, and its "value" "by" which metric."""
+        """Return the "step" of the model that did best on the evaluation prompts, and its "value" "by" a metric."""
         return read_versioned(card, FORMAT) if (card := self.best_model / BEST_CARD).exists() else None
 
     def mark_best(self, folder: Path, record: Mapping[str, Any]) -> None:
@@ -154,7 +160,7 @@ class Run:
         return replace(settings, **chosen)
 
     def note_usual(self, **defaults: Any) -> None:
-        """What Tiller would have chosen, so that a diagnosis can tell how far from it the user went."""
+        """Record what Tiller would have chosen, so that a diagnosis can tell how far from it the user went."""
         self.config["usual"] = defaults | self.config.get("usual", {})
 
     def pin_data(self, key: str, source: str, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -174,19 +180,19 @@ class Run:
         self.config["licences"] = sorted({*stated, *self.config.get("licences", ())} - {""})
 
     def keep_copy(self, key: str, rows: Iterable[Mapping[str, Any]]) -> str:
-        """Rows given from Python have no file to resume from, so the run will hold one."""
+        """Return the path at which `begin` will save rows from Python, which have no file to resume from."""
         path = self.path / "inputs" / f"{key}.jsonl"
         self._copies[path] = rows
         return str(path)
 
     def followed(self, value: Any) -> Any:
-        """A path that the run recorded, as it is now that the run may have moved."""
+        """Return where a path that the run recorded leads, given that the run may have been moved."""
         places = [self._made_at, *map(Path, self.config.get("earlier_places", ()))]
-        return next((found for old in places if (found := moved(value, old, self.path)) != value), value)
+        return next((found for old in places if (found := _moved(value, old, self.path)) != value), value)
 
     def _follow_move(self) -> None:
         if self._made_at != self.path:
-            self.settings.update(moved(self.settings, self._made_at, self.path))
+            self.settings.update(_moved(self.settings, self._made_at, self.path))
             self.config["earlier_places"] = [str(self._made_at), *self.config.get("earlier_places", ())]
 
     def begin(self) -> None:
@@ -215,7 +221,7 @@ class Run:
         self._write_config()
 
     def mark_change_of_reward(self) -> None:
-        """Here and in the runs under this one that will go on. A curve says nothing across that break."""
+        """Record that the reward changes here, and in the inner runs that go on. A curve says nothing across that."""
         self.config["updates_before_a_change"] = len(self.read_metrics())
         policies = [part for part in self.parts() if part.name == "policy"]
         for inner in policies + [seed for seed in self.seeds() if not seed.read("result")]:
@@ -227,12 +233,12 @@ class Run:
 
     @property
     def has_begun(self) -> bool:
-        """In this process."""
+        """Whether this process holds the folder's lock."""
         return self._lock is not None
 
     @property
     def is_at_work(self) -> bool:
-        """In any process."""
+        """Whether any process holds the folder's lock."""
         try:
             with suppress(PermissionError):  # a folder that can only be read tells nothing
                 if (lock := self.path / ".lock").exists():
@@ -243,6 +249,7 @@ class Run:
 
     @contextmanager
     def held(self) -> Iterator[Self]:
+        """Close the trackers and release the folder's lock when the `with` block ends."""
         try:
             yield self
         finally:
@@ -281,7 +288,7 @@ class Run:
         return [record for record in records if isinstance(record, dict) and isinstance(record.get("step"), int)]
 
     def read_metrics(self) -> Log:
-        """Only the finite numbers."""
+        """Read the metrics of each update, keeping only the finite numbers."""
         return [
             {name: value for name, value in line.items() if isinstance(value, int | float) and math.isfinite(value)}
             for line in self.read_log("metrics")
@@ -313,7 +320,10 @@ class Run:
 
 
 def is_run(path: Path) -> bool:
-    """A Hugging Face model folder has a config.json too, so look inside. A damaged one is known by its company."""
+    """Say whether a folder is a run.
+
+    A Hugging Face model has a config.json too, so its keys decide. If it is damaged, a metrics.jsonl beside it does.
+    """
     try:
         return {"format", "command", "settings"} <= set(json.loads((path / "config.json").read_bytes()).keys())
     except OSError:
@@ -325,6 +335,27 @@ def is_run(path: Path) -> bool:
 def is_python_object(value: object) -> bool:
     """Whether a stored setting stands for an object that could not be stored."""
     return isinstance(value, dict) and PYTHON_OBJECT in value
+
+
+def _moved(value: Any, old: Path, new: Path) -> Any:
+    """Translate the paths in a setting of a run that was in the folder `old`, and is in `new`.
+
+    A path outside the run is looked for at the same place beside it. If nothing is there, the run moved alone.
+    """
+    if isinstance(value, list):
+        return [_moved(part, old, new) for part in value]
+    if isinstance(value, Mapping):
+        return {name: _moved(part, old, new) for name, part in value.items()}
+    if old == new or not isinstance(value, str) or not Path(value).is_absolute():
+        return value
+    if Path(value).is_relative_to(old):
+        return str(new / Path(value).relative_to(old))
+    path = AFTER_A_PATH.sub("", value)
+    with suppress(ValueError, OSError):  # another drive
+        beside = os.path.normpath(new / os.path.relpath(path, old))
+        if Path(beside).exists() or is_module(Path(beside)):
+            return beside + value[len(path) :]
+    return value
 
 
 def _json_line(record: Mapping[str, Any]) -> str:

@@ -16,7 +16,15 @@ CHECK = re.compile(r"(exact|numeric|pattern)(?::(.*))?", re.DOTALL)
 
 
 def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
-    """Where the model called `name` is, and the run that made it, if one did. A demo's `part` stands for the demo."""
+    """Find the model that a name stands for.
+
+    Args:
+        name: A folder, a run, `RUN@MARK` or a hub name.
+        part: "policy" or "reward": which model is meant if the run holds both, as that of a loop or a demo does.
+
+    Returns:
+        Its folder or hub name, and the run that made it, if one did.
+    """
     name, mark = split_mark(name)
     path = Path(name)
     if not is_run(path):
@@ -41,13 +49,13 @@ def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
 
 
 def split_mark(name: str | Path) -> tuple[str, str | None]:
-    """`RUN@MARK` as its two parts. A mark is a step, "trusted", "best" or "last"."""
+    """Split `RUN@MARK` into its two parts. A mark is a step, "trusted", "best" or "last", or None if there is none."""
     match = not Path(name).exists() and re.fullmatch(r"(.+)@(\d+|trusted|best|last)", str(name))
     return (match[1], match[2]) if match else (str(name), None)
 
 
 def marked_step(run: Run, mark: str | None) -> int | None:
-    """None stands for the final model."""
+    """Return the step that a mark stands for in a run, or None for the final model."""
     if mark == "best":
         if not (best := run.best()):
             raise TillerError(f"{run.path} has no best model; only a run with --eval-prompts keeps one")
@@ -61,6 +69,7 @@ def marked_step(run: Run, mark: str | None) -> int | None:
 
 
 def locate_reward(name: str | Path) -> str:
+    """Return a reward model's folder or hub name, and refuse a run that `fit` did not make."""
     folder, run = locate_model(name, "reward")
     if run and run.command != "fit":
         raise TillerError(f"{name} was made by {run.command}; a reward model is made by fit")
@@ -68,19 +77,22 @@ def locate_reward(name: str | Path) -> str:
 
 
 def is_env_reward(folder: str | Path) -> bool:
+    """Say whether a folder holds a reward model for an environment, as against one for text."""
     return Path(folder, ENV_REWARD_CARD).exists()
 
 
 def can_reopen(recorded: Any) -> bool:
-    """A judging model may cost money, and is sent the user's key, so it is asked only where the user names it.
+    """Say whether a reward that a run recorded may be used without the user naming it again.
 
-    So is a server, which may be gone, or serve another reward by now.
+    A judging model may cost money, and is sent the user's key. A server may be gone, or serve another reward. An object
+    from Python was not saved.
     """
     parts = as_list(recorded)
     return bool(parts) and not any(is_python_object(part) or is_judging_model(part) or is_url(part) for part in parts)
 
 
 def is_url(name: object) -> bool:
+    """Say whether a setting is an HTTP address, such as that of a reward server."""
     return isinstance(name, str) and name.startswith(("http://", "https://"))
 
 
@@ -91,7 +103,7 @@ def names_a_model(reward: object) -> bool:
 
 
 def name_of_reward(reward: object) -> str:
-    """For a title or a metric. A server's token is no part of it."""
+    """Return a reward's short name, for a title or a metric. A server's token is no part of it."""
     if isinstance(reward, str):
         return Path(reward.partition("#")[0] if is_url(reward) else reward).name
     return getattr(reward, "__name__", type(reward).__name__)

@@ -19,12 +19,14 @@ RECORDS = "result*.json", "eval*.json", "review*.json", "samples.jsonl"
 
 @dataclass(frozen=True)
 class Traces:
+    """What an erased labeller may have left in a run: their `name`, in any spelling, and the `texts` that are gone."""
+
     name: str
     is_the_name: Callable[[str], bool]
     texts: Collection[str]
 
     def remove_from_records(self, folder: Path) -> bool:
-        """Returns whether any held a trace."""
+        """Remove them from a run's results and samples. Returns whether any file held a trace."""
         changed = False
         for path in (path for pattern in RECORDS for path in folder.glob(pattern)):
             content = path.read_text(encoding="utf-8")
@@ -39,6 +41,7 @@ class Traces:
         return changed
 
     def show_in(self, page: str) -> bool:
+        """Say whether an HTML page holds the name or any of the texts."""
         is_named = self.name.strip() and re.search(rf"(?<![\w<-]){re.escape(escape(self.name))}(?![\w=-])", page, re.I)
         return bool(is_named) or any(escape(text) in page for text in self.texts)
 

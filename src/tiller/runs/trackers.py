@@ -30,7 +30,7 @@ def trackers_asked(settings: Mapping[str, Any]) -> list[str]:
 
 
 class Trackers:
-    """`ids` holds each tracker's name for the run, so that a resumed run goes on in the same curves."""
+    """The open trackers of a run. `ids` holds each one's name for it, so that a resumed run continues its curves."""
 
     def __init__(
         self,

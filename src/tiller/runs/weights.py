@@ -25,10 +25,12 @@ STORED_AS = {
 
 
 def save_weights(module: nn.Module, path: Path) -> None:
+    """Save a module's state as safetensors, under the names that the stored formats use."""
     save_file({_translated(name, STORED_AS): value.contiguous() for name, value in module.state_dict().items()}, path)
 
 
 def load_weights(path: Path) -> dict[str, Tensor]:
+    """Load what `save_weights` wrote, under the names that the code uses, for `load_state_dict`."""
     in_code = {stored: own for own, stored in STORED_AS.items()}
     return {_translated(name, in_code): value for name, value in load_file(path).items()}
 

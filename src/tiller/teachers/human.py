@@ -27,6 +27,8 @@ MOST_POINTS = 120
 
 
 class HumanTeacher:
+    """The `Teacher` and `Reviewer` that puts its questions to people, on a labelling page at `host` and `port`."""
+
     def __init__(self, page: PageState, host: str, port: int) -> None:
         self._page, self._host, self._port = page, host, port
         self.name = "human" if page.origin.given_by == "person" else f"a {page.origin.given_by}, through the page"

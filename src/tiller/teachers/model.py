@@ -20,27 +20,32 @@ from tiller.teachers.teacher import ImmediateTeacher
 GUIDELINES = "guidelines_digest"
 AT_ONCE = 2000
 FEWEST_PAIRS = 10
-"""A sound judge may be unsure of all of fewer."""
+"""With fewer pairs, even a sound judging model may be unsure of them all."""
 
 
 class ModelTeacher(ImmediateTeacher):
+    """A judging model as the online loop's teacher. Its judgements are stored with this `licence` and `source`."""
+
     reviewer = "the judging model"
 
-    def __init__(self, judge: JudgingModel, licence: str, source: str = "tiller loop") -> None:
-        super().__init__(Origin(judge.name, "model", source=source, licence=licence))
-        self.judge = judge
+    def __init__(self, model: JudgingModel, licence: str, source: str = "tiller loop") -> None:
+        super().__init__(Origin(model.name, "model", source=source, licence=licence))
+        self.judge = model
 
     def answer(self, questions: Sequence[Question], random: np.random.Generator) -> list[Judgement[Any] | None]:
         return self.judge.answer_all(questions)
 
 
 class ModelLabelling:
-    """The model's answers are stored as judgements alone, so that their questions stay open to people."""
+    """Has a judging model answer the questions with these `numbers`, for `tiller label --teacher`.
 
-    def __init__(self, judge: JudgingModel, queue: QuestionQueue, numbers: Iterable[int], licence: str) -> None:
-        self._judge, self._store = judge, queue.store
-        self._origin = Origin(judge.name, "model", source=MODEL_LABELLING, licence=licence)
-        self._digest = content_key(judge.guidelines)[:8]
+    Its answers are stored as judgements alone, so that their questions stay open to people.
+    """
+
+    def __init__(self, model: JudgingModel, queue: QuestionQueue, numbers: Iterable[int], licence: str) -> None:
+        self._model, self._store = model, queue.store
+        self._origin = Origin(model.name, "model", source=MODEL_LABELLING, licence=licence)
+        self._digest = content_key(model.guidelines)[:8]
         self._questions: dict[str, tuple[int, Question]] = {}
         for posted in map(queue.question, numbers):
             if posted and posted.kind in KINDS:
@@ -58,27 +63,27 @@ class ModelLabelling:
         self._catch_up()
         if stale := sum(each.metadata.get(GUIDELINES, self._digest) != self._digest for each in self._given.values()):
             raise TillerError(
-                f"{judge.name} has answered {stale:,} of these questions under other guidelines. Use another store, or "
-                f"set its answers aside with: tiller undo {self._store.path} --labeller {judge.name}"
+                f"{model.name} has answered {stale:,} of these questions under other guidelines. Use another store, or "
+                f"set its answers aside with: tiller undo {self._store.path} --labeller {model.name}"
             )
 
     def answer(self, wanted: int | None) -> int:
-        """Until it has answered `wanted` of the questions in all, or every one. Returns how many answers are new."""
+        """Ask until `wanted` of the questions have answers in all, or every one. Returns how many answers are new."""
         total, before = min(wanted or len(self._questions), len(self._questions)), len(self._given)
         waiting = [key for key in self._questions if key not in self._given]
         if before:
-            notice(f"{self._judge.name} has already answered {before:,} of the {len(self._questions):,} questions.")
-        self._judge.credit(list(self._given.values()))
+            notice(f"{self._model.name} has already answered {before:,} of the {len(self._questions):,} questions.")
+        self._model.credit(list(self._given.values()))
         try:
             with progress("label", total) as show:
                 while waiting and (room := min(total - len(self._given), AT_ONCE)) > 0:
                     keys, waiting = waiting[:room], waiting[room:]
-                    with closing(self._judge.answers([self._questions[key][1] for key in keys])) as answers:
+                    with closing(self._model.answers([self._questions[key][1] for key in keys])) as answers:
                         for at, judgement in answers:
                             self._keep(keys[at], judgement)
-                            used = self._judge.usage()
+                            used = self._model.usage()
                             show(len(self._given), f"{used['prompt_tokens'] + used['completion_tokens']:,} tokens")
-            self._judge.require_verdicts(FEWEST_PAIRS)
+            self._model.require_verdicts(FEWEST_PAIRS)
         except NoVerdicts:
             raise
         except (RewardError, KeyboardInterrupt) as error:
@@ -90,11 +95,15 @@ class ModelLabelling:
         return len(self._given) - before
 
     def unsure(self) -> list[str]:
-        """With those whose answer could not be used."""
+        """List the keys of the questions that the model was unsure of, or whose answer could not be used."""
         return [key for key, each in self._given.items() if each.metadata.get(UNSURE)] + self._failed
 
     def for_people(self, share: float, seed: int) -> list[int]:
-        """In a random order, so that people who stop early have still seen a fair sample of either sort."""
+        """Choose the questions that people check: all the unsure ones, and this `share` of the rest.
+
+        Their numbers come in a random order, so that people who stop early have still seen a fair sample of either
+        sort.
+        """
 
         def lot(key: str) -> str:
             return content_key([seed, key])
@@ -119,7 +128,7 @@ class ModelLabelling:
 
     def _catch_up(self) -> None:
         latest = self._store.latest()
-        for each in self._store.judgements_by(self._judge.name, after=self._latest):
+        for each in self._store.judgements_by(self._model.name, after=self._latest):
             key = _key(each.kind, each.items, each.value.get("ratings", ()), each.value.get("review", {}))
             if key in self._questions:
                 self._given[key] = each
@@ -127,7 +136,7 @@ class ModelLabelling:
 
 
 def _key(kind: str, items: Iterable[Any], rated: Iterable[str], review: Any) -> str:
-    """The same for a question and for an answer to it."""
+    """Return a key that a question and an answer to it share."""
     return content_key(
         [kind, sorted(item.key for item in items), sorted(rated), review.get("topic"), review.get("pair")]
     )

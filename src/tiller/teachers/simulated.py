@@ -20,7 +20,7 @@ ShownRewards = Sequence[Sequence[StepRewards]]
 
 @dataclass(frozen=True)
 class TeacherNoise:
-    """Every threshold is relative to the returns on show, so it suits rewards of any sign and scale."""
+    """How a simulated teacher errs. Each threshold is relative to the returns on show, so any reward's scale suits."""
 
     noise: float = 0.0
     """P(first wins) = σ((R₁ − R₂) / (noise · standard deviation of the returns))."""
@@ -64,11 +64,18 @@ TEACHERS = {
 
 
 def task_rewards(shown: Sequence[Behaviour]) -> list[StepRewards]:
+    """Return the environment's own reward for each step of each clip."""
     return [each.true_rewards for each in shown]
 
 
 class SimulatedTeacher(ImmediateTeacher):
-    """Its thresholds are relative to the behaviour on show, so it suits rewards of any sign and scale."""
+    """A teacher that answers by a true reward.
+
+    Args:
+        origin: What its judgements are stored under.
+        true_reward: From behaviour to the reward for each of its steps. By default it is the environment's own.
+        noise: How it errs in comparisons. By default it never does.
+    """
 
     def __init__(self, origin: Origin, true_reward: RewardOf = task_rewards, noise: TeacherNoise | None = None) -> None:
         super().__init__(origin)
@@ -83,9 +90,9 @@ class SimulatedTeacher(ImmediateTeacher):
         (kind,) = {question.kind for question in questions}
         match kind:
             case "preference":
-                verdicts = self._noise.compare([(first, second) for first, second in returns], random)
+                outcomes = self._noise.compare([(first, second) for first, second in returns], random)
                 pairs = ([each.item for each in question.shown] for question in questions)
-                return [preference(a, b, verdict) for (a, b), verdict in zip(pairs, verdicts, strict=True)]
+                return [preference(a, b, wins) for (a, b), wins in zip(pairs, outcomes, strict=True)]
             case "ranking":
                 return list(map(_ranking, questions, returns))
             case "rating":

@@ -38,20 +38,26 @@ class LabelRequest:
 
 @runtime_checkable
 class Teacher(Protocol):
+    """Whoever gives the feedback that the online loop's reward learns from.
+
+    To write one that answers at once, subclass `ImmediateTeacher`.
+    """
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What the run's result calls this teacher."""
 
     def attending(self, queue: QuestionQueue) -> AbstractContextManager[object]:
-        """Entered for the length of the run."""
+        """Return a context that is held for the whole run, such as one that serves the labelling page."""
 
     def ask(self, queue: QuestionQueue, request: LabelRequest) -> bool:
         """Post any questions that are needed, without waiting. Returns whether the wanted answers are in."""
 
     def judgements(self, queue: QuestionQueue, wanted: int) -> list[Judgement[Any]]:
-        """What to learn from, once `wanted` answers are in."""
+        """Return the judgements to learn from, once `wanted` answers are in."""
 
     def agreement(self, queue: QuestionQueue) -> dict[str, Any]:
-        """How far the answers agree where a question was asked again."""
+        """Measure how far the answers agree where a question was asked again, as figures for the result."""
 
 
 @runtime_checkable
@@ -60,7 +66,7 @@ class Reviewer(Protocol):
 
     @property
     def reviewer(self) -> str:
-        """Who it is, in a verdict's evidence. With "", it is not asked."""
+        """A few words that name the teacher in a verdict's evidence. With "", it is not asked."""
 
     def review(self, queue: QuestionQueue, questions: Sequence[Question]) -> None:
         """Post these questions for a label, and return once each is answered or skipped."""
@@ -77,7 +83,7 @@ class ImmediateTeacher(ABC):
 
     @abstractmethod
     def answer(self, questions: Sequence[Question], random: np.random.Generator) -> Sequence[Judgement[Any] | None]:
-        """A judgement for each question, or None to skip it."""
+        """Return a judgement for each question, or None to skip it. Draw from `random`, so that runs repeat."""
 
     @property
     def name(self) -> str:

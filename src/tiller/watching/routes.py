@@ -40,7 +40,10 @@ def summary(path: Path) -> dict[str, Any]:
 
 @lru_cache(RUNS_REMEMBERED)
 def _read(path: Path, changed: float) -> dict[str, Any]:
-    """Of several seeds, the updates are their sum, and a figure is the mean of those that have begun."""
+    """Summarise a run, which is read again only once it has `changed`.
+
+    With several seeds, the updates are their sum, and a figure is the mean of those that have begun.
+    """
     try:
         run = Run.open(path)
         own = next(filter(None, (each.read_metrics() for each in reversed([run, *run.parts()]))), [])
@@ -76,6 +79,7 @@ class Choice(BaseModel):
 
 
 def make_app(folder: Path) -> FastAPI:
+    """Make the application of `tiller watch`, which lists the runs under `folder` and draws their reports."""
     app, drawing = new_app(), threading.Lock()
 
     @app.get("/api/runs")

@@ -30,6 +30,7 @@ HEADERS = {
 
 
 def token_in(headers: Mapping[str, str]) -> str:
+    """Return a request's bearer token, or ""."""
     return headers.get("authorization", "").removeprefix("Bearer ")
 
 
@@ -78,14 +79,15 @@ class AccessControl:
 
 
 class Forbidden(TillerError):
-    """The request is sound, but not from someone who may make it."""
+    """A sound request from someone who may not make it. It is answered with status 403."""
 
 
 class Revoked(Forbidden):
-    """It never will be, so a page should not keep the request for later."""
+    """A request through a revoked link. It can never succeed, so a page should not keep it for later."""
 
 
 def new_app() -> FastAPI:
+    """Make an application that answers Tiller's errors with a status and {"error": message}."""
     app = FastAPI(openapi_url=None)
     for kind in TillerError, RequestValidationError, sqlite3.Error, Unavailable:
         app.add_exception_handler(kind, _explain)
@@ -93,7 +95,7 @@ def new_app() -> FastAPI:
 
 
 def add_page(app: FastAPI, folder: Path) -> None:
-    """Serves the files in `folder` at the root, so it comes after every route."""
+    """Serve the files in `folder` at the root, and the shared ones at /common. Call it after adding every route."""
     mimetypes.add_type("text/javascript", ".js")  # Windows may hold another type, which browsers refuse to run
     app.mount("/common", StaticFiles(directory=Path(__file__).with_name("static")))
     app.mount("/", StaticFiles(directory=folder, html=True))

@@ -23,11 +23,13 @@ def openai_key_for(url: str) -> str:
 
 
 class Client:
-    """A wrong address shows at once. A server that has answered in any way is waited for."""
+    """Posts JSON to an OpenAI-compatible server, with the `openai` library's retries.
+
+    A wrong address fails quickly. Once the server has answered in any way, a request is tried `retries` more times.
+    The library adds an organisation, a project and more from the environment, which are sent only if `is_openais`.
+    """
 
     def __init__(self, url: str, key: str, is_openais: bool, retries: int = RETRIES) -> None:
-        """The library adds an organisation, a project and more from the environment. They go only with its own key."""
-
         async def keep_plain_headers(request: Any) -> None:
             for name in set(request.headers) - PLAIN_HEADERS:
                 del request.headers[name]
@@ -49,6 +51,7 @@ class Client:
         self.is_reached, self._retries = False, retries
 
     async def post(self, route: str, body: dict[str, Any]) -> str:
+        """Return the text of the answer. Raises the library's `APIStatusError` or `APIConnectionError`."""
         is_first = not self.is_reached
         sender = self._client.with_options(max_retries=RETRIES_AT_FIRST if is_first else self._retries)
         try:
@@ -63,4 +66,5 @@ class Client:
 
 
 def words_of(error: openai.APIStatusError) -> str:
+    """Return the message in a server's refusal."""
     return str(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body)

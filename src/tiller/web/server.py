@@ -19,11 +19,12 @@ from tiller.web.app import AccessControl
 
 
 def new_token() -> str:
+    """Return a random secret that can stand in an address."""
     return secrets.token_urlsafe(18)
 
 
 def with_token(address: str, token: str | None, page: str = "") -> str:
-    """A browser never sends the part after the #, so the token reaches no log."""
+    """Return a `page`'s address with a token after the #. A browser never sends that part, so it reaches no log."""
     return address.partition("#")[0] + page + (f"#token={quote(token)}" if token else "")
 
 
@@ -31,7 +32,16 @@ def with_token(address: str, token: str | None, page: str = "") -> str:
 def listening(
     app: ASGIApp, host: str, port: int, admits: Callable[[str], bool] = lambda token: False, locked: bool = False
 ) -> Iterator[str]:
-    """Yields the address, with its token if it is `locked` or off loopback. `admits` knows any other tokens."""
+    """Serve an application from a thread during a `with` block.
+
+    Args:
+        port: With 0, any free one.
+        admits: Says whether a token other than the shared one is valid.
+        locked: Whether a token is needed on loopback too. Any other host always needs one.
+
+    Yields:
+        The address, with its token if it has one.
+    """
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
@@ -62,7 +72,7 @@ def listening(
 
 
 def serve_until_interrupted(app: ASGIApp, host: str, port: int, greeting: str) -> None:
-    """The address takes the place of {} in the `greeting`."""
+    """Serve an application until Ctrl-C, after printing the `greeting` with the address in place of {}."""
     with suppress(KeyboardInterrupt), listening(app, host, port) as address:
         notice(greeting.format(address))
         while True:

@@ -32,7 +32,7 @@ def from_hub(source: str) -> Any:
 
 
 def features_of(schema: Any) -> Any:
-    """What `datasets` recorded in a Parquet file that it wrote, if that has numbered classes."""
+    """Return what `datasets` recorded in a Parquet file that it wrote, if that has numbered classes."""
     if b"ClassLabel" in (schema.metadata or {}).get(b"huggingface", b""):
         from datasets import Features
 
@@ -42,11 +42,11 @@ def features_of(schema: Any) -> Any:
 
 
 def class_names(features: Any) -> Classes:
-    """Class 1 need not be the good one, so a name says more than its number, unless it is only another number."""
+    """Find the names of each column's classes, since class 1 need not be the good one. LABEL_1 is no name."""
     named = {column: getattr(feature, "names", None) for column, feature in dict(features or {}).items()}
     return {column: names for column, names in named.items() if names and not re.match(r"(?i)\d|label_\d", names[0])}
 
 
 def with_names(record: Mapping[str, Any], classes: Classes) -> dict[str, Any]:
-    """−1 stands for no class."""
+    """Replace each class number with its name. −1 stands for no class."""
     return {**record, **{column: dict(enumerate(names)).get(record[column]) for column, names in classes.items()}}

@@ -15,7 +15,7 @@ TOO_DEEP = f"is nested past the limit of {MAX_NESTING} levels"
 
 
 def as_row(where: str, content: Any, is_small: bool = False) -> Row:
-    """`is_small` says that it is known to be within the limits."""
+    """Make a row of an object, a text or a conversation. `is_small` skips the check of the limits."""
     if not is_small and (fault := _past_a_limit(content)):
         return Row(where, {}, fault)
     if isinstance(content, dict | Mapping):
@@ -32,6 +32,7 @@ def is_conversation(content: Any) -> bool:
 
 
 def numbered_rows(records: Iterable[Any], name: str, features: Any = None) -> Iterator[Row]:
+    """Make a row of each record, named by its number. `features` are those of a `datasets` data set."""
     classes = class_names(features)
     for number, record in enumerate(records, 1):
         yield as_row(f"{name}, row {number}", with_names(record, classes) if classes else record)

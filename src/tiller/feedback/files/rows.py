@@ -93,6 +93,7 @@ class Row:
         return empty
 
     def filled(self, *names: str) -> str | None:
+        """Return the column that `find` gives, unless its cell is blank."""
         name = self.find(*names)
         return name if name and not (isinstance(value := self.cells[name], str) and not value.strip()) else None
 
@@ -128,6 +129,7 @@ class Row:
 
 
 def spelling(name: object) -> str:
+    """Normalise a name for comparison, so that "Response A" and "response-a" are both "response_a"."""
     text = str(name)
     return _spelling(text) if len(text) <= LONGEST_NAME else text
 

@@ -36,6 +36,7 @@ Rows = Callable[[], Iterator[Row]]
 
 
 def open_rows(source: Any, options: FileOptions) -> Rows:
+    """Open a file, a hub data set or rows from Python, and return a function that reads it from its start."""
     try:
         "a".encode(options.text_encoding)
     except LookupError:
@@ -59,6 +60,7 @@ def read_rows(source: Any, options: FileOptions) -> Iterator[Row]:
 
 
 def source_name(source: Any) -> str:
+    """Name a source for messages. Rows from Python have no name of their own."""
     return str(source) if isinstance(source, str | Path) else "the given list"
 
 

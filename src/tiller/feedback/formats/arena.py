@@ -46,12 +46,12 @@ def _vote(row: Row) -> Iterator[Row]:
             raise row.error(f"the vote is on turn {turn}, but column {name!r} has {len(replies)} replies")
         sides[side] = Reply.ending(conversation[: replies[turn - 1] + 1])
     rest = without(row.cells, *CONVERSATIONS) | sides
-    judge = rest.get("judge")
-    if isinstance(judge, list) and judge:  # a model, and the prompt that it judged by
-        rest |= {"judge": judge[0], "given_by": "model"}
-    elif str(judge).startswith("gpt"):
+    voter = rest.get("judge")
+    if isinstance(voter, list) and voter:  # a model, and the prompt that it judged by
+        rest |= {"judge": voter[0], "given_by": "model"}
+    elif str(voter).startswith("gpt"):
         rest["given_by"] = "model"
-    if turn > 1 and "anony" not in rest and not str(judge).startswith("arena_user"):
+    if turn > 1 and "anony" not in rest and not str(voter).startswith("arena_user"):
         rest[JUDGED_TURNS] = 1
     yield Row(row.where, rest)
 

@@ -96,7 +96,7 @@ def episode(where: str, observations: Any, actions: Any, terminated: Any = False
 
 
 def _is_numeric_array(steps: Any) -> bool:
-    """Such a one keeps its shape and type, so that a pixel takes one byte."""
+    """Say whether it can keep its shape and type, so that a pixel takes one byte."""
     return isinstance(steps, np.ndarray) and steps.dtype.kind in "biuf" and steps.ndim > 1 and steps.size > 0
 
 

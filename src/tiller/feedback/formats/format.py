@@ -17,6 +17,8 @@ def only_as_named(row: Row) -> Iterable[Row]:
 
 @dataclass(frozen=True)
 class Format:
+    """Another tool's layout of rows. `matches` says whether a row's cells are in it."""
+
     matches: Callable[[Cells], bool]
     unpack: Callable[[Row], Iterable[Row]] = only_as_named
     """From one of its rows to plain ones, each with one labeller's verdicts."""

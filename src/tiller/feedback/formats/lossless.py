@@ -15,6 +15,7 @@ MARK = "tiller_feedback"
 
 
 def as_lossless(judgement: Judgement[Any]) -> dict[str, Any]:
+    """Return a judgement as a line of the lossless export holds it, which `from_lossless` reads back exactly."""
     items = [item.as_json() for item in judgement.items]
     return {
         MARK: FORMAT,

@@ -121,7 +121,7 @@ def _from_json(cell: Any) -> Any:
 
 
 def _looks_packed(cell: Any) -> bool:
-    """Format 1 did not list its JSON cells."""
+    """Guess whether a cell holds JSON, for format 1, which did not list such cells."""
     content = parse_structure(cell)
     return looks_like_messages(content) or is_clip(content)
 

@@ -34,6 +34,7 @@ def as_trl(judgement: Judgement[Any], schema: str) -> Iterator[dict[str, Any]]:
 
 
 def completion(reply: Reply) -> Any:
+    """Return a reply as TRL's "completion" column holds it: a text after a plain prompt, or else a list of messages."""
     return reply.text if reply.is_plain else plain(reply.turns)
 
 

@@ -26,7 +26,7 @@ JUDGING_WORDS = re.compile(
 
 
 class Unclear(TillerError):
-    """`options` may settle it. They are shown only once they have been tried."""
+    """A file cannot be read without more from the user. The `options` that may settle it are shown only once tried."""
 
     def __init__(self, problem: str, options: Sequence[str], otherwise: str = "") -> None:
         self.problem, self.options, self.otherwise = problem, list(options), otherwise
@@ -34,6 +34,7 @@ class Unclear(TillerError):
 
 
 def require_clear(mapping: ColumnMapping, source: str) -> None:
+    """Refuse a file unless its replies, its prompts and what was said of them are each known."""
     columns, signs = mapping.survey.columns, _signs_of_verdicts(mapping)
     listed = f"Its columns are {brief(list(columns), 400)}."
     if not mapping.layouts and {"role", "content"} <= set(map(spelling, columns)):
@@ -77,7 +78,7 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
 
 
 def caution(mapping: ColumnMapping, source: str) -> str:
-    """If a file's replies are taken for demonstrations, though it has other columns."""
+    """Return a warning if a file's replies are taken for demonstrations though it has other columns, or else ""."""
     filled = [name for name, column in mapping.spare.items() if column.filled]
     spare = [name for name in filled if not names.NOT_A_RATING.fullmatch(names.in_words(name))]
     return bool(spare and mapping.holds_demonstrations and mapping.purpose == "verdicts") * (

@@ -11,7 +11,7 @@ from tiller.feedback.parsing import cells
 
 
 def as_metadata(others: Mapping[str, Any]) -> dict[str, Any]:
-    """As JSON holds it. The entries of a column called `metadata` are fields of their own."""
+    """Turn a row's spare cells into JSON values. The entries of a column called `metadata` are fields of their own."""
     kept: dict[str, Any] = {}
     for name, value in others.items():
         if type(value) is str and value and not name.startswith("metadata"):

@@ -52,6 +52,8 @@ class Found:
 
 
 class NamedColumns:
+    """Applies `--columns` and `--ignore` to rows."""
+
     def __init__(self, columns: Mapping[str, str], ignore: Sequence[str], options: FileOptions) -> None:
         self.columns = {role_named(role): column for role, column in columns.items()}
         for column in self.columns.pop(role_named("metadata"), "").split(","):
@@ -95,7 +97,7 @@ class NamedColumns:
         return one_row_a_labeller(row, several, columns) if several else [row]
 
     def added_to(self, row: Row) -> Row:
-        """For a reward function, which gets every column under its own name too."""
+        """Add the named columns under their roles, keeping their own names too, as a reward function needs."""
         if row.fault or not (self.columns or self._ignore):
             return row
         kept = {name: value for name, value in row.cells.items() if spelling(name) not in self._ignore}

@@ -67,9 +67,10 @@ MAY_HOLD_LABELS = re.compile(r"(user_|human_)?(feedback|rating|vote|verdict|thum
 
 
 def objective_name(name: object) -> str:
+    """Normalise an objective's name. The usual names of a plain rating, such as "score", all become `OVERALL`."""
     return OVERALL if spelling(name) in RATING else spelling(name)
 
 
 def in_words(name: str) -> str:
-    """A name in the spelling that the patterns above take, in which "latencyMs" is "latency_ms"."""
+    """Spell a name as the patterns in this module take it, so that "latencyMs" is "latency_ms"."""
     return spelling(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\w)\.", "_", name)).rstrip("_")

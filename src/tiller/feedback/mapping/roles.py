@@ -41,7 +41,14 @@ class Roles:
 
 
 class ColumnMapping:
-    """`named` holds the roles that the user or the format gave, and `values` what the codes for verdicts mean."""
+    """The role of each column of one file, and the conventions that its cells follow.
+
+    Args:
+        survey: What the columns hold.
+        named: From a role to the column that the user or the format gave it.
+        values: What each code means, as in `--values`.
+        purpose: What the command wants of the file.
+    """
 
     def __init__(self, survey: Survey, named: Mapping[str, str], values: Mapping[str, str], purpose: Purpose) -> None:
         self.survey, self.named, self.purpose = survey, named, purpose

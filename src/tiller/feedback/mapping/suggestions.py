@@ -32,7 +32,7 @@ def suggest_columns(mapping: ColumnMapping, signs: Sequence[str]) -> list[str]:
 
 
 def suggest_each_side(mapping: ColumnMapping) -> list[str]:
-    """Where each of two replies has its own score, as in score_a and score_b."""
+    """Suggest options for a file in which each of two replies has its own score, as in score_a and score_b."""
     sides = [
         mapping.named.get(name, name)
         for role in ("response_a", "response_b")
@@ -50,7 +50,7 @@ def suggest_each_side(mapping: ColumnMapping) -> list[str]:
 
 
 def suggest_verdicts(mapping: ColumnMapping, role: str, signs: Sequence[str]) -> list[str]:
-    """With no `role`, it is a label or a rating."""
+    """Suggest options that give a column in `signs` this `role`, or with none, that of a label or a rating."""
     columns = mapping.survey.columns
     if role == "winner":  # a verdict on one side cannot be the winner
         coded = [

@@ -51,7 +51,7 @@ class Column:
             self.others += 1
             self.holds_items |= isinstance(value, Reply)
             self._look_inside(value)
-        elif len(self.values) < MOST_VALUES or (is_text and self._is_in_a_new_notation(value)):
+        elif len(self.values) < MOST_VALUES or (isinstance(value, str) and self._is_in_a_new_notation(value)):
             if cells.is_gap(value):
                 return
             short = str(value) if isinstance(value, bool) else underlying(value)

@@ -81,7 +81,7 @@ def is_number(value: Any) -> bool:
 
 
 def first_wins(row: Row, name: str, verdict: str) -> float | None:
-    """`verdict` is the cell's word, or what its code stands for."""
+    """Return 1, 0, ½ or None for a winner's cell. `verdict` is the cell's word, or what its code stands for."""
     if verdict in WINNERS:
         return WINNERS[verdict]  # type: ignore[no-any-return]
     doubt = "a bare number could mean either side, so " if is_number(row.cells[name]) else ""
@@ -93,7 +93,7 @@ def first_wins(row: Row, name: str, verdict: str) -> float | None:
 
 
 def label(row: Row, name: str, given: str, signed: bool) -> str:
-    """0 is bad beside 1 alone, and neutral beside −1 and 1."""
+    """Return "good", "neutral" or "bad" for the word `given`. 0 is bad, unless the file is `signed` and has −1 too."""
     if given == "0":
         return "neutral" if signed else "bad"
     if given in LABELS:
@@ -107,7 +107,12 @@ def label(row: Row, name: str, given: str, signed: bool) -> str:
 
 
 def rating_in(row: Row, name: str, decimal: str | None, has_one_top: bool = False) -> float:
-    """`decimal` is the file's decimal mark, if that is known."""
+    """Read a rating, such as 4, "4,5", "80%", "★★★" or "1 - Poor".
+
+    Args:
+        decimal: The file's decimal mark, "point" or "comma", if that is known.
+        has_one_top: Whether all the file's ratings such as 4/5 are out of the same number, so that they can be read.
+    """
     value = underlying(row.cells[name])
     if isinstance(value, str):
         value = unicodedata.normalize("NFKC", value).strip()
@@ -135,7 +140,7 @@ def rating_in(row: Row, name: str, decimal: str | None, has_one_top: bool = Fals
 
 
 def decimal_mark(text: str) -> str | None:
-    """The one that a number shows beyond doubt."""
+    """Return "point" or "comma" if a number shows its decimal mark beyond doubt."""
     if re.search(r",\d{3}[,.]|\.(\d{1,2}|\d{4,})$|\b0\.", text):
         return "point"
     return "comma" if re.search(r"\.\d{3}[,.]|,(\d{1,2}|\d{4,})$|\b0,", text) else None

@@ -87,7 +87,7 @@ def clip_from(row: Row, content: Any) -> Clip:
 
 
 def located(item: T, folder: Path) -> T:
-    """A file names its videos from its own `folder`."""
+    """Resolve the paths of a clip's videos from the `folder` of the file that names them."""
     if not (isinstance(item, Clip) and item.videos):
         return item
     return replace(item, videos=tuple(replace(each, path=str(folder / each.path)) for each in item.videos))
@@ -147,9 +147,9 @@ def episodes(rows: Iterable[Row]) -> Iterator[tuple[Row, Clip]]:
 
 
 def with_outcomes(observations: Sequence[V], actions: Sequence[V], terminated: bool) -> tuple[list[V], list[V]]:
-    """With one more observation than actions, where a log may not say what its last action led to.
+    """Return one more observation than actions, though a log may not say what its last action led to.
 
-    If that action ended the episode it matters most of all, so the last observation stands for its outcome.
+    That action is dropped, unless it ended the episode. It then matters most, so the last observation is repeated.
     """
     if len(observations) > len(actions):
         return list(observations), list(actions)
@@ -159,11 +159,12 @@ def with_outcomes(observations: Sequence[V], actions: Sequence[V], terminated: b
 
 
 def _is_the_same(first: Vector, second: Vector) -> bool:
-    """But for rounding."""
+    """Say whether two vectors are equal but for rounding."""
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-6)
 
 
 def as_episode(clip: Clip) -> Clip:
+    """Mark a clip as a whole episode, so that the clips which are cut from it are known to belong together."""
     return replace(clip, episode=clip.key)
 
 

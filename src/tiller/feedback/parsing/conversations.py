@@ -38,7 +38,7 @@ def read_messages(row: Row, name: str, turns: Sequence[Any]) -> tuple[Message, .
 
 
 def read_tools(value: Any) -> list[Any] | None:
-    """None where the cell is something else of that name, such as a list of tools' names.
+    """Read a cell of tools into OpenAI's form. Returns None if it is something else, such as a list of their names.
 
     LLaMA-Factory lists bare functions, in JSON text, and Anthropic calls their parameters an input schema.
     """

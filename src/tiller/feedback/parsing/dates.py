@@ -26,7 +26,7 @@ HOURS_AHEAD = {
 
 
 def day_comes_first(dates: Iterable[Any]) -> bool | None:
-    """None unless these dates show it, and agree. Dotted dates always have the day first."""
+    """Say whether these dates have the day first, or None unless they show it and agree. Dotted dates always have."""
     matches = filter(None, (NUMERIC_DATE.match(str(underlying(date))) for date in dates))
     telling = (match for match in matches if match[2] == "." or max(int(match[1]), int(match[3])) > 12)
     shown = {match[2] == "." or int(match[1]) > 12 for match in telling}
@@ -34,7 +34,7 @@ def day_comes_first(dates: Iterable[Any]) -> bool | None:
 
 
 def moment(row: Row, name: str, day_first: bool | None) -> str:
-    """ISO 8601. A bare number is, by its size, a spreadsheet's count of days or Unix seconds or milliseconds."""
+    """Read a cell as an ISO 8601 time. A bare number is, by its size, a spreadsheet's days or Unix (milli)seconds."""
     value = str(underlying(row.cells[name])).strip()
     numeric = NUMERIC_DATE.match(value)
     if numeric and day_first is None:

@@ -27,7 +27,7 @@ WORDS_IN_AN_IMPLICIT_PROMPT = 3
 
 
 def stated_prompt(row: Row) -> Prompt | None:
-    """The prompt that the row's own columns give. An Alpaca or Dolly instruction is a user's turn."""
+    """Return the prompt in the row's own columns, or None. An Alpaca or Dolly instruction is a user's turn."""
     name = row.find(*PROMPT, *CONVERSATION) or row.find(*(CONTEXT[:1] if "text" in row.cells else CONTEXT))
     if name is None:
         return None
@@ -48,7 +48,7 @@ def stated_prompt(row: Row) -> Prompt | None:
 
 
 def read_prompt(row: Row) -> Prompt:
-    """The prompt of any row, without the reply that it may hold. It may end in the first words of a reply."""
+    """Return the prompt of any row, without the reply that it may hold. It may end in the first words of a reply."""
     if row.find(*CHOSEN) and row.find(*REJECTED):
         prompt: Prompt | None = from_where_they_part(read_pair(row)).items[0].prompt
     else:
@@ -67,7 +67,7 @@ def read_prompt(row: Row) -> Prompt:
 
 
 def read_reply(row: Row) -> Reply:
-    """A prompt with its reply, a conversation that ends in one, or plain text, which has an empty prompt."""
+    """Read a prompt with its reply, a conversation that ends in one, or plain text, which has an empty prompt."""
     if name := row.find(*COMPLETION):
         return reply_in(row, name, stated_prompt(row))
     if name := row.find(*CONVERSATION):
@@ -95,7 +95,7 @@ def read_pair(row: Row) -> Judgement[Reply]:
 
 
 def exact_reply(row: Row, content: Mapping[str, Any]) -> Reply:
-    """A reply as `Reply.as_json` wrote it. Its text is taken as it is, however much it looks like something else."""
+    """Read a reply that `Reply.as_json` wrote, taking its text as it is. Faults are blamed on the `row`."""
     inner, prompt = Row(row.where, content), content["prompt"]
     prompt = read_messages(row, "prompt", prompt) if isinstance(prompt, list | tuple) else inner.text("prompt")
     (last,) = read_messages(row, "reply", [{"role": "assistant", "content": inner.text("reply"), **content}])

@@ -13,7 +13,7 @@ from tiller.feedback.records import OVERALL, Judgement
 
 
 def turned_objectives(mapping: ColumnMapping, better: Mapping[str, str], source: str) -> set[str]:
-    """Those in which lower is better. `better` is what the user says, by a column's or an objective's name."""
+    """Name the objectives in which lower is better. `better` is what the user says, by column or objective."""
     said = {names.in_words(name): way.lower() for name, way in better.items()}
     if others := set(said.values()) - {"lower", "higher"}:
         raise TillerError(f"--better takes COLUMN=lower or COLUMN=higher, not {min(others)!r}")
@@ -39,7 +39,10 @@ def turned_objectives(mapping: ColumnMapping, better: Mapping[str, str], source:
 
 
 def turned(judgement: Judgement[Any], objectives: set[str]) -> Judgement[Any]:
-    """So that higher is better: mirrored within its scale, or with none, negated. `toxicity` becomes `low_toxicity`."""
+    """Make higher better in these `objectives`, by mirroring a rating within its scale, or with none, negating it.
+
+    The objective `toxicity` then becomes `low_toxicity`.
+    """
     if judgement.kind != "rating" or not objectives:
         return judgement
     ends, ratings = sum(judgement.value.get("scale", ())), {}

@@ -27,7 +27,11 @@ from tiller.settings.feedback import ReadingVerdicts
 
 
 def read_examples(run: Run, option: str, settings: ReadingVerdicts) -> list[tuple[str, Reply]]:
-    """Each with its place. An earlier turn that is only context has a weight of 0."""
+    """Read the replies worth imitating from the sources in the setting `option`, and record those in the run.
+
+    Returns:
+        Each reply after its place in its file. An earlier turn that is only context has a weight of 0.
+    """
     options = ReadOptions.among(vars(settings), purpose="examples")
     every: list[Judgement[Reply]] = []
     read = []
@@ -74,14 +78,14 @@ def _in_rows(rows: list[Row], options: ReadOptions, summary: ReadSummary) -> lis
 
 
 def _come_from_a_reward(scores: list[Any]) -> bool:
-    """A check keeps only 1.0. A model's scores are no simple fractions, as people's ratings and their means are."""
+    """Say whether `tiller score` wrote them. A check keeps only 1.0, and a model's scores are no simple fractions."""
     if not all(isinstance(each, float) and math.isfinite(each) for each in scores):
         return False
     return set(scores) == {1.0} or any(float(Fraction(each).limit_denominator(10_000)) != each for each in scores)
 
 
 def _with_ratings(judgement: Judgement[Reply]) -> Judgement[Reply]:
-    """As fields, for `--where`."""
+    """Copy a judgement's ratings into its metadata, so that `--where` can select by them."""
     rated = {
         "rating" if name == OVERALL else name: f"{given:g}"
         for name, given in judgement.value.get("ratings", {}).items()

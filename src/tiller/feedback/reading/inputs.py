@@ -35,7 +35,7 @@ class SourceRead(NamedTuple):
 
 
 def sources(value: Any) -> list[Any]:
-    """A data option holds one source or several, and a source is a name or rows from Python."""
+    """List the sources in a data option, which holds one or several. A source is a name, or rows from Python."""
     several = isinstance(value, list | tuple) and value and all(isinstance(part, str | Path) for part in value)
     return [] if value is None else list(value) if several else [value]
 
@@ -43,7 +43,13 @@ def sources(value: Any) -> list[Any]:
 def stream(
     source: Any, settings: ReadingFeedback, summary: ReadSummary, demonstrate: Demonstrate | None = None, **options: Any
 ) -> Iterator[Judgement[Any]]:
-    """The judgements in one source. A trained agent's run folder stands for demonstrations by that agent."""
+    """Read one source's judgements lazily.
+
+    Args:
+        summary: Is filled with what was understood, and with any bad rows, as the reading goes on.
+        demonstrate: Plays a trained agent, whose run folder stands for demonstrations by it.
+        options: Fields of `ReadOptions` that override the settings.
+    """
     read_options = ReadOptions.among(vars(settings), **options)
     if not _names_a_run(source):
         return read_judgements(source, read_options, summary)
@@ -58,7 +64,7 @@ def stream(
 
 
 def first_judgement(source: Any, settings: ReadingFeedback) -> Judgement[Any] | None:
-    """To see what a source is about. None if it cannot be read, which a full reading will explain."""
+    """Peek at what a source is about. Returns None if it cannot be read, which a full reading will explain."""
     with suppress(TillerError):
         return next(stream(source, settings, ReadSummary(source_name(source)), is_a_glance=True), None)
     return None
@@ -72,7 +78,15 @@ def read_feedback(
     keep_unjudged: bool = False,
     demonstrate: Demonstrate | None = None,
 ) -> list[Judgement[T]]:
-    """The judgements in an option's sources. A run takes their fingerprints, and a copy of any that have no file."""
+    """Read and select all the judgements in an option's sources, and tell the user what was understood.
+
+    Args:
+        run: Records the sources' fingerprints, and a copy of any that have no file.
+        option: The name of the setting that holds the sources, such as "data".
+        about: `Reply` or `Clip`. Judgements about the other are left out.
+        keep_unjudged: Whether items that nobody judged are returned too, with the kind "unjudged".
+        demonstrate: As in `stream`.
+    """
     every: list[Judgement[Any]] = []
     read = []
     for source in sources(getattr(settings, option)):

@@ -39,9 +39,10 @@ GIVERS = {
 
 
 def read_judgements(source: Any, options: ReadOptions, summary: ReadSummary) -> Iterator[Judgement[Any]]:
-    """A file that cannot be understood is refused at once.
+    """Stream the judgements in a file, a store, a hub data set or rows from Python.
 
-    A bad row is noted in the summary, and the rest are still read, so that one message can name them all.
+    A file that cannot be understood is refused at once. A bad row is noted in the summary, and the rest are still read,
+    so that one message can name them all.
     """
     name, is_named = source_name(source), isinstance(source, str | Path)
     options = replace(options, origin=replace(options.origin, source=name))
@@ -59,7 +60,7 @@ def read_judgements(source: Any, options: ReadOptions, summary: ReadSummary) -> 
 def judgements_in_rows(
     rows: Callable[[FileOptions], Rows], options: ReadOptions, summary: ReadSummary, folder: Path = Path()
 ) -> Iterator[Judgement[Any]]:
-    """Recordings that the rows name are looked for in the `folder`."""
+    """Decide the columns' roles, and then stream the rows' judgements. Recordings are looked for in the `folder`."""
 
     def read(options: ReadOptions, own: ReadSummary) -> Iterator[Judgement[Any]]:
         files = options.for_files(KNOWN)

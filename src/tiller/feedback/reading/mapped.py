@@ -60,7 +60,7 @@ class Unpacker:
 
 
 class MappedRows:
-    """It reads the source once to decide the mapping. `rows` then reads it again."""
+    """A source's rows and their `mapping`. It reads the source once to decide that, and `rows` reads it again."""
 
     def __init__(self, rows: Rows, options: ReadOptions, files: FileOptions, summary: ReadSummary) -> None:
         self._rows = rows
@@ -89,7 +89,7 @@ class MappedRows:
         }
 
     def rows(self) -> Iterator[Row]:
-        """Plain ones, or those of a lossless export. A row that cannot be unpacked comes with its fault."""
+        """Yield plain rows, or those of a lossless export. A row that cannot be unpacked comes with its fault."""
         for row in self._rows():
             try:
                 yield from [row] if row.fault or is_lossless(row) else self._unpacker.plain(row)
@@ -119,5 +119,5 @@ class MappedRows:
 
 
 def _as_typed(role: str) -> str:
-    """As `--columns` takes it."""
+    """Spell a role as `--columns` takes it."""
     return "rating" if role == RATING_PREFIX + OVERALL else role.removeprefix(RATING_PREFIX)

@@ -33,7 +33,7 @@ class ReadOptions:
 
     @classmethod
     def among(cls, settings: Mapping[str, Any], **more: Any) -> Self:
-        """Those that a command's settings, or a run's, hold."""
+        """Pick the reading options out of a command's or a run's settings, and override them with `more`."""
         given = {each.name: settings[each.name] for each in fields(cls) if settings.get(each.name) is not None}
         given["read_times"] = "time" in (settings.get("where") or ())
         return cls(**given | more)

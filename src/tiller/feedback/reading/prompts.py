@@ -24,9 +24,12 @@ from tiller.runs.folder import Run
 def read_prompt_rows(
     run: Run | None, given: Sequence[Any], settings: Mapping[str, Any], option: str = "prompts"
 ) -> list[Row]:
-    """Rows that `read_prompt` takes, with all their columns as TRL gives them to a reward function.
+    """Read rows that `read_prompt` takes, with all their columns, as TRL gives them to a reward function.
 
-    `settings` may hold reading options. A store, or its lossless export, gives its prompts.
+    Args:
+        run: Records the sources under the setting `option`.
+        given: The sources. A store, or its lossless export, gives the prompts of its judgements.
+        settings: May hold reading options, such as "columns".
     """
     options = ReadOptions.among(settings)
     every: list[Row] = []

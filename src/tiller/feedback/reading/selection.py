@@ -59,7 +59,10 @@ def _moment(text: str) -> datetime:
 
 
 def field_of(judgement: Judgement[Any], name: str) -> str | None:
-    """As text, or None if it has no such field. A column of the user's own comes before Tiller's field of that name."""
+    """Return a judgement's field as text, or None if it has none of that name.
+
+    The name is a metadata key, a dotted path within one, or one of `OWN_FIELDS`. The user's own column comes first.
+    """
     value: Any = judgement.metadata
     if name not in value:
         name = next((own for own in value if spelling(own) == spelling(name)), name)
@@ -81,7 +84,10 @@ def as_words(value: Any) -> str | None:
 
 
 def select(judgements: Iterable[Judgement[T]], where: Mapping[str, str] | None) -> Iterator[Judgement[T]]:
-    """Those that meet every condition, in any letter case. `lang=en,fr` takes either. Finding none is an error."""
+    """Yield the judgements that meet every condition of `--where`, in any letter case.
+
+    `lang=en,fr` takes either value. Finding none is an error, which says what the fields do hold.
+    """
     if not where:
         yield from judgements
         return

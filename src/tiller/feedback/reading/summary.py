@@ -14,6 +14,8 @@ NAMES_LISTED = 20
 
 @dataclass
 class ReadSummary:
+    """What was understood of one source, what was left out, and its bad rows. Its text is shown to the user."""
+
     source: str
     formats: list[str] = field(default_factory=list)
     columns: dict[str, str] = field(default_factory=dict)
@@ -62,6 +64,7 @@ class ReadSummary:
             self.metadata |= dict.fromkeys(judgement.metadata)
 
     def blame(self, error: TillerError) -> None:
+        """Count a bad row, and keep its message if it is among the first."""
         self.bad += 1
         self.faults += [str(error)][: FAULTS_NAMED - len(self.faults)]
 

@@ -24,19 +24,23 @@ BY_HAND = (
 
 
 class Advice(TillerError):
-    """Its `options` have been tried."""
+    """The refusal of an unclear file, with `options` that Tiller has tried and that make it readable."""
 
     def __init__(self, unclear: Unclear, options: Sequence[str]) -> None:
         self._unclear, self._options = unclear, options
         super().__init__(self.with_command([]))
 
     def with_command(self, words: Sequence[str]) -> str:
+        """Word the refusal with a whole command: these `words`, followed by the options."""
         typed = shlex.join([*words, *self._options])
         return f"{self._unclear.problem}\nTry{'' if words else ' adding'}: {typed}\n{self._unclear.otherwise}".strip()
 
 
 def advise(unclear: Unclear, options: ReadOptions, read: Read) -> TillerError:
-    """One answer may lead to another question, so the advice holds them all."""
+    """Try the options that may settle an unclear file, and return the error to raise.
+
+    One answer may lead to another question, so the advice holds them all.
+    """
     words, step = list[str](), unclear
     for _ in range(MOST_FOLLOW_UPS):
         words += step.options

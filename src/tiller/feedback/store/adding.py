@@ -31,6 +31,8 @@ COPIES = "repeats JOIN new_judgements AS new ON new.rowid = repeats.place"
 
 @dataclass(frozen=True)
 class Added:
+    """How many judgements an import added, and what it did about those that were in the store already."""
+
     imported: int
     duplicates: int
     updated: dict[str, int]
@@ -42,7 +44,10 @@ class Added:
 
 
 def stage(db: sqlite3.Connection, batches: Iterable[Iterable[Judgement[Any]]], files: Sequence[str]) -> int:
-    """Returns their number. The same vote twice in one batch is two, and the same batch twice is one."""
+    """Copy judgements to temporary tables, and return their number.
+
+    The same vote twice in one batch is two votes, and the same batch twice is one batch.
+    """
     db.execute("CREATE TEMP TABLE new_items (key, length, content, observations, actions)")
     db.execute(f"CREATE TEMP TABLE new_judgements (batch, vote, {COLUMNS}, imported_from)")
     counts = [_copy(db, at, iter(batch), files[at] if files else "") for at, batch in enumerate(batches)]

@@ -22,7 +22,7 @@ from tiller.runs.databases import connect, is_damage, is_database, private_copy,
 
 
 def with_names(db: sqlite3.Connection) -> sqlite3.Connection:
-    """It gains the collation `any_case`, under which every way of typing a labeller's name is the same."""
+    """Give a connection the collation `any_case`, under which every way of typing a labeller's name is the same."""
     db.create_collation("any_case", _compare_names)
     return db
 
@@ -33,10 +33,17 @@ def _compare_names(first: str, second: str) -> int:
 
 
 class Store:
-    """One connection, for one thread at a time."""
+    """An open feedback store: one SQLite connection, for one thread at a time.
+
+    Use it in a `with` block, which closes it and turns SQLite's errors into messages. Opening an older store upgrades
+    it. A judgement "stands" unless it has been undone.
+    """
 
     def __init__(self, path: Path, create: bool = False, check: bool = True) -> None:
-        """The `check` for damage reads the whole file, so a command's further connections do without it."""
+        """Open the store at `path`, or with `create`, make it if need be.
+
+        The `check` for damage reads the whole file, so a command's further connections do without it.
+        """
         if not path.exists() and not create:
             raise TillerError(f"there is no store {path}; make one with: tiller import FILE --store {path}")
         if (
@@ -93,6 +100,7 @@ class Store:
         return self.db.execute(query, [f"{vote}-{earlier + 1}", *columns]).lastrowid
 
     def keep(self, items: Iterable[Item]) -> None:
+        """Store any of these items that are new."""
         self.db.executemany("INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?, ?)", map(item_row, items))
 
     def item(self, key: str) -> Item:
@@ -105,7 +113,7 @@ class Store:
             self._give_up("a reply or clip cannot be read")
 
     def judgements(self, numbers: Sequence[int] | None = None) -> Iterator[Judgement[Any]]:
-        """Those that stand, or those of them with these `numbers`, oldest first, as they were when reading began."""
+        """Yield the standing judgements, or those with these `numbers`, oldest first, as of when reading began."""
         item = lru_cache(256)(self.item)
         among = "" if numbers is None else f"WHERE id IN ({', '.join(str(int(number)) for number in numbers)})"
         for number, kind, keys, value, *origin, metadata in self.db.execute(
@@ -115,7 +123,7 @@ class Store:
             yield Judgement(kind, items, json.loads(value), Origin(*origin), where, json.loads(metadata))
 
     def judgements_by(self, labeller: str, after: int) -> Iterator[Judgement[Any]]:
-        """Those that stand, and whose numbers are above `after`."""
+        """Yield a labeller's standing judgements whose numbers are above `after`."""
         found = self.db.execute("SELECT id FROM standing WHERE id > ? AND labeller = ?", [after, labeller])
         return self.judgements([number for (number,) in found])
 
@@ -142,7 +150,7 @@ class Store:
         ]
 
     def labellers(self) -> list[str]:
-        """With those who only skipped, or only have a link."""
+        """List the labellers' names, with those who only skipped or only have a link."""
         query = " UNION ".join(f"SELECT labeller FROM {table}" for table in ("judgements", "answers", "links"))
         return [name for (name,) in self.db.execute(query)]
 
@@ -195,4 +203,5 @@ class Store:
             yield
 
     def one(self, query: str, *arguments: str) -> Any:
+        """Return the first value of a query's first row."""
         return self.db.execute(query, arguments).fetchall()[0][0]

@@ -55,7 +55,7 @@ def judgement_row(judgement: Judgement[Any], time_now: str) -> tuple[str, ...]:
 
 
 def vote_key(kind: str, keys: Sequence[str], value: str, labeller: str) -> str:
-    """The same for every copy of a vote: whichever side is first, and whatever its time, scale and format."""
+    """Return a key that every copy of a vote shares, whatever its order of sides, time, scale and format."""
     swapped = kind == "preference" and keys[0] > keys[1]
     parts = kind, *(reversed(keys) if swapped else keys), _verdict(value, swapped), labeller_key(labeller)
     return hashlib.blake2b("\n".join(parts).encode(), digest_size=16).hexdigest()
@@ -81,4 +81,5 @@ def question_key(topic: str, kind: str, keys: Sequence[str], context: Mapping[st
 
 
 def now() -> str:
+    """Return the time as a store records it: ISO 8601 in UTC, to the second."""
     return datetime.now(UTC).isoformat(timespec="seconds")

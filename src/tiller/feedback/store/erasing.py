@@ -37,6 +37,8 @@ class JudgementRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Erased:
+    """What erasing a labeller removes: how many of their `judgements`, and what goes with those."""
+
     judgements: int
     of_others: int
     """Judgements by others, which were about what is erased."""
@@ -49,9 +51,16 @@ class Erased:
 
 @contextmanager
 def erasing(store: Store, labeller: str, judged_by_others: JudgedByOthers) -> Iterator[Erased]:
-    """Yields what is about to go, with the store's counts, so that other files can be cleaned of it first.
+    """Erase a labeller from the very bytes of a store and its backups, when the `with` block ends.
 
-    It then goes from the very bytes of the store and its backups. After an error or a kill, erasing again finishes.
+    After an error or a kill, erasing again finishes the job.
+
+    Args:
+        judged_by_others: Whether to "erase" or "keep" a text of theirs that other people judged. With None, such a text
+            is an error.
+
+    Yields:
+        What is about to go, so that other files can be cleaned of it first.
     """
     with ExitStack() as stack:
         files = {path: stack.enter_context(closing(with_names(connect(path)))) for path in backups_of(store.path)}
@@ -69,7 +78,7 @@ def erasing(store: Store, labeller: str, judged_by_others: JudgedByOthers) -> It
 
 
 def mentions_of(store: Store, labeller: str) -> int:
-    """How many judgements and questions still hold the name as the value of a field."""
+    """Count the judgements and questions whose metadata still holds a labeller's name."""
     query = """SELECT count(DISTINCT holder.id) FROM {} AS holder, json_tree(holder.{})
         WHERE type = 'text' AND atom = ? COLLATE any_case"""
     places = ("judgements", "metadata"), ("questions", "context, '$.metadata'")
@@ -145,7 +154,7 @@ def _sharing_a_prompt(db: sqlite3.Connection, keys: set[str], but_not_with: set[
 
 
 def _texts(content: Any) -> Iterator[str]:
-    """Of an item as the store holds it. A clip has none."""
+    """Yield the texts of an item as the store holds it. A clip has none."""
     if isinstance(content, str) and content.strip():
         yield content
     elif isinstance(content, list):

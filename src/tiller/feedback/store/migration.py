@@ -25,7 +25,7 @@ from tiller.runs.files import drafted
 
 
 def backups_of(path: Path) -> list[Path]:
-    """Beside the store, or beside a link to it, where earlier releases put them."""
+    """Find a store's backups, which lie beside it, or beside a link to it, where earlier releases put them."""
     store = path.resolve()
     folders = {store.parent, path.parent.resolve(), Path.cwd()}
     found = (each for folder in folders for each in folder.glob("*.format-*.backup"))
@@ -33,7 +33,7 @@ def backups_of(path: Path) -> list[Path]:
 
 
 def back_up(path: Path, version: int) -> Path:
-    """The caller holds the write lock, so the copy is of the very store that is migrated."""
+    """Copy a store and return the copy's path. The caller holds the write lock, so it is the store that is migrated."""
     path = path.resolve()
     names = (path.with_name(f"{path.name}.format-{version}{f'-{at}' * (at > 1)}.backup") for at in count(1))
     backup = next(name for name in names if not name.exists())
@@ -45,7 +45,7 @@ def back_up(path: Path, version: int) -> Path:
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """Within the caller's transaction. Items keep their keys, and judgements their numbers."""
+    """Upgrade a store within the caller's transaction. Items keep their keys, and judgements their numbers."""
     for step in (_to_format_2, _to_format_3)[db.execute("PRAGMA user_version").fetchone()[0] - 1 :]:
         step(db)
 

@@ -42,11 +42,15 @@ def damage_in(db: sqlite3.Connection) -> str:
 
 
 def recovered_copy_of(path: Path) -> Path:
+    """Return where `recover` puts what it can read of a damaged store."""
     return path.with_name(f"{path.stem}.recovered{path.suffix}")
 
 
 def recover(db: sqlite3.Connection, path: Path) -> str:
-    """Returns what to tell the user. An earlier copy is left alone, since it may have gained answers since."""
+    """Copy what can be read of a damaged store, and return what to tell the user.
+
+    An earlier copy is left alone, since it may have gained answers.
+    """
     copy = recovered_copy_of(path.resolve())
     if copy.exists():
         return f"What could be read of it is in {copy}; use that, or move it away to recover afresh"

@@ -89,7 +89,7 @@ SCHEMA = (
 
 
 def drop_what_dangles(db: sqlite3.Connection) -> None:
-    """The rows that are about a judgement, question or answer that is gone, in a store of any format."""
+    """Delete the rows about a judgement, question or answer that is gone, in a store of any format."""
     tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
     for table, column, existing in (
         *((table, "judgement", "id FROM judgements") for table in ("undos", "other_sources", "answers")),

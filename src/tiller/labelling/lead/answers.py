@@ -15,10 +15,11 @@ Lines = list[tuple[str, str]]
 """Texts in full, each after a word for what it is."""
 
 
-def verdict_of(kind: str, keys: Sequence[str], value: Mapping[str, Any]) -> Any:
-    """The key of the better item, a tie, all the keys in order, a label or ratings.
+def comparable_answer(kind: str, keys: Sequence[str], value: Mapping[str, Any]) -> Any:
+    """Reduce a judgement to what can be set beside another labeller's, whatever order its sides were shown in.
 
-    None for what cannot be set beside another's answer.
+    Returns:
+        The key of the better item, `TIE`, all the keys in order, a label or ratings. Other answers give None.
     """
     match kind:
         case "preference":
@@ -29,7 +30,7 @@ def verdict_of(kind: str, keys: Sequence[str], value: Mapping[str, Any]) -> Any:
 
 
 def agreement_of(first: Any, second: Any) -> float:
-    """From 0 to 1. Ratings agree if they are within a point, and rankings by the share of pairs ordered alike."""
+    """Score two answers from 0 to 1. Ratings agree if within a point, and rankings by the pairs ordered alike."""
     if isinstance(first, Mapping):
         return all(abs(first[name] - second[name]) <= 1 for name in first.keys() & second.keys())
     if isinstance(first, list):
@@ -37,17 +38,17 @@ def agreement_of(first: Any, second: Any) -> float:
     return float(first == second)
 
 
-def in_words(verdict: Any, letters: Mapping[str, str]) -> str:
-    """`letters` name the items by their keys."""
-    if isinstance(verdict, Mapping):
-        return ", ".join(f"{name} {value}" for name, value in verdict.items())
-    if isinstance(verdict, list):
-        return " > ".join(map(letters.__getitem__, verdict))
-    return f"{letters[verdict]} is best" if verdict in letters else "a tie" if verdict == TIE else str(verdict)
+def in_words(answer: Any, letters: Mapping[str, str]) -> str:
+    """Word a `comparable_answer`. `letters` name the items by their keys."""
+    if isinstance(answer, Mapping):
+        return ", ".join(f"{name} {value}" for name, value in answer.items())
+    if isinstance(answer, list):
+        return " > ".join(map(letters.__getitem__, answer))
+    return f"{letters[answer]} is best" if answer in letters else "a tie" if answer == TIE else str(answer)
 
 
 def find_answers(queue: QuestionQueue, words: str, labeller: str, count: int) -> dict[str, Any]:
-    """The newest `count` with `words` in the labeller's name, the question or what was written, in any letter case."""
+    """Find the newest `count` answers with `words` in the labeller's name, the question or what was written."""
     db = queue.store.db
     db.create_function("mentions", 1, lambda text: words.casefold() in (text or "").casefold())
     query = f"""SELECT receipt, question, given.labeller, given.time, skipped, correct, judgement
@@ -71,7 +72,7 @@ def prompt_lines(items: tuple[Item, ...]) -> Lines:
     return [(turn.role if len(turns) > 1 else "prompt", turn.in_words) for turn in turns]
 
 
-def whole(text: str, limit: int) -> str:
+def in_full(text: str, limit: int) -> str:
     return text
 
 
@@ -92,8 +93,8 @@ def _in_words(
         known = question.context.get("known")
         places = {key: str(at) for at, key in enumerate(known, 1)} if isinstance(known, list) else {known: "best"}
         both = zip(question.items, parted(question.items), strict=True)
-        lines = sorted((places.get(item.key, "shown"), in_brief(shown, whole)) for item, shown in both)
+        lines = sorted((places.get(item.key, "shown"), in_brief(shown, in_full)) for item, shown in both)
     else:
-        verb, lines = verdict_in_words(from_where_they_part(next(queue.store.judgements([judgement]))), whole)
+        verb, lines = verdict_in_words(from_where_they_part(next(queue.store.judgements([judgement]))), in_full)
     lines = [*prompt_lines(question.items), *lines]
     return {"receipt": receipt, "labeller": labeller, "time": time, "said": verb, "lines": lines}

@@ -19,7 +19,7 @@ class Links:
         self._db, self._lead = store.db, _digest(lead_token)
 
     def issue(self, name: str) -> str:
-        """Any earlier link of theirs stops working."""
+        """Return the token of a new link for a labeller. Any earlier link of theirs stops working."""
         if not 0 < len(name := name.strip()) <= LONGEST_NAME:
             raise TillerError(f"a labeller's name has from 1 to {LONGEST_NAME} characters")
         token = new_token()
@@ -27,7 +27,7 @@ class Links:
         return token
 
     def revoke(self, name: str) -> None:
-        """The name stays closed to the shared address too, and what they held goes to others."""
+        """End a labeller's link. The name stays closed to the shared address too, and what they held goes to others."""
         self._db.execute("UPDATE links SET revoked = 1 WHERE key = ?", [labeller_key(name)])
         self._db.execute("DELETE FROM holds WHERE labeller = ?", [labeller_key(name)])
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tiller.feedback.records import labeller_key, parted
 from tiller.feedback.wording import in_brief
-from tiller.labelling.lead.answers import agreement_of, in_words, prompt_lines, verdict_of, whole
+from tiller.labelling.lead.answers import agreement_of, comparable_answer, in_full, in_words, prompt_lines
 from tiller.labelling.queue import QuestionQueue
 from tiller.maths.statistics import share_interval
 
@@ -26,7 +26,7 @@ class Given(NamedTuple):
     skipped: bool
     time: float | None
     correct: bool | None
-    verdict: Any
+    answer: Any
     first_wins: float | None
     first_is_longer_by: int | None
 
@@ -36,13 +36,13 @@ def overview(queue: QuestionQueue) -> dict[str, Any]:
     by_labeller, by_question = defaultdict(list), defaultdict(list)
     for each in every:
         by_labeller[labeller_key(each.labeller)].append(each)
-        if each.verdict is not None:
+        if each.answer is not None:
             by_question[each.question].append(each)
     agreed: dict[str, list[float]] = defaultdict(list)
     disputes = {}
     for number, given in by_question.items():
         pairs = [pair for pair in combinations(given, 2) if len({labeller_key(each.labeller) for each in pair}) == 2]
-        outcomes = [agreement_of(first.verdict, second.verdict) for first, second in pairs]
+        outcomes = [agreement_of(first.answer, second.answer) for first, second in pairs]
         for pair, outcome in zip(pairs, outcomes, strict=True):
             for each in pair:
                 agreed[labeller_key(each.labeller)].append(outcome)
@@ -78,8 +78,8 @@ def _read(queue: QuestionQueue) -> list[Given]:
     found = []
     for *facts, kind, keys, text, longer_by in queue.store.db.execute(query, queue.task.parameters).fetchall():
         value = json.loads(text or "{}")
-        verdict = verdict_of(kind, json.loads(keys), value) if kind else None
-        found.append(Given._make([*facts, verdict, value.get("first_wins"), longer_by]))
+        answer = comparable_answer(kind, json.loads(keys), value) if kind else None
+        found.append(Given._make([*facts, answer, value.get("first_wins"), longer_by]))
     return found
 
 
@@ -88,7 +88,7 @@ def _habits(given: Sequence[Given], agreed: Sequence[float]) -> dict[str, Any]:
     gaps = [later - earlier for earlier, later in pairwise(times) if later - earlier < SECONDS_OF_A_BREAK]
     decided = [each for each in given if each.first_wins in (0, 1)]
     unequal = [(each.first_wins, each.first_is_longer_by) for each in decided if each.first_is_longer_by]
-    ratings = [value for each in given if isinstance(each.verdict, Mapping) for value in each.verdict.values()]
+    ratings = [value for each in given if isinstance(each.answer, Mapping) for value in each.answer.values()]
     return {
         "answers": sum(not each.skipped for each in given),
         "skips": sum(each.skipped for each in given),
@@ -99,7 +99,7 @@ def _habits(given: Sequence[Given], agreed: Sequence[float]) -> dict[str, Any]:
         "picks_a": _share([each.first_wins == 1 for each in decided]),
         "picks_longer": _share([won == (longer_by > 0) for won, longer_by in unequal]),
         "ties": _share([each.first_wins == 0.5 for each in given if each.first_wins is not None]),
-        "says_good": _share([each.verdict == "good" for each in given if each.verdict in ("good", "neutral", "bad")]),
+        "says_good": _share([each.answer == "good" for each in given if each.answer in ("good", "neutral", "bad")]),
         "mean_rating": fmean(ratings) if ratings else None,
     }
 
@@ -116,7 +116,7 @@ def _dispute(queue: QuestionQueue, number: int, given: Sequence[Given]) -> dict[
     letters = {item.key: "ABCD"[at] for at, item in enumerate(question.items)}
     votes = defaultdict(list)
     for each in given:
-        votes[in_words(each.verdict, letters)].append(each.labeller)
-    sides = [in_brief(item, whole) for item in parted(question.items)]
+        votes[in_words(each.answer, letters)].append(each.labeller)
+    sides = [in_brief(item, in_full) for item in parted(question.items)]
     shown = zip("ABCD" if len(sides) > 1 else ["shown"], sides, strict=False)
     return {"question": number, "lines": [*prompt_lines(question.items), *shown], "votes": votes}

@@ -16,12 +16,12 @@ QUESTIONS_SURVEYED = 200
 
 
 def traces_of(clip: Clip) -> NDArray[Any]:
-    """`[observations, steps + 1]`."""
+    """Return the first `MOST_TRACES` numbers of a clip's observations over time, as `[numbers, steps + 1]`."""
     return clip.as_vectors().observations.T[:MOST_TRACES]
 
 
 class TraceScale:
-    """It starts from the clips that are waiting, and widens only for one that would not fit."""
+    """The axes of the traces. They start from the clips that are waiting, and widen only for one that would not fit."""
 
     def __init__(self, queue: QuestionQueue) -> None:
         self._queue = queue
@@ -44,7 +44,7 @@ class TraceScale:
 
 
 def _rounded(ranges: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Outwards, to numbers that read well on an axis."""
+    """Round ranges outwards, to numbers that read well on an axis."""
     low, high = ranges.T
     unit = 10 ** np.floor(np.log10(np.where(high > low, high - low, 1)))
     low, high = np.floor(low / unit) * unit, np.ceil(high / unit) * unit

@@ -30,7 +30,7 @@ class Header(NamedTuple):
 
 
 def find_header(lines: Sequence[str], known: Collection[str]) -> Header:
-    """A file of one column has `NO_SEPARATOR`."""
+    """Choose the likeliest header among a file's first lines. A file of one column has `NO_SEPARATOR`."""
     parsed = {separator: list(_records(lines, separator)) for separator in SEPARATORS}
     within_quotes = {line for records in parsed.values() for start, end, _ in records for line in range(start + 1, end)}
     found = [
@@ -51,7 +51,7 @@ def find_header(lines: Sequence[str], known: Collection[str]) -> Header:
 
 
 def merits(records: Sequence[Sequence[Any]], known: Collection[str]) -> Iterator[tuple[int, Merit]]:
-    """Of the records that could be the header, with their places."""
+    """Yield the index and the merit of each record that could be the header."""
     widest_above = 0
     for at, cells in enumerate(records[:RECORDS_SEARCHED]):
         filled = [spelling(cell) for cell in cells if not is_blank(cell)]
@@ -75,7 +75,7 @@ def _is_lone(records: Sequence[Sequence[Any]], known: Collection[str]) -> bool:
 
 
 def _records(lines: Sequence[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:
-    """Those that are not blank, each with its first line and the line after its last."""
+    """Yield the records that are not blank, each after its first line and the line that follows its last."""
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     with suppress(csv.Error):
         for cells in reader:

@@ -174,7 +174,7 @@ def _has_two_levels(line: int, merges: Sequence[Merge]) -> bool:
 
 
 def _joined(upper: Sequence[Any], lower: Sequence[Any]) -> list[Any]:
-    """ "Score" over "Helpfulness" is "Helpfulness", unless another column would have that name too."""
+    """Join a header's two lines. "Score" over "Wit" is "Wit", unless another column would have that name too."""
     names = [above if is_blank(below) else below for above, below in zip(upper, lower, strict=True)]
     return [
         f"{above} {name}" if not is_blank(name) and names.count(name) > 1 and above != name else name

@@ -47,7 +47,7 @@ def _about_one(guidelines: str, shown: Behaviour, question: str, choices: Sequen
 
 
 def _seen(name: str, shown: Behaviour) -> tuple[str, bytes]:
-    """With what the labelling page tells a person."""
+    """Return a caption that says what the labelling page tells a person, and one JPEG of the clip's frames."""
     clip, film, content = shown.item, shown.film, io.BytesIO()
     assert isinstance(clip, Clip)
     if film is None:
