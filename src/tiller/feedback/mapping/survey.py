@@ -18,6 +18,8 @@ from tiller.feedback.records import Reply
 
 MOST_VALUES = MOST_SHAPES = 1000
 DEEPEST_PATH, LONGEST_PARSED = 3, 200_000
+HAS_A_NOTATION = re.compile(r"\s*[+\-−]?(\d+[.,/ ]|\d\d?-\d)")
+"""It spares ids and ISO dates a closer look."""
 Shape = tuple[tuple[str, ...], frozenset[str]]
 """The columns that a row has, and those of them that are known to hold no verdict."""
 
@@ -88,7 +90,7 @@ class Column:
 
     def _is_in_a_new_notation(self, text: str) -> bool:
         """One cell, however late, can settle a whole file's order of day and month, decimal mark or top rating."""
-        if not text.lstrip(" +-−")[:1].isdigit() or len(self._notations) >= MOST_VALUES:
+        if not HAS_A_NOTATION.match(text) or len(self._notations) >= MOST_VALUES:
             return False
         out_of = cells.OUT_OF.fullmatch(text)
         notation = day_comes_first([text]), cells.is_number(text) and cells.decimal_mark(text), out_of and out_of[2]
