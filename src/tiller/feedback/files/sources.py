@@ -36,6 +36,7 @@ Rows = Callable[[], Iterator[Row]]
 
 
 def open_rows(source: Any, options: FileOptions) -> Rows:
+    """Open a file, a hub data set or rows from Python, and return a function that reads it from its start."""
     try:
         "a".encode(options.text_encoding)
     except LookupError:
@@ -59,6 +60,7 @@ def read_rows(source: Any, options: FileOptions) -> Iterator[Row]:
 
 
 def source_name(source: Any) -> str:
+    """Name a source for messages. Rows from Python have no name of their own."""
     return str(source) if isinstance(source, str | Path) else "the given list"
 
 
@@ -79,7 +81,7 @@ def respelling(known: Collection[str]) -> Callable[[Row], Row]:
             return Row(row.where, {}, f"two of the columns {brief(list(row.cells), 200)} have the same name")
         cells = dict(zip(names, row.cells.values(), strict=True))
         context, answers = frozenset(map(respelt, row.context)), frozenset(map(respelt, row.answers))
-        return Row(row.where, cells, row.fault, row.in_table, context, answers)
+        return Row(row.where, cells, row.fault, row.in_table, context, answers, row.is_split)
 
     return respell
 

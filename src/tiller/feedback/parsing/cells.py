@@ -81,31 +81,38 @@ def is_number(value: Any) -> bool:
 
 
 def first_wins(row: Row, name: str, verdict: str) -> float | None:
-    """`verdict` is the cell's word, or what its code stands for."""
+    """Return 1, 0, ½ or None for a winner's cell. `verdict` is the cell's word, or what its code stands for."""
     if verdict in WINNERS:
         return WINNERS[verdict]  # type: ignore[no-any-return]
     doubt = "a bare number could mean either side, so " if is_number(row.cells[name]) else ""
-    raise row.error(
-        f"column {name!r} should be A, B, tie or can't tell, not {brief(row.cells[name])}; "
-        f"{doubt}say what each code means, as in --values 1=A 2=B 0=tie"
+    raise row.bad_cell(
+        name,
+        f"should be A, B, tie or can't tell, not {brief(row.cells[name])}",
+        f"{doubt}say what each code means, as in --values 1=A 2=B 0=tie",
     )
 
 
 def label(row: Row, name: str, given: str, signed: bool) -> str:
-    """0 is bad beside 1 alone, and neutral beside −1 and 1."""
+    """Return "good", "neutral" or "bad" for the word `given`. 0 is bad, unless the file is `signed` and has −1 too."""
     if given == "0":
         return "neutral" if signed else "bad"
     if given in LABELS:
         return str(LABELS[given])
-    ratings = f"if these are ratings, say --columns rating={name}, or else " if is_number(row.cells[name]) else ""
-    raise row.error(
-        f"column {name!r} should be good, neutral or bad, not {brief(row.cells[name])}; "
-        f"{ratings}say what it means with --values CELL=good"
+    ratings = "if these are ratings, say --columns rating={}, or else " if is_number(row.cells[name]) else ""
+    raise row.bad_cell(
+        name,
+        f"should be good, neutral or bad, not {brief(row.cells[name])}",
+        f"{ratings}say what it means with --values CELL=good",
     )
 
 
 def rating_in(row: Row, name: str, decimal: str | None, has_one_top: bool = False) -> float:
-    """`decimal` is the file's decimal mark, if that is known."""
+    """Read a rating, such as 4, "4,5", "80%", "★★★" or "1 - Poor".
+
+    Args:
+        decimal: The file's decimal mark, "point" or "comma", if that is known.
+        has_one_top: Whether all the file's ratings such as 4/5 are out of the same number, so that they can be read.
+    """
     value = underlying(row.cells[name])
     if isinstance(value, str):
         value = unicodedata.normalize("NFKC", value).strip()
@@ -117,22 +124,23 @@ def rating_in(row: Row, name: str, decimal: str | None, has_one_top: bool = Fals
         elif value and not value.strip("★☆⭐\ufe0f"):
             value = value.count("★") + value.count("⭐")
         elif not is_number(value):
-            raise row.error(f"column {name!r} should be a number, not {brief(value)}; --values WORD=3 gives a word one")
+            raise row.bad_cell(name, f"should be a number, not {brief(value)}", "--values WORD=3 gives a word one")
         elif decimal is None and THOUSANDS_OR_DECIMALS.fullmatch(value):
-            raise row.error(
-                f"the comma in {value!r} in column {name!r} could mark thousands or decimals; "
-                "say --decimal point or --decimal comma"
+            raise row.bad_cell(
+                name,
+                f"holds {value!r}, whose comma could mark thousands or decimals",
+                "say --decimal point or --decimal comma",
             )
         else:
             value = _without_thousands(value, decimal)
     number = Row(row.where, {name: value}).number(name)
     if abs(number) > LARGEST_RATING:
-        raise row.error(f"{number:g} in column {name!r} is past the limit of {LARGEST_RATING:g} for a rating")
+        raise row.bad_cell(name, f"holds {number:g}, which is past the limit of {LARGEST_RATING:g} for a rating")
     return number
 
 
 def decimal_mark(text: str) -> str | None:
-    """The one that a number shows beyond doubt."""
+    """Return "point" or "comma" if a number shows its decimal mark beyond doubt."""
     if re.search(r",\d{3}[,.]|\.(\d{1,2}|\d{4,})$|\b0\.", text):
         return "point"
     return "comma" if re.search(r"\.\d{3}[,.]|,(\d{1,2}|\d{4,})$|\b0,", text) else None

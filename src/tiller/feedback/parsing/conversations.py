@@ -31,14 +31,14 @@ def read_messages(row: Row, name: str, turns: Sequence[Any]) -> tuple[Message, .
     try:
         messages = tuple(message for turn in turns for message in _messages(turn))
     except TillerError as error:
-        raise row.error(f"in column {name!r}, {error}") from None
+        raise row.bad_cell(name, f"has a bad message: {error}") from None
     for message in messages:
         row.checked(message.content + message.details, name)
     return messages
 
 
 def read_tools(value: Any) -> list[Any] | None:
-    """None where the cell is something else of that name, such as a list of tools' names.
+    """Read a cell of tools into OpenAI's form. Returns None if it is something else, such as a list of their names.
 
     LLaMA-Factory lists bare functions, in JSON text, and Anthropic calls their parameters an input schema.
     """

@@ -26,7 +26,7 @@ HOURS_AHEAD = {
 
 
 def day_comes_first(dates: Iterable[Any]) -> bool | None:
-    """None unless these dates show it, and agree. Dotted dates always have the day first."""
+    """Say whether these dates have the day first, or None unless they show it and agree. Dotted dates always have."""
     matches = filter(None, (NUMERIC_DATE.match(str(underlying(date))) for date in dates))
     telling = (match for match in matches if match[2] == "." or max(int(match[1]), int(match[3])) > 12)
     shown = {match[2] == "." or int(match[1]) > 12 for match in telling}
@@ -34,7 +34,7 @@ def day_comes_first(dates: Iterable[Any]) -> bool | None:
 
 
 def moment(row: Row, name: str, day_first: bool | None) -> str:
-    """ISO 8601. A bare number is, by its size, a spreadsheet's count of days or Unix seconds or milliseconds."""
+    """Read a cell as an ISO 8601 time. A bare number is, by its size, a spreadsheet's days or Unix (milli)seconds."""
     value = str(underlying(row.cells[name])).strip()
     numeric = NUMERIC_DATE.match(value)
     if numeric and day_first is None:
@@ -50,7 +50,7 @@ def moment(row: Row, name: str, day_first: bool | None) -> str:
             return (SPREADSHEET_EPOCH + timedelta(days)).isoformat()
         if 6 <= len(value) < 100:
             return _parsed(value, bool(numeric and day_first)).isoformat()
-    raise row.error(f"column {name!r} should be a date, not {brief(value)}; to leave it out, say --ignore {name}")
+    raise row.bad_cell(name, f"should be a date, not {brief(value)}", "to leave it out, say --ignore {}")
 
 
 def _parsed(text: str, day_first: bool) -> datetime:

@@ -1,6 +1,5 @@
 """A source's rows, with the one mapping that gives their columns roles."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -61,7 +60,7 @@ class Unpacker:
 
 
 class MappedRows:
-    """It reads the source once to decide the mapping. `rows` then reads it again."""
+    """A source's rows and their `mapping`. It reads the source once to decide that, and `rows` reads it again."""
 
     def __init__(self, rows: Rows, options: ReadOptions, files: FileOptions, summary: ReadSummary) -> None:
         self._rows = rows
@@ -76,6 +75,11 @@ class MappedRows:
         self._prompts = [
             name for name, role in self.mapping.used.items() if role in PROMPT and survey.columns[name].filled
         ]
+        self.columns_by_role = {
+            role.removeprefix(RATING_PREFIX): self.mapping.named.get(column, column)
+            for column, role in self.mapping.used.items()
+        }
+        """A row's cells go by their roles, but the user knows them by these names."""
         summary.columns = {
             self.mapping.named.get(column, column).removeprefix(RATING_PREFIX): _as_typed(self.mapping.used[column])
             for column, content in survey.columns.items()
@@ -85,7 +89,7 @@ class MappedRows:
         }
 
     def rows(self) -> Iterator[Row]:
-        """Plain ones, or those of a lossless export. A row that cannot be unpacked comes with its fault."""
+        """Yield plain rows, or those of a lossless export. A row that cannot be unpacked comes with its fault."""
         for row in self._rows():
             try:
                 yield from [row] if row.fault or is_lossless(row) else self._unpacker.plain(row)
@@ -105,16 +109,6 @@ class MappedRows:
         """Whether a table's row has an empty cell where other rows have their prompts."""
         return row.in_table and any(row.cells.get(name) == "" for name in self._prompts)
 
-    def in_the_files_words(self, error: TillerError) -> TillerError:
-        """A fault names a cell by its role, but the user knows it by its column."""
-        own = {
-            role.removeprefix(RATING_PREFIX): self.mapping.named.get(column, column)
-            for column, role in self.mapping.used.items()
-        }
-        return TillerError(
-            re.sub(r"(?<=column ')[^']+", lambda match: own.get(match[0], match[0]), str(error), count=1)
-        )
-
     def _surveyed(self) -> Iterator[Row]:
         with progress("reading the columns", None) as show:
             for count, row in enumerate(self.rows(), 1):
@@ -125,5 +119,5 @@ class MappedRows:
 
 
 def _as_typed(role: str) -> str:
-    """As `--columns` takes it."""
+    """Spell a role as `--columns` takes it."""
     return "rating" if role == RATING_PREFIX + OVERALL else role.removeprefix(RATING_PREFIX)

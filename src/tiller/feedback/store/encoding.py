@@ -55,7 +55,7 @@ def judgement_row(judgement: Judgement[Any], time_now: str) -> tuple[str, ...]:
 
 
 def vote_key(kind: str, keys: Sequence[str], value: str, labeller: str) -> str:
-    """The same for every copy of a vote: whichever side is first, and whatever its time, scale and format."""
+    """Return a key that every copy of a vote shares, whatever its order of sides, time, scale and format."""
     swapped = kind == "preference" and keys[0] > keys[1]
     parts = kind, *(reversed(keys) if swapped else keys), _verdict(value, swapped), labeller_key(labeller)
     return hashlib.blake2b("\n".join(parts).encode(), digest_size=16).hexdigest()
@@ -71,11 +71,15 @@ def _verdict(value: str, swapped: bool) -> str:
 
 
 def question_key(topic: str, kind: str, keys: Sequence[str], context: Mapping[str, Any]) -> str:
-    """The same however its objectives are described, and whatever other columns its row has."""
-    names = {"objectives": sorted(context["objectives"])} if "objectives" in context else {}
-    asked = {name: value for name, value in context.items() if name != "metadata"}
+    """Identify a question, so that a store holds it once.
+
+    The other columns of its row do not count. Of its objectives, only the names of those to rate do.
+    """
+    names = {"objectives": sorted(context["objectives"])} if kind == "rating" and "objectives" in context else {}
+    asked = {name: value for name, value in context.items() if name not in ("metadata", "objectives")}
     return content_key([topic, kind, keys, asked | names])
 
 
 def now() -> str:
+    """Return the time as a store records it: ISO 8601 in UTC, to the second."""
     return datetime.now(UTC).isoformat(timespec="seconds")

@@ -36,8 +36,9 @@ def label(guidelines: str, shown: Behaviour) -> ModelRequest:
     return _about_one(guidelines, shown, question, LABELS)
 
 
-def critique(guidelines: str, shown: Behaviour) -> ModelRequest:
-    question = "In one or two sentences, say what the agent does well or badly by the guidelines."
+def critique(guidelines: str, shown: Behaviour, objectives: str) -> ModelRequest:
+    about = f"in {objectives}" if objectives else "by the guidelines"
+    question = f"In one or two sentences, say what the agent does well or badly {about}."
     return _about_one(guidelines, shown, question, ())
 
 
@@ -46,7 +47,7 @@ def _about_one(guidelines: str, shown: Behaviour, question: str, choices: Sequen
 
 
 def _seen(name: str, shown: Behaviour) -> tuple[str, bytes]:
-    """With what the labelling page tells a person."""
+    """Return a caption that says what the labelling page tells a person, and one JPEG of the clip's frames."""
     clip, film, content = shown.item, shown.film, io.BytesIO()
     assert isinstance(clip, Clip)
     if film is None:
