@@ -13,6 +13,7 @@ from reading import gist, read, saved, workbook
 
 import tiller
 from tiller import TillerError
+from tiller.feedback.reading.prompts import read_prompt_rows
 from tiller.feedback.records import Judgement, Origin, Reply, rating
 from tiller.feedback.worth import worth_imitating
 
@@ -237,3 +238,17 @@ def test_sft_asks_about_a_column_that_may_be_a_rating(models):
     data = [{"prompt": "the film", "completion": f" good {at}", "tact": at} for at in (1, 5, 2)]
     with pytest.raises(TillerError, match=r"(?s)rating=tact.*demonstration=completion"):
         tiller.sft(model=models["gpt2"], data=data)
+
+
+def test_a_column_of_picks_beside_two_replies_is_taken_for_the_winner(cli):
+    name = saved(
+        "Question,Old bot,New bot,Pick\nA refund?,No.,Yes.,2\nMy order?,Today.,No idea.,1\nCards?,We do.,Yes.,0\n"
+    )
+    assert "'response_a=Old bot' 'response_b=New bot' winner=Pick" in cli("import", name, "--dry-run")[2]
+
+
+def test_columns_that_describe_the_feedback_need_not_be_in_the_prompts():
+    prompts, columns = tiny.write_rows("p.jsonl", [{"prompt": "Hi"}]), {"winner": "Pick"}
+    assert read_prompt_rows(None, [prompts], {"columns": columns, "data": "a.csv"})[0].cells == {"prompt": "Hi"}
+    with pytest.raises(TillerError, match="has no column 'Pick'"):
+        read_prompt_rows(None, [prompts], {"columns": columns})

@@ -25,9 +25,6 @@ SAVED = {
     "a.csv": "prompt,chosen,rejected\n" + BODY.format(",") * 2,
     "A.CSV": "\ufeffMy labels\n\n Prompt ;CHOSEN;Rejected\n" + (BODY.format(";") + ";;\n") * 2,
     "array.jsonl": json.dumps(ROWS, indent=1),
-    "compact-array.jsonl": json.dumps(ROWS),
-    "indented-objects.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
-    "indented-objects.jsonl": "\r\n\r\n".join(json.dumps(row, indent=0) for row in ROWS),
     "totals.csv": "prompt,chosen,rejected\n" + BODY.format(",") * 2 + "Total,2,\n\n",
     "a.tsv": "prompt\tchosen\trejected\n" + BODY.format("\t") * 2,
 }
@@ -84,7 +81,7 @@ def test_any_text_survives_a_csv(texts, separator):
         ("a.jsonl", b'{"chosen": "a", "rejected": true}', "column 'rejected'"),
         pytest.param("a.jsonl", b"[" * 100_000, "line 1", id="brackets"),
         ("a.json", b'[\n{"chosen": "a", "rejected": "b"},\n\n{"chosen" "a"}\n]', "line 4: not valid JSON"),
-        ("a.jsonl", b'[\r{"chosen": "a", "rejected": "b"},\r', "line 2: not valid JSON.*starts on line 1"),
+        ("a.jsonl", b'[\n{"chosen": "a", "rejected": "b"},', "line 2: not valid JSON"),
         ("a.json", b'[{"chosen": "a",}]', "line 1: not valid JSON.*character 17"),
         pytest.param("a.jsonl", b"[\n" * 100_000, "line 1: is nested", id="lines of brackets"),
         ("a.csv", b"chosen,rejected\na,b\nc,d,e\n", "row 3: has more cells"),
@@ -125,16 +122,14 @@ def test_a_bad_line_costs_only_itself(name):
     assert found == {"1": None, "2": "a", "3": None, "4": "b", "6": None, "7": "d", "8": None}
 
 
-@given(
-    st.lists(st.tuples(st.lists(st.text(), max_size=9), st.integers(0, 2)), min_size=2), st.sampled_from([None, 0, 2])
-)
+@given(st.lists(st.tuples(st.lists(st.text(), max_size=9), st.integers(0, 2)), min_size=2))
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-def test_each_value_is_read_with_the_line_on_which_it_starts(values, indent):
+def test_each_value_is_read_with_the_line_on_which_it_starts(values):
     text, expected = "", []
     for content, blank_lines in values:
         text += "\n" * blank_lines
         expected.append((f"a.jsonl, line {len(text.splitlines()) + 1}", {"text": content}))
-        text += json.dumps({"text": content}, indent=indent) + "\n"
+        text += json.dumps({"text": content}) + "\n"
     Path("a.jsonl").write_text(text)
     assert [(row.where, row.cells) for row in read_rows("a.jsonl", FileOptions(COLUMNS))] == expected
 

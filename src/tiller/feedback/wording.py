@@ -1,6 +1,6 @@
 """A judgement in plain words, so that a person can check that it was read rightly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tiller.errors import brief
@@ -48,18 +48,20 @@ def verdict_in_words(judgement: Judgement[Any], shorten: Shorten = brief) -> tup
         case "ranking":
             return "ranked these, best first", [(str(place), item) for place, item in enumerate(items, 1)]
         case "rating":
-            ratings = ", ".join(f"{name} {number:g}" for name, number in value["ratings"].items())
-            return f"rated it: {ratings}", [("reply", items[0])]
+            return f"rated it: {_ratings(value)}", [("reply", items[0])]
         case "label":
             return f"labelled it {value['label']}", [("reply", items[0])]
         case "critique":
-            return "wrote a critique", [
-                ("reply", items[0]),
-                ("critique", shorten(value.get("text", value.get("recording")), WIDTH)),
-            ]
+            words = shorten(value.get("text", value.get("recording")), WIDTH)
+            verb = f"read a critique as: {_ratings(value)}" if "ratings" in value else "wrote a critique"
+            return verb, [("reply", items[0]), ("critique", words)]
         case "correction":
             return "corrected it", [("from", items[1]), ("to", items[0])]
     return "gave this as one to imitate", [("reply", items[0])]
+
+
+def _ratings(value: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {number:g}" for name, number in value["ratings"].items())
 
 
 def in_brief(item: Item, shorten: Shorten = brief) -> str:

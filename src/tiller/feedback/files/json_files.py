@@ -1,63 +1,58 @@
-"""JSON and JSON Lines.
+"""JSON and JSON Lines. People save either under either name, so the first lines tell which a file is."""
 
-Both are read as a stream of JSON values, each of which ends a line. People save either layout under either name, so
-a file's name decides only its size limit and whether an object may be a mere wrapper around the rows.
-"""
-
-import io
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from tiller.errors import TillerError
-from tiller.feedback.files.objects import TOO_DEEP, TOO_MANY_DIGITS, as_row, is_conversation, numbered_rows
-from tiller.feedback.files.options import MAX_NESTING, MAX_WHOLE_FILE, FileOptions, read_lines, read_whole
+from tiller.feedback.files.objects import TOO_DEEP, TOO_MANY_DIGITS, as_row, numbered_rows
+from tiller.feedback.files.options import (
+    MAX_LINE,
+    MAX_NESTING,
+    FileOptions,
+    read_lines,
+    read_whole,
+)
 from tiller.feedback.files.rows import Row, spelling
 
-DECODER = json.JSONDecoder()
-SPACE, END_OF_LINE = re.compile(r"\s*"), re.compile(r"[ \t]*\n")
+LINE_BREAK = re.compile(r"[\r\n]")
+GOES_ON = "[", "{", ","
+"""A line that ends so is part of a larger document."""
 
 
-class Value(NamedTuple):
-    """A JSON value with the line on which it starts, or the `fault` of a line that holds none."""
-
-    line: int
-    content: Any = None
-    is_small: bool = False
-    """Whether it has too few brackets to be nested past the limit."""
-    fault: str = ""
-
-
-def read_json_lines(file: IO[bytes], name: str, options: FileOptions) -> Iterator[Row]:
-    values = _values(read_lines(file, name, _encoding(file, options)), name)
-    return _rows(values, name, options, may_be_wrapped=False)
-
-
-def read_json(file: IO[bytes], name: str, options: FileOptions) -> Iterator[Row]:
-    encoding = _encoding(file, options)
-    lines = read_lines(io.BytesIO(read_whole(file, name)), name, encoding, longest=MAX_WHOLE_FILE)
-    return _rows(_values(lines, name), name, options, may_be_wrapped=True)
-
-
-def _encoding(file: IO[bytes], options: FileOptions) -> str:
-    start = file.read(4)
+def read_json(file: IO[bytes], name: str, options: FileOptions, by_lines: bool = False) -> Iterator[Row]:
+    """Read a document of rows, or a row from each line. For a file of one line, `by_lines` says which it is."""
+    start = file.read(MAX_LINE)
     file.seek(0)
-    return options.encoding or json.detect_encoding(start)
+    encoding = options.encoding or json.detect_encoding(start)
+    first, *rest = LINE_BREAK.split(start.decode(encoding, "replace").strip("\ufeff \t\r\n"), maxsplit=1)
+    is_a_document = first.rstrip().endswith(GOES_ON) if rest else bool(first) and not by_lines
+    if is_a_document:
+        return _document(read_whole(file, name).decode(encoding).removeprefix("\ufeff"), name, options)
+    lines = enumerate(read_lines(file, name, encoding), 1)
+    return (_line(line, f"{name}, line {number}") for number, line in lines if line.strip())
 
 
-def _rows(values: Iterator[Value], name: str, options: FileOptions, may_be_wrapped: bool) -> Iterator[Row]:
-    """Each value is a row, unless the file's only value is the list of its rows."""
-    head = list(islice(values, 2))
-    if len(head) == 1:
-        content = _unwrapped(head[0].content, options) if may_be_wrapped else head[0].content
-        if isinstance(content, list) and (may_be_wrapped or not is_conversation(content)):
-            yield from numbered_rows(content, name)
-            return
-    for line, content, is_small, fault in chain(head, values):
-        where = f"{name}, line {line}"
-        yield Row(where, {}, fault) if fault else as_row(where, content, is_small)
+def _line(line: str, where: str) -> Row:
+    try:
+        return as_row(where, json.loads(line), is_small=line.count("[") + line.count("{") < MAX_NESTING)
+    except (ValueError, RecursionError) as error:
+        return Row(where, {}, _cause(error))
+
+
+def _document(text: str, name: str, options: FileOptions) -> Iterator[Row]:
+    try:
+        content = _unwrapped(json.loads(text), options)
+    except (ValueError, RecursionError) as error:
+        raise TillerError(f"{name}, line {getattr(error, 'lineno', 1)}: {_cause(error)}") from None
+    return numbered_rows(content if isinstance(content, list) else [content], name)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON ({error.msg.removesuffix(' at')} at character {error.colno:,})"
+    return TOO_DEEP if isinstance(error, RecursionError) else TOO_MANY_DIGITS
 
 
 def _unwrapped(content: Any, options: FileOptions) -> Any:
@@ -72,56 +67,3 @@ def _unwrapped(content: Any, options: FileOptions) -> Any:
         if key != longest:
             options.leave_out(f"the key {key!r} beside {longest!r}")
     return content[longest]
-
-
-def _values(lines: Iterator[str], name: str) -> Iterator[Value]:
-    """Decode one value after another, taking further lines for as long as a value is unfinished.
-
-    A bad line among values of one line each costs only that line. A fault in a value of several lines is raised,
-    since nothing shows where the next value begins.
-    """
-    lines = (line.rstrip("\r\n") + "\n" for line in lines)
-    number, has_one_a_line = 1, False
-    for text in lines:
-        counted, end, is_one_line = 0, 0, True
-        while (start := SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-            number, counted = number + text.count("\n", counted, start), start
-            try:
-                content, end = DECODER.raw_decode(text, start)
-                if not END_OF_LINE.match(text, end):
-                    raise json.JSONDecodeError("Extra data", text, end)
-            except (ValueError, RecursionError) as error:
-                is_unfinished = isinstance(error, json.JSONDecodeError) and error.pos == len(text)
-                if is_unfinished and not has_one_a_line and (more := _more(lines, len(text) - start, name)):
-                    text, counted, end, is_one_line = text[start:] + more, 0, 0, False
-                    continue
-                line, fault = _fault(error, start, number)
-                if not is_one_line:
-                    raise TillerError(f"{name}, line {line}: {fault}") from None
-                yield Value(line, fault=fault)
-                break
-            has_one_a_line = is_one_line
-            yield Value(number, content, text.count("[", start, end) + text.count("{", start, end) < MAX_NESTING)
-        number += text.count("\n", counted)
-
-
-def _more(lines: Iterator[str], held: int, name: str) -> str:
-    """Take as much text again as is `held`, so that a long value is decoded only a few times."""
-    more = io.StringIO()
-    for line in lines:
-        more.write(line)
-        if held + more.tell() > MAX_WHOLE_FILE:
-            raise TillerError(f"{name} holds a value over the limit of {MAX_WHOLE_FILE // 2**20} MB; use JSON Lines")
-        if more.tell() >= held:
-            break
-    return more.getvalue()
-
-
-def _fault(error: Exception, start: int, line: int) -> tuple[int, str]:
-    """Return the line to blame and the cause, for a value that begins at `start` of its text and on this `line`."""
-    if not isinstance(error, json.JSONDecodeError):
-        return line, TOO_DEEP if isinstance(error, RecursionError) else TOO_MANY_DIGITS
-    at = min(error.pos, len(error.doc) - 1)  # an unfinished value is blamed on its last line
-    below, character = error.doc.count("\n", start, at), at - error.doc.rfind("\n", 0, at)
-    cause = f"not valid JSON ({error.msg.removesuffix(' at')} at character {character:,})"
-    return line + below, f"{cause}, in the value that starts on line {line}" if below else cause

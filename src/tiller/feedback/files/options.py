@@ -39,11 +39,11 @@ class FileOptions:
         self.left_out[part] = None
 
 
-def read_lines(file: IO[bytes], name: str, encoding: str, longest: int = MAX_LINE) -> Iterator[str]:
+def read_lines(file: IO[bytes], name: str, encoding: str) -> Iterator[str]:
     text = io.TextIOWrapper(file, encoding=encoding, newline="")
-    for number, line in enumerate(iter(lambda: text.readline(longest + 1), ""), 1):
-        if len(line) > longest:
-            raise TillerError(f"{name}, line {number}: longer than the limit of {longest // 2**20} million characters")
+    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+        if len(line) > MAX_LINE:
+            raise TillerError(f"{name}, line {number}: longer than the limit of {MAX_LINE // 2**20} million characters")
         yield line.removeprefix("\ufeff") if number == 1 else line
 
 

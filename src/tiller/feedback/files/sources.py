@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 
 from tiller.errors import TillerError, brief, first_line
 from tiller.feedback.files.hub import HUB_NAME, from_hub
-from tiller.feedback.files.json_files import read_json, read_json_lines
+from tiller.feedback.files.json_files import read_json
 from tiller.feedback.files.objects import numbered_rows
 from tiller.feedback.files.options import FileOptions
 from tiller.feedback.files.parquet import read_parquet
@@ -21,8 +21,8 @@ from tiller.feedback.files.sheets.workbooks import read_workbook
 Reader = Callable[[IO[bytes], str, FileOptions], Iterator[Row]]
 """From an open file and its name to its rows."""
 READERS: dict[str, Reader] = {
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
+    ".jsonl": partial(read_json, by_lines=True),
+    ".ndjson": partial(read_json, by_lines=True),
     ".json": read_json,
     ".csv": read_csv,
     ".tsv": read_csv,

@@ -12,6 +12,7 @@ from tiller.feedback.parsing.text import CONTEXT, PROMPT
 
 ASKS = re.compile(r"question|prompt|ask|query|input|user|customer")
 NAMES_SOMEONE = re.compile(r"mail|name$|^model|^lang")
+NAMES_A_CHOICE = re.compile(r"pick|choice|prefer|winner|better|best")
 MOST_CODES = 7
 
 
@@ -25,7 +26,9 @@ def suggest_columns(mapping: ColumnMapping, signs: Sequence[str]) -> list[str]:
     texts.sort(key=lambda name: not ASKS.search(names.in_words(name)))
     wanted = [] if set(mapping.used.values()) & {*PROMPT, *CONTEXT} or len(texts) < 2 else ["prompt"]
     sides = {"a", "b", "left", "right", *map(cells.word, texts)}
-    compares = len(texts) - len(wanted) > 1 and any(mapping.spare[name].words & sides for name in signs)
+    compares = len(texts) - len(wanted) > 1 and any(
+        mapping.spare[name].words & sides or NAMES_A_CHOICE.search(names.in_words(name)) for name in signs
+    )
     wanted += ["response_a", "response_b"] if compares else ["response"]
     pairs = [f"{role}={name}" for role, name in zip(wanted, [*texts, "NAME"], strict=False)]
     return ["--columns", *pairs, *(suggest_verdicts(mapping, "winner" if compares else "", signs)[1:] if signs else [])]

@@ -39,10 +39,15 @@ def read_prompt_rows(
         rows, judgements = rows_or_judgements(run, source, files)
         if judgements is not None:
             places = {each.items[0].prompt: each.where for each in judgements if isinstance(each.items[0], Reply)}
-            rows = [Row(where, as_columns(prompt)) for prompt, where in places.items() if prompt]
+            prompts = rows = [Row(where, as_columns(prompt)) for prompt, where in places.items() if prompt]
             if not rows:
                 raise TillerError(f"{source} holds no prompts")
-        every += rows if judgements is not None else _with_prompts(rows, options, files, source_name(source))
+        else:
+            unpacker = Unpacker(rows, options, files)
+            prompts = [_with_prompt(row, unpacker) for row in rows]
+            if settings.get("data") is None:  # otherwise --columns may describe that file alone
+                unpacker.named.require_found(source_name(source), list(options.columns))
+        every += prompts
         if files.left_out:
             notice(f"Left out of {source_name(source)}: {'; '.join(files.left_out)}.")
         cells = [row.cells for row in rows]
@@ -68,15 +73,8 @@ def rows_or_judgements(
     return [], judgements
 
 
-def _with_prompts(rows: list[Row], options: ReadOptions, files: FileOptions, name: str) -> list[Row]:
-    unpacker = Unpacker(rows, options, files)
-
-    def with_prompt(row: Row) -> Row:
-        if unpacker.format_name and "prompt" not in row.cells and (unpacked := unpacker.unpacked(row)):
-            replies = [cell for cell in unpacked[0].cells.values() if isinstance(cell, Reply)]
-            row = row.with_cells({**row.cells, **(as_columns(replies[0].prompt) if replies else unpacked[0].cells)})
-        return unpacker.named.added_to(row)
-
-    found = list(map(with_prompt, rows))
-    unpacker.named.require_found(name, list(options.columns))
-    return found
+def _with_prompt(row: Row, unpacker: Unpacker) -> Row:
+    if unpacker.format_name and "prompt" not in row.cells and (unpacked := unpacker.unpacked(row)):
+        replies = [cell for cell in unpacked[0].cells.values() if isinstance(cell, Reply)]
+        row = row.with_cells({**row.cells, **(as_columns(replies[0].prompt) if replies else unpacked[0].cells)})
+    return unpacker.named.added_to(row)

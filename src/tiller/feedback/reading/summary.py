@@ -34,7 +34,7 @@ class ReadSummary:
         counts = ", ".join(
             f"{count:,} {kind}{'s' * (count != 1 and kind != 'unjudged')}" for kind, count in self.kinds.items()
         )
-        parts = [f"{self.source}: {' and '.join(self.formats) or 'nothing understood'}", counts]
+        parts = [f"{self.source}: {', and also '.join(self.formats) or 'nothing understood'}", counts]
         parts.append(f"objectives {', '.join(self.objectives)}" if self.objectives else "")
         parts.append(f"{count} labeller{'s' * (count > 1)}" if (count := len(self.labellers - {""})) else "")
         parts.append(f"{self.unanswered:,} unanswered or cancelled" if self.unanswered else "")
