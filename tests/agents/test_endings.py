@@ -134,3 +134,13 @@ def test_an_ending_gets_no_credit_where_the_longer_clip_wins_anyway():
 def test_a_pole_is_kept_up_from_a_few_answers_that_the_longer_clip_wins():
     result = tiller.loop(env="CartPole-v1", teacher="oracle", labels=20, steps=12_000)
     assert result["return"] > 100
+
+
+@pytest.mark.usefixtures("rough_fits")
+@pytest.mark.parametrize(("options", "is_told"), [({"fixed_length": True, "max_steps": 10}, True), ({}, False)])
+def test_an_ending_for_a_task_that_never_ends_is_said_to_have_no_effect(options, is_told, capsys):
+    shared = {"env": GRID, "env_option": options, "ending": "good"}
+    tiller.fit(**shared, simulate=20, held_out=0)
+    assert ("--ending good has no effect" in capsys.readouterr().err) == is_told
+    tiller.loop(**shared, algo="q-learning", teacher="oracle", labels=6, rounds=1, steps=200)
+    assert ("--ending good has no effect" in capsys.readouterr().err) == is_told

@@ -1,3 +1,4 @@
+import json
 import signal
 import time
 from contextlib import suppress
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import tiny
 from pages import served, stored, until
-from probes import GRID, Forever, Match
+from probes import GRID, Doors, Forever, Match
 
 import tiller
 from tiller.agents.envs.spec import EnvSpec
@@ -212,3 +213,27 @@ def test_eval_does_not_take_a_loops_own_refits_for_a_changed_reward(cli):
     run = tiller.loop(env="CartPole-v1", teacher="oracle", labels=10, rounds=1, steps=600).run
     status, _, errors = cli("eval", run, "--episodes", 2)
     assert status == 0 and "has changed" not in errors
+
+
+def test_eval_knows_that_a_loop_refits_its_reward(capsys):
+    run = tiller.loop(env=GRID, algo="q-learning", teacher="oracle", labels=12, rounds=2, steps=500).run
+    path = Path(run, "policy", "config.json")
+    # As the last release stored it: the digest of the reward before its first fit.
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"fingerprints": {"reward": ["7d7aff4c"]}}))
+    assert tiller.eval(run, episodes=2).conditions["judge"] is None
+    assert "has changed" not in capsys.readouterr().err
+
+
+def test_more_rounds_probe_the_environment_no_more_often():
+    def probes(rounds):
+        seeds = []
+
+        class Counted(Doors):
+            def reset(self, *, seed=None, options=None):
+                seeds.append(seed)
+                return super().reset(seed=seed)
+
+        tiller.loop(env=Counted, teacher="oracle", labels=20, rounds=rounds, steps=800, algo="q-learning", expert=False)
+        return seeds.count(0)
+
+    assert 0 < probes(4) == probes(1) <= 3

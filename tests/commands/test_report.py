@@ -10,6 +10,8 @@ from probes import GRID
 import tiller
 from tiller.monitoring.findings import RULES
 from tiller.monitoring.reporting.figures import figures_of
+from tiller.monitoring.reporting.report import CURVES
+from tiller.monitoring.summary import as_text
 from tiller.runs.folder import Run
 
 STEPS = np.arange(60)
@@ -201,6 +203,29 @@ def test_a_page_opens_with_a_verdict_and_explains_every_figure(reward_run, grid_
         opening = Path(result.report).read_text(encoding="utf-8").partition("</section>")[0]
         assert "<h2>" in opening and "<img" in opening and "Next:" in opening
     assert "Three episodes of the trained agent" in Path(loop.report).read_text(encoding="utf-8")
+
+
+@pytest.mark.draws
+def test_a_loops_page_shows_its_result_and_its_accuracy_once():
+    loop = tiller.loop(env=GRID, algo="q-learning", teacher="oracle", labels=30, rounds=3, steps=600)
+    body = Path(loop.report).read_text(encoding="utf-8").partition("</section>")[2]
+    assert (body.count("<h3>Result</h3>"), body.count(f"<figcaption>{CURVES['accuracy']}")) == (1, 1)
+
+
+def test_an_option_is_never_broken_across_lines():
+    for padding in range(80, 100):
+        found = {"code": "c", "message": f"{'x' * padding} --max-new-tokens"}
+        assert "--max-new-tokens" in as_text({"findings": [found]})
+    page = Path(tiller.report(made_up("<b>", reward_clipped=0.4)).report).read_text(encoding="utf-8")
+    assert '<span class="option">--reward-clip</span>' in page and "<h1>&lt;b&gt;</h1>" in page
+
+
+def test_best_of_n_is_printed_as_a_row_for_each_n():
+    printed = as_text({"best_of_n": {"n": [1, 2, 4], "reward_gain": [0.0, 0.5, 1.0], "judge_gain": [0.0, 0.25, -0.1]}})
+    assert printed.splitlines() == [
+        "best of 2  reward +0.50, judge +0.25 (standard deviations)",
+        "best of 4  reward +1.00, judge -0.10 (standard deviations)",
+    ]
 
 
 def test_an_agent_below_its_start_is_told_so():

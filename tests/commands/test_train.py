@@ -136,3 +136,15 @@ def test_a_missing_extra_names_its_install_command():
 def test_an_environment_that_pays_nonsense_stops_the_run():
     with pytest.raises(TillerError, match=r"reward nan.*tiller resume"):
         tiller.train(env=lambda: Match(pay=np.nan), **QUICK)
+
+
+def test_every_seed_must_get_the_same_map(monkeypatch):
+    Path("g.txt").write_text("S..\n..G\n")
+    monkeypatch.setattr("tiller.agents.training.notice", lambda said: said.startswith("Seed") and edit())
+
+    def edit():
+        Path("g.txt").write_text(".S.\n..G\n")
+
+    with pytest.raises(TillerError, match=r"g\.txt has changed since"):
+        tiller.train(env="g.txt", algo="q-learning", steps=200, seeds=2, out="run")
+    assert Path("run/seed-0/result.json").exists() and not Path("run/seed-1").exists()

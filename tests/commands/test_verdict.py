@@ -98,6 +98,24 @@ def test_a_target_that_is_clearly_missed_counts_and_another_task_is_named():
     assert elsewhere.evidence[-1]["message"].startswith(f"In {GRID}, max_steps=3: ")
 
 
+@pytest.mark.parametrize(
+    "elsewhere", [{"env_option": {"goal": [0, 0]}}, {"env_option": {"slip": 0.9}}, {"env": "b.txt"}]
+)
+def test_an_eval_in_another_task_is_reported_and_decides_nothing(elsewhere):
+    Path("b.txt").write_text("G.....\n" + "......\n" * 4 + "...S..\n")
+    run = tiller.train(**TABLE, steps=20_000).run
+    result = tiller.eval(run, target_return=8, **elsewhere)
+    assert result["return"] < -20 and "would be bad, but does not count" in result.evidence[-1]["message"]
+    assert (result.verdict, tiller.report(run).verdict) == ("good", "good")
+
+
+def test_an_easier_task_proves_nothing_and_the_same_options_given_again_count():
+    run = tiller.train(**TABLE, steps=5000, reward=stays_left, env_option={"start": (0, 3)}).run
+    easier = tiller.eval(run, judge=stays_left, env_option={"start": (0, 2)})
+    assert easier.verdict == "unproven" and "would be good" in easier.evidence[-1]["message"]
+    assert tiller.eval(run, judge=stays_left, env=GRID, env_option={"start": (0, 3)}).verdict == "good"
+
+
 class Keen(ImmediateTeacher):
     """It teaches the grid's own reward, and at the end is pleased or not, whatever it sees."""
 

@@ -19,6 +19,7 @@ from tiller.agents.imitation.cloning import demonstrated
 from tiller.agents.questions import AgentSource, open_agent_source, require_films_for
 from tiller.agents.reward.building import new_network
 from tiller.agents.reward.costs import cost_names
+from tiller.agents.reward.endings import warn_if_nothing_ends
 from tiller.agents.reward.functions import UserRewardFunction
 from tiller.agents.reward.job import fit_env_reward
 from tiller.agents.reward.learned import model_of, open_reward_function
@@ -101,6 +102,7 @@ class AgentDomain:
         if set(STEERED) & set(settings.kind) and not spec.hooks.steering():
             raise TillerError("the page takes corrections and demonstrations of an agent only on a grid")
         require_films_for(settings.teacher, spec)
+        warn_if_nothing_ends(settings.ending, spec)
         shared = "env", "env_option", "max_episode_steps", "frame_stack", "ending"
         fitting = replace(fitting, **{name: getattr(settings, name) for name in shared})
         return EnvRewardModel(new_network(fitting, spec, []), Aggregation()), fitting

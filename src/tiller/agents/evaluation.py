@@ -1,7 +1,7 @@
 """What `tiller eval` does for an agent."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 from tiller.agents.algorithms.evaluator import EpisodeEvaluator
 from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.filming import write_gif
-from tiller.agents.envs.spec import one_thread, open_env
+from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
 from tiller.agents.examining.examiner import LONG_TRAINING, Examiner
 from tiller.agents.examining.wishes import environments_own, wishes_of
 from tiller.agents.networks.predictors import open_policy
@@ -23,6 +23,7 @@ from tiller.feedback.records import content_key
 from tiller.maths.statistics import mean_interval
 from tiller.monitoring.diagnosis import diagnose
 from tiller.monitoring.evidence import EvidenceRecord, keep
+from tiller.monitoring.facts import is_of_a_loop
 from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run, is_python_object
 from tiller.settings.options import as_list
@@ -35,21 +36,17 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Evi
     """With no `run`, the settings hold the agent itself."""
     if run and (seeds := run.seeds()):
         return _evaluate_seeds(settings, seeds), EvidenceRecord("eval", "", [])
-    chosen = dict(run.settings) if run else {}
-    if settings.env is not None:
-        chosen |= {"env": settings.env, "env_option": None, "shaping": (), "random_starts": False}
-    if settings.env_option:
-        chosen["env_option"] = {**(chosen.get("env_option") or {}), **settings.env_option}
-    if settings.reward is not None or is_python_object(chosen.get("reward")):
-        name = next(iter(as_list(settings.reward)), None)
-        chosen |= {"reward": name, "objective": None, "reward_clip": (), "env_weight": 0}
+    chosen, log = _settings_to_play_by(settings, run), run.read_metrics() if run else []
     spec = open_env(chosen)
-    began_in = run.config.get("environment", {}).get("name") if run and chosen["env"] == run.settings["env"] else None
-    if began_in not in (None, spec.identity):
+    is_as_named = run and chosen["env"] == run.settings["env"] and not settings.env_option
+    if run and is_as_named and _is_another_environment(run, chosen, spec):
+        began_in = run.config["environment"]["name"]
         notice(f"The environment has changed since the run trained in it: it was {began_in}, and is {spec.identity}.")
-    trained_on = run.config.get("fingerprints", {}).get("reward") if run and settings.reward is None else None
-    if trained_on and all(trained_on) and trained_on != fingerprints_of(chosen).get("reward"):
-        notice(f"{chosen['reward']} has changed since the run trained on it, and learned_return is by the new one.")
+    # A loop refits its reward after the digest is taken.
+    if run and settings.reward is None and not is_of_a_loop(log):
+        trained_on = run.config.get("fingerprints", {}).get("reward")
+        if trained_on and all(trained_on) and trained_on != fingerprints_of(chosen).get("reward"):
+            notice(f"{chosen['reward']} has changed since the run trained on it, and learned_return is by the new one.")
     policy = open_policy(settings.run, spec, settings.network)
     reward, greedy = open_reward_function(chosen, spec), settings.greedy is not False
     gif = Path(settings.gif).expanduser().resolve() if settings.gif else None
@@ -65,16 +62,14 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Evi
     task = json.loads(json.dumps(task, default=brief))  # an option from Python may be any object
     judged_by = settings.judge and getattr(settings.judge, "__name__", str(settings.judge))
     model = model_of(reward)
-    known = {*(model.cost_names if model else ()), *(spec.info_names if spec.costs else ())}
-    limits = Limits({name: chosen["limit"][name] for name in spec.costs}, model)
+    costs = {}
+    if spec.costs and set(spec.costs) <= {*(model.cost_names if model else ()), *spec.info_names}:
+        limits = Limits({name: chosen["limit"][name] for name in spec.costs}, model)
+        costs = EpisodeEvaluator(spec, settings.seed, "eval", settings.episodes).measure_costs(limits, policy)
     objectives = model.objective_weights if model else None
     figures = {
         **measure(reward),
-        **(
-            EpisodeEvaluator(spec, settings.seed, "eval", settings.episodes).against(limits, policy)
-            if spec.costs and known >= set(spec.costs)
-            else {}
-        ),
+        **costs,
         **({"judge": measure(judge)["learned_return"]} if judge else {}),
         "conditions": {"env": spec.name, **task, "greedy": greedy, "judge": judged_by, "identity": spec.identity},
         "episodes": settings.episodes,
@@ -85,10 +80,7 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Evi
     wishes = wishes_of(spec, reward, judge, settings.target_return, settings.expert)
     if not (is_on_its_own or judge or reward or settings.target_return is not None):  # a clone may want anything
         wishes = []
-    steps = next(
-        (int(line["env_steps"]) for line in (run.read_metrics() if run else [])[-1:] if "env_steps" in line),
-        LONG_TRAINING,
-    )
+    steps = int(log[-1].get("env_steps", LONG_TRAINING)) if log else LONG_TRAINING
     paid_by = reward or (environments_own if is_on_its_own else None)
     examiner = Examiner(spec, chosen, steps, paid_by, settings.seed, "eval", settings.episodes)
     topic = content_key(
@@ -102,11 +94,44 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Evi
     )
     act = policy.acting(None if greedy else random_numbers(settings.seed, "eval"))
     record = examiner.record("eval", topic, act, wishes, figures)
-    if run and any(chosen.get(name) != run.settings.get(name) for name in ("env", "env_option")):
+    if run and (_is_another_environment(run, chosen, spec) or _has_other_options(run, task["env_option"] or {})):
         options = "".join(f", {name}={value}" for name, value in (task["env_option"] or {}).items())
-        named = [replace(each, message=f"In {spec.name}{options}: {each.message}") for each in record.measurements]
-        record = replace(record, measurements=named)
+        record = EvidenceRecord("eval", topic, [each.elsewhere(spec.name + options) for each in record.measurements])
     return figures, record
+
+
+def _settings_to_play_by(settings: Eval, run: Run | None) -> dict[str, Any]:
+    """The run's settings, with the environment, its options and the reward replaced by any that `eval` was given."""
+    chosen = dict(run.settings) if run else {}
+    if settings.env is not None:
+        chosen |= {"env": settings.env, "env_option": None, "shaping": (), "random_starts": False}
+    if settings.env_option:
+        chosen["env_option"] = {**(chosen.get("env_option") or {}), **settings.env_option}
+    if settings.reward is not None or is_python_object(chosen.get("reward")):
+        name = next(iter(as_list(settings.reward)), None)
+        chosen |= {"reward": name, "objective": None, "reward_clip": (), "env_weight": 0}
+    return chosen
+
+
+def _is_another_environment(run: Run, chosen: Mapping[str, Any], spec: EnvSpec) -> bool:
+    """An agent that learned from recordings has no environment of its own, so any may test it."""
+    if "environment" in run.config:
+        return bool(run.config["environment"]["name"] != spec.identity)
+    return isinstance(run.settings["env"], str) and run.settings["env"] != chosen["env"]  # an older run has only a name
+
+
+def _has_other_options(run: Run, options: Mapping[str, Any]) -> bool:
+    """Whether the environment's `options`, as JSON, differ from the run's. A file is known by its name alone."""
+
+    def differs(own: Any, given: Any) -> bool:
+        if isinstance(own, str) and isinstance(given, str) and Path(own).suffix:
+            return Path(own).name != Path(given).name
+        return own != given and not is_python_object(own)
+
+    if run.settings["env"] is None:
+        return False
+    own = run.settings.get("env_option") or {}
+    return own.keys() != options.keys() or any(differs(own[name], options[name]) for name in own)
 
 
 def _evaluate_seeds(settings: Eval, seeds: Sequence[Run]) -> dict[str, Any]:

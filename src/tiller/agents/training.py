@@ -41,13 +41,12 @@ from tiller.training.learner import Learner
 from tiller.training.runner import train
 from tiller.training.seeds import random_numbers
 
+RECENT_UPDATES = 3
+
 
 def train_agent(settings: Train, run: Run) -> dict[str, Any]:
     training = AgentTraining(settings, run)
-    return _several(training.settings, run) if settings.seeds > 1 else training.train(training.learner)
-
-
-RECENT_UPDATES = 3
+    return _train_seeds(training.settings, run) if settings.seeds > 1 else training.train(training.learner)
 
 
 class AgentTraining:
@@ -107,9 +106,8 @@ class AgentTraining:
             sampled = self._test(random=random_numbers(settings.seed, "test"))
             figures |= {f"sampled_{name}": sampled[name] for name in ("return", "return_interval")}
         if settings.limit:
-            figures |= EpisodeEvaluator(spec, settings.seed, "limits", EPISODES_FOR_A_LIMIT).against(
-                self.limits, policy
-            )
+            evaluator = EpisodeEvaluator(spec, settings.seed, "limits", EPISODES_FOR_A_LIMIT)
+            figures |= evaluator.measure_costs(self.limits, policy)
         if self.model and self.model.offset_chosen:
             figures["offset"] = self.model.offset_chosen
         if settings.target_return is not None:
@@ -183,13 +181,18 @@ def _plan(settings: Train, policy: Policy) -> str:
     return f"Training with {settings.algo} for {budget}: {network}, on the {policy.device.type}{processes}."
 
 
-def _several(settings: Train, run: Run) -> dict[str, Any]:
+def _train_seeds(settings: Train, run: Run) -> dict[str, Any]:
     run.begin()
     assert settings.algo
     settings, results = settings.only_for("algo", settings.algo), []  # format 1 recorded PPO's options for every run
+
+    def train_seed(settings: Train, seed_run: Run) -> dict[str, Any]:
+        training = AgentTraining(settings, seed_run)
+        training.spec.pin_to(run)  # every seed must get the same map
+        return training.train(training.learner)
+
     for seed in range(settings.seed, settings.seed + settings.seeds):
-        open_env(vars(settings), run)  # every seed must get the same map
-        results.append(complete(replace(settings, seeds=1, seed=seed, out=str(run.path / f"seed-{seed}")), train_agent))
+        results.append(complete(replace(settings, seeds=1, seed=seed, out=str(run.path / f"seed-{seed}")), train_seed))
         notice(f"Seed {seed}: return {results[-1]['return']:.4g}")
     returns = [result["return"] for result in results]
     return {

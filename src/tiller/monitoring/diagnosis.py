@@ -12,7 +12,7 @@ from tiller.monitoring.evidence import EvidenceRecord, Verdict, records_of, verd
 from tiller.monitoring.facts import Facts, progress_of
 from tiller.monitoring.findings import Finding, about, advice_in, apply_rules, causes_first, finding
 from tiller.monitoring.measurements import Measurement
-from tiller.runs.folder import AGENT_COMMANDS, TEXT_COMMANDS, Run
+from tiller.runs.folder import AGENT_COMMANDS, TEXT_COMMANDS, Log, Run
 from tiller.runs.models import locate_model, names_a_model
 from tiller.settings.options import as_list
 
@@ -58,8 +58,9 @@ class Diagnosis:
 def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: EvidenceRecord | None = None) -> Diagnosis:
     """`result` is that of a run which is about to finish. The `newest` record is not in the run yet."""
     troubles = [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
+    log = run.read_metrics()
     try:
-        result, records = result or run.read("result") or {}, records_of(run, newest)
+        result, records = result or run.read("result") or {}, records_of(run, log, newest)
         run.read("eval")
         troubles += [] if result else [finding("unfinished", "It has no result yet")]
     except TillerError as error:
@@ -70,7 +71,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: Evidence
     elif run.seeds() or run.settings.get("seeds", 1) > 1:
         found = _of_several_seeds(run, is_finished=bool(result))
     elif run.command in (*TEXT_COMMANDS, *AGENT_COMMANDS):
-        found = _of_a_policy(run, result, records)
+        found = _of_a_policy(run, log, result, records)
     else:
         found = _of_its_parts(run)
     findings = causes_first([*found.findings, *troubles])
@@ -92,16 +93,16 @@ def _noted(records: Sequence[EvidenceRecord]) -> list[Finding]:
     return [cast(Finding, each) for record in records for each in record.findings]
 
 
-def _of_a_policy(run: Run, result: Mapping[str, Any], records: Sequence[EvidenceRecord]) -> Diagnosis:
+def _of_a_policy(run: Run, log: Log, result: Mapping[str, Any], records: Sequence[EvidenceRecord]) -> Diagnosis:
     evidence, found = _evidence(records), _noted(records)
     for reward in map(diagnose, _rewards_of(run)):
         evidence += reward.evidence
         found += about("reward", (each for each in reward.findings if each["code"] not in OF_THE_TEST_ITSELF))
     measurements = [each for _, each in evidence]
-    verdict = "bad" if any("diverged" in line for line in run.read_metrics()) else verdict_of(measurements)
+    verdict = "bad" if any("diverged" in line for line in log) else verdict_of(measurements)
     if verdict == "good":
         return Diagnosis(verdict, evidence)
-    facts = Facts.of(run, result, measurements, verdict)
+    facts = Facts.of(run, log, result, measurements, verdict)
     samples = run.read_log("samples") if any(facts["shortcut"].values[-1:] >= 1) else []  # they name the phrase
     alarms = strongest_first(facts.log, run.settings, samples) if len(facts.log) >= WINDOW else []
     found = [*apply_rules(facts), *found, *(finding(each.code, each.evidence) for each in alarms if each.pressure >= 1)]

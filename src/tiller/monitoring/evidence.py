@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from tiller import ranks
 from tiller.maths.statistics import share_interval
 from tiller.monitoring.measurements import Measurement, Subject, win_rate
-from tiller.runs.folder import Run
+from tiller.runs.folder import Log, Run
 
 Verdict = Literal["good", "bad", "unproven"]
 Source = Literal["training", "eval", "review", "audit"]
@@ -28,14 +28,14 @@ class EvidenceRecord:
 def keep(run: Run, record: EvidenceRecord, step: int | None = None) -> None:
     """It is about the model after `step` updates, which by default is the latest."""
     if ranks.leads() and (record.measurements or record.findings or run.read_log(LOG)):
-        step = _latest_step(run) if step is None else step
+        step = _latest_step(run.read_metrics()) if step is None else step
         earlier = [] if run.read_log(LOG) else list(_before_there_was_a_log(run))
         run.append(LOG, [{"step": step, **asdict(each)} for each in (*earlier, record)])
 
 
-def records_of(run: Run, newest: EvidenceRecord | None = None) -> list[EvidenceRecord]:
+def records_of(run: Run, metrics: Log, newest: EvidenceRecord | None = None) -> list[EvidenceRecord]:
     """Those about its latest model."""
-    lines, step = run.read_log(LOG), _latest_step(run)
+    lines, step = run.read_log(LOG), _latest_step(metrics)
     kept = (
         EvidenceRecord(
             line["source"], line["topic"], [Measurement(**each) for each in line["measurements"]], line["findings"]
@@ -60,8 +60,8 @@ def verdict_of(measurements: Sequence[Measurement]) -> Verdict:
     return "good" if best >= 0 and not is_in_doubt else "unproven"
 
 
-def _latest_step(run: Run) -> int:
-    return max((line["step"] for line in run.read_log("metrics")), default=0)
+def _latest_step(metrics: Log) -> int:
+    return max((int(line["step"]) for line in metrics), default=0)
 
 
 def _before_there_was_a_log(run: Run) -> Iterator[EvidenceRecord]:

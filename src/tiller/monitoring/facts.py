@@ -75,9 +75,14 @@ def curve_of(log: Log, name: str) -> Curve:
     return Curve(series(log, "step", name)[1])
 
 
+def is_of_a_loop(log: Log) -> bool:
+    """Whether these are the metrics of a policy whose reward model was refitted as it trained."""
+    return any("labels" in line for line in log)
+
+
 def progress_of(log: Log) -> Curve:
     """In a loop the reward is refitted as it goes, so only a judge can show progress."""
-    return curve_of(log, "judge" if any("labels" in line for line in log) else "reward")
+    return curve_of(log, "judge" if is_of_a_loop(log) else "reward")
 
 
 @dataclass(frozen=True)
@@ -102,9 +107,11 @@ class Facts:
     best: Mapping[str, Any] | None
 
     @classmethod
-    def of(cls, run: Run, result: Mapping[str, Any], measurements: Sequence[Measurement], verdict: Verdict) -> "Facts":
+    def of(
+        cls, run: Run, log: Log, result: Mapping[str, Any], measurements: Sequence[Measurement], verdict: Verdict
+    ) -> "Facts":
         settings, usual = run.settings, run.config.get("usual", {})
-        log = run.read_metrics()[run.config.get("updates_before_a_change", 0) :]
+        log = log[run.config.get("updates_before_a_change", 0) :]
         is_text = run.command in TEXT_COMMANDS
         is_taught_by_it = any("judge" in line for line in log) and not settings.get("judge")
         return cls(
@@ -130,7 +137,7 @@ class Facts:
 
     @cached_property
     def is_in_a_loop(self) -> bool:
-        return any("labels" in line for line in self.log)
+        return is_of_a_loop(self.log)
 
     @cached_property
     def progress(self) -> Curve:

@@ -13,7 +13,13 @@ from tiller.maths.statistics import log_likelihood_ratio
 
 Says = Literal["good", "bad", "undecided"]
 Subject = Literal["a stand-in", "the task", "the wish"]
-"""What a measurement is of, from the furthest from what the user wants to the nearest."""
+"""What a measurement is of, in order from the furthest from what the user wants to the nearest."""
+PROXY: Subject = "a stand-in"
+"""Something that only resembles what is wanted, such as the reward that was trained on."""
+TASK: Subject = "the task"
+"""The task's own test of success, or its own reward."""
+INTENT: Subject = "the wish"
+"""What the user wants, as told by a person, a teacher, a judge or a check."""
 Interval = Sequence[float]
 
 
@@ -30,6 +36,7 @@ class Bars(NamedTuple):
 SUCCESS, WINS, AGREEMENT = Bars(0.5, 0.8), Bars(0.55, 0.7), Bars(0.53, 0.65)
 THE_WAY, THE_WAY_TO_A_TARGET = Bars(0.5, 0.75), Bars(0.8, 0.95)
 CANNOT_SHOW = "That cannot show it to be good"
+IN_ITS_OWN_TASK = "Test it in the task that it trained in: tiller eval {run}"
 ROUNDING = 1e-6
 APPROVAL, ODDS_TO_BE_SURE = Bars(0.4, 0.85), 40
 """A good policy's approval is under 1, because whoever answers slips now and then."""
@@ -61,6 +68,14 @@ class Measurement:
         start = f"{self.message[:-1]}, and" if CANNOT_SHOW in self.message else f"{self.message} {CANNOT_SHOW},"
         message = f"{start} since {doubt}."
         return replace(self, says="undecided", message=message, to_settle=to_settle)
+
+    def elsewhere(self, task: str) -> "Measurement":
+        """The same figure from a `task` that the policy did not train in. It is reported, and decides no verdict."""
+        outcome = (
+            "That does not count" if self.says == "undecided" else f"That would be {self.says}, but does not count"
+        )
+        message = f"In {task}: {self.message} {outcome}, since it trained in another task."
+        return replace(self, says="undecided", message=message, of=PROXY, to_settle=IN_ITS_OWN_TASK, is_short=False)
 
     def about(self, subject: Subject) -> "Measurement":
         return replace(self, of=subject)

@@ -45,6 +45,8 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
             or (isinstance(value, list) and isinstance(value[0], Mapping))
         ):
             continue
+        elif key == "best_of_n" and not prefix:
+            rows += _best_of_n(value)
         elif key == "kinds" and not prefix:
             if len(value) > 1 or "accuracy" not in result:  # or else the figures at the top are this kind's
                 rows += as_rows(value, prefix)
@@ -53,6 +55,16 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
         else:
             rows.append((name, show(value)))
     return rows
+
+
+def _best_of_n(curves: Mapping[str, Sequence[float]]) -> list[tuple[str, str]]:
+    """A row for each n but the first, against which the gains are measured."""
+    gains = {name.removesuffix("_gain"): curve for name, curve in curves.items() if name != "n"}
+    return [
+        (f"best of {n}", ", ".join(f"{name} {own[at]:+z.2f}" for name, own in gains.items()) + " (standard deviations)")
+        for at, n in enumerate(curves["n"])
+        if at
+    ]
 
 
 def _is_nested(figures: Mapping[str, Any]) -> bool:
@@ -76,7 +88,7 @@ def as_text(result: Mapping[str, Any]) -> str:
 
 
 def _item(mark: str, words: str) -> str:
-    return fill(f"{mark} {words}", 100, subsequent_indent="  ", break_long_words=False)
+    return fill(f"{mark} {words}", 100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

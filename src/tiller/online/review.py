@@ -66,15 +66,14 @@ def endings(judgements: Sequence[Judgement[Any]]) -> dict[str, int]:
 def endings_won(judgements: Iterable[Judgement[Clip]]) -> list[bool]:
     """Of each comparison in which just one clip ended. Where the longer clip wins anyway, its ending gets no credit."""
     pairs = [pair for each in judgements for pair in winners_and_losers(each)]
-    by_length = longer_won((won, lost) for won, lost in pairs if won.terminated == lost.terminated)
-    length_decides = len(by_length) > 1 and fmean(by_length) >= CLEAR_SHARE
+    longer_won = [
+        won.length > lost.length
+        for won, lost in pairs
+        if won.terminated == lost.terminated and won.length != lost.length
+    ]
+    length_decides = len(longer_won) > 1 and fmean(longer_won) >= CLEAR_SHARE
     return [
         bool(won.terminated)
         for won, lost in pairs
         if won.terminated != lost.terminated and not (length_decides and won.terminated and won.length > lost.length)
     ]
-
-
-def longer_won(pairs: Iterable[tuple[Clip, Clip]]) -> list[bool]:
-    """Of each winner and loser that differ in length."""
-    return [won.length > lost.length for won, lost in pairs if won.length != lost.length]

@@ -46,15 +46,16 @@ def defaults_for(algo: str, spec: EnvSpec, labels: int | None = None) -> dict[st
         steps = _within(SAC_EPISODES_A_NUMBER * numbers * spec.episode_steps, FEWEST_SAC_STEPS, MOST_SAC_STEPS)
         steps = max(steps, min(SAC_STEPS_A_LABEL * (labels or 0), MOST_SAC_STEPS))
         return {**_for_one_episode(SAC, spec.episode_steps), **_off_policy_network(spec), "steps": steps}
-    steps, chosen, entropy_bonus = STEPS, PPO | ({} if spec.actions.choices else ON_QUANTITIES), ENTROPY_BONUS
+    if algo == "reinforce":
+        chosen, entropy_bonus = REINFORCE, REINFORCE_ENTROPY_BONUS
+    else:
+        chosen, entropy_bonus = PPO | ({} if spec.actions.choices else ON_QUANTITIES), ENTROPY_BONUS
+    steps = STEPS
     if labels is not None:
         episodes = max(EPISODES_A_LABEL * labels, FEWEST_LOOP_EPISODES)
         steps = _within(episodes * spec.episode_steps, FEWEST_LOOP_STEPS, MOST_LOOP_STEPS)
-    if algo == "reinforce":
-        chosen, entropy_bonus = REINFORCE, REINFORCE_ENTROPY_BONUS
-    elif labels is not None:
-        chosen, entropy_bonus = chosen | PPO_IN_A_LOOP, ENTROPY_BONUS_IN_A_LOOP
-    if labels is not None:
+        if algo != "reinforce":
+            chosen, entropy_bonus = chosen | PPO_IN_A_LOOP, ENTROPY_BONUS_IN_A_LOOP
         chosen = _for_one_episode(chosen, spec.episode_steps)
     if spec.observations.has_images and algo == "ppo":
         horizon = min(spec.episode_steps / 2, 100)

@@ -37,10 +37,10 @@ class EpisodeEvaluator:
             yield (played := self._envs.play_episodes(act, left if left > 0 else None))
             left, least_steps = left - int(played.ended.sum()), least_steps - len(played.env_rewards)
 
-    def against(self, limits: Limits, policy: Acting) -> dict[str, Any]:
+    def measure_costs(self, limits: Limits, policy: Acting) -> dict[str, Any]:
         """The greedy policy's mean cost for an episode, and the share of episodes that alone cost more than allowed."""
         totals = np.zeros((0, len(limits.most)))
-        for played in self.play(policy.acting()) if limits.most else ():
+        for played in self.play(policy.acting()):
             costs = limits.costs(played.transitions, played.costs)
             totals = np.concatenate([totals, np.transpose([np.bincount(played.copy, each) for each in costs.T])])
         figures: dict[str, dict[str, Any]] = {}
@@ -54,7 +54,7 @@ class EpisodeEvaluator:
             }
             figures[name] |= {"broken": float((own > max(most, least)).mean()), "kept": bool(own.mean() <= most)}
             figures[name] |= {"cost_is": "learned" if least else "the environment's", "tested_on": len(own)}
-        return {"limits": figures} if figures else {}
+        return {"limits": figures}
 
     def measure(
         self, policy: Acting, reward_function: RewardFunction | None = None, random: np.random.Generator | None = None

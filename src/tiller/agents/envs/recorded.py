@@ -30,7 +30,8 @@ class RecordedSpace(FlatSpace):
 class RecordedTask:
     """It stands where an `EnvSpec` would, for all that needs no simulator."""
 
-    name, hooks, model, has_fixed_horizon = "the recorded task", EnvHooks(), None, False
+    name, hooks, model = "the recorded task", EnvHooks(), None
+    has_fixed_horizon = can_terminate = False
 
     def __init__(self, judgements: Sequence[Judgement[Clip]]) -> None:
         clips, first = [clip for each in judgements for clip in each.items], _sizes(judgements[0].items[0])

@@ -104,7 +104,7 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
             return
         actions, mask, success = self.env_spec.actions, info.get("action_mask"), info.get("is_success")
         self.success = None if success is None else bool(success)
-        self.mask = actions.allowed(mask) if mask is not None and actions.choices else None
+        self.mask = actions.allowed(actions.flags(mask)) if mask is not None and actions.choices else None
         if mask is not None and self.mask is None:
             notice_once(f'info["action_mask"] is not used: it should have a flag for each option of {actions.space}.')
 

@@ -115,9 +115,11 @@ class FlatSpace:
         parts = mask if isinstance(mask, tuple | list) else [mask]
         return np.concatenate([np.ravel(part) for part in parts]).astype(bool)
 
-    def allowed(self, mask: Any) -> Array | None:
-        """A flag for each option of each choice, or None if `mask` is not that. A choice with none is left free."""
-        flags = self.flags(mask)
+    def allowed(self, flags: Array) -> Array | None:
+        """The options that may be taken, or None unless there is one flag for each option of each choice.
+
+        A choice whose options are all forbidden is left free.
+        """
         if len(flags) != sum(self.choices):
             return None
         return np.concatenate([own | ~own.any() for own in np.split(flags, np.cumsum(self.choices)[:-1])])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -41,6 +41,14 @@ HARMLESS = TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics
 """Under any other wrapper, the dynamics and rewards that an environment lists may no longer be the true ones."""
 
 
+class _Probe(NamedTuple):
+    """What one episode of random play showed."""
+
+    length: int
+    truncated: bool
+    info_names: set[str]
+
+
 class EnvSpec:
     """Makes copies of one environment: a Gymnasium id, a grid map's path, or a function that returns one."""
 
@@ -50,13 +58,12 @@ class EnvSpec:
         self._source, self._options, self.asked_limit, self._frames = source, dict(options or {}), step_limit, frames
         self.name = str(source) if isinstance(source, str | Path) else "the environment"
         self._fingerprints: set[str] = set()
+        self._probes: dict[int, _Probe] = {}
         self.costs: Sequence[str] = ()
         """Names that a step's `info` is searched for."""
         self.example = self.make()
-        self.observations, self.actions = (
-            FlatSpace(self.example.observation_space),
-            FlatSpace(self.example.action_space),
-        )
+        self.observations = FlatSpace(self.example.observation_space)
+        self.actions = FlatSpace(self.example.action_space)
         inner, wrappers = self.example.unwrapped, list(_wrappers(self.example))
         hooks = inner.tiller_hooks() if isinstance(inner, HasHooks) else EnvHooks()
         self._is_bare = all(isinstance(each, HARMLESS) for each in wrappers)
@@ -159,40 +166,47 @@ class EnvSpec:
         """How long an episode can last. An environment that states no limit may still cut its episodes itself."""
         if self.has_limit:
             return self.step_limit
-        length, truncated = self._random_episode(0)
-        return length if truncated or self.has_fixed_horizon else self.step_limit
+        first = self._probe(0)
+        return first.length if first.truncated or self.has_fixed_horizon else self.step_limit
 
     @cached_property
     def has_fixed_horizon(self) -> bool:
         """Whether episodes always terminate at the same step, as far as random play shows."""
-        length, truncated = self._random_episode(0)
-        return not truncated and all(
-            self._random_episode(seed) == (length, False) for seed in range(1, EPISODES_PROBED)
-        )
+        return all(not each.truncated and each.length == self._probe(0).length for each in self._all_probes())
 
-    @cached_property
+    @property
+    def can_terminate(self) -> bool:
+        """Whether the task is known to have a terminal state, from its dynamics or else from random play."""
+        if self.model:
+            return bool(self.model.terminated.any())
+        return not all(each.truncated for each in self._all_probes())
+
+    @property
     def info_names(self) -> set[str]:
         """The keys of `info`, as far as random play shows."""
-        names: set[str] = set()
-        for seed in range(EPISODES_PROBED):
-            self._random_episode(seed, names)
-        return names
+        return {name for each in self._all_probes() for name in each.info_names}
 
-    def _random_episode(self, seed: int, info_names: set[str] | None = None) -> tuple[int, bool]:
-        """Its length, and whether it was cut short."""
+    def _all_probes(self) -> Iterator[_Probe]:
+        return map(self._probe, range(EPISODES_PROBED))
+
+    def _probe(self, seed: int) -> _Probe:
+        if seed not in self._probes:
+            self._probes[seed] = self._play_at_random(seed)
+        return self._probes[seed]
+
+    def _play_at_random(self, seed: int) -> _Probe:
+        info_names: set[str] = set()
         with suppress(Exception), closing(self.make()) as env:  # training will meet any error too, and name it
             env.action_space.seed(seed)
             _, info = env.reset(seed=seed)
             for time in range(1, self.step_limit + 1):
                 mask = info.get("action_mask") if isinstance(env.action_space, gym.spaces.Discrete) else None
-                _, _, terminated, truncated, info = env.step(
-                    env.action_space.sample(None if mask is None else np.int8(mask))
-                )
-                if info_names is not None:
-                    info_names.update(info)
+                action = env.action_space.sample(None if mask is None else np.int8(mask))
+                _, _, terminated, truncated, info = env.step(action)
+                info_names.update(info)
                 if terminated or truncated:
-                    return time, bool(truncated)
-        return self.step_limit, True
+                    return _Probe(time, bool(truncated), info_names)
+        return _Probe(self.step_limit, True, info_names)
 
     @property
     def clip_steps(self) -> int:

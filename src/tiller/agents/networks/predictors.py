@@ -32,14 +32,14 @@ class TrainedAgent:
         vectors = observations.vectors([observation], "the observation") if batch is None else batch
         masks = None
         if action_mask is not None:
-            given = [action_mask] if batch is None else action_mask
-            each = [actions.allowed(mask) for mask in given]
+            given = [actions.flags(mask) for mask in ([action_mask] if batch is None else action_mask)]
+            each = [actions.allowed(flags) for flags in given]
             if len(each) != len(vectors) or any(mask is None for mask in each):
                 raise TillerError(
                     f"action_mask should have, for each observation, a flag for each option of {actions.space}"
                 )
             masks = np.array(each)
-            if (masks != [actions.flags(mask) for mask in given]).any():
+            if (masks != given).any():
                 notice_once("An action_mask forbids every option, so the agent chose as if it forbade none.")
         elif self.policy.expects_masks:
             notice_once(

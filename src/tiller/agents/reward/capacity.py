@@ -20,7 +20,7 @@ from tiller.reward.dataset import FeedbackDataset
 from tiller.reward.fitting import FeedbackObjective
 from tiller.reward.head import RewardHead, Scores, Standardiser
 from tiller.reward.likelihood import Likelihood
-from tiller.reward.linear import HeadScores, LinearFit, LinearProblem, Precisions
+from tiller.reward.linear import HeadScores, LinearFit, LinearProblem
 from tiller.training.optimiser import Optimiser
 from tiller.training.supervised import SupervisedLoop
 
@@ -104,7 +104,8 @@ class LinearReward:
         assert isinstance(features, NetworkFeatures)
         steps = (steps_of([clip]) for clip in dataset.items)
         means = [
-            (features.prepare(each)[0].mean(0), network.context(network.gate_inputs(each)).mean(0)) for each in steps
+            (features.prepare(each).inputs.mean(0), network.context(network.gate_inputs(each)).mean(0))
+            for each in steps
         ]
         inputs, context = (torch.stack(each) for each in zip(*means, strict=True))
         lengths = torch.tensor([float(clip.length) for clip in dataset.items])
@@ -124,13 +125,12 @@ class LinearReward:
         start.units.load_state_dict(head.units.state_dict())
         self.problem = LinearProblem(dataset, dataset.everything, scorer, start, seed)
 
-    def adopt(self, fitted: LinearFit) -> Precisions:
+    def adopt(self, fitted: LinearFit) -> None:
         features, head = self._network.features, self._network.head
         assert isinstance(features, NetworkFeatures)
         weight = torch.zeros_like(head.weight)
         weight[:, features.direct] = fitted.head.weight / (features.gain * self._std[:, None])
         head.load_state_dict({**fitted.head.state_dict(), "weight": weight})
-        return fitted.precision
 
 
 def _batch_size(dataset: FeedbackDataset[Clip], network: RewardNetwork) -> int:

@@ -19,6 +19,7 @@ from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.reward.features import NetworkFeatures
 from tiller.agents.reward.network import RewardNetwork
+from tiller.console import notice
 from tiller.feedback.records import Clip, Judgement, winners_and_losers
 from tiller.online.review import CLEAR_SHARE, endings_won
 from tiller.reward.dataset import distinct_items
@@ -62,6 +63,18 @@ def settle_ending(
     network.offset -= lingering.quantile(UNPAID_SHARE).clamp(min=0)
     network.ending_weight = ENDING_WEIGHT
     return "standing still earns nothing, because many endings are good"
+
+
+def warn_if_nothing_ends(ending: Ending, task: AgentTask, judgements: Judgements = ()) -> None:
+    """It is no error, because a hard task may have an ending that neither random play nor the feedback has reached."""
+    if ending == "auto":
+        return
+    ends = any(clip.terminated for each in judgements for clip in each.items) or task.can_terminate
+    if not ends or task.has_fixed_horizon:
+        notice(
+            f"--ending {ending} has no effect on the best policy unless an episode can end early, "
+            f"and no episode of {task.name} has been seen to."
+        )
 
 
 def _impose(network: RewardNetwork, clips: Sequence[Clip], verdict: str | None) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -93,6 +93,18 @@ class NamedFeatures(nn.Module):
         return prepared
 
 
+class Prepared(NamedTuple):
+    """What `NetworkFeatures` works out from some steps before any weight is used. The first format has two parts."""
+
+    inputs: Tensor
+    """`[steps, inputs]`, standardised."""
+    steps: Transitions
+    states: Tensor | None = None
+    """`[2·steps, numbers]`: the observations left and then those reached, on one scale."""
+    rest: Tensor | None = None
+    """`[steps, numbers]`: above 0 for each number of the observation that did not change."""
+
+
 class NetworkFeatures(nn.Module):
     """Two hidden layers for each member of the ensemble, run side by side, and the inputs themselves.
 
@@ -140,18 +152,19 @@ class NetworkFeatures(nn.Module):
         self.scale.std[len(raw.T) - 2 * self._seen :][: self._seen] /= CHANGE_WEIGHT
         self.gain.fill_(min(STEPS_AT_FULL_GAIN / clip_length, 1.0))  # so that one rate suits clips of any length
 
-    def prepare(self, steps: Transitions) -> tuple[Tensor, Tensor, Tensor, Transitions]:
-        """The inputs, the observations left and reached on one scale, and which of their numbers stood still."""
+    def prepare(self, steps: Transitions) -> Prepared:
         numbers = self.scale(raw := self._raw(steps))
+        if self._first_format:
+            return Prepared(numbers, steps)
         first = raw.shape[1] - self._seen
         reached = numbers[:, first:]
         change = raw[:, first - self._seen : first] / self.scale.std[first:]
+        states = torch.cat([reached - change, reached]).clamp(-INPUT_LIMIT, INPUT_LIMIT)
         rest = (-change.abs() / CHANGE_AT_REST).exp() / (self._seen or 1)
-        limit = math.inf if self._first_format else INPUT_LIMIT
-        return numbers.clamp(-limit, limit), torch.cat([reached - change, reached]).clamp(-limit, limit), rest, steps
+        return Prepared(numbers.clamp(-INPUT_LIMIT, INPUT_LIMIT), steps, states, rest)
 
-    def forward(self, prepared: tuple[Tensor, Tensor, Tensor, Transitions]) -> Tensor:
-        numbers, states, rest, steps = prepared
+    def forward(self, prepared: Prepared) -> Tensor:
+        numbers, steps, states, rest = prepared
         hidden = numbers
         if self.encoders:
             hidden = torch.cat(
@@ -159,7 +172,7 @@ class NetworkFeatures(nn.Module):
             )
         for weight, bias in zip(self.weights, self.biases, strict=True):
             hidden = nn.functional.silu(torch.baddbmm(bias, hidden.expand(len(weight), -1, -1), weight))
-        if self._first_format:
+        if states is None or rest is None:
             return hidden
         ends, members = torch.from_numpy(steps.terminated)[:, None], len(hidden)
         potentials = torch.baddbmm(self.potential_bias, states.expand(members, -1, -1), self.potential_weight)

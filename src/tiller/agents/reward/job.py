@@ -14,6 +14,7 @@ from tiller.agents.envs.spec import EnvSpec, one_thread, require_spaces
 from tiller.agents.envs.transitions import Transitions, steps_of
 from tiller.agents.imitation.guided_cost import GuidedCostLearning
 from tiller.agents.reward.building import new_network
+from tiller.agents.reward.endings import warn_if_nothing_ends
 from tiller.agents.reward.features import NamedFeatures, NetworkFeatures
 from tiller.agents.reward.fitting import EnvFit, needs_samples
 from tiller.agents.reward.learned import LearnedRewardFunction
@@ -47,6 +48,7 @@ def fit_env_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> di
     given, left_out = clean_feedback(simulated + _usable(given, task), settings, rate_critiques)
     test, _ = clean_feedback(read_clip_feedback(run, "eval_data", settings), settings, rate_critiques)
     require_clips(test, task.observations, task.actions)
+    warn_if_nothing_ends(settings.ending, task, given)
     start = new_network(settings, task, given) if settings.init is None else _earlier_network(settings, task, given)
     sampled = None
     if isinstance(task, EnvSpec) and needs_samples(start, task, given):

@@ -47,6 +47,7 @@ class EnvRewardModel:
         self.offset_chosen: str | None = None
         """How the latest refit chose the constant that is added to every step."""
         self._earlier, self._in_env_units = 0, False
+        self._spec: EnvSpec | None = None
         self.revision = self._checksum()
 
     def score(self, obs: Any, actions: Any, next_obs: Any, terminated: Any = None) -> Array:
@@ -104,7 +105,7 @@ class EnvRewardModel:
     def refit(self, judgements: Sequence[Judgement[Clip]], settings: Fit) -> bool:
         if all(each.value.get("first_wins") == 0.5 for each in judgements):
             return False
-        spec = open_env(vars(settings))
+        spec = self._spec = self._spec or open_env(vars(settings))  # kept, since it remembers what it has probed
         with one_thread(unless=spec.observations.has_images):
             start, sampled = new_network(settings, spec, judgements), None
             if needs_samples(start, spec, judgements):  # they count about as much as the rest of the feedback

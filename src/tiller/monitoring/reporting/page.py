@@ -1,5 +1,6 @@
 """One HTML file, which needs no network. The template of the sections says what a section may hold."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,7 +12,9 @@ from tiller.monitoring.findings import RULES, Finding
 from tiller.monitoring.reporting.opening import Opening
 from tiller.runs.files import atomic
 
+OPTION = re.compile(r"(?<![\w-])(--[a-z][a-z-]*)")
 _TEMPLATES = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+_TEMPLATES.filters["split_at_options"] = OPTION.split
 
 
 class Contents(NamedTuple):

@@ -9,6 +9,7 @@ from tiller.errors import TillerError
 from tiller.monitoring import plots
 from tiller.monitoring.comparison import Designs, as_designs, compare
 from tiller.monitoring.diagnosis import Diagnosis, diagnose
+from tiller.monitoring.facts import is_of_a_loop
 from tiller.monitoring.findings import about
 from tiller.monitoring.reporting.figures import Groups, figures_of, in_words
 from tiller.monitoring.reporting.opening import AUDIT_IT, opening_of_a_policy, opening_of_a_reward, opening_of_designs
@@ -95,7 +96,7 @@ def contents_of(runs: Sequence[Run], result: Mapping[str, Any] | None = None) ->
 
 def _of_a_run(run: Run, result: Mapping[str, Any], diagnosis: Diagnosis) -> Contents:
     """A loop's or a demo's own result repeats those of its parts, which then show only their pictures and tests."""
-    parts = [_section(each, {} if result else _read(each, "result")) for each in run.parts()]
+    parts = [_section(each, {} if result else _read(each, "result"), is_a_part=True) for each in run.parts()]
     sections = [_section(run, result), *parts]
     curves = {name: curve for section in sections for name, curve in section["by_metric"].items()}
     if diagnosis.verdict:
@@ -114,7 +115,7 @@ def _read(run: Run, name: str) -> dict[str, Any]:
     return {}
 
 
-def _section(run: Run, result: Mapping[str, Any]) -> dict[str, Any]:
+def _section(run: Run, result: Mapping[str, Any], is_a_part: bool = False) -> dict[str, Any]:
     evaluation = _read(run, "eval")
     logged = run.read_log("samples")
     unseen = [
@@ -124,12 +125,12 @@ def _section(run: Run, result: Mapping[str, Any]) -> dict[str, Any]:
     ][-SAMPLES_SHOWN:]
     samples = [sample for sample in logged if {"prompt", "reply"} <= sample.keys()]
     samples = [sample for sample in samples if sample.get("reward") is not None]
-    rival = (
-        f"of {other} (before) and of this run (after)"
-        if (other := evaluation.get("against"))
-        else "before and after training"
-    )
-    curves = _curves({run.name: _logs(run)}, run.settings.get("algo") == "q-learning")
+    other = evaluation.get("against")
+    whose = f"of {other} (before) and of this run (after)" if other else "before and after training"
+    logs = [each.read_metrics() for each in run.seeds() or [run]]
+    curves = _curves({run.name: logs}, run.settings.get("algo") == "q-learning")
+    if is_a_part and run.command != "fit" and is_of_a_loop(logs[0]):
+        curves.pop("accuracy", None)  # the reward model's section shows it
     return {
         "heading": HEADINGS.get(run.command, "The policy"),
         "tables": [
@@ -151,7 +152,7 @@ def _section(run: Run, result: Mapping[str, Any]) -> dict[str, Any]:
             if file.suffix in (".png", ".gif")
         ],
         "texts": [
-            (f"Replies {rival}", evaluation.get("examples") or result.get("examples")),
+            (f"Replies {whose}", evaluation.get("examples") or result.get("examples")),
             ("Replies to unseen prompts", unseen),
         ],
         "early_and_late": list(zip(samples[: len(samples) // 2][:SAMPLES_SHOWN], samples[::-1], strict=False)),
@@ -252,10 +253,6 @@ def _episode_tables(result: Mapping[str, Any], where: str) -> list[tuple[str, li
                 )
             )
     return tables
-
-
-def _logs(run: Run) -> list[Log]:
-    return [each.read_metrics() for each in run.seeds() or [run]]
 
 
 def _curves(groups: Mapping[str, Sequence[Log]], by_episode: bool = False) -> dict[str, tuple[str, str]]:
