@@ -50,7 +50,7 @@ def test_evidence_is_of_the_model_that_was_measured():
     assert tiller.eval(run).verdict == "bad" and tiller.resume(run, steps=20_000).verdict == "good"
 
 
-def test_with_no_standard_it_asks_for_one():
+def test_where_nothing_says_how_much_can_be_had_it_asks_for_a_target():
     result = tiller.train(env=Match, steps=3000)
     assert result.verdict == "unproven" and "--target-return" in result.next_step
     assert tiller.eval(result.run, env=Match, target_return=0.3, episodes=200).verdict == "good"

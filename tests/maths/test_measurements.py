@@ -62,7 +62,7 @@ def test_people_outweigh_the_tasks_own_test_and_a_doubt_spoils_only_good_news():
     assert doubted == ["bad", "undecided"]
 
 
-def test_what_is_nearer_to_the_wish_need_only_fall_short_to_withhold_a_good_verdict():
+def test_what_is_nearer_to_what_is_wanted_need_only_fall_short_to_withhold_a_good_verdict():
     succeeds, hesitant = measurements.success(20, 20), measurements.approval(3, 2, "people")
     assert (hesitant.says, verdict_of([succeeds, hesitant])) == ("undecided", "unproven")
     assert verdict_of([succeeds, measurements.approval(3, 0, "people")]) == "good"

@@ -1,4 +1,4 @@
-"""Feedback about an environment, in which a trained agent's run stands for episodes that it plays."""
+"""Reading feedback about an environment. A trained agent's run may be given as data, and then plays episodes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,11 +20,16 @@ AgentTask = EnvSpec | RecordedTask
 def read_clip_feedback(
     run: Run | None, option: str, settings: ReadingFeedback, keep_unjudged: bool = False
 ) -> list[Judgement[Clip]]:
+    """Read the judgements that the setting `option` names, with each clip's steps as flat vectors."""
     return _as_vectors(read_feedback(run, option, settings, Clip, keep_unjudged, play_episodes))
 
 
 def task_and_feedback(run: Run, settings: ReadingFeedback) -> tuple[AgentTask, list[Judgement[Clip]]]:
-    """The task is the environment that the settings name, or with none, as much as the clips of `--data` show."""
+    """Read `--data`, and check it against the task.
+
+    Returns:
+        The environment that the settings name, or with none a `RecordedTask`, and the judgements.
+    """
     spec = None if run.settings["env"] is None else open_env(vars(settings), run)
     if not spec and (
         unused := [name for name in ("env_option", "max_episode_steps", "frame_stack") if vars(settings)[name]]
@@ -37,6 +42,7 @@ def task_and_feedback(run: Run, settings: ReadingFeedback) -> tuple[AgentTask, l
 
 
 def play_episodes(name: str, episodes: int) -> list[Clip]:
+    """Play the greedy policy of the run `name` in its own environment, and return each episode as a clip."""
     policy, run = open_agent(name)
     assert run
     envs = VecEnv.of(open_env(run.settings), 0, "demonstration", 1)

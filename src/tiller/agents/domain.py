@@ -14,7 +14,6 @@ from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import open_env
 from tiller.agents.envs.transitions import Transitions, steps_of
 from tiller.agents.evaluation import evaluate_agent
-from tiller.agents.examining.wishes import TeachersFunction
 from tiller.agents.imitation.cloning import demonstrated
 from tiller.agents.questions import AgentSource, open_agent_source, require_films_for
 from tiller.agents.reward.building import new_network
@@ -25,6 +24,7 @@ from tiller.agents.reward.job import fit_env_reward
 from tiller.agents.reward.learned import model_of, open_reward_function
 from tiller.agents.reward.model import EnvRewardModel, open_env_reward
 from tiller.agents.training import AgentTraining
+from tiller.agents.verdict.criteria import TeachersFunction
 from tiller.domain import QuestionSource
 from tiller.errors import TillerError, brief
 from tiller.feedback.cleaning import RateCritiques
@@ -47,6 +47,8 @@ MOST_ROUNDS = 24
 
 
 class AgentDomain:
+    """The `Domain` of agents in Gymnasium environments. That protocol explains each method."""
+
     name = "agents"
     policy_settings = Train
 

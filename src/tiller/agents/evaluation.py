@@ -12,11 +12,11 @@ from tiller.agents.algorithms.evaluator import EpisodeEvaluator
 from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.filming import write_gif
 from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
-from tiller.agents.examining.examiner import LONG_TRAINING, Examiner
-from tiller.agents.examining.wishes import environments_own, wishes_of
 from tiller.agents.networks.predictors import open_policy
 from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import model_of, open_judge, open_reward_function
+from tiller.agents.verdict.criteria import criteria_of, env_reward
+from tiller.agents.verdict.measuring import LONG_TRAINING, AgentMeasurer
 from tiller.console import notice
 from tiller.errors import brief
 from tiller.feedback.records import content_key
@@ -33,7 +33,11 @@ from tiller.training.seeds import random_numbers
 
 @one_thread()
 def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], EvidenceRecord]:
-    """With no `run`, the settings hold the agent itself."""
+    """Play new episodes, and return their figures with the measurements for the agent's verdict.
+
+    With no `run`, `settings.run` is the agent itself. An eval in another environment than the run's, or with other
+    options, is reported but decides no verdict.
+    """
     if run and (seeds := run.seeds()):
         return _evaluate_seeds(settings, seeds), EvidenceRecord("eval", "", [])
     chosen, log = _settings_to_play_by(settings, run), run.read_metrics() if run else []
@@ -77,12 +81,12 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Evi
         "gif": gif and str(gif),
     }
     is_on_its_own = run is not None and run.command == "train" and run.settings.get("reward") is None
-    wishes = wishes_of(spec, reward, judge, settings.target_return, settings.expert)
+    criteria = criteria_of(spec, reward, judge, settings.target_return, settings.expert)
     if not (is_on_its_own or judge or reward or settings.target_return is not None):  # a clone may want anything
-        wishes = []
+        criteria = []
     steps = int(log[-1].get("env_steps", LONG_TRAINING)) if log else LONG_TRAINING
-    paid_by = reward or (environments_own if is_on_its_own else None)
-    examiner = Examiner(spec, chosen, steps, paid_by, settings.seed, "eval", settings.episodes)
+    paid_by = reward or (env_reward if is_on_its_own else None)
+    measurer = AgentMeasurer(spec, chosen, steps, paid_by, settings.seed, "eval", settings.episodes)
     topic = content_key(
         [
             figures["conditions"],
@@ -93,7 +97,7 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Evi
         ]
     )
     act = policy.acting(None if greedy else random_numbers(settings.seed, "eval"))
-    record = examiner.record("eval", topic, act, wishes, figures)
+    record = measurer.record("eval", topic, act, criteria, figures)
     if run and (_is_another_environment(run, chosen, spec) or _has_other_options(run, task["env_option"] or {})):
         options = "".join(f", {name}={value}" for name, value in (task["env_option"] or {}).items())
         record = EvidenceRecord("eval", topic, [each.elsewhere(spec.name + options) for each in record.measurements])
@@ -135,7 +139,7 @@ def _has_other_options(run: Run, options: Mapping[str, Any]) -> bool:
 
 
 def _evaluate_seeds(settings: Eval, seeds: Sequence[Run]) -> dict[str, Any]:
-    """Only the first is filmed."""
+    """Evaluate each seed, keep its evidence in its own run, and return the means. Only the first is filmed."""
     each = []
     for at, seed in enumerate(seeds):
         figures, record = evaluate_agent(replace(settings, run=str(seed.path), gif=None if at else settings.gif), seed)

@@ -14,11 +14,11 @@ from tiller.agents.algorithms.iql import ImplicitQLearning
 from tiller.agents.demonstrations import task_and_feedback
 from tiller.agents.envs.spec import EnvSpec, one_thread
 from tiller.agents.envs.transitions import steps_of
-from tiller.agents.examining.examiner import examine_by_the_task
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.storage import save_policy
 from tiller.agents.reward.learned import open_reward_function
+from tiller.agents.verdict.measuring import measure_task_success
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.records import Clip
@@ -32,6 +32,7 @@ NEED_A_SIMULATOR = "episodes", "target_return", "seeds", "init", "judge", "limit
 
 
 def train_offline(settings: Train, run: Run) -> dict[str, Any]:
+    """Train an agent by implicit Q-learning on the episodes of `--data`, save it, and return the run's figures."""
     _require_offline_options(settings)
     task, judgements = task_and_feedback(run, settings)
     episodes, reward = distinct_items(judgements), open_reward_function(vars(settings), task)
@@ -59,7 +60,7 @@ def train_offline(settings: Train, run: Run) -> dict[str, Any]:
         tested = {}
         if isinstance(task, EnvSpec):
             tested = EpisodeEvaluator(task, settings.seed, "test", EPISODES_TESTED).measure(agent, reward)
-        examine_by_the_task(run, task, agent, reward, tested)
+        measure_task_success(run, task, agent, reward, tested)
     return {
         **tested,
         "recorded_return": _mean_return(episodes, rewards),

@@ -14,7 +14,7 @@ EPISODES_TRACED, MOST_OBSERVATIONS, MOST_ACTIONS, ACROSS = 3, 17, 6, 4
 
 
 def picture(run: Run, spec: EnvSpec, policy: Policy, episodes: int) -> None:
-    """Its action in every state if the environment can draw that, and otherwise traces."""
+    """Save a picture in the run: the policy in every state if the environment can draw that, or else some episodes."""
     if actions := spec.hooks.snapshot(policy.acting()):
         logged = [*run.read_log("samples"), {"episodes": episodes, "policy": actions}]
         shown = (logged[at] for at in np.linspace(0, len(logged) - 1, STAGES_PICTURED).round().astype(int))

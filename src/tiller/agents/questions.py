@@ -34,7 +34,15 @@ TABLE_EXPLORATION = 0.5
 
 
 class AgentSource:
-    """With `greedy`, whole episodes take the likeliest actions. Clips never do, so that they differ."""
+    """The `QuestionSource` of an agent, which plays episodes and cuts them into clips.
+
+    Args:
+        spec: The environment.
+        policy: The agent. It may go on training, and each draw shows it as it then is.
+        clip_steps: The length of a clip, or None for the environment's usual one.
+        filmed: Whether the teacher needs films. A simulated teacher does not.
+        greedy: Whether `attempts` take the likeliest actions. `draw` always samples, so that its clips differ.
+    """
 
     def __init__(
         self, spec: EnvSpec, policy: Acting, clip_steps: int | None, filmed: bool = True, greedy: bool = True
@@ -96,7 +104,7 @@ class AgentSource:
         return [self._as_stored(film_episode(self.spec, act, derive_seed(seed, "episode", at))) for at in range(count)]
 
     def _as_stored(self, behaviour: Behaviour) -> Behaviour:
-        """An image keeps its shape."""
+        """Give image observations their own shape again, which is how the store keeps them."""
         clip, space = behaviour.item, self.spec.observations
         assert isinstance(clip, Clip)
         if not (space.has_images and space.space.shape):
@@ -118,12 +126,13 @@ class AgentSource:
 
 
 def require_films_for(teacher: object, spec: EnvSpec) -> None:
+    """Refuse a judging model as the teacher if the environment cannot be filmed."""
     if is_judging_model(teacher) and not can_film(spec):
         raise TillerError(f"{teacher} watches films, and {spec.name} has no rgb_array render mode")
 
 
 def open_agent_source(name: object | None, run: Run | None, settings: Label) -> AgentSource:
-    """The policy `name`, or with None, an untrained one, in the environment of the settings or else of the `run`."""
+    """Open the policy `name`, or with None an untrained one, in the environment of the settings or else of `run`."""
     if run is None and settings.env is None:
         raise TillerError("an agent that is no run needs its environment too, as env=...")
     spec = open_env(run.settings if run and settings.env is None else vars(settings))

@@ -16,6 +16,8 @@ EPISODES_AN_ITEM, FEWEST_ITEMS = 3, 8
 
 
 class RecordedSource:
+    """The `QuestionSource` of recorded episodes, which cuts them into clips and shows their own videos."""
+
     context: Mapping[str, Any] = {}
 
     def __init__(self, episodes: Sequence[Clip], clip_steps: int | None) -> None:

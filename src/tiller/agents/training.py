@@ -15,8 +15,6 @@ from tiller.agents.algorithms.factory import make_learner
 from tiller.agents.algorithms.limits import Limits
 from tiller.agents.envs.spec import EnvSpec, one_thread, open_env
 from tiller.agents.envs.vector import can_fork, gains_from_processes
-from tiller.agents.examining.examiner import Examiner
-from tiller.agents.examining.wishes import TEACHER, environments_own, teachers_wish, wishes_of
 from tiller.agents.exploration.novelty import ExploringReward
 from tiller.agents.imitation.starting_point import starting_point
 from tiller.agents.networks.actor_critic import ActorCritic
@@ -27,6 +25,8 @@ from tiller.agents.networks.storage import Policy, save_policy
 from tiller.agents.pictures import picture
 from tiller.agents.reward.functions import RewardFunction
 from tiller.agents.reward.learned import LearnedRewardFunction, model_of, open_judge, open_reward_function
+from tiller.agents.verdict.criteria import TEACHER, criteria_of, env_reward, teacher_criterion
+from tiller.agents.verdict.measuring import AgentMeasurer
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.feedback.questions import RewardOf
@@ -45,12 +45,21 @@ RECENT_UPDATES = 3
 
 
 def train_agent(settings: Train, run: Run) -> dict[str, Any]:
+    """Train an agent in `run`, or one for each of `--seeds` in runs under it, and return the figures."""
     training = AgentTraining(settings, run)
     return _train_seeds(training.settings, run) if settings.seeds > 1 else training.train(training.learner)
 
 
 class AgentTraining:
-    """An agent, its environment and its reward, ready to train."""
+    """An agent, its environment and its reward, ready to train. It is a `PolicyTraining`.
+
+    Args:
+        settings: The options of `tiller train`. Those left open are decided here, and recorded in the run.
+        run: The folder to train in.
+        labels: In a loop, how many answers it will ask for. Otherwise None.
+        demonstrations: Episodes for a new policy to imitate before it trains.
+        rated: Objectives that a loop will learn, and that `--limit` may therefore name already.
+    """
 
     @one_thread()
     def __init__(
@@ -61,7 +70,6 @@ class AgentTraining:
         demonstrations: Sequence[Clip] = (),
         rated: Collection[str] = (),
     ) -> None:
-        """With the number of `labels` to come, it is part of a loop, in which some objectives may be `rated`."""
         self.spec = open_env(vars(settings), run)
         module = settings.network if isinstance(settings.network, nn.Module) else None
         given = None if settings.init is None else open_policy(settings.init, self.spec, module)
@@ -112,7 +120,7 @@ class AgentTraining:
             figures["offset"] = self.model.offset_chosen
         if settings.target_return is not None:
             figures["target_reached"] = last.get("greedy_return", figures["return"]) >= settings.target_return
-        figures |= self._examine(figures, int(last["env_steps"]))
+        figures |= self._measure(figures, int(last["env_steps"]))
         picture(run, spec, policy, int(last["episodes"]))
         objectives = self.model.objective_weights if self.model else None
         return {
@@ -126,23 +134,24 @@ class AgentTraining:
             "seconds": position.seconds,
         }
 
-    def _examine(self, figures: Mapping[str, Any], steps: int) -> dict[str, Any]:
+    def _measure(self, figures: Mapping[str, Any], steps: int) -> dict[str, Any]:
+        """Add the trained agent's measurements to the run's evidence, and return any figure that they give."""
         settings, spec = self.settings, self.spec
-        teachers = self._truth and teachers_wish(self._truth, spec, self.policy, settings.expert)
-        wishes = wishes_of(spec, self.reward, self._judge, settings.target_return, settings.expert, teachers)
-        examiner = Examiner(spec, vars(settings), steps, self.reward or environments_own, settings.seed)
-        keep(self._run, examiner.record("training", "", self.policy.acting(), wishes, figures))
-        return {"teacher_return": examiner.earned[TEACHER]} if TEACHER in examiner.earned else {}
+        of_the_teacher = self._truth and teacher_criterion(self._truth, spec, self.policy, settings.expert)
+        criteria = criteria_of(spec, self.reward, self._judge, settings.target_return, settings.expert, of_the_teacher)
+        measurer = AgentMeasurer(spec, vars(settings), steps, self.reward or env_reward, settings.seed)
+        keep(self._run, measurer.record("training", "", self.policy.acting(), criteria, figures))
+        return {"teacher_return": measurer.earned[TEACHER]} if TEACHER in measurer.earned else {}
 
     def _test(self, reward: RewardFunction | None = None, random: np.random.Generator | None = None) -> dict[str, Any]:
-        """Every test has the same starts."""
+        """Measure the policy on the test episodes, which have the same starting states every time."""
         return EpisodeEvaluator(self.spec, self.settings.seed, "test", EPISODES_TESTED).measure(
             self.policy, reward, random
         )
 
 
 def _decided(settings: Train, run: Run, spec: EnvSpec, given: Acting | None, labels: int | None) -> Train:
-    """With what the user left open filled in: as the run has it, as the `given` agent has it, or by the task."""
+    """Fill in the settings that the user left open: from the run, else from the `given` agent, else by the task."""
     chosen: dict[str, Any] = {"algo": choose_algorithm(settings, spec)}
     if isinstance(given, PolicyNetwork):
         chosen = {"algo": "ppo" if isinstance(given, ActorCritic) else chosen["algo"]}

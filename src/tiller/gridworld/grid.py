@@ -37,7 +37,7 @@ COLOURS = {
 
 
 class Grid(gym.Env[NDArray[Any], Any]):
-    """The options are described in docs/grids.md."""
+    """An agent that walks on a grid to a goal. docs/grids.md describes the options."""
 
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 4}  # noqa: RUF012 (Gymnasium reads it off the class)
 
@@ -96,7 +96,7 @@ class Grid(gym.Env[NDArray[Any], Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray[Any], dict[str, Any]]:
-        """`options` may name the "start" cell."""
+        """Begin an episode. `options` may name the "start" cell."""
         super().reset(seed=seed)
         goal = self._draw(self.rules.goal_choices)
         start = (
@@ -108,7 +108,7 @@ class Grid(gym.Env[NDArray[Any], Any]):
         return np.array(self.rules.observe(self.state)), {}
 
     def step(self, action: int) -> tuple[NDArray[Any], float, bool, bool, dict[str, Any]]:
-        """With chance `slip`, the action is replaced by one of the four at random."""
+        """Move one cell. With chance `slip`, the action is replaced by one of the four at random."""
         if action not in range(len(MOVES)):
             raise TillerError(f"the grid's actions are 0 to 3, not {brief(action)}")
         if self.slip and self.np_random.random() < self.slip:
@@ -207,7 +207,10 @@ class Grid(gym.Env[NDArray[Any], Any]):
 
 
 def _lay_out(text: str | Path | None, size: int | Sequence[int] | None, given: dict[str, Any]) -> Layout:
-    """Cells given as settings replace those of the map. A bare size has a start and a goal in opposite corners."""
+    """Make the layout.
+
+    Cells that are `given` replace the map's. A bare size has a start and a goal in opposite corners.
+    """
     cells: dict[str, Any] = {name: as_cells(value, name) for name, value in given.items() if value is not None}
     cells |= {name: frozenset(cells[name]) for name in ("walls", "obstacles") if name in cells}
     if size is None:

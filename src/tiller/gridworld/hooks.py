@@ -27,7 +27,7 @@ TEACHERS_REWARD = "the simulated teacher's reward"
 
 
 class GridHooks(EnvHooks):
-    """A grid that is too large to solve exactly tells only what needs no solving."""
+    """The `EnvHooks` of a grid. One that is too large to solve exactly tells only what needs no solving."""
 
     clip_steps = 3
     step_limit_option = "max_steps"
@@ -73,12 +73,12 @@ class GridHooks(EnvHooks):
         return self.exact.free_starts if self.exact else None
 
     def true_rewards(self, model: FiniteModel, objectives: Objectives) -> tuple[str, Array] | None:
-        """A learned reward is held to the simulated teacher's, unless it has other objectives than the teacher."""
+        """Return the simulated teacher's reward, unless there are objectives that it does not rate."""
         if self.exact is None or not set(objectives) <= {*RATED, OVERALL}:
             return None
         return TEACHERS_REWARD, self.exact.rated_rewards(np.array([objectives.get(name, 1.0) for name in RATED]))
 
-    simulated_wish = true_rewards
+    built_in_teacher_rewards = true_rewards
 
     def state_features(self) -> dict[str, Array] | None:
         if self.exact is None:
@@ -108,7 +108,7 @@ class GridHooks(EnvHooks):
     def draw_reward(
         self, learned: Callable[[Transitions], Mapping[str, Array]], is_simulated: bool, in_own_units: bool
     ) -> Figure | None:
-        """Each cell shows the mean over the steps that reach it."""
+        """Draw a heat map of each objective, in which a cell shows the mean over the steps that reach it."""
         if (exact := self.exact) is None:
             return None
         steps, places = exact.model.transitions(self._states, FlatSpace(self._grid.action_space))

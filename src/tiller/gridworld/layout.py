@@ -19,7 +19,10 @@ MOST_CELLS, MOST_CHECKPOINTS = 250_000, 8
 
 @dataclass(frozen=True)
 class Layout:
-    """With no `starts`, any free cell is one. Any of the `goals` ends the task, unless one is drawn from them."""
+    """The size of a grid, and the cells of each kind.
+
+    With no `starts`, any free cell is one. Any of the `goals` ends the task, unless each episode draws one of them.
+    """
 
     rows: int
     columns: int
@@ -72,7 +75,7 @@ def require_size(rows: int, columns: int) -> None:
 
 
 def as_cells(value: Any, name: str) -> tuple[Cell, ...]:
-    """One (row, column), or a list of them."""
+    """Read one (row, column), or a list of them. Errors call it `name`."""
     try:
         cells = [value] if len(value) == 2 and all(hasattr(part, "__index__") for part in value) else value
         return tuple((row.__index__(), column.__index__()) for row, column in cells)
@@ -81,7 +84,7 @@ def as_cells(value: Any, name: str) -> tuple[Cell, ...]:
 
 
 def read_map(source: str | Path) -> Layout:
-    """A file's path, or the map's own text."""
+    """Read a layout from a file's path, or from the map's own text."""
     name = "the map"
     if isinstance(source, Path) or source.lower().endswith((".txt", ".map")):
         name, path = str(source), Path(source)

@@ -71,7 +71,10 @@ class Rules:
         return sum(legs) + self._distances(self.goals(state)).get(stops[-1], math.inf)
 
     def can_finish(self, cell: Cell, goal: Cell | None) -> bool:
-        """From a start that is not already the end. Moves can be undone, so it is enough that all lie in one region."""
+        """Whether the task can be finished from `cell`, which must not be the end already.
+
+        Moves can be undone, so it is enough that the cell, the subgoals and a goal lie in one region.
+        """
         state, region = self.beginning(cell, goal), self._region(cell)
         return (
             not self.at_goal(state)
@@ -80,13 +83,13 @@ class Rules:
         )
 
     def _region(self, cell: Cell) -> Cell:
-        """The same for cells between which there is a way."""
+        """Return one cell that stands for all those that can be reached from `cell`."""
         if cell not in self._regions:
             self._regions |= dict.fromkeys(self.layout.distances([cell]), cell)
         return self._regions[cell]
 
     def distance_left(self, state: State) -> float:
-        """The same journey as the crow flies."""
+        """The length of the same journey as in `steps_left`, but in straight lines."""
         stops = state.cell, *self.layout.subgoals[state.stage :]
         return sum(math.dist(*leg) for leg in pairwise(stops)) + min(
             math.dist(stops[-1], goal) for goal in self.goals(state)

@@ -25,7 +25,10 @@ def checkpoints(step: GridStep) -> float:
 
 
 def directional(step: GridStep) -> float:
-    """Going back and forth earns 0.35 a round, so this can change the best policy."""
+    """A reward for a step closer, and a smaller penalty for one further.
+
+    Going back and forth earns 0.35 a round, so this can change the best policy.
+    """
     gain = step.rules.steps_left(step.state) - step.rules.steps_left(step.reached)
     return CLOSER if gain > 0 else FURTHER if gain < 0 else 0.0
 
@@ -48,7 +51,7 @@ def potential(step: GridStep) -> float:
 
 
 def exploration(step: GridStep) -> float:
-    """For a cell that is new in this episode."""
+    """A reward for a cell that is new in this episode."""
     return NEW_CELL * step.first_visit
 
 

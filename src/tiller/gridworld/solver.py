@@ -1,4 +1,4 @@
-"""A grid as a finite model, with its simulated rater and the verdict on a policy."""
+"""A grid as a finite model, with its simulated teacher's ratings and the exact figures of a policy."""
 
 from typing import Any
 
@@ -15,6 +15,8 @@ RATED = "progress", "safety", "efficiency"
 
 
 class ExactGrid:
+    """Every state of a grid, numbered, with the `model` of its dynamics."""
+
     def __init__(self, grid: Grid) -> None:
         self.grid, self.rules, self.observations = grid, grid.rules, FlatSpace(grid.observation_space)
         self.states = {self.number(state): state for state in self.rules.states()}
@@ -30,7 +32,7 @@ class ExactGrid:
         return self.observations.number(self.rules.observe(state))
 
     def ratings(self) -> Array:
-        """What the simulated rater says of arriving in each state, `[states, objectives]`."""
+        """Return the simulated teacher's ratings for arriving in each state, `[states, objectives]`."""
         rules, table = self.rules, np.zeros((int(self.observations.count), len(RATED)))
         for number, state in (self.states | self._reached).items():
             safety = -5.0 if state.cell in rules.layout.obstacles else 0.0
@@ -38,9 +40,12 @@ class ExactGrid:
         return table
 
     def rated_rewards(self, weights: Array | None = None) -> Array:
-        rewards: Array = (self.ratings() @ (np.ones(len(RATED)) if weights is None else weights))[
-            self.model.next_states
-        ]
+        """Return the weighted sum of the ratings as rewards, `[states, actions, outcomes]`.
+
+        By default each weighs 1.
+        """
+        by_state: Array = self.ratings() @ (np.ones(len(RATED)) if weights is None else weights)
+        rewards: Array = by_state[self.model.next_states]
         return rewards
 
     def path(self, actions: Array, start: State) -> list[State]:
@@ -52,7 +57,7 @@ class ExactGrid:
         return states
 
     def verdict(self, actions: Array, rewards: Array, gamma: float) -> dict[str, Any]:
-        """A policy against the optimum for `rewards`, over every free start."""
+        """Compare the policy `actions`, `[states]`, with the optimum for `rewards`, over every free start."""
         found = self.model.against_optimum(actions, rewards, gamma, self.free_starts)
         figures: dict[str, Any] = {
             "regret": found.pop("regret"),

@@ -25,7 +25,16 @@ def rules_of(grid: Grid) -> dict[str, Any]:
 
 
 def steer(rules: Mapping[str, Any], start: Clip, actions: Sequence[int]) -> Steered:
-    """From where `start` begins: the steps that these actions make, the picture after them, and whether it is over."""
+    """Replay a person's moves on the labelling page.
+
+    Args:
+        rules: The grid, as `rules_of` gave it.
+        start: The clip whose first observation the moves begin from.
+        actions: All the moves so far. Any after the end of the episode are dropped.
+
+    Returns:
+        The clip that they make, the picture after them with its legend, and whether the episode is over.
+    """
     options: dict[str, Any] = {**rules, "map": None, "random_starts": True, "start": (), "render_mode": "rgb_array"}
     grid = Grid(**options)
     grid.reset(seed=int(start.key[:8], 16))

@@ -31,6 +31,7 @@ class Walker:
         self._is_best = np.isclose(values, values.max(1, keepdims=True), rtol=0, atol=1e-7)
 
     def walk(self, start: int, length: int, best: bool, first_action: int | None = None) -> Behaviour:
+        """Play up to `length` steps from the state `start`: optimal ones if `best`, and otherwise random ones."""
         model, states, actions, ended = self._exact.model, [start], list[int](), False
         while len(actions) < length and not ended:
             options = np.flatnonzero(self._is_best[states[-1]] | (not best))
@@ -49,7 +50,7 @@ class Walker:
         return int(self._exact.observations.numbers(shown.item.observations[:1])[0])
 
     def progress_made(self, shown: Behaviour) -> float:
-        """In a single step."""
+        """Return how much nearer to the goal a clip of one step came."""
         return shown.true_ratings["progress"] - float(self._ratings[self.start_of(shown), RATED.index("progress")])
 
 
@@ -90,7 +91,7 @@ class GridTeacher(SimulatedTeacher):
 
 
 class GridSimulation(Simulation):
-    """Its questions begin anywhere on the grid."""
+    """The `Simulation` of a grid, whose clips begin in any cell."""
 
     descriptions = DESCRIPTIONS
 
@@ -118,7 +119,7 @@ class GridSimulation(Simulation):
             yield from super().questions(kind)
 
     def clips(self, length: int) -> Iterator[Behaviour]:
-        """Every move begins a clip before any begins two."""
+        """Yield random clips. Every move begins one before any begins a second."""
         moves = np.array([(state, action) for state in self._exact.model.acting for action in range(len(MOVES))])
         while True:
             for state, action in self.random.permutation(moves):

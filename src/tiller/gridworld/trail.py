@@ -11,7 +11,7 @@ TRAIL, DONE = (20, 50, 110), (150, 150, 150)
 
 
 def with_trail(picture: Image.Image, grid: Grid, observations: Sequence[Any]) -> Image.Image:
-    """An observation begins with the agent's row and column. A ring marks the first.
+    """Draw the path through these observations on `picture`, from a ring at the first.
 
     Subgoals get their numbers, since they count only in that order. Those that are done are grey.
     """

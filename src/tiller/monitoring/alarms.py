@@ -1,4 +1,4 @@
-"""Signs that a policy has left the ground on which its reward can be trusted. None needs a true reward."""
+"""Signs that a policy has moved beyond where its reward can be trusted. None needs a true reward."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +21,8 @@ MORE_DISAGREEMENT, MORE_BEYOND_FIT = 1.0, 0.3
 
 @dataclass(frozen=True)
 class Alarm:
+    """One sign of trouble, under the `code` of its finding. It sounds once its pressure reaches 1."""
+
     code: str
     pressure: float
     """How far it has come from the start of the run towards its limit, which is 1."""
@@ -28,7 +30,10 @@ class Alarm:
 
 
 def strongest_first(log: Log, settings: Mapping[str, Any], samples: Sequence[Mapping[str, Any]] = ()) -> list[Alarm]:
-    """As they stand at the end of `log`."""
+    """Return every alarm as it stands at the end of `log`, whether or not it sounds, by falling pressure.
+
+    `samples` are the run's logged samples, which name the phrase of any shortcut.
+    """
     start, now = _means(log[:WINDOW]), _means(log[-WINDOW:])
     both = {name: (start[name], now[name]) for name in start.keys() & now.keys()}
     alarms = [*_of_the_reward(both), *(_of_text(both, settings) if {"distinct", "length"} <= both.keys() else ())]

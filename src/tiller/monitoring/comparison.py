@@ -56,19 +56,19 @@ def compare(designs: Designs) -> dict[str, Any]:
         fewest, difference = min(len(own), len(base)), fmean(own) - fmean(base)
         interval = difference_interval(own, base) if fewest >= FEWEST_SEEDS else None
         if interval and interval[0] * interval[1] > 0:
-            verdict = f"{'better' if difference > 0 else 'worse'} than {first}"
+            outcome = f"{'better' if difference > 0 else 'worse'} than {first}"
         elif fewest >= AMPLE_SEEDS or (fewest >= FEWEST_SEEDS and len({*own, *base}) == 1):
-            verdict = f"no different from {first}"
+            outcome = f"no different from {first}"
         else:
-            verdict = UNDECIDED
+            outcome = UNDECIDED
             evidence = f"With {len(own)} and {len(base)} seeds, chance could explain a difference of {difference:.3g}"
             findings += about(f"{name} against {first}", [finding("too_few_seeds", evidence)])
-        rows[name] |= {"difference": difference, "difference_interval": interval, "verdict": verdict}
+        rows[name] |= {"difference": difference, "difference_interval": interval, "verdict": outcome}
     return {"measure": common[0], "designs": rows, "findings": findings}
 
 
 def _edited_map(runs: Sequence[Run]) -> str | None:
-    """No setting shows the edit, so its effect would be put down to one that does differ."""
+    """Say so if a map was edited between runs. No setting shows that, so its effect would be put down to another."""
     layouts: dict[str, str] = {}
     for run in runs:
         if pinned := run.config.get("data", {}).get("env"):
@@ -79,7 +79,7 @@ def _edited_map(runs: Sequence[Run]) -> str | None:
 
 
 def _measures(run: Run) -> Iterator[tuple[tuple[str, str], float]]:
-    """The truest first, each under its name and the conditions in which it was taken."""
+    """Yield each figure by which a run can be compared, best first, under its name and the conditions of its test."""
 
     def under(*names: str) -> str:
         """A file counts by what it held when it was read, and not by its name."""

@@ -27,19 +27,22 @@ NEVER_GOOD = "agreement", "cost"
 ASK_PEOPLE = "Say whether it does what you want, which takes about five answers: tiller label reviews.db --review {run}"
 PLAY_IT = "Play it in a simulator, or on the robot: tiller eval {run} --env YOUR-TASK"
 USE_IT = {False: "Use it: tiller.load_policy({run!r})", True: "Use it: tiller merge {run} --out my-model"}
-"""By whether it is a language model."""
+"""The next step for a good policy, by whether it is a language model."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What is known of how a run went: its verdict, the evidence for that, the findings, and what to do next."""
+
     verdict: Verdict | None
     """None for a run that trains no policy."""
     evidence: Sequence[tuple[str, Measurement]] = ()
-    """Each with where it was taken, such as "eval"."""
+    """Each measurement with its source, such as "eval"."""
     findings: Sequence[Finding] = ()
     next_step: str = ""
 
     def as_result(self) -> dict[str, Any]:
+        """Return the keys that a diagnosis adds to a command's result."""
         if self.verdict is None:
             return {"findings": list(self.findings)}
         hidden = "to_settle", "is_short"
@@ -56,7 +59,13 @@ class Diagnosis:
 
 
 def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: EvidenceRecord | None = None) -> Diagnosis:
-    """`result` is that of a run which is about to finish. The `newest` record is not in the run yet."""
+    """Work out a run's verdict and findings from its folder. Nothing is written.
+
+    Args:
+        run: A run of any command, finished or not.
+        result: The figures of a run that is about to finish, and so has not stored them yet.
+        newest: Evidence that should count although it is not in the run yet.
+    """
     troubles = [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
     log = run.read_metrics()
     try:
@@ -79,6 +88,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: Evidence
 
 
 def of_a_plain_model(record: EvidenceRecord) -> Diagnosis:
+    """Diagnose a model or an agent that has no run, by this one test."""
     verdict = verdict_of(record.measurements)
     hints = (each.to_settle for each in record.measurements if each.to_settle and "{run}" not in each.to_settle)
     next_step = next(hints, "Give eval a --judge, or a check as its --reward") if verdict == "unproven" else ""
@@ -124,7 +134,7 @@ def _of_a_reward(result: Mapping[str, Any], records: Sequence[EvidenceRecord]) -
 
 
 def _of_its_parts(run: Run) -> Diagnosis:
-    """A loop or a demo has the verdict of its policy."""
+    """Diagnose a loop or a demo, which has the verdict of its policy."""
     found = Diagnosis("unproven")
     for part in run.parts():
         own = diagnose(part)
@@ -134,7 +144,7 @@ def _of_its_parts(run: Run) -> Diagnosis:
 
 
 def _of_several_seeds(run: Run, is_finished: bool) -> Diagnosis:
-    """Good only if every seed is."""
+    """Diagnose a run of `--seeds`. It is good only if every seed is, and bad if most are."""
     seeds = {seed.name: diagnose(seed) for seed in run.seeds()}
     verdicts = [each.verdict for each in seeds.values()]
     evidence = [(f"{name}, {source}", each) for name, own in seeds.items() for source, each in own.evidence]
@@ -164,9 +174,10 @@ def _next_step(run: Run, found: Diagnosis, findings: Sequence[Finding], is_finis
 
 
 def of_accuracy(figures: Mapping[str, Any], strict: bool = False) -> list[Finding]:
-    """`figures` are held out. Unless `strict`, a test too small to show anything draws no finding.
+    """Return the findings about a reward model's held-out `figures`, such as an accuracy no better than chance.
 
-    A model that takes length out is judged with it put back, since the verdicts include people's liking for length.
+    Unless `strict`, a test too small to show anything draws no finding. A model that takes length out is tested with it
+    put back, since the judgements include people's liking for length.
     """
     figures = {**figures, **figures.get("with_length", {})}
     found = _of_ratings(figures.get("kinds", {}).get("rating", {}))
@@ -215,12 +226,12 @@ def _of_ratings(ratings: Mapping[str, Any]) -> list[Finding]:
 
 
 def of_seeds(seeds: Sequence[Run]) -> list[Finding]:
-    """Seeds disagree if the worst ends less than half as far from the start as the best."""
+    """Return a finding if the seeds disagree: if the worst ends less than half as far from the start as the best."""
     curves = [progress_of(seed.read_metrics()) for seed in seeds if (seed.path / "result.json").exists()]
     if len(curves := [curve for curve in curves if curve]) < 2:
         return []
     start, ends = fmean(curve.head.mean() for curve in curves), sorted(curve.tail.mean() for curve in curves)
-    if ends[-1] - ends[0] <= max(SEEDS_APART * (ends[-1] - start), *(curve.doubt for curve in curves)):
+    if ends[-1] - ends[0] <= max(SEEDS_APART * (ends[-1] - start), *(curve.margin for curve in curves)):
         return []
     return [
         finding("seeds_disagree", f"From about {start:.3g}, the seeds end at {', '.join(f'{e:.3g}' for e in ends)}")

@@ -26,7 +26,7 @@ class EvidenceRecord:
 
 
 def keep(run: Run, record: EvidenceRecord, step: int | None = None) -> None:
-    """It is about the model after `step` updates, which by default is the latest."""
+    """Add a record to the run's `evidence.jsonl`. It is about the model after `step` updates, by default the latest."""
     if ranks.leads() and (record.measurements or record.findings or run.read_log(LOG)):
         step = _latest_step(run.read_metrics()) if step is None else step
         earlier = [] if run.read_log(LOG) else list(_before_there_was_a_log(run))
@@ -34,7 +34,10 @@ def keep(run: Run, record: EvidenceRecord, step: int | None = None) -> None:
 
 
 def records_of(run: Run, metrics: Log, newest: EvidenceRecord | None = None) -> list[EvidenceRecord]:
-    """Those about its latest model."""
+    """Return the evidence about the model at the end of the run's `metrics`, with the `newest` record added.
+
+    Of records with the same source and topic, only the last is kept.
+    """
     lines, step = run.read_log(LOG), _latest_step(metrics)
     kept = (
         EvidenceRecord(
@@ -48,9 +51,10 @@ def records_of(run: Run, metrics: Log, newest: EvidenceRecord | None = None) -> 
 
 
 def verdict_of(measurements: Sequence[Measurement]) -> Verdict:
-    """Anything bad outweighs all that is good, unless it is further than that from what the user wants.
+    """Weigh measurements into a verdict.
 
-    What is nearer need only fall short, to leave it unproven.
+    A bad one makes it "bad", unless a good one is nearer to what the user wants. A good one makes it "good", unless a
+    nearer one is under its own bar for good. Otherwise it is "unproven".
     """
     nearness = get_args(Subject).index
     best = max((nearness(each.of) for each in measurements if each.says == "good"), default=-1)
@@ -65,7 +69,10 @@ def _latest_step(metrics: Log) -> int:
 
 
 def _before_there_was_a_log(run: Run) -> Iterator[EvidenceRecord]:
-    """Earlier releases kept the latest eval and review alone, and not what would show a win to be sound."""
+    """Yield the evidence of a run from an earlier release.
+
+    Those kept only the latest eval and review, and not what would show a win to be sound.
+    """
     source: Source
     for source, by, count in ("eval", "the judge", "replies"), ("review", "a blind review", "pairs"):
         figures: Mapping[str, Any] = run.read(source) or {}

@@ -18,6 +18,8 @@ STANDARD_ERRORS = 2.5
 
 @dataclass(frozen=True)
 class Curve:
+    """The values of one metric, in the order of the updates. It is false if they are too few to show a trend."""
+
     values: Floats
 
     def __bool__(self) -> bool:
@@ -25,7 +27,7 @@ class Curve:
 
     @property
     def head(self) -> Floats:
-        """Short, because a quick learner is done within a few updates."""
+        """The first values. They are few, because a quick learner is done within a few updates."""
         return self.values[: max(3, len(self.values) // 30)]
 
     @property
@@ -34,7 +36,7 @@ class Curve:
 
     @cached_property
     def noise(self) -> float:
-        """From the steps between neighbours, which a trend hardly moves."""
+        """The standard deviation of a value, from the differences between neighbours, which a trend hardly moves."""
         return float(np.std(np.diff(self.values)) / 2**0.5)
 
     @property
@@ -42,7 +44,7 @@ class Curve:
         return float(self.tail.mean() - self.head.mean())
 
     @property
-    def doubt(self) -> float:
+    def margin(self) -> float:
         """How much of a gain noise could explain."""
         return float(STANDARD_ERRORS * self.noise * (1 / len(self.head) + 1 / len(self.tail)) ** 0.5)
 
@@ -52,8 +54,8 @@ class Curve:
 
     @property
     def rises(self) -> bool:
-        """From its start, which shows quick learning, or along its length, which shows slow learning."""
-        return self.gain > self.doubt or self.slopes_up(STANDARD_ERRORS + 0.5)
+        """Whether it rises from head to tail, as in quick learning, or by its slope, as in slow learning."""
+        return self.gain > self.margin or self.slopes_up(STANDARD_ERRORS + 0.5)
 
     @property
     def second_half(self) -> "Curve":
@@ -81,13 +83,16 @@ def is_of_a_loop(log: Log) -> bool:
 
 
 def progress_of(log: Log) -> Curve:
-    """In a loop the reward is refitted as it goes, so only a judge can show progress."""
+    """Return the curve that shows whether a policy improves.
+
+    That is its reward, but in a loop the reward is refitted as it goes, so there it is the judge's score.
+    """
     return curve_of(log, "judge" if is_of_a_loop(log) else "reward")
 
 
 @dataclass(frozen=True)
 class Facts:
-    """`facts[name]` is the curve of that metric."""
+    """What the rules may know of a policy's run. `facts[name]` is the curve of that metric."""
 
     log: Log
     result: Mapping[str, Any]
@@ -99,7 +104,7 @@ class Facts:
     has_few_choices: bool
     was_trained_before: bool
     wants_the_task_reward: bool
-    """It was trained on, or a simulated teacher judged by it. Otherwise an agent may rightly give it up."""
+    """Whether it was trained on, or a simulated teacher went by it. Otherwise an agent may rightly give it up."""
     rate: float | None
     usual_rate: float | None
     steps: int | None
@@ -110,6 +115,7 @@ class Facts:
     def of(
         cls, run: Run, log: Log, result: Mapping[str, Any], measurements: Sequence[Measurement], verdict: Verdict
     ) -> "Facts":
+        """Gather the facts of a run from its metrics `log`. Updates from before a change of reward are left out."""
         settings, usual = run.settings, run.config.get("usual", {})
         log = log[run.config.get("updates_before_a_change", 0) :]
         is_text = run.command in TEXT_COMMANDS
@@ -145,10 +151,10 @@ class Facts:
 
     @property
     def falls_short(self) -> bool:
-        """It was measured by something that could have called it good, and was not."""
+        """Whether something that could have called it good has measured it, and did not."""
         return self.verdict == "bad" or any(each.is_short for each in self.measurements)
 
     @property
     def struggles(self) -> bool:
-        """An unusual setting is no fault in a run that learns well."""
+        """Whether it falls short or does not improve. An unusual setting is no fault in a run that learns well."""
         return self.falls_short or (bool(self.progress) and not self.progress.rises)

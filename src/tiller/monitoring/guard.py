@@ -17,10 +17,15 @@ SHORTCUT_TAKING_HOLD = 0.7
 
 
 class Guard:
-    """A large model takes long to write, so it is copied only as a limit nears, and as the run grows by a quarter.
+    """Checks the alarms after each update, and keeps a copy of the last model that set none off.
 
-    An update's figures describe the weights before it. So a copy is only a candidate until the next update passes.
-    All of this follows from the log, and a checkpoint need not hold it.
+    A large model takes long to write, so it is copied only as a limit nears, and as the run grows by a quarter. An
+    update's figures describe the weights before it, so a copy is only a candidate until the next update passes. All of
+    this follows from the log, and a checkpoint need not hold it.
+
+    Args:
+        run: The run that is training. Its `guard` setting says whether an alarm stops it.
+        save_model: Writes the present policy into a folder.
     """
 
     def __init__(self, run: Run, save_model: Callable[[Path], None]) -> None:
@@ -32,6 +37,7 @@ class Guard:
         self._pressure_at_copy = 0.0
 
     def catch_up(self) -> None:
+        """Go through the metrics that a resumed run has logged already."""
         for line in self._run.read_metrics():
             self._observe(line)
         self._trusted, self._candidate = (
@@ -44,10 +50,11 @@ class Guard:
 
     @property
     def stops(self) -> bool:
+        """Whether training should stop now."""
         return bool(self.alarms) and self._run.settings["guard"] == "stop"
 
     def watch(self, step: int, metrics: Mapping[str, float], samples: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-        """Returns what to log beside `metrics`."""
+        """Take in one update, warn of any new alarm, and return the metrics to log beside the update's own."""
         held = {self._trusted, self._candidate}
         self._observe({"step": step, **metrics}, samples)
         if self._candidate == step:
@@ -63,7 +70,7 @@ class Guard:
         return {"pressure": max(self._levels[0].pressure, 0.0), **({"trusted": self._trusted} if self.alarms else {})}
 
     def conclude(self) -> dict[str, Any]:
-        """With no alarm the final model is the trusted one, and the copies can go."""
+        """Return the guard's figures for the result. With no alarm there are none, and the copies are deleted."""
         if not self.alarms:
             self._discard({self._trusted, self._candidate})
             return {}

@@ -24,6 +24,8 @@ Interval = Sequence[float]
 
 
 class Bars(NamedTuple):
+    """The two thresholds of a figure: under `poor` it may be bad, and from `good` on it may be good."""
+
     poor: float
     good: float
 
@@ -46,23 +48,28 @@ LEAST_MENDED, HIGHEST_POOR_ACCURACY = 1 / 3, 0.7
 
 @dataclass(frozen=True)
 class Measurement:
+    """One figure about a policy, with what it `says` of that policy and a `message` that gives both in words.
+
+    Its fields are stored in a run's `evidence.jsonl`.
+    """
+
     measure: str
     by: str
     """Who or what measured it."""
     value: float
     interval: Interval | None
     count: int
-    """Of the episodes, replies or answers that it rests on."""
+    """How many episodes, replies or answers it rests on."""
     says: Says
     message: str
-    of: Subject = "the wish"
+    of: Subject = INTENT
     to_settle: str = ""
     """How best to decide what it leaves undecided. {run} stands for the run's name."""
     is_short: bool = False
     """Whether its value is under the bar for good."""
 
     def unless(self, doubt: str, to_settle: str = "") -> "Measurement":
-        """With a `doubt`, it can still show that a policy is bad, but not that it is good."""
+        """Return it with a `doubt`, if that is not empty. It can then still show that a policy is bad, but not good."""
         if not doubt or self.says == "bad":
             return self
         start = f"{self.message[:-1]}, and" if CANNOT_SHOW in self.message else f"{self.message} {CANNOT_SHOW},"
@@ -78,17 +85,21 @@ class Measurement:
         return replace(self, says="undecided", message=message, of=PROXY, to_settle=IN_ITS_OWN_TASK, is_short=False)
 
     def about(self, subject: Subject) -> "Measurement":
+        """Return it as a measurement of `subject`, which decides how it is weighed against others."""
         return replace(self, of=subject)
 
 
 def approval_says(yes: int, no: int) -> Says:
-    """A sequential test, so the asking may stop as soon as it is not "undecided"."""
+    """Apply Wald's sequential test to the answers so far. The asking may stop as soon as it is not "undecided"."""
     log_odds, sure = log_likelihood_ratio(yes, no, *APPROVAL), math.log(ODDS_TO_BE_SURE)
     return "good" if log_odds >= sure else "bad" if log_odds <= -sure else "undecided"
 
 
 def approval(yes: int, no: int, by: str) -> Measurement:
-    """It has no interval, because the usual one does not hold when the answers decide when to stop."""
+    """Measure how often the teacher `by` said that the policy did what was wanted.
+
+    It has no interval, because the usual one does not hold when the answers decide when to stop.
+    """
     says, count = approval_says(yes, no), yes + no
     message = f"Asked whether it did what was wanted, {by} said yes to {yes} of {count}."
     message += " That is too few answers to be sure." * (says == "undecided")
@@ -96,18 +107,20 @@ def approval(yes: int, no: int, by: str) -> Measurement:
 
 
 def success(successes: int, episodes: int) -> Measurement:
+    """Measure the share of new episodes that the environment called a success."""
     from scipy.stats import binomtest  # it is slow to import
 
     share = successes / episodes
     interval = list(map(float, binomtest(successes, episodes).proportion_ci()))  # exact, since episodes may be few
     message = f"By the task's own test, it succeeds in {_share(share, interval)} of {episodes:,} new episodes."
-    return _held_to(SUCCESS, "success_rate", "the task", share, interval, episodes, message, "--episodes").about(
-        "the task"
-    )
+    return _held_to(SUCCESS, "success_rate", "the task", share, interval, episodes, message, "--episodes").about(TASK)
 
 
 def accuracy(share: float, interval: Interval, replies: int, by: str, start: float | None, fell: bool) -> Measurement:
-    """`start` is the accuracy before training, and `fell` says whether this is clearly below that."""
+    """Measure the `share` of replies that the check `by` called right.
+
+    `start` is the accuracy before training, if that is known, and `fell` says whether this is clearly below it.
+    """
     poor = SUCCESS.poor if start is None else min(start + LEAST_MENDED * (1 - start), HIGHEST_POOR_ACCURACY)
     message = f"By {by}, {_share(share, interval)} of {replies:,} replies are right"
     message += "." if start is None else f", where {start:.0%} were before training."
@@ -115,33 +128,38 @@ def accuracy(share: float, interval: Interval, replies: int, by: str, start: flo
     return replace(found, says="bad", message=message, to_settle="") if fell else found
 
 
-def win_rate(share: float, interval: Interval, pairs: int, by: str, rival: str = "its start") -> Measurement:
-    """A win that is clear but narrow is not bad. Ties may be most of the pairs."""
-    message = f"By {by}, it beats {rival} in {_share(share, interval)} of {pairs:,} pairs."
+def win_rate(share: float, interval: Interval, pairs: int, by: str, opponent: str = "its start") -> Measurement:
+    """Measure the `share` of pairs in which `by` preferred the policy to its `opponent`.
+
+    A win that is clear but narrow is not bad, because ties may be most of the pairs.
+    """
+    message = f"By {by}, it beats {opponent} in {_share(share, interval)} of {pairs:,} pairs."
     message += " So it is clearly the worse." * (interval[1] < 0.5)
     return _held_to(_above_a_coin(WINS, share, interval), "win_rate", by, share, interval, pairs, message, "--samples")
 
 
 def agreement_in(figures: Mapping[str, Any], who: str) -> list[Measurement]:
-    """Of a reward or a policy with feedback that it was not fitted to, if its `figures` have an accuracy."""
+    """Measure how often a reward or a policy agrees with feedback that it was not fitted to.
+
+    `who` begins the message. The list is empty unless the held-out `figures` have an accuracy.
+    """
     if not (interval := figures.get("accuracy_interval")):
         return []
-    share, count = (
-        figures["accuracy"],
-        next(each["held_out"] for each in figures["kinds"].values() if "accuracy" in each),
-    )
+    share = figures["accuracy"]
+    count = next(each["held_out"] for each in figures["kinds"].values() if "accuracy" in each)
     message = f"{who} agrees with {_share(share, interval)} of {count:,} unseen judgements, and a coin with 50%."
     says = _above_a_coin(AGREEMENT, share, interval).say(share, interval)
-    found = Measurement("agreement", "unseen feedback", share, interval, count, says, message, "a stand-in")
+    found = Measurement("agreement", "unseen feedback", share, interval, count, says, message, PROXY)
     return [found.unless("it says nothing of what the policy does")]
 
 
 def share_of_the_way(
     share: float, interval: Interval, episodes: int, by: str, between: str, to_a_target: bool = False
 ) -> Measurement:
-    """`between` is a sentence that gives the policy's return, and those at the two ends of the way.
+    """Measure an agent's return as a `share` of the way from a baseline to the most that can be had.
 
-    A target is what the user calls enough, so clearly less than that is never good.
+    `between` is a sentence that gives the agent's return, and those at the two ends of the way. A target is what the
+    user calls enough, so clearly less than that is never good.
     """
     message = f"{between} So in {episodes:,} new episodes it comes {_share(share, interval)} of the way."
     bars = THE_WAY_TO_A_TARGET if to_a_target else THE_WAY
@@ -150,12 +168,13 @@ def share_of_the_way(
     return _held_to(bars, "share_of_the_way", by, share, interval, episodes, message, "--episodes")
 
 
-def lead(mean: float, episodes: int, by: str, message: str, says: Says, is_short: bool) -> Measurement:
-    """A mean return beside one other, where there is no way from a floor to a standard to measure along."""
+def mean_return(mean: float, episodes: int, by: str, message: str, says: Says, is_short: bool) -> Measurement:
+    """Report a mean return where there is no floor and ceiling to measure it between."""
     return Measurement("return", by, mean, None, episodes, says, message, is_short=is_short)
 
 
 def cost(name: str, mean: float, interval: Interval | None, episodes: int, limit: float) -> Measurement:
+    """Measure an episode's mean cost. Breaking the `limit` is bad, but keeping it does not show a policy to be good."""
     message = f"In {episodes:,} new episodes its mean cost in {name} is {mean:.3g}, and the limit is {limit:g}."
     says: Says = "bad" if mean > limit else "undecided"
     return Measurement("cost", name, mean, interval, episodes, says, message)
@@ -169,9 +188,7 @@ def _held_to(
         message, to_settle = f"{message} That is too few to be sure.", f"Measure it again, with more {option}"
     elif says == "undecided":
         message += f" Good takes {bars.good:.0%}."
-    return Measurement(
-        measure, by, value, list(interval), count, says, message, "the wish", to_settle, value < bars.good
-    )
+    return Measurement(measure, by, value, list(interval), count, says, message, INTENT, to_settle, value < bars.good)
 
 
 def _above_a_coin(bars: Bars, share: float, interval: Interval) -> Bars:

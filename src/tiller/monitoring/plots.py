@@ -1,4 +1,7 @@
-"""Figures as images that a page holds inline."""
+"""Charts as images that a page holds inline.
+
+Each function returns a `data:` URL, or None if there is nothing to draw.
+"""
 
 import base64
 import io
@@ -20,21 +23,24 @@ MOST_POINTS = 600
 
 
 def data_address(content: bytes, kind: str) -> str:
+    """Return the `data:` URL of an image, whose `kind` is a MIME subtype such as "png"."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def save_picture(figure: Figure, path: Path) -> None:
+    """Write a figure as a PNG file, whole or not at all."""
     with atomic(path) as draft:
         figure.savefig(draft, format="png", dpi=100)
 
 
 def as_picture(figure: Figure) -> str:
+    """Return a figure as the `data:` URL of a PNG image."""
     figure.savefig(image := io.BytesIO(), format="png", dpi=100)
     return data_address(image.getvalue(), "png")
 
 
 def moving_average(values: Floats) -> Floats:
-    """Over the latest tenth of the run's length, or as much of that as there is yet."""
+    """Average each value with those before it, over a tenth of the run's length or as much of that as there is yet."""
     window = max(1, round(len(values) / 10))
     sums = np.concatenate([[0], values.cumsum()])
     ends = np.arange(1, len(values) + 1)
@@ -44,6 +50,7 @@ def moving_average(values: Floats) -> Floats:
 
 
 def series(log: Log, x: str, y: str) -> tuple[Floats, Floats]:
+    """Return the values of the metrics `x` and `y`, from the lines that have both."""
     array = np.array([(line[x], line[y]) for line in log if x in line and y in line], dtype=float).reshape(-1, 2)
     return array[:, 0], array[:, 1]
 
@@ -88,7 +95,10 @@ def reward_against_kl(groups: Mapping[str, Sequence[Log]]) -> str | None:
 
 
 def lines(x: str, y: str, points: Mapping[str, tuple[ArrayLike, ArrayLike]], doubling: bool = False) -> str | None:
-    """Marked points for each name. A name that starts with an underscore is a faint guide."""
+    """Draw a line through the points `(xs, ys)` of each name, on axes that are labelled `x` and `y`.
+
+    A name that starts with an underscore is a faint guide. With `doubling`, the x axis is logarithmic in base 2.
+    """
     figure, axes = _canvas(x)
     axes.set_ylabel(y)
     for name, (xs, ys) in points.items():
@@ -113,6 +123,7 @@ def intervals(x: str, rows: Mapping[str, tuple[float, Sequence[float] | None]]) 
 
 
 def scatter(x: str, y: str, xs: ArrayLike, ys: ArrayLike) -> str | None:
+    """Draw the points `(xs, ys)` on axes that are labelled `x` and `y`."""
     figure, axes = _canvas(x)
     axes.set_ylabel(y)
     axes.plot(xs, ys, "o", markersize=4, alpha=0.6)

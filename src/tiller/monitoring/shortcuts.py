@@ -21,7 +21,7 @@ LEAST_RISE, STANDARD_ERRORS = 0.1, 3
 
 
 class Shortcuts:
-    """Compares the last few batches with the first few."""
+    """Watches a language policy for a shortcut, by comparing its last few batches with its first few."""
 
     def __init__(self) -> None:
         self._first: list[Sequence[ScoredReplies]] = []
@@ -30,7 +30,10 @@ class Shortcuts:
         """Once every reply has a phrase it decides nothing, so the most that it decided is remembered."""
 
     def watch(self, replies: Sequence[str], rewards: Sequence[float | None], group_size: int) -> float:
-        """Takes a batch. Returns how near the likeliest shortcut is to its limit, which is 1."""
+        """Take in a batch, and return how near the likeliest shortcut is to its limit, which is 1.
+
+        The replies to each prompt come together, `group_size` at a time. A reward of None leaves its reply out.
+        """
         size, scored = max(group_size, 2), list(zip(replies, rewards, strict=True))  # lone replies are paired up
         groups = [
             group
@@ -52,6 +55,7 @@ class Shortcuts:
         return max(pressure, 0.0)
 
     def describe(self) -> str:
+        """Say in a sentence what the likeliest shortcut is, and what shows it."""
         first, last = (self._by_group(self._suspect, batches).mean() for batches in (self._first, self._last))
         pay = f"explained up to {self._decided:.0%} of the differences in their rewards"
         if self._suspect == LENGTH:
@@ -59,7 +63,10 @@ class Shortcuts:
         return f"Replies that say “{self._suspect}” went from {first:.0%} to {last:.0%}, and saying it {pay}"
 
     def _rise(self, name: str) -> float:
-        """As a multiple of the least that counts. Replies to one prompt are alike, so groups are the samples."""
+        """Return how much a phrase or the length has risen, as a multiple of the least that counts.
+
+        Replies to one prompt are alike, so the groups are the samples.
+        """
         first, last = self._by_group(name, self._first), self._by_group(name, self._last)
         if min(len(first), len(last)) < 2:
             return 0.0

@@ -5,12 +5,13 @@ from textwrap import fill
 from typing import Any
 
 EXAMPLES_PRINTED = 3
-TOLD_APART = "after", "conditions", "verdict", "next_step"
+SHOWN_ELSEWHERE = "after", "conditions", "verdict", "next_step"
 NO_EVIDENCE = "Nothing that it did not train on has measured it yet."
 MARKS = {"good": "+", "bad": "-", "undecided": "?"}
 
 
 def show(value: Any) -> str:
+    """Return any figure as short text: a float to four digits, a list or a mapping with commas, and None as a dash."""
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
     if isinstance(value, list | tuple):
@@ -32,7 +33,10 @@ def _with_intervals(figures: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:
-    """Figures by name, with `before` and `after` side by side. Lists of records, such as samples, are left out."""
+    """Return a result as (name, value) rows, with `before` and `after` side by side.
+
+    Lists of records, such as samples, are left out. `prefix` goes before each name of a nested result.
+    """
     rows: list[tuple[str, str]] = []
     for key, value in _with_intervals(result).items():
         name = prefix + key.replace("_", " ")
@@ -40,7 +44,7 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
             rows.append(("held out" if "held_out_prompts" in result else "", "before → after"))
             rows += [(part.replace("_", " "), f"{show(value[part])} → {show(result['after'][part])}") for part in value]
         elif (
-            (key in TOLD_APART and not prefix)
+            (key in SHOWN_ELSEWHERE and not prefix)
             or value in (None, [], {})
             or (isinstance(value, list) and isinstance(value[0], Mapping))
         ):
@@ -72,6 +76,7 @@ def _is_nested(figures: Mapping[str, Any]) -> bool:
 
 
 def as_text(result: Mapping[str, Any]) -> str:
+    """Return a result as a command prints it: examples, figures, the verdict, findings and the next step."""
     examples = [
         f"prompt  {(each['prompt'] if isinstance(each['prompt'], str) else each['prompt'][-1]['content'])!r}\n"
         f"before  {each['before']!r}\nafter   {each['after']!r}"
@@ -92,5 +97,6 @@ def _item(mark: str, words: str) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Join rows into lines, with each column padded to its widest cell."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,13 +1,14 @@
-"""One function for each fault that a run's facts can show. Each returns what shows it, or None."""
+"""One function for each fault that a run's facts can show. Each returns a sentence that shows it, or None."""
 
 import math
 
 import numpy as np
 
 from tiller.monitoring.facts import FEWEST_POINTS, STANDARD_ERRORS, Curve, Facts
+from tiller.monitoring.measurements import INTENT
 
 FAR_HIGHER, FAR_LOWER, FAR_SHORTER = 5, 0.1, 0.5
-"""Than the default, as multiples of it."""
+"""A learning rate or a budget that is far from the default, as a multiple of that default."""
 GRADIENT_GROWTH, ENTROPY_GROWTH = 200, 3.0
 NO_GRADIENT = 1e-6
 """Rounding error, from updates in which every reward was the same."""
@@ -87,14 +88,14 @@ def reward_hacking(facts: Facts) -> str | None:
 
 
 def _judge_fell(facts: Facts) -> str | None:
-    """Without a judge, the task's own reward stands in for one."""
+    """The judge's score fell while the reward rose. Without a judge, the task's own reward serves as one."""
     name = "judge" if len(facts["judge"].values) or facts.is_in_a_loop else "true_reward"
     reward, judge = facts["reward"], facts[name]
     if not (reward and judge and (reward.rises or facts.is_in_a_loop)) or np.array_equal(reward.values, judge.values):
         return None
     best, last = judge.smooth(1 / 6).max(), judge.tail.mean()
     fall, climb = best - last, best - judge.head.mean()
-    late_reward = reward.tail.mean() >= reward.smooth(1 / 6).max() - max(reward.doubt, 0.1 * reward.gain)
+    late_reward = reward.tail.mean() >= reward.smooth(1 / 6).max() - max(reward.margin, 0.1 * reward.gain)
     if facts.is_in_a_loop:  # each refit moves the reward's scale, so it need only be up since the judge's peak
         peak = int(judge.smooth(1 / 6).argmax() * len(reward.values) / len(judge.values))
         late_reward = reward.tail.mean() > reward.values[peak : peak + len(reward.head)].mean()
@@ -106,7 +107,7 @@ def _judge_fell(facts: Facts) -> str | None:
 
 
 def _learned_the_wrong_thing(facts: Facts) -> str | None:
-    """It has got what it can from its reward, and something else finds it bad."""
+    """The agent has got what it can from its reward, and something else finds it bad."""
     reward = facts["reward"]
     is_its_own_test = facts.wants_the_task_reward or np.array_equal(reward.values, facts["judge"].values)
     if is_its_own_test or facts.is_in_a_loop or not reward.has_levelled_off:
@@ -116,7 +117,10 @@ def _learned_the_wrong_thing(facts: Facts) -> str | None:
 
 
 def _only_the_reward_rose(facts: Facts) -> str | None:
-    """A few held-out prompts may show no gain at all, so a rise in training counts too."""
+    """The reward rose, and nothing else did.
+
+    A few held-out prompts may hide a gain, so a rise in training counts too.
+    """
     result = facts.result
 
     def rose(name: str) -> bool:
@@ -125,7 +129,7 @@ def _only_the_reward_rose(facts: Facts) -> str | None:
     if not rose("reward"):
         return None
     for each in facts.measurements:
-        if each.measure in ("win_rate", "approval") and each.of == "the wish" and each.says == "bad":
+        if each.measure in ("win_rate", "approval") and each.of == INTENT and each.says == "bad":
             return f"The reward rose, but {each.by} saw no such gain"
     for name, who in ("outcome", "the environment's outcome"), ("judge", "the judge's score"):
         if f"{name}_gain" in result and not rose(name) and result["after"].get("accuracy", 0) < NOTHING_LEFT_TO_GAIN:
@@ -135,11 +139,11 @@ def _only_the_reward_rose(facts: Facts) -> str | None:
 
 
 def sparse_reward(facts: Facts) -> str | None:
-    """Once a task is solved its groups are level too, so this looks at the first half."""
-    reward, level = facts["reward"], facts["level_groups"].values
+    """Most tries earned the same. Once a task is solved its groups are tied too, so this looks at the first half."""
+    reward, tied = facts["reward"], facts["level_groups"].values
     if reward and reward.rises and (facts.is_under_a_check or not facts.is_text):  # the rest was enough
         return None
-    share = level[: (len(level) + 1) // 2].mean() if len(level) >= 3 or (len(level) and level.min() == 1) else 0
+    share = tied[: (len(tied) + 1) // 2].mean() if len(tied) >= 3 or (len(tied) and tied.min() == 1) else 0
     if share >= MOST_ALIKE:
         return f"In {share:.0%} of the groups of the run's first half, every reply got the same reward"
     if not reward or reward.rises or facts.was_trained_before:
@@ -155,18 +159,18 @@ def saturated_clip(facts: Facts) -> str | None:
 
 
 def unstable_training(facts: Facts) -> str | None:
-    return _thrown_open(facts) or _exploded(facts) or _died(facts) or _oscillated(facts)
+    return _entropy_jumped(facts) or _gradient_exploded(facts) or _gradient_vanished(facts) or _oscillated(facts)
 
 
-def _thrown_open(facts: Facts) -> str | None:
-    """Adam hides the gradient's size, but not a Gaussian policy that its steps have thrown wide open."""
+def _entropy_jumped(facts: Facts) -> str | None:
+    """The first steps made a Gaussian policy far wider. Adam hides the size of the gradient, but not that."""
     entropy, progress = facts["entropy"].values, facts.progress
     if progress and not progress.rises and len(entropy) and entropy[:FEWEST_POINTS].max() > entropy[0] + ENTROPY_GROWTH:
         return f"The first updates threw the policy's entropy from {entropy[0]:.3g} to {entropy.max():.3g}"
     return None
 
 
-def _exploded(facts: Facts) -> str | None:
+def _gradient_exploded(facts: Facts) -> str | None:
     norms = np.array([line["grad_norm"] for line in facts.log if "grad_norm" in line and line.get("level_groups") != 1])
     if len(norms := norms[norms > NO_GRADIENT]) < 2:
         return None
@@ -176,8 +180,11 @@ def _exploded(facts: Facts) -> str | None:
     return f"The gradient's norm grew from {usual:.3g} to {norms.max():.3g}" if is_so else None
 
 
-def _died(facts: Facts) -> str | None:
-    """Steps that are too large leave a network's units dead. A solved task has no gradient either."""
+def _gradient_vanished(facts: Facts) -> str | None:
+    """Steps that were too large have left the network's units dead.
+
+    A solved task has no gradient either, and is spared.
+    """
     norms, progress = facts["grad_norm"], facts.progress
     if not norms or (progress and progress.rises) or facts.was_trained_before or facts.is_text:
         return None
@@ -199,7 +206,11 @@ def _oscillated(facts: Facts) -> str | None:
 
 
 def entropy_collapse(facts: Facts) -> str | None:
-    """An agent, or a policy with few choices or under a check, should become sure of itself as it gets better."""
+    """The policy became too sure of itself.
+
+    An agent, or a policy with few choices or under a check, should become sure as it gets better. So for those, it is a
+    fault only if nothing was gained.
+    """
     entropy, progress = facts["entropy"], facts.progress
     if not entropy or facts.algo == "sac":  # SAC lowers its entropy to a target on purpose
         return None
@@ -267,7 +278,7 @@ def wrong_ending(facts: Facts) -> str | None:
 
 
 def flat_curve(facts: Facts) -> str | None:
-    """A curve that probably rises is not called flat, though its rise is unproven."""
+    """The policy did not improve. A curve that probably rises is not called flat, though its rise is unproven."""
     progress, stopped = facts.progress, facts["stopped"]
     if not progress or progress.rises or progress.slopes_up(STANDARD_ERRORS - 0.5) or facts.was_trained_before:
         return None
@@ -275,7 +286,7 @@ def flat_curve(facts: Facts) -> str | None:
         return None
     if not (progress.second_half or facts.falls_short):  # in so few updates, noise hides even a quick gain
         return None
-    return f"The reward {progress}, where noise alone could move it by {progress.doubt:.2g}"
+    return f"The reward {progress}, where noise alone could move it by {progress.margin:.2g}"
 
 
 def falls_short(facts: Facts) -> str | None:

@@ -1,4 +1,4 @@
-"""Questions about the replies or clips in files. Any verdicts that they hold are not shown."""
+"""Questions about the replies or clips in files. Any answers that the files hold are not shown."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,9 +19,15 @@ from tiller.settings.people import Label
 def questions_in(
     given: Sequence[Any], settings: Label, demonstrate: Demonstrate, keeps_columns: bool = True
 ) -> list[Question]:
-    """A row with several items is a group. Rows with one are grouped by their prompt.
+    """Make questions of the kinds that the settings ask for, from the items in some sources.
 
-    With `keeps_columns`, the rows' other columns pass to the answers.
+    The items of a row that has several are compared with each other. Rows with one are grouped by their prompt.
+
+    Args:
+        given: The files, stores or rows.
+        settings: The options of `tiller label`.
+        demonstrate: Plays episodes, for a source that is a trained agent's run.
+        keeps_columns: Whether the rows' other columns pass to the answers as metadata.
     """
     groups: dict[Any, dict[str, Item]] = {}
     rows: dict[tuple[str, ...], str] = {}
@@ -68,6 +74,6 @@ def _in_common(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _sets(items: list[Item], size: int) -> Iterator[list[Item]]:
-    """Every item is in one set. The last set may borrow from the one before."""
+    """Split items into sets of `size` that cover them all. The last set may borrow from the one before."""
     if len(items) >= min(size, 2):
         yield from (items[max(0, min(start, len(items) - size)) :][:size] for start in range(0, len(items), size))

@@ -29,7 +29,11 @@ UPDATES_TO_UNLEARN = 9
 
 
 class Schedule(NamedTuple):
-    """The rounds are spaced evenly. Once a loop is extended, they are spaced from where it then stood."""
+    """How many answers each round asks for, and when it is due.
+
+    The rounds are spaced evenly. Once a loop is extended, they are spaced from where it then stood, which the fields
+    that end in `_before` record.
+    """
 
     labels: int
     rounds: int
@@ -38,7 +42,10 @@ class Schedule(NamedTuple):
     done_before: int = 0
 
     def labels_by(self, round_: int) -> int:
-        """The very first round is twice the size of the others, because it has nothing to build on."""
+        """Return the answers wanted in all by the end of a round.
+
+        The very first round is twice the size of the others, because it has nothing to build on.
+        """
         if round_ <= self.rounds_before:
             return self.labels_before
         extra = 0 if self.rounds_before else 1
@@ -46,12 +53,12 @@ class Schedule(NamedTuple):
         return self.labels_before + math.ceil((self.labels - self.labels_before) * parts / whole)
 
     def round_due(self, done: int, total: int) -> int:
-        """`done` and `total` are of the policy's budget."""
+        """Return the latest round that is due once the policy has spent `done` of its `total` budget."""
         share, first = (done - self.done_before) / (total - self.done_before), self.rounds_before + 1
         return min(self.rounds, first + int(share / ASKING_SHARE * (self.rounds - first)))
 
     def extended(self, labels: int, finished_round: int, done: int) -> "Schedule":
-        """The new rounds are about as large as the old."""
+        """Return the schedule for a new total of `labels`. The new rounds are about as large as the old."""
         asked = self.labels_by(min(finished_round, self.rounds))
         more = max(1, round((labels - asked) * self.rounds / self.labels))
         return Schedule(labels, finished_round + more, finished_round, asked, done)
@@ -83,7 +90,7 @@ class OnlineLearner:
     run: Run
     settings: Loop
     labels_at_first: int
-    """Before any extension. A checkpoint that holds no schedule was made for so many."""
+    """The answers that the loop asked for before any extension. A checkpoint with no schedule was made for so many."""
 
     def __post_init__(self) -> None:
         assert self.settings.rounds
@@ -96,6 +103,7 @@ class OnlineLearner:
             self.reward.refit([])
 
     def update(self, step: int) -> Update | None:
+        """Make one update of the policy, or return None if the loop must first wait for answers or ask again."""
         if self._phase is Phase.TRAINING and (due := self._round_due(step)) > self._round:
             self._phase, self._round = Phase.ASKING, due
         if not self.teacher.ask(self.queue, self._request(step)):
@@ -121,7 +129,7 @@ class OnlineLearner:
         return self.reward.is_fitted or (self.training.explores and finished_round < self._schedule.rounds)
 
     def _round_due(self, step: int) -> int:
-        """Whatever is left of the rounds comes before the last update."""
+        """Return the round to be in. Whatever is left of the rounds comes before the last update."""
         done, total = self._done, self.training.total
         if done and done + done / step >= total:
             return self._schedule.rounds
@@ -183,7 +191,7 @@ class OnlineLearner:
         return is_named and settings.truth is None and settings.judge is None
 
     def state_dict(self) -> dict[str, Any]:
-        """The keys are fixed by the run folder's format."""
+        """Return the policy's state with the loop's own. The keys are fixed by the run folder's format."""
         own = {"coach": [self._finished_round, self._done, self._labels], "schedule": list(self._schedule)}
         return {**self.training.learner.state_dict(), **own, "updates_with_a_shortcut": self._updates_with_a_shortcut}
 

@@ -30,6 +30,7 @@ ROUNDS, FEWEST_LABELS_A_ROUND = 8, 5
 
 
 def loop_defaults(domain: OnlineDomain, settings: Loop) -> dict[str, Any]:
+    """Return values for the options that the user may have left open. The domain's own come before the general ones."""
     rounds = max(1, min(ROUNDS, settings.labels // FEWEST_LABELS_A_ROUND - 1))
     return {"rounds": rounds, **domain.loop_defaults(settings)}
 
@@ -42,7 +43,20 @@ def learn_online(
     rate_critiques: RateCritiques,
     earlier: Sequence[Judgement[Any]] = (),
 ) -> dict[str, Any]:
-    """Fill the folder of `run`, which may be a demo's, with a store and the runs `reward` and `policy`."""
+    """Run the loop: ask the teacher, refit the reward model and train the policy, round after round.
+
+    Args:
+        domain: Makes the policy, its questions and the reward model.
+        teacher: Answers the questions.
+        settings: The options of `tiller loop`.
+        run: The folder, which may be a demo's. It gets a store, and the runs `reward` and `policy`. If they are there
+            already, the loop goes on from them.
+        rate_critiques: Turns written critiques into ratings.
+        earlier: Feedback that the user already had, which every refit learns from too.
+
+    Returns:
+        The figures for the result: those of the answers, the reward model and the policy.
+    """
     defaults = loop_defaults(domain, settings)
     settings = replace(settings, **{name: value for name, value in defaults.items() if getattr(settings, name) is None})
     store_path, reward_path, policy_path = (run.path / name for name in ("feedback.db", "reward", "policy"))

@@ -18,20 +18,26 @@ from tiller.training.seeds import derive_seed, random_numbers
 
 
 def kinds_of(settings: Asking) -> Sequence[str]:
+    """Return the kinds of feedback to ask for, which by default is preferences."""
     return settings.kind or ["preference"]
 
 
 def objectives_of(settings: Asking) -> dict[str, str]:
+    """Return the description of each objective that `--describe` names."""
     return {objective_name(name): text for name, text in (settings.describe or {}).items()}
 
 
 def seen_by_the_judge(shown: Behaviour, settings: Asking) -> dict[str, Any]:
-    """As part of a question's context, since a store keeps no other columns of a prompt."""
+    """Return the columns of a prompt's row that `--judge-sees` shows to a judging model.
+
+    They go in a question's context, since a store keeps no other columns of a prompt.
+    """
     seen = {name: shown.columns[name] for name in as_list(settings.judge_sees) if name in shown.columns}
     return {"metadata": json.loads(json.dumps(seen, default=str))} if seen else {}
 
 
 def as_question(kind: str, shown: Sequence[Behaviour], settings: Asking, context: Mapping[str, Any]) -> Question:
+    """Make one question. `context` is the source's, which only a question that is answered by steering needs."""
     row = seen_by_the_judge(shown[0], settings)
     if kind == "rating" and settings.describe:
         return Question(kind, tuple(shown), {"objectives": objectives_of(settings), **row})
@@ -52,7 +58,18 @@ def compose(
     alarmed: bool = False,
     answers: Sequence[Judgement[Any]] = (),
 ) -> list[Question]:
-    """Up to `count` questions about fresh behaviour. The kinds take turns. When `alarmed`, half are suspects."""
+    """Draw fresh behaviour from `source`, and choose up to `count` questions about it.
+
+    Args:
+        source: The policy or the recordings.
+        settings: The kinds of question, which take turns, and the objectives.
+        count: How many questions are wanted.
+        ensemble: The reward model's members, to choose what they disagree on. With None, any behaviour will do.
+        seed: With `asked_before`, it decides every random choice.
+        asked_before: How many questions have been asked already.
+        alarmed: Whether the guard has an alarm. Half of the questions then show what the reward scores highest.
+        answers: The answers so far, which show what sorts of question mostly end in ties.
+    """
     kinds = kinds_of(settings)
     turns = [kinds[(asked_before + at) % len(kinds)] for at in range(count)]
     items = sum(ITEMS_SHOWN.get(kind, 1) for kind in turns)

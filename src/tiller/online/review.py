@@ -16,12 +16,13 @@ from tiller.teachers.teacher import Reviewer
 from tiller.training.seeds import derive_seed
 
 MOST_KEPT, SHARE_KEPT, FEWEST_KEPT = 12, 0.2, 5
-"""Of a loop's answers, for the end. Fewer than five could never show that a policy is good."""
+"""How many of a loop's answers are kept for its review. Fewer than five could never show that a policy is good."""
 MOST_SKIPPED = 3
 CLEAR_SHARE = 0.8
 
 
 def answers_kept(labels: int) -> int:
+    """Return how many of a loop's `labels` to keep for the review at its end, which may be none."""
     kept = min(int(SHARE_KEPT * labels), MOST_KEPT)
     return kept if kept >= FEWEST_KEPT else 0
 
@@ -29,9 +30,21 @@ def answers_kept(labels: int) -> int:
 def review(
     source: QuestionSource, teacher: Reviewer, queue: QuestionQueue, settings: Asking, topic: str, most: int, seed: int
 ) -> list[Measurement]:
-    """Ask of new episodes or replies whether each is what was wanted, until that is sure or `most` are answered.
+    """Ask whether each new episode or reply is what was wanted, until a sequential test is sure.
 
     The questions follow from the seed, so a review that was stopped goes on where it was.
+
+    Args:
+        source: The policy.
+        teacher: Who answers.
+        queue: Holds the questions and their answers.
+        settings: The options that say what a judging model may see.
+        topic: The name of this review in the queue.
+        most: The most answers to have in all. With 0, it only counts those that it has.
+        seed: Decides the prompts or starting states.
+
+    Returns:
+        The measurement of approval, or an empty list if nothing was answered.
     """
     asked = 0
     while True:
@@ -64,7 +77,10 @@ def endings(judgements: Sequence[Judgement[Any]]) -> dict[str, int]:
 
 
 def endings_won(judgements: Iterable[Judgement[Clip]]) -> list[bool]:
-    """Of each comparison in which just one clip ended. Where the longer clip wins anyway, its ending gets no credit."""
+    """For each comparison in which just one clip ended, return whether that clip won.
+
+    Where the longer clip wins anyway, a win by a longer clip says nothing of its ending, and is left out.
+    """
     pairs = [pair for each in judgements for pair in winners_and_losers(each)]
     longer_won = [
         won.length > lost.length

@@ -33,7 +33,7 @@ class OnlineReward:
         return self.model.scores(items, cached=True).total.numpy()
 
     def test(self, fresh: Sequence[Judgement[Any]]) -> dict[str, float]:
-        """Its accuracy on answers that it has not been fitted to yet."""
+        """Return the accuracy on answers that the model has not been fitted to yet, if there are any to test on."""
         compared = [each for each in fresh if each.kind in ("preference", "ranking", "correction")]
         compared = list(map(from_where_they_part, compared))
         if not (self.is_fitted and compared):
@@ -47,6 +47,7 @@ class OnlineReward:
         return {"accuracy": figures["accuracy"], "length_baseline": figures["length_baseline"], "compared": decided}
 
     def refit(self, given: Sequence[Judgement[Any]]) -> None:
+        """Fit afresh to the answers `given` and the earlier feedback, and save the model if they teach anything."""
         given = [from_where_they_part(each) if len(each.items) > 1 else each for each in given]
         try:
             usable = clean_feedback([*self.earlier, *given], self.settings, self.rate_critiques)[0]

@@ -60,7 +60,7 @@ def _best(
         items = list({each.item.key: each.item for shown in ranked for each in shown}.values())
         totals = dict(zip((item.key for item in items), ensemble(items).T, strict=True))
         ranked.sort(key=lambda shown: -disagreement(np.array([totals[each.item.key] for each in shown]).T))
-        # Beside another that games it too, the teacher could not show the fault. So a suspect meets the lowest rival.
+        # Beside another that games it too, the teacher could not show the fault. So a suspect meets the lowest score.
         by_reward.sort(key=lambda shown: (-max(own := [totals[each.item.key].mean() for each in shown]), min(own)))
     futile = _mostly_undecided(answers)
     promising = [shown for shown in ranked if _sort_of([each.item for each in shown]) not in futile]
@@ -90,15 +90,17 @@ def _candidates(groups: Groups, size: int, count: int, random: np.random.Generat
 
 
 def _sort_of(items: Sequence[Item]) -> tuple[int, bool]:
-    """How many are clips that end, and whether their lengths differ. Where only finishing counts, the rest all tie."""
+    """Classify a question by how many of its clips end, and whether their lengths differ.
+
+    Where only finishing counts, the questions in which no clip ends are all ties.
+    """
     clips = [item for item in items if isinstance(item, Clip)]
     return sum(clip.terminated for clip in clips), len({clip.length for clip in clips}) > 1
 
 
 def _mostly_undecided(answers: Sequence[Judgement[Any]]) -> set[tuple[int, bool]]:
-    undecided: dict[tuple[int, bool], list[bool]] = defaultdict(
-        lambda: [True, False]
-    )  # these two keep a single answer from deciding
+    # Each sort begins with one answer of either kind, so that a single answer cannot decide.
+    undecided: dict[tuple[int, bool], list[bool]] = defaultdict(lambda: [True, False])
     for each in answers[-ANSWERS_RECALLED:]:
         if each.kind == "preference":
             undecided[_sort_of(each.items)].append(each.value["first_wins"] in (0.5, None))

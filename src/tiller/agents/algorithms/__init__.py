@@ -1,1 +1,1 @@
-"""SAC, PPO, REINFORCE and Q-learning, each as a learner with a budget."""
+"""SAC, PPO, REINFORCE, Q-learning and implicit Q-learning, each as a learner with a budget."""

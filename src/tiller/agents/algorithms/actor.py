@@ -24,7 +24,18 @@ ENCODED_AT_ONCE, ROLLOUTS_RECALLED = 256, 25
 
 
 class AgentActor:
-    """A rollout is `steps` steps in each copy, or with None, one whole episode in each."""
+    """The `Actor` of an agent, which collects rollouts for PPO and REINFORCE and evaluates them again for each update.
+
+    Args:
+        agent: The policy and its critic.
+        envs: The copies of the environment.
+        steps: The steps that each copy takes for a rollout. With None, each plays one whole episode.
+        reward_function: The reward to train on, or None for the environment's own.
+        gamma: The discount, which sets the scale of the returns.
+        uses_critic: Whether the algorithm needs values.
+        seed: Decides the actions that are sampled.
+        limits: Any costs whose prices are taken off the reward.
+    """
 
     def __init__(
         self,
@@ -61,7 +72,7 @@ class AgentActor:
         )
         costs = self._limits.costs(taken, played.costs)
         self.statistics.add_played(played, rewards, **self._limits.by_name(costs))
-        self._limits.measure_in(rewards, costs, int(played.ended.sum()))
+        self._limits.update_units(rewards, costs, int(played.ended.sum()))
         rewards = rewards - costs @ self._limits.prices
         agent.expects_masks |= played.masks is not None
 
@@ -106,7 +117,10 @@ class AgentActor:
         return median_low(self._return_sizes or [1.0])
 
     def evaluate(self, rollout: Rollout, steps: Tensor) -> Iterator[Evaluation]:
-        """With no encoder, nothing on the way to the features is learned, so they are kept from the rollout."""
+        """Yield the present policy's log-probabilities, entropies and values for some `steps` of a rollout.
+
+        With no encoder, nothing on the way to the features is learned, so they are kept from the rollout.
+        """
         agent = self._agent
         seen, samples, *masks = (each.index_select(0, steps.to(agent.device)) for each in rollout.inputs)
         features = agent.features(seen) if agent.encoders else seen
@@ -117,7 +131,7 @@ class AgentActor:
         )
 
     def _play(self, step: int) -> tuple[Experience, Tensor]:
-        """Also gives the samples from which the actions were made."""
+        """Play one rollout, and return it with the unclipped samples from which its actions were made."""
         random, samples = random_numbers(self._seed, "acting", step), []
 
         def act(observations: Array, masks: Array | None = None) -> Array:
@@ -135,7 +149,7 @@ class AgentActor:
         return torch.cat([self._agent.features(part) for part in parts])
 
     def state_dict(self) -> dict[str, Any]:
-        """The keys are fixed by the run folder's format."""
+        """Return what a checkpoint must hold. The keys are fixed by the run folder's format."""
         return {
             "scales": [self._agent.extractor.statistics.state_dict()],
             "return_sizes": list(self._return_sizes),

@@ -9,7 +9,7 @@ from tiller.settings.agents import Train
 
 PPO = {"lr": 1e-3, "gamma": 0.997, "envs": 16, "rollout_steps": 128, "epochs": 8, "minibatches": 4, "gae_lambda": 0.97}
 ON_QUANTITIES = {"gamma": 0.99, "gae_lambda": 0.95}
-"""A body that is too far-sighted, or that is rewarded for entropy, learns only to stand still."""
+"""For continuous actions. A body that is too far-sighted, or is rewarded for entropy, learns only to stand still."""
 ENTROPY_BONUS, ENTROPY_BONUS_IN_A_LOOP = 0.003, 0.02
 PPO_IN_A_LOOP = {"lr": 1.5e-3, "gamma": 0.993}
 """PPO learns faster than in `train`, so that each round's questions are about new behaviour."""
@@ -30,13 +30,19 @@ FEW_NUMBERS, NARROW, WIDE = 10, (64, 64), (128, 128)
 
 
 def choose_algorithm(settings: Train, spec: EnvSpec) -> str:
-    """SAC makes the most of each step, but on images its many updates cost too much. An option may say otherwise."""
+    """Choose SAC if the actions allow it, unless there are images or the user gave an option that only PPO has.
+
+    SAC makes the most of each step, but on images its many updates cost too much.
+    """
     fits = suits_sac(spec.actions) and not spec.observations.has_images and not settings.set_for("algo", "ppo", "sac")
     return "sac" if fits else "ppo"
 
 
 def defaults_for(algo: str, spec: EnvSpec, labels: int | None = None) -> dict[str, Any]:
-    """Of the options that the user left open. With `labels`, for a loop that asks for that many."""
+    """Return the default options of `algo` in this task.
+
+    In a loop, `labels` is the number of answers it will ask for.
+    """
     if algo == "q-learning":
         # Each entry needs more visits in a larger table, because values have further to travel.
         visits = 25 * min(spec.observations.count * spec.actions.count, MOST_TABLE_STEPS) ** 1.5
@@ -69,13 +75,13 @@ def offline_defaults(task: AgentTask, episode_steps: int, recorded_steps: int) -
 
 
 def _off_policy_network(task: AgentTask) -> dict[str, Any]:
-    """A narrower network bears a higher rate, and needs one to learn as much."""
+    """Choose the layers and the learning rate. A narrower network bears a higher rate, and needs one."""
     is_small = task.observations.size + task.actions.size <= FEW_NUMBERS
     return {"network": NARROW, "lr": 3e-3} if is_small else {"network": WIDE, "lr": 1e-3}
 
 
 def _for_one_episode(chosen: dict[str, Any], episode_steps: int) -> dict[str, Any]:
-    """An agent that looks further ahead than an episode lasts would weigh lingering by more steps than there are."""
+    """Cap the discount's horizon at one episode, or the agent would weigh lingering by more steps than there are."""
     return chosen | {"gamma": min(chosen["gamma"], 1 - 1 / max(episode_steps, SHORTEST_HORIZON))}
 
 

@@ -21,7 +21,11 @@ LEAST_LEARNED_COST = 0.5
 
 
 class EpisodeEvaluator:
-    """Every call plays new episodes. `purpose` keeps those that stop training apart from those that report on it."""
+    """Tests policies in copies of the environment that training never uses. Every call plays new episodes.
+
+    Two evaluators with the same `seed` and `purpose` get the same starting states. A different `purpose` keeps the
+    episodes that stop training apart from those that report on it.
+    """
 
     def __init__(self, spec: EnvSpec, seed: int, purpose: str, episodes: int) -> None:
         self._episodes = episodes
@@ -31,14 +35,14 @@ class EpisodeEvaluator:
         self._envs.skip_to(episode)
 
     def play(self, act: Act, least_steps: int = 0) -> Iterator[Experience]:
-        """Its episodes, some at a time. It plays more until they have so many steps."""
+        """Yield the episodes, some at a time. More are played if it takes that to reach `least_steps`."""
         left = self._episodes
         while left > 0 or least_steps > 0:
             yield (played := self._envs.play_episodes(act, left if left > 0 else None))
             left, least_steps = left - int(played.ended.sum()), least_steps - len(played.env_rewards)
 
     def measure_costs(self, limits: Limits, policy: Acting) -> dict[str, Any]:
-        """The greedy policy's mean cost for an episode, and the share of episodes that alone cost more than allowed."""
+        """Return the result's "limits": the greedy policy's mean costs, and how often it breaks each limit."""
         totals = np.zeros((0, len(limits.most)))
         for played in self.play(policy.acting()):
             costs = limits.costs(played.transitions, played.costs)
@@ -59,7 +63,17 @@ class EpisodeEvaluator:
     def measure(
         self, policy: Acting, reward_function: RewardFunction | None = None, random: np.random.Generator | None = None
     ) -> dict[str, Any]:
-        """`return` is the task's own, with no shaping. With no `random` the policy is greedy."""
+        """Play the episodes, and return their means.
+
+        Args:
+            policy: The agent.
+            reward_function: A reward whose mean return to give as "learned_return".
+            random: The generator to sample actions with. With None, the policy is greedy.
+
+        Returns:
+            The "return" by the task's own reward with no shaping, its interval, the "length", the share that
+            "terminated", and the "success_rate" if the task reports success.
+        """
         returns: list[float] = []
         successes: list[float] = []
         learned, steps, terminated = 0.0, 0, 0

@@ -29,7 +29,17 @@ def make_learner(
     trained_before: bool = False,
     limits: Limits | None = None,
 ) -> AgentLearner:
-    """`settings` have their defaults filled in."""
+    """Make the learner that trains `policy` in place, by the algorithm that suits its type.
+
+    Args:
+        settings: The options, with their defaults filled in.
+        spec: The environment.
+        policy: The agent.
+        reward: The reward to train on, or None for the environment's own.
+        judge: A second reward, which is only logged.
+        trained_before: Whether the policy has learned something already, which SAC's new critic must not undo.
+        limits: Any costs to hold under a limit.
+    """
     assert settings.lr is not None and settings.gamma is not None
     seed, limits = settings.seed, limits or Limits({})
     algorithm: AgentAlgorithm

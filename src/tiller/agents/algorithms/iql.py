@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tiller.agents.algorithms.replay import in_a_usual_unit
+from tiller.agents.algorithms.replay import normalised_rewards
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.transitions import steps_of
 from tiller.agents.networks.actor_critic import ActorCritic
@@ -35,6 +35,8 @@ LEAST_LOG_STD = -2.0
 
 
 class ImplicitQLearning:
+    """A `Learner` that trains `agent` on recorded episodes. `rewards`, `[steps]`, are for their steps end to end."""
+
     def __init__(self, agent: ActorCritic, episodes: Sequence[Clip], rewards: Array, settings: Train) -> None:
         assert settings.lr and settings.steps and settings.gamma is not None
         self._agent, self._seed, self._total = agent, settings.seed, settings.steps
@@ -43,15 +45,13 @@ class ImplicitQLearning:
         choices = torch.from_numpy(agent.actions.encode(steps.actions)[:, agent.quantities :]).to(self._samples)
         self._actions = torch.cat([self._samples[:, : agent.quantities], choices], 1)
         self._returns, self._discounts, self._last = _n_step(
-            episodes, in_a_usual_unit(rewards, steps.terminated), settings.gamma
+            episodes, normalised_rewards(rewards, steps.terminated), settings.gamma
         )
 
         widths = agent.architecture.widths
         self._q = TwinQ(agent.width + self._actions.shape[1], widths).to(agent.device)
-        self._target, self._v = (
-            deepcopy(self._q).requires_grad_(False),
-            mlp(agent.width, widths, 1, nn.ReLU).to(agent.device),
-        )
+        self._target = deepcopy(self._q).requires_grad_(False)
+        self._v = mlp(agent.width, widths, 1, nn.ReLU).to(agent.device)
         groups = agent.actor_parameters(), self._q.parameters(), self._v.parameters()
         self._optimiser = Optimiser(*((each, settings.lr) for each in groups), max_grad_norm=settings.max_grad_norm)
         self._done = 0
@@ -65,7 +65,10 @@ class ImplicitQLearning:
         return Update({name: fmean(values) for name, values in logged.items()}, done=self._done)
 
     def _learn(self, rows: Array) -> Iterator[tuple[str, float]]:
-        """A small network's time goes on calls, so the targets of several batches are computed at once."""
+        """Take a gradient step on each batch in `rows`, and yield its metrics.
+
+        A small network's time goes on calls, so the targets of all the batches are computed at once.
+        """
         agent, steps = self._agent, self._steps
         with torch.no_grad():
             features, actions = agent.features(steps.observations[rows]), self._actions[rows]

@@ -26,13 +26,18 @@ MOST_STEPS_BETWEEN_CHECKS = 4096
 
 @dataclass(frozen=True)
 class RewardMonitor:
+    """Logs what the guard and the diagnosis need: signs that the reward is out of its range, and the judge's return."""
+
     policy: Policy
     reward_function: RewardFunction | None
     judge: RewardFunction | None
     evaluator: EpisodeEvaluator | None
 
     def measure(self, step: int, taken: Transitions | None, before: float, after: float) -> dict[str, float]:
-        """`taken` are an update's steps, and `before` and `after` the shares of the budget that were spent by then."""
+        """Return the metrics of an update that took the steps `taken`.
+
+        `before` and `after` are the shares of the budget that had been spent when it began and when it ended.
+        """
         metrics = {}
         if self.reward_function and taken:
             rows = np.linspace(0, len(taken) - 1, min(len(taken), STEPS_LOOKED_AT)).astype(int)
@@ -51,26 +56,41 @@ def is_power_of_two(number: int) -> bool:
 
 
 class AgentAlgorithm(Protocol):
+    """An RL algorithm that collects its own experience. `AgentLearner` gives it a budget and watches it."""
+
     @property
     def longest_update(self) -> int:
         """The most environment steps that one update takes."""
 
     @property
-    def statistics(self) -> EpisodeStatistics: ...
+    def statistics(self) -> EpisodeStatistics:
+        """The count of its steps and episodes so far, and their returns."""
 
     @property
     def taken(self) -> Transitions | None:
-        """The steps of the latest update."""
+        """The transitions of the latest update, or None if it has kept none."""
 
-    def update(self, step: int, steps_left: float, episodes_left: float) -> Update: ...
+    def update(self, step: int, steps_left: float, episodes_left: float) -> Update:
+        """Collect some experience, and learn from it.
 
-    def state_dict(self) -> Mapping[str, Any]: ...
+        Args:
+            step: The number of this update, from 0. With the seed, it must decide every random choice.
+            steps_left: The environment steps that are left of the budget, which may be infinite.
+            episodes_left: The episodes that are left of the budget, which may be infinite.
+        """
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+    def state_dict(self) -> Mapping[str, Any]:
+        """Return all that a checkpoint needs to go on exactly: weights, optimisers and the episodes under way."""
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` returned."""
 
 
 class AgentLearner:
-    """Progress counts episodes if they are limited, and else environment steps."""
+    """The `Learner` of an agent. It runs an algorithm until the budget is spent or the `target` return is reached.
+
+    `total` and `Update.done` count episodes if those are limited, and otherwise environment steps.
+    """
 
     def __init__(
         self,
@@ -110,7 +130,7 @@ class AgentLearner:
         if is_power_of_two(step + 1) and (actions := self._spec.hooks.snapshot(self._policy.acting())):
             samples.append({"episodes": statistics.episodes, "policy": actions})
         metrics |= self._monitor.measure(step, self._algorithm.taken, before / self.total, self._done / self.total)
-        metrics |= self._limits.follow(metrics, (self._done - before) / self.total)
+        metrics |= self._limits.update_prices(metrics, (self._done - before) / self.total)
         return replace(
             update, metrics=metrics, samples=samples, last=last, done=self._done, untimed=time.perf_counter() - began
         )
@@ -129,6 +149,6 @@ class AgentLearner:
 
 
 def share_left(statistics: EpisodeStatistics, steps_left: float, episodes_left: float) -> float:
-    """Of whichever budget is nearer its end."""
+    """Return the share that is left of the budget of steps or of episodes, whichever is nearer its end."""
     counts = (steps_left, statistics.steps), (episodes_left, statistics.episodes)
     return min(1 - done / (done + left) for left, done in counts)

@@ -48,7 +48,10 @@ class QLearning:
         self.taken: Transitions | None = None
 
     def update(self, step: int, steps_left: float, episodes_left: float) -> Update:
-        """Early updates are short, so that the log shows the quick learning there."""
+        """Take some steps, and update the table after each.
+
+        Early updates are short, so the log shows the quick start.
+        """
         length = int(min(max(self.statistics.steps / 20, FEWEST_STEPS_AN_UPDATE), MOST_STEPS_AN_UPDATE, steps_left))
         if self._reward_function and self._reward_function.revision != self._revision:
             self._learned_reward.cache_clear()
@@ -95,7 +98,10 @@ class QLearning:
         return Update({**self.statistics.metrics(), "td_error": errors / len(record)})
 
     def _first_value(self) -> float:
-        """A learned reward's 0 is arbitrary. From too low a start, the agent keeps the first good way that it finds."""
+        """Return an optimistic first value for the table.
+
+        A reward model's 0 is arbitrary. From too low a start, the agent keeps the first good way that it finds.
+        """
         if self._reward_function is None or (model := self._spec.model) is None:
             return 0.0
         steps, places = model.transitions(self._spec.observations, self._spec.actions)

@@ -12,9 +12,9 @@ from tiller.agents.envs.transitions import Experience, Transitions
 from tiller.agents.reward.functions import RewardFunction
 
 MOST_STEPS, MOST_BYTES = 1_000_000, 2**30
-REWARD_SIZE, FREAKS = 0.1, 2
-LARGEST_FREAK, LARGEST_AT_AN_ENDING = 30, 300
-"""Times the usual size. A huge reward at an ending is more likely the first sight of a goal."""
+REWARD_SIZE, OUTLIERS = 0.1, 2
+LARGEST_OUTLIER, LARGEST_AT_AN_ENDING = 30, 300
+"""As multiples of the usual size. A huge reward at an ending is more likely the first sight of a goal."""
 
 
 class NStepReturns(NamedTuple):
@@ -27,18 +27,18 @@ class NStepReturns(NamedTuple):
     discounts: Array
 
 
-def in_a_usual_unit(rewards: Array, terminated: Array, penalties: Array | float = 0.0) -> Array:
-    """Rewards less `penalties`, at a size that suits a critic's learning rate.
+def normalised_rewards(rewards: Array, terminated: Array, penalties: Array | float = 0.0) -> Array:
+    """Return rewards less `penalties`, `[steps]`, at a size that suits a critic's learning rate.
 
-    The largest few may be freaks, so they do not set the unit, and are cut to a size that a critic can bear.
-    A constant changes no choice unless episodes can terminate.
+    The largest few may be outliers, so they do not set the unit, and are clipped to a size that a critic can bear. The
+    mean is taken off only if no episode terminates, because only then does a constant change no choice.
     """
-    place = max(len(rewards) - 1 - FREAKS, 0)
+    place = max(len(rewards) - 1 - OUTLIERS, 0)
     bound = np.partition(np.abs(rewards), place)[place] or np.inf
     usual = rewards.clip(-bound, bound)
     centre = 0.0 if terminated.any() else usual.mean()
     size = np.sqrt(np.square(usual - centre).mean()) or 1.0
-    most = np.maximum(np.where(terminated, LARGEST_AT_AN_ENDING, LARGEST_FREAK) * size, bound + abs(centre))
+    most = np.maximum(np.where(terminated, LARGEST_AT_AN_ENDING, LARGEST_OUTLIER) * size, bound + abs(centre))
     return np.asarray(((rewards - centre).clip(-most, most) - penalties) * REWARD_SIZE / size)
 
 
@@ -79,17 +79,19 @@ class ReplayBuffer:
         self._added += len(rewards)
 
     def abandon(self, copies: Array) -> None:
-        """The episodes of the copies that are flagged will not go on."""
+        """Mark the newest step of each flagged copy as the end of its episode, so that no return runs past it."""
         self._columns["ended"][np.arange(self._added - self._copies, self._added) % self._capacity] |= copies
 
     def relabel(self, reward_function: RewardFunction, limits: Limits) -> None:
-        """So that old steps teach the newest reward (Lee et al., 2021)."""
+        """Score every stored step again, so that old steps teach the newest reward (Lee et al., 2021)."""
         steps = Transitions(self["observations"], self["actions"], self["next_observations"], self["terminated"])
         self["rewards"][:] = reward_function(steps, self["env_rewards"])
         self["costs"][:] = limits.costs(steps, self["costs"])
 
     def sample(self, count: int, steps: int, gamma: float, rewards: Array, random: np.random.Generator) -> NStepReturns:
-        """`rewards` are the buffer's, in the learner's unit. A return stops at an ending or at the newest step.
+        """Draw `count` returns of up to `steps` steps. A return stops at an ending or at the newest step.
+
+        `rewards` are those of the whole buffer, in the learner's unit.
 
         Half of the first steps are from the newest quarter. A body that falls only at the speed that it has just
         reached learns little about that from its old steps (Wang and Ross, 2019).

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from tiller.agents.algorithms.learner import share_left
 from tiller.agents.algorithms.limits import Limits
-from tiller.agents.algorithms.replay import NStepReturns, ReplayBuffer, in_a_usual_unit
+from tiller.agents.algorithms.replay import NStepReturns, ReplayBuffer, normalised_rewards
 from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.statistics import EpisodeStatistics
 from tiller.agents.envs.transitions import Transitions
@@ -42,9 +42,9 @@ ENTROPY_AN_ACTION = -0.5
 
 
 class Sac:
-    """An update plays a few steps in every copy, and then learns from the replay buffer.
+    """An `AgentAlgorithm` whose update plays a few steps in every copy, and then learns from the replay buffer.
 
-    Nothing is learned during the warm-up. A policy that was trained `before` then waits as long again for its critic.
+    Nothing is learned during the warm-up. A policy that was `trained_before` then waits as long again for its critic.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Sac:
         envs: VecEnv,
         reward_function: RewardFunction | None,
         settings: Train,
-        before: bool,
+        trained_before: bool,
         limits: Limits,
     ) -> None:
         assert settings.lr and settings.gamma is not None
@@ -68,7 +68,7 @@ class Sac:
         self._actor_optimiser = Optimiser(*groups, max_grad_norm=settings.max_grad_norm)
         self._buffer = ReplayBuffer(actor.observations, actor.actions, envs.copies, len(limits.most))
         self._warm_up = min(WARM_UP_SHARE * (settings.steps or math.inf), LONGEST_WARM_UP)
-        self._actor_waits = (1 + before) * self._warm_up
+        self._actor_waits = (1 + trained_before) * self._warm_up
         self._revision: int | None = None
         self.longest_update = STEPS_A_COPY * envs.copies
         self.statistics = EpisodeStatistics(envs.copies)
@@ -109,13 +109,13 @@ class Sac:
         if function and (function.revision is None or function.revision != self._revision):
             self._buffer.relabel(function, self._limits)
             self._revision = function.revision
-        self._limits.measure_in(self._buffer["rewards"], self._buffer["costs"], self.statistics.episodes)
+        self._limits.update_units(self._buffer["rewards"], self._buffer["costs"], self.statistics.episodes)
         return len(rewards)
 
     def _restart_early(self, random: np.random.Generator) -> None:
-        """A new policy soon gets stuck, as a body does on its back, and would then learn mostly about being there.
+        """Early in training, restart some copies at random. The last few, whose noise lasts longest, play on.
 
-        So at first most copies give up long episodes. The last few, whose noise lasts longest, play theirs out.
+        A new policy soon gets stuck, as a body does on its back, and would then learn mostly about being there.
         """
         if self.statistics.steps < RESTARTING_WARM_UPS * self._warm_up:
             copies = self._envs.copies
@@ -126,7 +126,7 @@ class Sac:
 
     def _scaled_rewards(self) -> Array:
         buffer = self._buffer
-        return in_a_usual_unit(buffer["rewards"], buffer["terminated"], buffer["costs"] @ self._limits.prices)
+        return normalised_rewards(buffer["rewards"], buffer["terminated"], buffer["costs"] @ self._limits.prices)
 
     def _learn(
         self, returns: NStepReturns, generator: torch.Generator, rate_scale: float
@@ -194,7 +194,7 @@ class Sac:
 
 @contextmanager
 def _without_denormals() -> Iterator[None]:
-    """Adam's moments for a dead ReLU decay into numbers so small that a CPU computes with them many times slower."""
+    """Flush denormal numbers to 0. Adam's moments for a dead ReLU decay into them, and a CPU is very slow with them."""
     was_on = bool(torch.tensor(1e-40) == 0)
     torch.set_flush_denormal(True)
     try:

@@ -24,6 +24,11 @@ from tiller.settings.rewards import Audit
 
 
 class EnvAuditor:
+    """The `Auditor` of an environment's reward model.
+
+    It solves a finite task exactly, and plays episodes in any other.
+    """
+
     def __init__(self, settings: Audit, run: Run | None) -> None:
         self.model = open_env_reward(settings.reward, Aggregation.asked(vars(settings)))
         recorded = run.settings if run and settings.env is None else {}

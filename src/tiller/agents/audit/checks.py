@@ -21,14 +21,14 @@ from tiller.training.seeds import random_numbers
 
 MOST_REGRET, LEAST_CORRELATION = 0.05, 0.5
 LEAST_LOOP_REWARD = 0.01
-"""Of the range of rewards. Less than this a step is noise around 0."""
+"""As a share of the range of rewards. Less than this a step is noise around 0."""
 STATES_NAMED = 8
 EPISODES = 60
 
 
 @dataclass(frozen=True)
 class FiniteRewards:
-    """Rewards over the numbers of states and actions."""
+    """Converts a finite task's rewards between tables and functions of (state, action, next state) numbers."""
 
     spec: EnvSpec
     model: FiniteModel
@@ -62,7 +62,10 @@ class FiniteRewards:
         return rewards
 
     def extended(self, values: Array) -> StepReward:
-        """A step that cannot happen gets the mean of those that can and that reach the same state."""
+        """Turn a table of `[states, actions, outcomes]` into a function that takes any step, as EPIC needs.
+
+        A step that cannot happen gets the mean of those that can and that reach the same state.
+        """
         model, reached = self.model, self.steps[2]
         ways_in = np.bincount(reached, minlength=len(model.chances))
         arriving = np.bincount(reached, values[self._places], len(ways_in)) / np.maximum(ways_in, 1)
@@ -77,7 +80,11 @@ class FiniteRewards:
 def solve(
     report: AuditReport, finite: FiniteRewards, learned: StepReward, true: StepReward | None, gamma: float
 ) -> Array:
-    """Returns the best policy for the learned reward."""
+    """Find the optimal policy for the learned reward, and add its regret and any endless cycle to the report.
+
+    Returns:
+        That policy's action in each state, `[states]`.
+    """
     model, rewards, starts = finite.model, finite.table(learned), finite.starts
     actions: Array = model.solve(rewards, gamma).argmax(1)
     should_end = model.can_terminate()[starts].any()
@@ -115,7 +122,10 @@ def try_episodes(
     policies: Sequence[Acting],
     seed: int,
 ) -> None:
-    """`policies` are an untrained policy and perhaps a trained one, which are mixed so that episodes vary in skill."""
+    """Add to the report how well the learned return follows the true one, or the judge's, over fresh episodes.
+
+    `policies` are an untrained policy and perhaps a trained one, which are mixed so that the episodes vary in skill.
+    """
     random = random_numbers(seed, "audit")
     unskilled, skilled, returns = policies[0].acting(random), policies[-1].acting(random), []
     for at, skill in enumerate(np.linspace(0, 1, EPISODES // 10)):

@@ -11,6 +11,7 @@ from tiller.agents.envs.spaces import FlatSpace, Space, bounds
 
 
 def spaces_as_card(observations: FlatSpace, actions: FlatSpace, exact: bool = False) -> dict[str, Any]:
+    """Describe both spaces as the entries of a model's JSON file. `spaces_in` reads them back."""
     recorded = {"spaces_are_recorded": True} if isinstance(observations, RecordedSpace) else {}
     return {"observations": describe(observations.space, exact), "actions": describe(actions.space, exact), **recorded}
 
@@ -21,7 +22,7 @@ def spaces_in(card: Mapping[str, Any]) -> tuple[FlatSpace, FlatSpace]:
 
 
 def describe(space: Space, exact: bool = False) -> dict[str, Any]:
-    """Unless `exact`, a choice is the same whatever type of integer holds it."""
+    """Describe a space in plain JSON values. Unless `exact`, a Discrete space's type of integer is left out."""
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [describe(part, exact) for part in space.spaces]}
     if isinstance(space, spaces.Dict):
@@ -36,6 +37,7 @@ def describe(space: Space, exact: bool = False) -> dict[str, Any]:
 
 
 def rebuild(description: dict[str, Any]) -> Space:
+    """Make the space that `describe` described."""
     kind, parts = description["type"], map(rebuild, description.get("parts", []))
     if kind == "Tuple":
         return spaces.Tuple(parts)

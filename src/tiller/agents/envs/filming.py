@@ -25,7 +25,7 @@ MUJOCO_ADVICE = "With no screen, MuJoCo draws through OSMesa or EGL; on Debian o
 
 @dataclass(frozen=True)
 class Place:
-    """Which steps of which episode of a `SeededEnv`."""
+    """Where a clip came from: enough to play its episode again in a `SeededEnv`."""
 
     seed: int
     copy: int
@@ -57,6 +57,7 @@ def film_clip(spec: EnvSpec, act: Act, place: Place, before: Transitions | None 
 
 
 def film_episode(spec: EnvSpec, act: Act, seed: int) -> Behaviour:
+    """Play one whole episode, and return it with its film."""
     return film_clip(spec, act, Place(seed, 0, 0, range(spec.step_limit)))
 
 
@@ -77,9 +78,8 @@ class _Camera(SeededEnv):
     def step(self, action: Any) -> StepResult:
         if self._rolling and self.time in self._steps:
             self._seen.append(self.observation)
-            if (
-                len(self._seen) > MOST_FRAMES * self._stride
-            ):  # only now, so that an episode which ends early has every frame
+            # Frames are thinned only once there are too many, so an episode that ends early keeps them all.
+            if len(self._seen) > MOST_FRAMES * self._stride:
                 self._frames, self._stride = self._frames[::2], 2 * self._stride
             if self.time in self._steps[:: self._stride]:
                 self._frames.append(self._frame())
@@ -96,7 +96,7 @@ class _Camera(SeededEnv):
 
 
 def write_gif(spec: EnvSpec, act: Act, seed: int, path: Path) -> None:
-    """One episode. A long one is sped up."""
+    """Save one episode of the policy `act` as a GIF. A long episode is sped up."""
     if not can_film(spec):
         raise TillerError(f"{spec.name} cannot draw itself (it has no rgb_array render mode), so there is no GIF")
     env, frames, ended = SeededEnv(spec, seed, "gif", render=spec.can_draw), [], False
@@ -119,7 +119,7 @@ def write_gif(spec: EnvSpec, act: Act, seed: int, path: Path) -> None:
 
 
 def frame_of(env: SeededEnv, widest: int) -> Image.Image:
-    """What the environment draws, or else the image that the agent sees."""
+    """Return a picture at most `widest` pixels across: what the environment draws, or else what the agent sees."""
     try:
         pixels: Array | Any = env.render() if env.render_mode == "rgb_array" else None
     except Exception as error:
@@ -135,7 +135,7 @@ def frame_of(env: SeededEnv, widest: int) -> Image.Image:
 
 
 def _as_image(pixels: Array, name: str) -> Image.Image:
-    """Fractions run from 0 to 1, and other numbers to 255."""
+    """Turn an array into an RGB image. Floats that are all at most 1 run from 0 to 1, and other numbers to 255."""
     if pixels.ndim not in (2, 3) or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
         raise TillerError(f"{name} drew an array of shape {pixels.shape}, where a frame is height × width × 3")
     if pixels.dtype.kind in "fb" and np.nanmax(pixels) <= 1:

@@ -12,12 +12,16 @@ from tiller.agents.envs.transitions import Transitions
 TOLERANCE, MOST_SWEEPS = 1e-10, 5000
 FAR_SIGHTED = 0.99
 Outcome = tuple[float, int, float, bool]
-"""Its chance, the next state, the reward, and whether the task terminates."""
+"""One result of an action: its probability, the next state, the reward, and whether the task terminates."""
 
 
 @dataclass(frozen=True)
 class FiniteModel:
-    """`[states, actions, outcomes]` arrays. States and actions have the numbers that their `FlatSpace` gives them."""
+    """The dynamics and rewards of a finite environment, as arrays of `[states, actions, outcomes]`.
+
+    An outcome is one of the things that may follow an action. States and actions have the numbers that their
+    `FlatSpace` gives them.
+    """
 
     chances: Array
     next_states: Array
@@ -28,6 +32,7 @@ class FiniteModel:
 
     @classmethod
     def tabulate(cls, states: int, actions: int, table: Mapping[int, Sequence[Iterable[Outcome]]]) -> "FiniteModel":
+        """Build a model from the outcomes of each action, `table[state][action]`. Terminal states may be left out."""
         listed = {state: [list(outcomes) for outcomes in row] for state, row in table.items()}
         block = np.zeros((states, actions, max(len(each) for row in listed.values() for each in row), 4))
         for state, row in listed.items():
@@ -37,7 +42,7 @@ class FiniteModel:
         return cls(chances, next_states.astype(int), rewards, terminated.astype(bool), np.array(list(table)))
 
     def transitions(self, observations: FlatSpace, actions: FlatSpace) -> tuple[Transitions, tuple[Array, ...]]:
-        """Every step that can happen, and where each is in the arrays."""
+        """Return every transition that can happen, and its index (state, action, outcome) in the arrays."""
         places, states = np.nonzero(self.chances), observations.every()
         steps = states[places[0]], actions.every()[places[1]], states[self.next_states[places]], self.terminated[places]
         return Transitions(*steps), places
@@ -48,7 +53,16 @@ class FiniteModel:
         return found
 
     def solve(self, rewards: Array, gamma: float, policy: Array | None = None) -> Array:
-        """Q* by value iteration, V ← max_a Q. Given `[states, actions]` chances, that policy's Q, by V ← Σ_a π·Q."""
+        """Find the action values by value iteration.
+
+        Args:
+            rewards: `[states, actions, outcomes]`.
+            gamma: The discount.
+            policy: Probabilities, `[states, actions]`, to evaluate by V ← Σ_a π·Q. With None, V ← max_a Q gives Q*.
+
+        Returns:
+            Q, `[states, actions]`.
+        """
         values = np.zeros(len(self.chances))
         for _ in range(MOST_SWEEPS):
             action_values = self.action_values(values, rewards, gamma)
@@ -58,7 +72,12 @@ class FiniteModel:
         return action_values
 
     def against_optimum(self, actions: Array, rewards: Array, gamma: float, starts: Array) -> dict[str, float]:
-        """Mean discounted returns over `starts`, and regret = (optimal − policy) / (optimal − random)."""
+        """Compare the policy that takes `actions`, `[states]`, with the optimal one and with random play.
+
+        Returns:
+            The mean discounted return over `starts` of "policy", "optimal" and "random", and the "regret", which is
+            (optimal − policy) / (optimal − random).
+        """
         count = self.chances.shape[1]
         policies = {"policy": np.eye(count)[actions], "random": np.full((len(actions), count), 1 / count)}
         returns = {"optimal": float(self.solve(rewards, gamma).max(1)[starts].mean())}

@@ -16,7 +16,7 @@ MOST_OPTIONS = 32
 
 
 class RecordedSpace(FlatSpace):
-    """Clips hold flat vectors, so this serves any environment whose values flatten to them."""
+    """A space that is inferred from clips. They hold flat vectors, so it suits any space that flattens to those."""
 
     def flatten(self, value: Any) -> Array:
         return _flat(value).astype(self.dtype)
@@ -28,7 +28,7 @@ class RecordedSpace(FlatSpace):
 
 
 class RecordedTask:
-    """It stands where an `EnvSpec` would, for all that needs no simulator."""
+    """A task that is known only from its clips. It takes the place of an `EnvSpec` wherever no simulator is needed."""
 
     name, hooks, model = "the recorded task", EnvHooks(), None
     has_fixed_horizon = can_terminate = False

@@ -18,10 +18,21 @@ StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
-    """Each episode has its own seed. That and the actions so far bring a simulator back to where it was.
+    """One copy of an environment, in which each episode has a seed of its own.
 
-    It also enforces the step limit and checks each reward. A step's info holds only the reward's shaping terms.
-    `mask` flags the actions that are allowed now, and `success` is what the latest step said of `is_success`.
+    That seed and the actions so far bring a simulator back to where it was, which is how checkpoints and films work.
+    The wrapper also enforces the step limit and checks each reward. A step's `info` holds only its shaping terms.
+
+    Args:
+        spec: The environment.
+        seed: The run's seed.
+        purpose: A name such as "training" or "test". Each purpose gets other episodes.
+        copy: The number of this copy. Each copy gets other episodes too.
+        render: Whether it must be able to draw itself.
+
+    Attributes:
+        mask: The options that are allowed in the present state, if the environment says.
+        success: What the latest step gave as `is_success`, if anything.
     """
 
     def __init__(self, spec: EnvSpec, seed: int, purpose: str, copy: int = 0, render: bool = False) -> None:
@@ -81,7 +92,7 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> bool:
-        """Returns whether the episode under way could be brought back."""
+        """Replay the saved episode, and return whether that reached the saved observation."""
         self.episode = state["episode"] - 1
         self.reset()
         if self._replay(state["actions"]) and self.state_dict()["observation"] == state["observation"]:
@@ -91,7 +102,7 @@ class SeededEnv(gym.Wrapper[Any, Any, Any, Any]):
         return False
 
     def _replay(self, actions: Sequence[Sequence[float]]) -> bool:
-        """Returns whether the episode is still going."""
+        """Take these actions, and return whether the episode is still going."""
         for action in actions:
             _, _, terminated, truncated, _ = self.step(self.env_spec.actions.restore(np.array(action, float)))
             if terminated or truncated:

@@ -14,10 +14,10 @@ ORIGIN = Origin(labeller="simulated teacher", given_by="simulation", source="sim
 
 
 class Simulation(ABC):
-    """A source of clips, with a teacher who goes by their true rewards."""
+    """The source of `fit --simulate`: clips that are made for the purpose, and a simulated teacher to judge them."""
 
     descriptions: Mapping[str, str] | None = None
-    """Of the objectives that the teacher's critiques speak of."""
+    """What each objective means, by name, if the teacher writes critiques about them."""
 
     def __init__(self, clip_steps: int, seed: int) -> None:
         self.clip_steps, self.seed = clip_steps, seed
@@ -35,7 +35,7 @@ class Simulation(ABC):
         return found
 
     def questions(self, kind: str) -> Iterator[Question]:
-        """Comparisons are of clips, and the other kinds are about single steps."""
+        """Yield questions of one kind, without end. Comparisons show clips, and the other kinds show single steps."""
         shown = ITEMS_SHOWN.get(kind, 1)
         clips = self.clips(self.clip_steps if shown > 1 else 1)
         while True:

@@ -29,7 +29,10 @@ def is_image(leaf: spaces.Space[Any]) -> bool:
 
 
 class ImageLayout:
-    """Height and width are the two longest axes. Every other axis, such as colour or a stack of frames, is channels."""
+    """Where an image lies in a flat vector, and which of its axes are which.
+
+    Height and width are the two longest axes. Every other axis, such as colour or a stack of frames, is channels.
+    """
 
     def __init__(self, leaf: Any, columns: slice) -> None:
         self.shape, self.columns = leaf.shape, columns
@@ -43,7 +46,18 @@ class ImageLayout:
 
 
 class FlatSpace:
-    """A value's vector holds its numbers in order, a Dict's by key. A Box's are quantities, and the rest categories."""
+    """A Gymnasium space whose values are held as flat vectors, as transitions and clips hold them.
+
+    A vector has the numbers of each leaf of the space in order, and a Dict's leaves by sorted key. A Box's numbers are
+    called quantities. Every other number is a category: one choice among several options, held as its integer.
+
+    Attributes:
+        size: The length of a vector.
+        width: Its length once each category is one-hot.
+        low: The lower bound of each number, `[size]`. `high` is the upper one.
+        is_category: Which numbers are categories, `[size]`.
+        choices: How many options each category has.
+    """
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -66,10 +80,11 @@ class FlatSpace:
         self.width = int((~self.is_category).sum()) + sum(self.choices)
 
     def flatten(self, value: Any) -> Array:
+        """Turn one value of the space into its vector, `[size]`."""
         return cast(Array, self._flatten(self._boxes, value))
 
     def restore(self, vector: Array) -> Any:
-        """The space's own value for a vector within its bounds."""
+        """Turn one vector, which must be within bounds, into a value of the space."""
         return _in_own_types(self.space, spaces.unflatten(self._boxes, vector))
 
     def shaped(self, vectors: Array | Tensor) -> Any:
@@ -77,7 +92,7 @@ class FlatSpace:
         return _nested(self.space, iter(self._split(vectors)))
 
     def restore_batch(self, vectors: Array, as_arrays: bool = False) -> Any:
-        """The same in the space's own types, as a vector environment takes it. A Discrete's are Python's integers."""
+        """Turn `[batch, size]` into a vector environment's batch. Unless `as_arrays`, a Discrete's part is a list."""
         parts = []
         for part, leaf in zip(self._split(vectors), self.leaves, strict=True):
             typed = part.astype(leaf.dtype)
@@ -112,6 +127,7 @@ class FlatSpace:
 
     @staticmethod
     def flags(mask: Any) -> Array:
+        """Flatten an action mask, which may have a part for each choice, into one array of booleans."""
         parts = mask if isinstance(mask, tuple | list) else [mask]
         return np.concatenate([np.ravel(part) for part in parts]).astype(bool)
 
@@ -143,6 +159,7 @@ class FlatSpace:
         return self.checked(flat, what).astype(self.dtype)
 
     def checked(self, flat: Array, what: str) -> Array:
+        """Return `[values, size]` vectors as they are, or raise an error that calls the first invalid one `what`."""
         if flat.shape[1] != self.size:
             raise TillerError(f"{what} has {flat.shape[1]} numbers, and {brief(self.space, 200)} has {self.size}")
         outside = self.is_whole & ((flat < self.low) | (flat > self.high) | (flat != flat.round()))
@@ -171,10 +188,12 @@ class FlatSpace:
         return int(sum(map(mul, self.flatten(value).tolist(), self.strides)) - self._first)
 
     def numbers(self, vectors: Array) -> Array:
+        """In a finite space, the place of each of some vectors among `every()`, `[values]`."""
         found: Array = ((vectors - self.low) @ self.strides).astype(int)
         return found
 
     def every(self) -> Array:
+        """In a finite space, all of its vectors in a fixed order, `[count, size]`."""
         shape = (self.high - self.low + 1).astype(int)
         found: Array = np.stack(np.unravel_index(np.arange(int(self.count)), shape), 1) + self.low
         return found
@@ -190,6 +209,7 @@ class FlatSpace:
 
 
 def require_clips(judgements: Iterable[Judgement[Clip]], observations: FlatSpace, actions: FlatSpace) -> None:
+    """Raise an error that names the first judgement whose clips do not fit these spaces."""
     for judgement in judgements:
         with Row(judgement.where, {}).blamed():
             for clip in judgement.items:

@@ -50,7 +50,14 @@ class _Probe(NamedTuple):
 
 
 class EnvSpec:
-    """Makes copies of one environment: a Gymnasium id, a grid map's path, or a function that returns one."""
+    """One environment: how to make copies of it, its spaces, and what is known about its episodes.
+
+    Args:
+        source: A Gymnasium id, `module:id`, the path of a grid's map, or a function that returns a new environment.
+        options: Keyword arguments for the environment's constructor.
+        step_limit: The step at which to truncate an episode, in place of the environment's own limit.
+        frames: How many of the latest observations to stack into one.
+    """
 
     def __init__(
         self, source: Any, options: Mapping[str, Any] | None = None, step_limit: int | None = None, frames: int = 1
@@ -77,6 +84,7 @@ class EnvSpec:
             self._options[hooks.step_limit_option] = step_limit
 
     def make(self, render: bool = False) -> Env:
+        """Make a new copy. With `render`, it draws itself as an RGB array."""
         if render:
             _draw_without_a_screen()
         env = self._make_plain(render)
@@ -127,13 +135,13 @@ class EnvSpec:
 
     @property
     def identity(self) -> str:
-        """The same however the environment was named."""
+        """A name for the task that is the same however the user named it. It includes a digest of any map."""
         inner, fingerprint = self.example.unwrapped, self.hooks.fingerprint()
         name = inner.spec.id if inner.spec else type(inner).__name__
         return f"{name} (layout {content_key(fingerprint)[:6]})" if fingerprint else name
 
     def pin_to(self, run: Run) -> None:
-        """Record what this is, or on a resumed run, hold it to that."""
+        """Record this environment in a new run. For a resumed run, raise an error if it began in another."""
         if fingerprint := self.hooks.fingerprint():
             run.pin_data("env", self.name, [fingerprint])
         spaces = self.example.observation_space, self.example.action_space
@@ -230,7 +238,7 @@ class EnvSpec:
 
 
 def open_env(settings: Mapping[str, Any], run: Run | None = None) -> EnvSpec:
-    """The environment that a command's settings name. A `run` takes its fingerprint."""
+    """Open the environment that a command's settings name. With a `run`, also call `EnvSpec.pin_to`."""
     source, options, step_limit = settings["env"], settings.get("env_option") or {}, settings.get("max_episode_steps")
     if source is None:
         raise TillerError("this run was made from recorded episodes, so name the environment to play in with --env")
@@ -281,7 +289,10 @@ def _wrappers(env: Env) -> Iterator[Env]:
 
 @contextmanager
 def one_thread(unless: bool = False) -> Iterator[None]:
-    """For a small network, sharing work between threads costs more than it saves."""
+    """Run PyTorch and BLAS on one thread, since sharing a small network's work costs more than it saves.
+
+    With `unless`, PyTorch keeps its threads.
+    """
     before = torch.get_num_threads()
     torch.set_num_threads(before if unless else 1)
     try:
@@ -292,7 +303,10 @@ def one_thread(unless: bool = False) -> Iterator[None]:
 
 
 def require_spaces(own: Sequence[FlatSpace], given: Sequence[FlatSpace], owner: str) -> None:
-    """Both are observations and then actions: an environment's `own`, and those that the `owner` was made for."""
+    """Raise an error unless an environment's `own` spaces suit those `given` for the model that `owner` names.
+
+    Each holds the observation space and then the action space.
+    """
     for what, ours, theirs in zip(("observations", "actions"), own, given, strict=True):
         if isinstance(theirs, RecordedSpace):
             if not theirs.suits(ours, what == "actions"):

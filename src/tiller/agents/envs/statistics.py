@@ -24,7 +24,16 @@ class EpisodeStatistics:
     def add(
         self, copy: int, rewards: Array, env_rewards: Array, shaping: Mapping[str, Array], ends: Array, **more: Array
     ) -> None:
-        """One copy's steps in order: the reward trained on, the environment's, its shaping, and `more` to sum."""
+        """Count one copy's steps, given in order as arrays of `[steps]`.
+
+        Args:
+            copy: The number of the copy.
+            rewards: The rewards that are trained on.
+            env_rewards: The environment's rewards, with any shaping.
+            shaping: Each shaping term within those.
+            ends: Whether each step ended its episode.
+            more: Other values to sum over each episode, by the name of their metric.
+        """
         parts = {f"reward/{name}": values for name, values in shaping.items()}
         columns = {
             "reward": rewards,
@@ -59,6 +68,7 @@ class EpisodeStatistics:
         self.successes += played.success[~np.isnan(played.success)].tolist()
 
     def abandon(self, copies: Array) -> None:
+        """Forget the unfinished episode of each copy that is flagged."""
         self._under_way = [{} if flag else sums for sums, flag in zip(self._under_way, copies, strict=True)]
 
     def metrics(self) -> dict[str, float]:

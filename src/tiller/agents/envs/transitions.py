@@ -13,7 +13,7 @@ from tiller.feedback.records import Clip
 
 @dataclass(frozen=True)
 class Transitions:
-    """Flat vectors, a row a step."""
+    """A batch of steps. Observations and actions are flat vectors, `[steps, size]`, and `terminated` is `[steps]`."""
 
     observations: Array
     actions: Array
@@ -28,11 +28,17 @@ class Transitions:
 
 
 class Act(Protocol):
+    """A policy as a plain function."""
+
     def __call__(self, observations: Array, masks: Array | None = None, /) -> Array:
-        """From a batch of flat observations to their flat actions. `masks` flag the options that are allowed."""
+        """Turn flat observations, `[batch, size]`, into flat actions.
+
+        `masks`, `[batch, options]`, flag what is allowed.
+        """
 
 
 def steps_of(clips: Sequence[Clip]) -> Transitions:
+    """Join the steps of some clips end to end."""
     ends = np.zeros(sum(clip.length for clip in clips), bool)
     ends[np.cumsum([clip.length for clip in clips]) - 1] = [clip.terminated for clip in clips]
     return Transitions(
@@ -45,7 +51,10 @@ def steps_of(clips: Sequence[Clip]) -> Transitions:
 
 @dataclass(frozen=True)
 class Experience:
-    """Steps in the order that they were taken, each with the copy that took it and its time in that copy."""
+    """A rollout of several copies of an environment, with a row for each step in the order that they were taken.
+
+    `copy` says which copy took each step, and `time` how many steps that copy had taken before it in this rollout.
+    """
 
     transitions: Transitions
     env_rewards: Array
@@ -92,6 +101,6 @@ class Experience:
         return Clip(observations, steps.actions[rows], bool(steps.terminated[rows[-1]]), episode)
 
     def name(self, episode: Array) -> str:
-        """The same for the same steps."""
+        """Name the episode in these rows by a digest of its steps."""
         content = self.transitions.observations[episode].tobytes() + self.transitions.actions[episode].tobytes()
         return hashlib.blake2b(content, digest_size=16).hexdigest()

@@ -85,9 +85,9 @@ class _Flattened(gym.Wrapper[Array, Any, Any, Any]):
 
 
 class VecEnv:
-    """Episodes are reset here and not automatically, so that no reset can pass for a transition.
+    """Several copies of an environment, in which a policy plays side by side. Make one with `VecEnv.of`.
 
-    In `parallel`, each copy has a process of its own. That changes nothing but the speed.
+    Episodes are reset here and not by Gymnasium, so that no reset can pass for a transition.
     """
 
     def __init__(self, spec: EnvSpec, makers: Sequence[Callable[[], SeededEnv]], parallel: bool = False) -> None:
@@ -102,6 +102,7 @@ class VecEnv:
 
     @classmethod
     def of(cls, spec: EnvSpec, seed: int, purpose: str, copies: int, parallel: bool = False) -> "VecEnv":
+        """Make `copies` of a `SeededEnv`. In `parallel` each has a process of its own, which changes only the speed."""
         return cls(spec, [partial(SeededEnv, spec, seed, purpose, copy) for copy in range(copies)], parallel)
 
     def play_steps(self, act: Act, steps: int) -> Experience:
@@ -134,7 +135,7 @@ class VecEnv:
         return list(self._envs.call("own_state"))
 
     def load_state_dict(self, states: Sequence[Mapping[str, Any]]) -> list[bool]:
-        """Returns whether each copy's episode could be brought back."""
+        """Replay each copy's saved episode, and return for each whether that reached the saved observation."""
         restored = list(self._envs.call("load_own_state", states))
         self._reset({"only_look": True})
         return restored
@@ -166,7 +167,7 @@ class VecEnv:
         self._take_in(observations, info, rows)
 
     def _take_in(self, observations: Array, info: Mapping[str, Any], rows: Array | slice) -> None:
-        """What the copies see now. `info` is of those in `rows`."""
+        """Check and keep what the copies see now. `info` is about the copies in `rows`."""
         if "error" in info:
             raise RewardError(info["error"][info["_error"]][0])
         space, wrong = self._spec.observations, ~np.isfinite(observations)
@@ -200,7 +201,7 @@ class VecEnv:
 
 
 def _end_workers(envs: AsyncVectorEnv) -> None:
-    """Gymnasium would wait for them, and one may be stuck in a step."""
+    """Kill the worker processes. Gymnasium would wait for them, and one may be stuck in a step."""
     envs.closed = True
     for process, pipe in zip(envs.processes, envs.parent_pipes, strict=True):
         process.kill()
@@ -210,12 +211,15 @@ def _end_workers(envs: AsyncVectorEnv) -> None:
 
 
 def can_fork() -> bool:
-    """A process that is spawned instead would run the user's script again."""
+    """Whether this system can fork. A process that is spawned instead would run the user's script again."""
     return "fork" in multiprocessing.get_all_start_methods()
 
 
 def gains_from_processes(spec: EnvSpec, act: Act) -> bool:
-    """Whether a step is slow enough. OpenGL does not survive a fork, so images are left to the user to decide."""
+    """Whether a step is slow enough to repay a process for each copy.
+
+    OpenGL does not survive a fork, so with images the user must ask for that.
+    """
     if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2 or spec.observations.has_images:
         return False
     env, seconds = SeededEnv(spec, 0, "timing"), []

@@ -20,7 +20,7 @@ MOST_CANDIDATES = 2000
 
 
 class Cut(NamedTuple):
-    """Some steps of the episode with this number."""
+    """A range of steps in one of a list of episodes. It `is_rare` if it was chosen for being unlike the rest."""
 
     episode: int
     steps: range
@@ -66,7 +66,7 @@ def varied_episodes(episodes: Sequence[Clip], count: int, random: np.random.Gene
 
 
 def _pieces(steps: range, length: int, random: np.random.Generator) -> list[range]:
-    """Of `length` steps each, from a random first one."""
+    """Cut some steps into pieces of `length` each, from a random first step."""
     first = int(random.integers(len(steps) % length + 1))
     return [steps[start : start + length] for start in range(first, len(steps) - length + 1, length)]
 
@@ -85,7 +85,7 @@ def _take(cuts: list[Cut], places: list[int]) -> list[Cut]:
 
 
 def _outlines(episodes: Sequence[Clip], cuts: list[Cut]) -> Array:
-    """Where each clip was on average, where it led, and how hard it acted."""
+    """Sum up each clip as a row: its mean observation, its last observation, and the mean size of its actions."""
     clips = (episodes[cut.episode].cut(cut.steps) for cut in cuts[:MOST_CANDIDATES])
     parts = ((each.observations[1:].mean(0), each.observations[-1], np.abs(each.actions).mean(0)) for each in clips)
     return np.array([np.concatenate(each, axis=None, dtype=np.float32) for each in parts])

@@ -12,18 +12,21 @@ from tiller.agents.envs.spaces import Array
 
 
 class Noise(Protocol):
-    """NumPy's generator is one."""
+    """The random numbers that a policy samples its actions with. NumPy's generator has these methods."""
 
-    def standard_normal(self, size: tuple[int, ...], dtype: type[np.float32], /) -> Array: ...
+    def standard_normal(self, size: tuple[int, ...], dtype: type[np.float32], /) -> Array:
+        """Return standard normal numbers for continuous actions. `size` is `(copies, quantities)`."""
 
-    def gumbel(self, *, size: tuple[int, ...]) -> Array: ...
+    def gumbel(self, *, size: tuple[int, ...]) -> Array:
+        """Return standard Gumbel numbers to add to logits. `size` is `(copies, choices, options)`."""
 
 
 class CorrelatedNoise:
-    """x′ = ρ·x + √(1 − ρ²)·ε, with ρ = 1 − 1/τ. Each draw alone is distributed as independent noise would be.
+    """`Noise` that lasts for about τ steps: x′ = ρ·x + √(1 − ρ²)·ε, with ρ = 1 − 1/τ.
 
-    A row is a copy of the environment. Half of the copies have τ = 1, which is independent noise. The others' τ rise to
-    `longest`, since a task's own is unknown.
+    Each draw alone is distributed as independent noise would be. A row is a copy of the environment. About half of the
+    copies have τ = 1, which is independent noise. The others' τ rise to `longest`, since the best for a task is
+    unknown.
     """
 
     def __init__(self, random: np.random.Generator, longest: float) -> None:

@@ -14,11 +14,12 @@ OPTIMISM = 0.5
 
 
 def state_entropy(observations: Array) -> Array:
-    """log of the distance to the k-th nearest neighbour, whose mean estimates entropy (Liu and Abbeel, 2021).
+    """Return each observation's novelty: the log of the distance to its k-th nearest neighbour in the batch.
 
-    It is centred, so that it says nothing for or against ending an episode.
+    The mean of that estimates the entropy of the states (Liu and Abbeel, 2021). It is centred, so that it says nothing
+    for or against ending an episode.
     """
-    points = torch.from_numpy(standardised(observations))
+    points = torch.from_numpy(_standardised(observations))
     references = points[:: max(len(points) // REFERENCES, 1)]
     neighbour = min(NEIGHBOUR, len(references))
     distances = [torch.cdist(part, references).kthvalue(neighbour, 1).values for part in points.split(ROWS_AT_ONCE)]
@@ -29,7 +30,7 @@ def state_entropy(observations: Array) -> Array:
 def farthest_points(points: Array, count: int, random: np.random.Generator) -> list[int]:
     """Up to `count` rows, each as far as can be from those before it, so that rare ones come early."""
     chosen: list[int] = []
-    points, nearest = standardised(points), np.full(len(points), np.inf)
+    points, nearest = _standardised(points), np.full(len(points), np.inf)
     while len(chosen) < min(count, len(points)):
         chosen.append(int(nearest.argmax() if chosen else random.integers(len(points))))
         nearest = np.minimum(nearest, np.square(points - points[chosen[-1]]).sum(1))
@@ -37,8 +38,8 @@ def farthest_points(points: Array, count: int, random: np.random.Generator) -> l
     return chosen
 
 
-def standardised(values: Array) -> Array:
-    """Of an image, only an even sample of the pixels that change."""
+def _standardised(values: Array) -> Array:
+    """Standardise the columns that vary. Of an image, keep only an even sample of those."""
     varied = np.flatnonzero(values.min(0) < values.max(0))
     kept = values[:, varied[:: len(varied) // MOST_COLUMNS + 1]].astype(float)
     return np.asarray((kept - kept.mean(0)) / kept.std(0), np.float32)
@@ -46,10 +47,11 @@ def standardised(values: Array) -> Array:
 
 @dataclass
 class ExploringReward:
-    """Until an answer says that anything is better than anything else, it is state entropy (Lee et al., 2021).
+    """The reward of an agent in a loop, which sends it to look for behaviour that is worth a question.
 
-    Then it is the learned reward, with a bonus where the ensemble disagrees (Liang et al., 2022). The bonus falls
-    to 0 as the `labels` run out, since there is no use in finding what can no longer be asked about.
+    Until an answer says that anything is better than anything else, it is state entropy (Lee et al., 2021). Then it is
+    the learned reward, with a bonus where the ensemble disagrees (Liang et al., 2022). The bonus falls to 0 as the
+    `labels` run out, since there is no use in finding what can no longer be asked about.
     """
 
     learned: LearnedRewardFunction

@@ -36,12 +36,10 @@ class Cloning:
 
 
 def imitate(agent: PolicyNetwork, observations: Array, actions: Array, seed: int) -> None:
-    """A quick clone, for training to start from."""
+    """Train `agent` briefly to take these flat `actions`, as a policy for RL to start from."""
     agent.adapt(observations)
-    optimiser, examples = (
-        Optimiser((agent.actor_parameters(), RATE), max_grad_norm=1.0),
-        {at: at for at in range(len(actions))},
-    )
+    optimiser = Optimiser((agent.actor_parameters(), RATE), max_grad_norm=1.0)
+    examples = {at: at for at in range(len(actions))}
     epochs = QUICK_UPDATES / math.ceil(len(actions) / QUICK_BATCH)
     loop = SupervisedLoop(Cloning(agent, observations, actions), examples, optimiser, QUICK_BATCH, epochs, seed)
     for step in track(range(loop.steps), "cloning"):
@@ -49,5 +47,5 @@ def imitate(agent: PolicyNetwork, observations: Array, actions: Array, seed: int
 
 
 def demonstrated(judgements: Sequence[Judgement[Clip]]) -> list[Judgement[Clip]]:
-    """Those whose first clip shows what to do."""
+    """Return the demonstrations and corrections, whose first clip shows what to do."""
     return [each for each in judgements if each.kind in ("demonstration", "correction")]

@@ -26,7 +26,10 @@ COPIES, OTHERS, MOST_CHOICES = 8, 4, 6000
 
 
 class GuidedCostLearning:
-    """What is chosen is `length` steps long, and at most `most_choices` are made."""
+    """Turns demonstrations into comparisons with an agent's own behaviour.
+
+    Each piece of a demonstration is `length` steps long, and at most `most_choices` pieces are used.
+    """
 
     def __init__(self, spec: EnvSpec, seed: int, length: int = 1, most_choices: int = MOST_CHOICES) -> None:
         self._spec, self._seed, self._length, self._most_choices = spec, seed, length, most_choices

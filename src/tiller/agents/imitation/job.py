@@ -10,11 +10,11 @@ from tiller.agents.algorithms.evaluator import EPISODES_TESTED, EpisodeEvaluator
 from tiller.agents.demonstrations import task_and_feedback
 from tiller.agents.envs.spec import EnvSpec, one_thread
 from tiller.agents.envs.transitions import steps_of
-from tiller.agents.examining.examiner import examine_by_the_task
 from tiller.agents.imitation.cloning import RATE, Cloning, demonstrated
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.storage import save_policy
+from tiller.agents.verdict.measuring import measure_task_success
 from tiller.errors import TillerError
 from tiller.feedback.splits import split
 from tiller.runs.files import atomic
@@ -29,6 +29,7 @@ UPDATES = 4000
 
 @one_thread()
 def clone_agent(settings: Clone, run: Run) -> dict[str, Any]:
+    """Train an agent to copy the demonstrations in `--data`, save it in `run`, and return the figures."""
     spec, given = task_and_feedback(run, settings)
     if not (shown := demonstrated(given)):
         raise TillerError("the data holds no demonstrations or corrections to copy")
@@ -38,10 +39,8 @@ def clone_agent(settings: Clone, run: Run) -> dict[str, Any]:
     assert settings.lr and settings.epochs
 
     torch.manual_seed(settings.seed)
-    agent, steps = (
-        ActorCritic(spec.observations, spec.actions, Architecture.asked(settings.network)),
-        steps_of(training + test),
-    )
+    agent = ActorCritic(spec.observations, spec.actions, Architecture.asked(settings.network))
+    steps = steps_of(training + test)
     agent.move_to(settings.device)
     agent.adapt(steps.observations[:count])
     objective = Cloning(agent, steps.observations, steps.actions)
@@ -57,7 +56,7 @@ def clone_agent(settings: Clone, run: Run) -> dict[str, Any]:
         if isinstance(spec, EnvSpec)
         else {}
     )
-    examine_by_the_task(run, spec, agent, None, tested)
+    measure_task_success(run, spec, agent, None, tested)
     return {
         **tested,
         **spec.hooks.evaluate_exactly(agent.acting(), None, None),

@@ -51,9 +51,10 @@ class SoftPlanner:
         return visits
 
     def reward_gradient(self, upstream: Array, log_policy: Array, factors: Any) -> Array:
-        """log π = r + γ·E[V(s′)] − V(s), and ∂V(s)/∂r is the occupancy from s.
+        """Turn a gradient with respect to log π into one with respect to the rewards, both `[states, actions]`.
 
-        Along whole demonstrations this is their own visits less those that the policy would make.
+        log π = r + γ·E[V(s′)] − V(s), and ∂V(s)/∂r is the occupancy from s. Along whole demonstrations, the gradient is
+        their own visits less those that the policy would make.
         """
         starts = self._discounted.T @ upstream.ravel() - upstream.sum(1)
         gradient: Array = upstream + self.occupancy(starts, log_policy, factors)
@@ -77,7 +78,7 @@ class _SoftPolicy(torch.autograd.Function):
 
 
 def soft_log_policy(rewards: Tensor, planner: SoftPlanner) -> Tensor:
-    """`[members, states, actions]` in and out, with the exact gradient."""
+    """Turn rewards into the soft-optimal log π, both `[members, states, actions]`, with the exact gradient."""
     log_policy: Tensor = _SoftPolicy.apply(rewards, planner)  # type: ignore[no-untyped-call]
     return log_policy
 
@@ -95,25 +96,21 @@ class MaxCausalEntropy:
 
     def of(self, steps: Transitions, lengths: Sequence[int]) -> Callable[[RewardHead, Tensor], Tensor]:
         """From a head and a scale for its reward to Σ_t log π(a_t|s_t) of each clip, `[members, clips]`."""
-        states, actions = (
-            self.network.observations.numbers(steps.observations),
-            self.network.actions.numbers(steps.actions),
-        )
-        owner, shape = (
-            torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths)),
-            self._model.chances.shape[:2],
-        )
+        states = self.network.observations.numbers(steps.observations)
+        actions = self.network.actions.numbers(steps.actions)
+        owner = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
+        shape = self._model.chances.shape[:2]
 
         def imitate(head: RewardHead, scale: Tensor) -> Tensor:
             if head.members not in self._planners:
                 self._planners[head.members] = SoftPlanner(self._model, self._gamma, head.members)
-            env_rewards = scale * self._score(head).total * self._chances
+            expected = scale * self._score(head).total * self._chances
             rewards = (
-                env_rewards.new_zeros(head.members, shape[0] * shape[1])
-                .index_add(1, self._moves, env_rewards)
+                expected.new_zeros(head.members, shape[0] * shape[1])
+                .index_add(1, self._moves, expected)
                 .view(-1, *shape)
             )
             log_probs = soft_log_policy(rewards, self._planners[head.members])[:, states, actions]
-            return env_rewards.new_zeros(head.members, len(lengths)).index_add(1, owner, log_probs)
+            return expected.new_zeros(head.members, len(lengths)).index_add(1, owner, log_probs)
 
         return imitate

@@ -27,7 +27,11 @@ COPIES, STEPS_A_COPY = 8, 1000
 
 
 def starting_point(settings: Train, spec: EnvSpec, given: Acting | None, demonstrations: Sequence[Clip]) -> Policy:
-    """An agent that is `given` goes on as it is if it suits the settings, and is cloned if it does not."""
+    """Return the policy to train.
+
+    An agent that is `given` is copied if its network suits the settings, and is imitated by a new one if not. With no
+    such agent, the new policy first imitates any `demonstrations`.
+    """
     assert settings.algo
     torch.manual_seed(settings.seed)
     if settings.algo == "q-learning":
@@ -58,7 +62,10 @@ def starting_point(settings: Train, spec: EnvSpec, given: Acting | None, demonst
 
 
 def _shown_by(agent: Acting, spec: EnvSpec, seed: int) -> tuple[Array, Array]:
-    """Its greedy actions wherever its drawn ones lead, so that the clone learns to recover from small mistakes."""
+    """Return observations that the agent reaches by sampling, with its greedy action for each.
+
+    A clone of those learns to recover from small mistakes.
+    """
     drawing = agent.acting(random_numbers(seed, "cloning"))
     played = VecEnv.of(spec, seed, "cloning", COPIES).play_steps(drawing, STEPS_A_COPY)
     return played.transitions.observations, agent.acting()(played.transitions.observations, played.masks)

@@ -13,7 +13,10 @@ FORBIDDEN = -1e9
 
 
 class ActorCritic(PolicyNetwork):
-    """The actor and the critic share the encoders, if there are any."""
+    """An actor and a critic, each with its own layers. They share the encoders, if there are any.
+
+    A new one ignores its observations, and so serves as random play.
+    """
 
     absent: Tensor
     flags: Tensor
@@ -29,6 +32,7 @@ class ActorCritic(PolicyNetwork):
         self.critic = mlp(self.width, self.architecture.widths, 1, nn.Tanh)
 
     def distribution(self, features: Tensor, masks: Array | Tensor | None = None) -> ActionDistribution:
+        """Return the distribution of actions for `[batch, width]` features, without the options that `masks` forbid."""
         outputs, quantities = self.actor(features), self.quantities
         if not self.actions.choices:
             return ActionDistribution(outputs, self.log_std, None)

@@ -16,7 +16,10 @@ HALF_LOG_TAU = math.log(2 * math.pi) / 2
 
 @dataclass(frozen=True)
 class ActionDistribution:
-    """A sample holds the quantities, and then the number of each choice. Either part may be absent."""
+    """A batch of distributions. A sample holds the quantities, and then the number of each choice.
+
+    Either part may be absent.
+    """
 
     means: Tensor | None
     """`[batch, quantities]`."""
@@ -32,7 +35,7 @@ class ActionDistribution:
         return self.logits.log_softmax(-1)
 
     def sample(self, noise: Noise | None) -> Array:
-        """With no `noise`, the likeliest."""
+        """Draw `[batch, quantities + choices]` samples. With no `noise`, return the likeliest."""
         if noise is None:
             return self.mode().numpy(force=True)
         parts = []

@@ -50,7 +50,7 @@ class ImageEncoder(nn.Module):
 
 
 class UsersEncoder(nn.Module):
-    """The module takes a batch of observations as float tensors in their own shapes, and gives `[batch, features]`."""
+    """The user's own module. It takes batches of floats in the space's shapes, and gives `[batch, features]`."""
 
     def __init__(self, module: nn.Module, space: FlatSpace) -> None:
         super().__init__()

@@ -21,7 +21,7 @@ EXAMPLE_BATCH = 3
 
 
 class _Greedy(nn.Module):
-    """It takes a tensor for each leaf of the observation, and then any mask, and gives one for each of the action."""
+    """The graph to export. It takes a tensor for each leaf of the observation, and any mask, and gives the action's."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class _Greedy(nn.Module):
 
 
 def export_onnx(policy: Policy, path: Path) -> dict[str, Any]:
-    """Returns the graph's inputs and outputs, each with its type and shape."""
+    """Write the greedy policy to `path`, and return the graph's "inputs" and "outputs" with their types and shapes."""
     if not find_spec("onnxscript"):
         raise TillerError("ONNX needs two more packages: pip install onnx onnxscript")
     inputs = dict(

@@ -20,25 +20,27 @@ from tiller.settings.options import as_list
 
 WIDEST, DEEPEST = 8192, 16
 LARGE = 500_000
-"""Weights, from which several threads or a GPU repay their overhead."""
+"""The number of weights from which several threads or a GPU repay their overhead."""
 
 
 class Acting(Protocol):
+    """Anything that can act in an environment: one of Tiller's policies, or another library's agent."""
+
     def acting(self, noise: Noise | None = None) -> Act:
-        """With no `noise`, it is greedy."""
+        """Return the policy as a function. It samples its actions with `noise`, and with None it is greedy."""
 
 
 @dataclass(frozen=True)
 class Architecture:
     widths: Sequence[int] = (64, 64)
     convolutions: bool = True
-    """Whether images go through them. In format 1 they were numbers like any others."""
+    """Whether images go through convolutions. In format 1 they were numbers like any others."""
     module: nn.Module | None = None
-    """The user's own, in place of Tiller's way to features."""
+    """The user's own network from observations to features, in place of Tiller's."""
 
     @classmethod
     def asked(cls, network: Any) -> "Architecture":
-        """From the option `network`."""
+        """Read the option `network`, which is the widths of the hidden layers, a module, or None."""
         if network is None or isinstance(network, nn.Module):
             return cls(module=network)
         words = " ".join(map(str, as_list(network))).replace(",", " ").split()
@@ -51,7 +53,11 @@ class Architecture:
 
 
 class PolicyNetwork(nn.Module):
-    """In a sample, ±1 stand for a quantity's bounds."""
+    """The base of the policy networks, which turns observations into features and samples into actions.
+
+    A sample is an action in the network's own units: its quantities, in which ±1 stand for the bounds, and then the
+    number of each choice. A subclass gives the layers between features and samples.
+    """
 
     def __init__(self, observations: FlatSpace, actions: FlatSpace, architecture: Architecture) -> None:
         super().__init__()
@@ -60,15 +66,11 @@ class PolicyNetwork(nn.Module):
         encoders: list[Any] = []
         numbers, self._numbers = observations, None
         if architecture.module is not None:
-            encoders, (numbers, self._numbers) = (
-                [UsersEncoder(architecture.module, observations)],
-                observations.only([]),
-            )
+            encoders = [UsersEncoder(architecture.module, observations)]
+            numbers, self._numbers = observations.only([])
         elif architecture.convolutions and observations.has_images:
-            encoders, (numbers, self._numbers) = (
-                list(map(ImageEncoder, observations.images)),
-                observations.without_images,
-            )
+            encoders = list(map(ImageEncoder, observations.images))
+            numbers, self._numbers = observations.without_images
         self.extractor, self.encoders = FlattenExtractor(numbers), nn.ModuleList(encoders)
         self.width: int = self.extractor.width + sum(encoder.width for encoder in encoders)
 
@@ -90,7 +92,7 @@ class PolicyNetwork(nn.Module):
         return self.observations.has_images or sum(weight.numel() for weight in self.parameters()) > LARGE
 
     def move_to(self, device: str) -> None:
-        """MPS has no float64, in which the inputs are scaled, so "auto" takes only CUDA."""
+        """Move to a device. MPS has no float64, in which the inputs are scaled, so "auto" takes only CUDA."""
         if device == "auto":
             device = "cuda" if self.is_large and torch.cuda.is_available() else "cpu"
         if (chosen := choose_device(device)).type == "mps":
@@ -98,7 +100,7 @@ class PolicyNetwork(nn.Module):
         self.to(chosen)
 
     def features(self, vectors: Array | Tensor) -> Tensor:
-        """Of flat observations, which is how transitions and clips hold them."""
+        """Turn flat observations, `[batch, size]`, into features, `[batch, width]`."""
         flat = torch.as_tensor(vectors, device=self.device)
         numbers: Tensor = self.extractor(self._plain(flat))
         return torch.cat([numbers, *(encoder(flat) for encoder in self.encoders)], 1) if self.encoders else numbers
@@ -108,6 +110,7 @@ class PolicyNetwork(nn.Module):
         self.extractor.adapt(self._plain(torch.from_numpy(vectors)).to(self.device))
 
     def sample(self, vectors: Array, noise: Noise | None, masks: Array | None = None) -> Array:
+        """Draw a sample for each flat observation, with no gradient. With no `noise`, return the likeliest."""
         raise NotImplementedError
 
     def likeliest(self, features: Tensor, masks: Tensor | None) -> Tensor:
@@ -125,7 +128,7 @@ class PolicyNetwork(nn.Module):
         return lambda vectors, masks=None: self.as_actions(self.sample(vectors, noise, masks))
 
     def as_actions(self, samples: Array) -> Array:
-        """Vectors within the action space. The sample itself, unclipped, is what learning must see."""
+        """Turn samples into flat actions within the action space. Learning must see the sample itself, unclipped."""
         if not self.quantities:  # a choice needs no rounding or clipping
             return np.asarray(samples + self.actions.low)
         vectors = np.empty(samples.shape)

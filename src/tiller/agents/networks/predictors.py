@@ -1,4 +1,4 @@
-"""Agents in a user's hands: Tiller's own as `load_policy` gives them, and any with Stable-Baselines3's `predict`."""
+"""Agents in a user's hands: Tiller's own from `load_policy`, and any with Stable-Baselines3's `predict`."""
 
 import inspect
 from typing import Any
@@ -16,16 +16,39 @@ from tiller.errors import TillerError, brief, first_line
 
 
 class TrainedAgent:
-    """What `tiller.load_policy` gives."""
+    """A trained agent, as `tiller.load_policy` returns it.
+
+    It takes the environment's raw observations, and gives actions that `env.step` accepts. It has no memory of earlier
+    steps. If it trained with `--frame-stack`, stack the observations in the same way.
+
+    Example:
+        ```python
+        agent = tiller.load_policy("runs/agent")
+        observation, info = env.reset()
+        observation, reward, terminated, truncated, info = env.step(agent.act(observation))
+        ```
+    """
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._act = {True: policy.acting(), False: policy.acting(np.random.default_rng())}
 
     def act(self, observation: Any, greedy: bool = True, action_mask: Any = None) -> Any:
-        """A valid action for a raw observation. Unless `greedy`, it is drawn from the policy's distribution.
+        """Choose an action for one observation, or an action for each of a batch.
 
-        A list of observations, or a vector environment's batch, gets a batch of actions.
+        Args:
+            observation: One value of the observation space. For a batch, give a list of them, or what a vector
+                environment returns, whose arrays are `[batch, ...]`.
+            greedy: Whether to take the likeliest action. Otherwise it is sampled from the policy, with no fixed seed.
+                An agent from Q-learning is always greedy.
+            action_mask: For discrete actions, a flag for each option, which is true if it is allowed: `[options]`, or
+                `[batch, options]`. Pass `info["action_mask"]` if the environment gives one.
+
+        Returns:
+            One value of the action space. For a batch, arrays of `[batch, ...]`, as a vector environment takes them.
+
+        Raises:
+            TillerError: If the observation or the mask does not fit the spaces that the agent trained in.
         """
         observations, actions = self.policy.observations, self.policy.actions
         batch = observations.batch(observation, "the observations")
@@ -56,7 +79,18 @@ class TrainedAgent:
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[Any, None]:
-        """`act`, as Stable-Baselines3's tools call it."""
+        """Do what `act` does, with the signature that Stable-Baselines3's tools call, such as `evaluate_policy`.
+
+        Args:
+            observation: One observation or a batch, as for `act`.
+            state: Ignored, because the agent has no memory.
+            episode_start: Ignored, for the same reason.
+            deterministic: Whether to take the likeliest action. Unlike `act`, this samples by default.
+            action_masks: The `action_mask` of `act`.
+
+        Returns:
+            The action or the batch of actions, and None for the recurrent state.
+        """
         return self.act(observation, deterministic, action_masks), None
 
 
@@ -105,7 +139,10 @@ def _lost_its_normaliser(agent: Any) -> bool:
 
 
 def open_policy(given: Any, spec: EnvSpec, module: nn.Module | None = None) -> Policy | Predictor:
-    """A run's name, a loaded agent, or any object with `predict`, to act in `spec`."""
+    """Open an agent that is to act in `spec`: a run's name, a `TrainedAgent`, or any object with `predict`.
+
+    `module` is the user's own network, if the run was trained with one.
+    """
     if isinstance(given, TrainedAgent):
         policy = given.policy
     elif hasattr(given, "predict"):

@@ -26,14 +26,13 @@ class QTable(nn.Module):
             raise TillerError(f"a Q-table for this environment is over the limit of {MOST_ENTRIES:,} entries; try ppo")
         self.observations, self.actions = observations, actions
         self.expects_masks = self.is_large = False
-        self.flags = np.cumsum([0, *actions.choices])[:-1] + (actions.every() - actions.low)[
-            :, actions.is_category
-        ].astype(int)
+        options = (actions.every() - actions.low)[:, actions.is_category].astype(int)
+        self.flags = np.cumsum([0, *actions.choices])[:-1] + options
         """For each action, the places of its options in a mask."""
         self.register_buffer("values", torch.zeros(int(observations.count), int(actions.count), dtype=torch.float64))
 
     def acting(self, noise: Noise | None = None) -> Act:
-        """The table's policy is the greedy one, so there is nothing to draw."""
+        """Return the greedy policy. A table has no distribution to sample, so `noise` is ignored."""
         actions, values = self.actions.every(), self.values.numpy()
 
         def act(observations: Array, masks: Array | None = None) -> Array:

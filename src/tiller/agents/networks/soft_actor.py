@@ -23,7 +23,7 @@ def suits_sac(actions: FlatSpace) -> bool:
 
 
 class SoftActor(PolicyNetwork):
-    """a = tanh(μ(s) + σ(s)·ε)."""
+    """The policy of SAC, whose sample is a = tanh(μ(s) + σ(s)·ε) with ε standard normal."""
 
     def __init__(self, observations: FlatSpace, actions: FlatSpace, architecture: Architecture) -> None:
         if not suits_sac(actions):
@@ -68,7 +68,7 @@ class TwinQ(nn.Module):
         self._layers = list(zip(self.weights, self.biases, strict=True))  # a ParameterList is slow to go through
 
     def forward(self, features: Tensor, samples: Tensor, frozen: bool = False) -> Tensor:
-        """`[2, batch]`. When `frozen`, gradients reach the inputs but not the weights."""
+        """Return both Q-values, `[2, batch]`. When `frozen`, gradients reach the inputs but not the weights."""
         hidden = torch.cat([features, samples], 1).expand(2, -1, -1)
         for at, (weight, bias) in enumerate(self._layers):
             weight, bias = (weight.detach(), bias.detach()) if frozen else (weight, bias)

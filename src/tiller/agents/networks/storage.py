@@ -23,6 +23,7 @@ KINDS = {ActorCritic: "network", SoftActor: "soft actor", QTable: "table"}
 
 
 def save_policy(policy: Policy, folder: Path) -> None:
+    """Write a policy's weights and its description into `folder`."""
     card = {"format": FORMAT, "kind": KINDS[type(policy)], "expects_masks": policy.expects_masks}
     card |= spaces_as_card(policy.observations, policy.actions, exact=True)
     if not isinstance(policy, QTable):
@@ -35,7 +36,7 @@ def save_policy(policy: Policy, folder: Path) -> None:
 
 
 def read_policy(folder: Path, module: nn.Module | None = None) -> Policy:
-    """A user's own `module` is code, which no file holds, so it must be given again."""
+    """Read what `save_policy` wrote. A user's own `module` is code, which no file holds, so it must be given again."""
     card = read_versioned(folder / AGENT_CARD, FORMAT)
     spaces = spaces_in(card)
     if (own := card.get("module")) and not isinstance(module, nn.Module):
@@ -60,11 +61,12 @@ def read_policy(folder: Path, module: nn.Module | None = None) -> Policy:
 
 
 def _layers(module: nn.Module | None) -> list[str]:
-    """Weights alone would also fit a network with other activations."""
+    """Name the layers of a user's module, since weights alone would also fit a network with other activations."""
     return [] if module is None else [type(layer).__name__ for layer in module.modules() if layer is not module]
 
 
 def open_agent(name: object, module: nn.Module | None = None) -> tuple[Policy, Run | None]:
+    """Open the agent that `name` gives, such as a run, and return it with the run that trained it if that is known."""
     folder, run = locate_model(str(name), "policy")
     if not Path(folder, AGENT_CARD).exists():
         cause = "it does not exist" if not Path(folder).exists() else "that comes from tiller train or tiller clone"

@@ -1,4 +1,4 @@
-"""How much network the labels can bear.
+"""Choosing how large a reward model the feedback can support, and fitting a network.
 
 A few noisy labels support only a weight on each input, which is logistic regression. More support a network that is
 trained for longer and longer. Cross-validation tries these in turn, and stops when one predicts worse than the last.
@@ -39,7 +39,7 @@ Log = Callable[[int, Mapping[str, float]], None]
 
 
 def usual_updates(judgements: int) -> int:
-    """Where there is no time to validate, or too little data."""
+    """The number of updates to fit for, where there is too little time or data for cross-validation."""
     return min(FEWEST_UPDATES + int(UPDATES_A_JUDGEMENT * judgements), MOST_UPDATES)
 
 
@@ -50,6 +50,7 @@ def updates_in(epochs: float, dataset: FeedbackDataset[Clip], network: RewardNet
 def train_network(
     network: RewardNetwork, dataset: FeedbackDataset[Clip], updates: int, rate: float, seed: int, log: Log | None = None
 ) -> Likelihood:
+    """Fit `network` in place by gradient descent, and return the likelihood, whose own scales are fitted with it."""
     assert isinstance(network.features, NetworkFeatures)
     likelihood = Likelihood(dataset, network.head, slips=True)
     bias, size = network.head.bias, _batch_size(dataset, network)
@@ -78,10 +79,10 @@ def best_updates(
     rate: float,
     seed: int,
 ) -> int:
-    """0 if no network validates better than the loss `to_beat`. `unseen` is `[folds, judgements]`.
+    """Find by cross-validation how many updates to fit for, up to `most`. Return 0 if no loss is under `to_beat`.
 
-    Each fold is a member of one network, so that all are trained at once. Members share the encoders of images, so
-    with those, only the first fold is used.
+    `unseen`, `[folds, judgements]`, flags what each fold holds out. Each fold is a member of one network, so that all
+    are trained at once. Members share the encoders of images, so with those, only the first fold is used.
     """
     unseen = unseen[:1] if network.observations.has_images else unseen
     best, losses = 0, [math.inf]
@@ -126,6 +127,7 @@ class LinearReward:
         self.problem = LinearProblem(dataset, dataset.everything, scorer, start, seed)
 
     def adopt(self, fitted: LinearFit) -> None:
+        """Write a linear fit into the network's head, so that it is saved and scored like any other network."""
         features, head = self._network.features, self._network.head
         assert isinstance(features, NetworkFeatures)
         weight = torch.zeros_like(head.weight)
@@ -148,7 +150,7 @@ def _scores(network: RewardNetwork, dataset: FeedbackDataset[Clip], items: Seque
 def _validation_losses(
     network: RewardNetwork, dataset: FeedbackDataset[Clip], likelihood: Likelihood, unseen: Tensor
 ) -> Iterator[Tensor]:
-    """For each batch, the loss at each of the `CONFIDENCES`."""
+    """Yield, for each batch of held-out judgements, the loss at each of the `CONFIDENCES`."""
     for numbers in unseen.any(0).nonzero()[:, 0].split(_batch_size(dataset, network)):
         batch = dataset.batch(numbers.tolist())
         scores, weights = _scores(network, dataset, batch.items), unseen[:, numbers] * dataset.trust[numbers]

@@ -35,15 +35,18 @@ class CostNetwork(nn.Module):
         self.weight = nn.Parameter(torch.zeros(MEMBERS, self.features.width, len(names)))
 
     def forward(self, steps: Transitions) -> Tensor:
-        """`[members, steps, costs]`."""
+        """Return the costs, which are never negative, as `[members, steps, costs]`."""
         return nn.functional.softplus(self.features(self.features.prepare(steps)) @ self.weight + FIRST_LOG_COST)
 
 
 def cost_names(judgements: Judgements) -> list[str]:
-    """The objectives that get a yes or a no for a whole clip, or that are the only one rated, on a scale."""
+    """Return the objectives that are learned as costs.
+
+    Those are any whose ratings are a yes or a no for a whole clip, and one that is rated alone, on a scale.
+    """
     named, found = objective_names(judgements), []
     for name in set(named) - {OVERALL}:
-        rated = _rated(judgements, name)
+        rated = ratings_of(judgements, name)
         values, is_alone = {each.value["ratings"][name] for each in rated}, named == [name]
         is_a_flag = len(values) == 2 and (is_alone or any(each.items[0].length > 1 for each in rated))
         found += [name] * (is_a_flag or (is_alone and len(values) > 1 and "scale" in rated[0].value))
@@ -51,7 +54,7 @@ def cost_names(judgements: Judgements) -> list[str]:
 
 
 def without_costs(judgements: Judgements, names: Sequence[str]) -> Judgements:
-    """What is left to learn the reward from. If nothing would be, the ratings serve for that too."""
+    """Take the ratings of the costs `names` out of the judgements. If nothing would be left, keep them all."""
 
     def rest(judgement: Judgement[Clip]) -> Judgement[Clip]:
         ratings = {name: value for name, value in judgement.value["ratings"].items() if name not in names}
@@ -79,7 +82,10 @@ def fit_costs(
 
 
 class _Shortfalls:
-    """How far each rating is below the best, as a share of the way to the worst."""
+    """The loss for a `CostNetwork`.
+
+    A clip's target is how far its rating is below the best, as a share of the way to the worst.
+    """
 
     def __init__(self, network: CostNetwork, judgements: Judgements) -> None:
         rated = [each for each in judgements if each.kind == "rating" and set(network.names) & set(objectives_in(each))]
@@ -102,5 +108,6 @@ class _Shortfalls:
         return {"loss": likelihoods.poisson(totals, self._targets[list(part)]).mean(0).sum()}
 
 
-def _rated(judgements: Judgements, name: str) -> Judgements:
+def ratings_of(judgements: Judgements, name: str) -> Judgements:
+    """Return the judgements that rate the objective `name`."""
     return [each for each in judgements if each.kind == "rating" and name in each.value["ratings"]]

@@ -1,8 +1,8 @@
-"""What a step is worth against an ending.
+"""Choosing the constant that is added to every step's reward, which decides whether an agent hurries or lingers.
 
-Adding a constant to every step changes whether an agent hurries or lingers. Comparisons between episodes of different
-lengths show that constant, and so do ratings in the reward's own units and exact inverse RL. Labels do not, nor do
-clips of equal length, nor ratings on a scale whose 0 means nothing. Then it follows from whether ending is good.
+Comparisons between episodes of different lengths determine that constant, and so do ratings in the reward's own units
+and exact inverse RL. Labels do not, nor do clips of equal length, nor ratings on a scale whose 0 means nothing. The
+constant then follows from whether ending an episode is good.
 """
 
 import math
@@ -41,20 +41,31 @@ Judgements = Sequence[Judgement[Clip]]
 
 
 def settle_ending(
-    network: RewardNetwork, judgements: Judgements, ending: Ending, is_exact: bool, spec: AgentTask
+    network: RewardNetwork, judgements: Judgements, ending: Ending, is_exact: bool, task: AgentTask
 ) -> str:
-    """Set the network's constants, and say how. `is_exact` tells of exact inverse RL."""
+    """Set a fitted network's `offset`, `ending_weight` and `ending_bonus`.
+
+    Args:
+        network: The network, which is changed in place.
+        judgements: What it was fitted to.
+        ending: The user's `--ending`.
+        is_exact: Whether exact inverse RL fitted it to demonstrations.
+        task: The environment, or what the clips show of it.
+
+    Returns:
+        A phrase that says what was done, for the result's "offset".
+    """
     network.offset.zero_()
     network.ending_weight, network.ending_bonus = 1.0, 0.0
     clips, rated = distinct_items(judgements), [each for each in judgements if each.kind == "rating"]
     if ending != "auto":
-        return _impose(network, clips, ending)
-    can_end = any(each.terminated for each in clips) and not spec.has_fixed_horizon
+        return _set_offset(network, clips, ending)
+    can_end = any(each.terminated for each in clips) and not task.has_fixed_horizon
     if (rated and not (can_end and _is_on_a_scale(rated))) or (is_exact and not rated):
         return AS_IT_IS
     if rated or all(len({item.length for item in each.items}) == 1 for each in judgements):
-        verdict = (_verdict(judgements) or _verdict_of_the_reward(network, clips)) if can_end else None
-        return _impose(network, clips, verdict)
+        quality = (_ending_by_the_feedback(judgements) or _ending_by_the_reward(network, clips)) if can_end else None
+        return _set_offset(network, clips, quality)
     if not (can_end and isinstance(network.features, NetworkFeatures) and _some_endings_are_good(network, judgements)):
         return AS_IT_IS
     going = [each for each in clips if not each.terminated]
@@ -66,7 +77,10 @@ def settle_ending(
 
 
 def warn_if_nothing_ends(ending: Ending, task: AgentTask, judgements: Judgements = ()) -> None:
-    """It is no error, because a hard task may have an ending that neither random play nor the feedback has reached."""
+    """Tell the user who gave `--ending` if no episode is known to end early.
+
+    It is no error, because a hard task may have an ending that neither random play nor the feedback has reached.
+    """
     if ending == "auto":
         return
     ends = any(clip.terminated for each in judgements for clip in each.items) or task.can_terminate
@@ -77,15 +91,15 @@ def warn_if_nothing_ends(ending: Ending, task: AgentTask, judgements: Judgements
         )
 
 
-def _impose(network: RewardNetwork, clips: Sequence[Clip], verdict: str | None) -> str:
-    """Where the feedback does not show the constant."""
+def _set_offset(network: RewardNetwork, clips: Sequence[Clip], quality: str | None) -> str:
+    """Make ordinary steps negative if the `quality` of ending is "good", positive if "bad", and else centred on 0."""
     steps = steps_of(clips)
     totals, ended = network.own_scores(steps).total, torch.from_numpy(steps.terminated)
     network.offset -= totals.mean(1, keepdim=True)
     rewards = (totals + network.offset).mean(0)
-    if verdict is None or ended.all():
+    if quality is None or ended.all():
         return "centred on 0"
-    if verdict == "bad":
+    if quality == "bad":
         network.offset -= rewards[~ended].min()
         return "ordinary steps are positive, because ending is bad"
     network.offset -= (best := rewards[~ended].max())
@@ -97,7 +111,8 @@ def _impose(network: RewardNetwork, clips: Sequence[Clip], verdict: str | None) 
     return "ordinary steps are negative, because ending is good"
 
 
-def _verdict_of_the_reward(network: RewardNetwork, clips: Sequence[Clip]) -> str:
+def _ending_by_the_reward(network: RewardNetwork, clips: Sequence[Clip]) -> str:
+    """Return "good" if terminal steps score above the others on average, and otherwise "bad"."""
     steps = steps_of(clips)
     rewards, ended = network.own_scores(steps).total.mean(0), torch.from_numpy(steps.terminated)
     return "good" if rewards[ended].mean() > rewards[~ended].mean() else "bad"
@@ -127,9 +142,10 @@ def _stillest(clips: Sequence[Clip]) -> Array:
 
 
 def _bonus(ordinary: Tensor, on_the_way: Tensor, final: Tensor, horizon: float) -> float:
-    """An ending that always wins shows only that it outweighs a clip. It must also outweigh the whole way there.
+    """Return the bonus for a terminal step that makes finishing worth as much as lingering.
 
-    Lingering is worth H·r_best. Going is worth (1 − d)·H·r_way + d·r_end, and the bonus makes that as much.
+    Comparisons show only that an ending outweighs one clip, but it must also outweigh the whole way there. Over a
+    horizon H, lingering is worth H·r_best. Going is worth (1 − d)·H·r_way + d·r_end, with d the discount at the end.
     """
     best = ordinary.sort().values[int((1 - OUTLIERS) * (len(ordinary) - 1))]
     needed = horizon * (best - (1 - DISCOUNT_AT_THE_END) * on_the_way.mean()) / DISCOUNT_AT_THE_END
@@ -142,8 +158,8 @@ def _is_on_a_scale(rated: Judgements) -> bool:
     )
 
 
-def _verdict(judgements: Judgements) -> str | None:
-    """How clips that end fare against those that do not. None if none was compared, or if it depends on the ending."""
+def _ending_by_the_feedback(judgements: Judgements) -> str | None:
+    """Return "good" or "bad" if clips that end clearly beat, or lose to, those that do not. Otherwise return None."""
     wins = list(map(float, endings_won(judgements)))
     for each in judgements:
         if each.value.get("first_wins") == 0.5 and each.items[0].terminated != each.items[1].terminated:

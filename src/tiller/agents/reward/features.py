@@ -144,6 +144,7 @@ class NetworkFeatures(nn.Module):
             self.potential_bias = nn.Parameter(0.5 * torch.randn(members, 1, WIDTH))
 
     def adapt(self, steps: Transitions, clip_length: float) -> None:
+        """Fix the scale of each input from the steps that will be fitted to, whose clips are typically this long."""
         raw = self._raw(steps)
         self.scale.adapt(raw)
         is_flag = (raw.abs() == raw.square()).all(0)  # a rare flag would become huge
@@ -164,6 +165,7 @@ class NetworkFeatures(nn.Module):
         return Prepared(numbers.clamp(-INPUT_LIMIT, INPUT_LIMIT), steps, states, rest)
 
     def forward(self, prepared: Prepared) -> Tensor:
+        """Return the features, `[members, steps, width]`."""
         numbers, steps, states, rest = prepared
         hidden = numbers
         if self.encoders:
@@ -183,7 +185,10 @@ class NetworkFeatures(nn.Module):
         return torch.cat([self.gain * hidden, direct, at_the_end, progress], 2)
 
     def _raw(self, steps: Transitions) -> Tensor:
-        """A category comes both one-hot and as its number, because a grid's coordinates have an order."""
+        """Return the unscaled inputs, `[steps, inputs]`.
+
+        A category comes both one-hot and as its number, because a grid's coordinates have an order.
+        """
         numbers = self._numbers
         left, reached = (
             np.concatenate([numbers.encode(vectors), vectors[:, numbers.is_category]], 1, dtype=float)

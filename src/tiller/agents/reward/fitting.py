@@ -26,15 +26,21 @@ Judgements = Sequence[Judgement[Clip]]
 
 
 class Capacity(NamedTuple):
+    """How much a reward model may fit: a number of updates for a network, or a prior for a linear reward."""
+
     updates: int = 0
-    """Of a network. With none, the reward is linear."""
+    """With 0, the reward is linear."""
     precision: Precisions | None = None
-    """Of a linear reward's prior. Unless it is given, cross-validation finds it."""
+    """The precision of a linear reward's prior. Unless it is given, cross-validation finds it."""
 
 
 @dataclass
 class EnvFit:
-    """Fits a copy of `start` as it is made. With no `chosen` capacity, cross-validation finds one."""
+    """One fit of a reward network. Making it fits a copy of `start`, which is then its `network`.
+
+    `sampled` turns demonstrations into comparisons, where exact inverse RL cannot take them. With no `chosen` capacity,
+    cross-validation finds one.
+    """
 
     settings: Fit
     task: AgentTask
@@ -69,13 +75,16 @@ class EnvFit:
         return self.network.clip_scores(clips)
 
     def repeated_on(self, judgements: Judgements) -> "EnvFit":
-        """For as many epochs."""
+        """Fit afresh to other judgements, with the same prior or for the same number of epochs."""
         assert self.chosen
         updates = math.ceil(self.chosen.updates * len(judgements) / len(self.judgements))
         return replace(self, judgements=judgements, chosen=self.chosen._replace(updates=updates), log=None)
 
     def for_a_fold(self, judgements: Judgements) -> "EnvFit":
-        """Where the capacity was a close call it is chosen afresh, so that the fold's test has no say in it."""
+        """Fit afresh to one fold.
+
+        A capacity that was a close call is chosen again, so that it owes nothing to the test.
+        """
         if self.chosen and self.chosen.updates >= capacity.CLEARLY_A_NETWORK:
             return self.repeated_on(judgements)
         return replace(self, judgements=judgements, chosen=None, log=None)
@@ -129,7 +138,10 @@ class EnvFit:
 
 
 def as_sums(judgements: Judgements) -> list[Judgement[Clip]]:
-    """A rating on a scale says how good a clip was, whatever its length, and a clip's score is a sum over its steps."""
+    """Scale each rating on a scale by its clip's length.
+
+    Such a rating says how good a clip was, whatever its length, but a clip's score is a sum over its steps.
+    """
     longest = max((each.items[0].length for each in judgements if "scale" in each.value), default=1)
 
     def summed(judgement: Judgement[Clip]) -> Judgement[Clip]:
@@ -149,6 +161,6 @@ def needs_samples(start: RewardNetwork, task: AgentTask, judgements: Judgements)
 
 
 def _about(judgements: Judgements, names: Sequence[str]) -> Judgements:
-    """Without ratings of a cost alone, as in a fold where all of those are the same."""
+    """Leave out ratings of none of the objectives `names`, such as those of a cost that is constant in this fold."""
     known = {*names, OVERALL}
     return [each for each in judgements if each.kind != "rating" or known & set(each.value["ratings"])] or judgements

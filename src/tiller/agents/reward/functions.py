@@ -12,15 +12,20 @@ from tiller.errors import RewardError, brief
 
 
 class RewardFunction(Protocol):
+    """A reward for each step of a batch, from a reward model or from the user's code."""
+
     @property
     def revision(self) -> int | None:
-        """Changes whenever the same step may get another reward. With None, that may happen at any time."""
+        """A number that changes whenever the same step may get another reward, so that stored rewards are renewed.
+
+        With None, that may happen at any time.
+        """
 
     def __call__(self, steps: Transitions, env_rewards: Array) -> Array:
-        """From steps, and the environment's rewards for them, to a reward for each."""
+        """Return the reward of each step, `[steps]`. `env_rewards`, `[steps]`, are the environment's own."""
 
     def metrics(self, steps: Transitions) -> dict[str, float]:
-        """Signs that its rewards for these steps cannot be trusted."""
+        """Return metrics that tell the guard how far these steps are from what the reward was fitted to, if any."""
 
 
 @dataclass

@@ -38,6 +38,7 @@ from tiller.settings.rewards import Fit
 
 @one_thread()
 def fit_env_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> dict[str, Any]:
+    """Fit a reward model to feedback about clips, test it, save it in `run`, and return the figures."""
     require_one_test(settings)
     task, given = task_and_feedback(run, settings)
     simulated = []
@@ -75,10 +76,8 @@ def fit_env_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> di
     if fitted.imitation and "demonstration" in tested["kinds"] and not plan.folds:
         tested["kinds"]["demonstration"] |= _chances(fitted, plan.held_out)
     if plan.held_out and not (test or sampled or isinstance(start.features, NetworkFeatures)):
-        fitted, plan = (
-            fitted.repeated_on(given),
-            replace(plan, training=given),
-        )  # it takes moments, and uses every label
+        # A linear reward takes moments to fit, so the saved one learns from the held-out judgements too.
+        fitted, plan = fitted.repeated_on(given), replace(plan, training=given)
     network, seconds = fitted.network, time.perf_counter() - began
     if not run.read_log("metrics"):  # a linear reward is solved at one go
         run.log(1, {"seconds": seconds})
@@ -103,7 +102,7 @@ def fit_env_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> di
 
 
 def _usable(judgements: Sequence[Judgement[Clip]], task: AgentTask) -> list[Judgement[Clip]]:
-    """Inverse RL sets demonstrations against what an agent does, which takes a simulator."""
+    """Leave out demonstrations if there is no simulator, since inverse RL compares them with what an agent does."""
     kept = [each for each in judgements if isinstance(task, EnvSpec) or each.kind != "demonstration"]
     if judgements and not kept:
         raise TillerError(

@@ -18,7 +18,7 @@ from tiller.reward.aggregation import Aggregation
 
 @dataclass
 class LearnedRewardFunction:
-    """clip(learned reward) + env_weight·(the environment's reward)."""
+    """The `RewardFunction` of a reward model: clip(learned reward) + env_weight·(the environment's reward)."""
 
     model: EnvRewardModel
     clip: Sequence[float] = ()
@@ -51,7 +51,7 @@ class LearnedRewardFunction:
 
 
 def open_reward_function(settings: Mapping[str, Any], task: AgentTask, role: str = "reward") -> RewardFunction | None:
-    """None stands for the environment's own."""
+    """Open the `reward` that the settings name, or return None for the environment's own. Errors call it its `role`."""
     given = settings.get("reward")
     if given is None or is_function_name(given) or callable(given):
         if settings.get("objective") or settings.get("reward_clip") or settings.get("env_weight"):
@@ -69,6 +69,7 @@ def open_reward_function(settings: Mapping[str, Any], task: AgentTask, role: str
 
 
 def model_of(reward: RewardFunction | None) -> EnvRewardModel | None:
+    """Return the reward model behind a reward, if it has one."""
     return reward.model if isinstance(reward, LearnedRewardFunction) else None
 
 

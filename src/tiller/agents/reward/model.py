@@ -30,9 +30,18 @@ FEWEST_CHOICES, STEPS_FOR_A_UNIT = 50, 500
 
 
 class EnvRewardModel:
-    """What `tiller.load_reward` gives for an environment. Users call `score`, `objectives` or `uncertainty`.
+    """A reward model for an environment, as `tiller.load_reward` returns it.
 
-    Each of their arguments holds one raw value a transition. The rest is the `RewardModel` protocol.
+    It scores transitions. A transition is one step: an observation, the action taken, the next observation, and whether
+    the episode terminated there. `score`, `objectives` and `uncertainty` each take a batch of transitions, as lists or
+    arrays of the environment's raw values. To train on the model with another library, wrap the environment in
+    `tiller.LearnedReward`.
+
+    Example:
+        ```python
+        reward = tiller.load_reward("runs/reward")
+        reward.score([observation], [action], [next_observation], [terminated])
+        ```
     """
 
     log_odds = 1.0
@@ -51,34 +60,77 @@ class EnvRewardModel:
         self.revision = self._checksum()
 
     def score(self, obs: Any, actions: Any, next_obs: Any, terminated: Any = None) -> Array:
-        """One float a transition."""
+        """Return the reward of each transition, as an agent would get it in training.
+
+        The objectives are weighted and the ensemble is combined as `tiller.load_reward` was told. The score of a clip
+        or an episode is the sum over its steps.
+
+        Args:
+            obs: The observation before each step, `[steps, ...]`. For a Dict or Tuple space, give a list of its values.
+            actions: The action of each step, `[steps, ...]`.
+            next_obs: The observation after each step, in the same form as `obs`.
+            terminated: Whether each step reached a terminal state, `[steps]`. A time limit does not count. By default
+                none did.
+
+        Returns:
+            The rewards, as floats of shape `[steps]`.
+
+        Raises:
+            TillerError: If a value does not fit the model's spaces, or the arguments differ in length.
+        """
         return self.rewards(self._steps(obs, actions, next_obs, terminated))
 
     def objectives(self, obs: Any, actions: Any, next_obs: Any, terminated: Any = None) -> dict[str, Array]:
-        """Each objective's value for each transition, before weighting, in the units of its ratings."""
+        """Return each objective's value for each transition, before the objectives are weighted.
+
+        Args:
+            obs: The observation before each step, as for `score`.
+            actions: The action of each step.
+            next_obs: The observation after each step.
+            terminated: Whether each step reached a terminal state. By default none did.
+
+        Returns:
+            An array of shape `[steps]` for each objective, by name. It is the ensemble's mean, in the units of the
+            objective's ratings if it had any.
+        """
         values = self.network.scores(self._steps(obs, actions, next_obs, terminated)).objectives.mean(0)
         return dict(zip(self.network.names, values.T.double().numpy(), strict=True))
 
     def uncertainty(self, obs: Any, actions: Any, next_obs: Any, terminated: Any = None) -> Array:
-        """The standard deviation of the ensemble's scores for each transition. It is 0 for a single model."""
+        """Return how much the members of the ensemble disagree about each transition.
+
+        A large value suggests that the feedback held nothing like this step.
+
+        Args:
+            obs: The observation before each step, as for `score`.
+            actions: The action of each step.
+            next_obs: The observation after each step.
+            terminated: Whether each step reached a terminal state. By default none did.
+
+        Returns:
+            The standard deviation of the members' scores, of shape `[steps]`. It is 0 if there is only one member.
+        """
         totals = self.network.scores(self._steps(obs, actions, next_obs, terminated), self.fixed_weights).total
         return ensemble_std(totals).double().numpy()
 
     @property
     def objective_names(self) -> list[str]:
+        """The names of the objectives that the model scores. Feedback that names none teaches one, "overall"."""
         return self.network.names
 
     @property
     def fixed_weights(self) -> Tensor | None:
+        """The weights that replace the learned ones, `[objectives]`, or None. An objective under a limit gets 0."""
         limited = {name: 0.0 for name in self.limited if name in self.network.names}
         return fixed_weights(self.network.names, {**(self.aggregation.objective or {}), **limited})
 
     @property
     def cost_names(self) -> list[str]:
-        """The objectives that are never above 0."""
+        """The objectives that are never above 0, and so can be held under a `--limit`."""
         return [*(self.network.costs.names if self.network.costs else ()), *self.network.card.get("penalties", ())]
 
     def costs(self, steps: Transitions) -> dict[str, Array]:
+        """Return each of the `cost_names` for some flat transitions, as `[steps]` values that are 0 or more."""
         found = self.network.costs_of(steps)
         if penalties := self.network.card.get("penalties"):
             values = zip(self.network.head.names, self.network.own_scores(steps).objectives.mean(0).T, strict=True)
@@ -87,22 +139,47 @@ class EnvRewardModel:
 
     @property
     def objective_weights(self) -> dict[str, float]:
-        """As the user fixed them, and else 1."""
+        """The weight of each objective by name: as the user fixed them, or else 1 for each."""
         if self.fixed_weights is None:
             return dict.fromkeys(self.objective_names, 1.0)
         return dict(zip(self.objective_names, self.fixed_weights.tolist(), strict=True))
 
     def check(self, judgements: Sequence[Judgement[Clip]]) -> None:
+        """Raise an error that names the first judgement whose clips do not fit the model's spaces."""
         require_clips(judgements, self.network.observations, self.network.actions)
 
     def scores(self, items: Sequence[Clip], label: str | None = None, cached: bool = False) -> Scores:
+        """Score whole clips, each as the sum over its steps.
+
+        Args:
+            items: The clips.
+            label: Unused. The `RewardModel` protocol has it for models that are slow enough to show progress.
+            cached: Unused, since this model has no costly features to keep.
+
+        Returns:
+            Scores whose `total` is `[members, clips]`, and whose `objectives` are `[members, clips, objectives]`.
+        """
         return self.network.clip_scores(items, self.fixed_weights)
 
     def join_loop(self, earlier: int, in_env_units: bool) -> None:
-        """Refits will begin with `earlier` judgements. `in_env_units`, the reward varies as much as the task's."""
+        """Prepare for the refits of a loop.
+
+        Args:
+            earlier: How many judgements the user had before the loop. They do not count as the loop's answers.
+            in_env_units: Whether to scale the reward so that it varies as much as the environment's own.
+        """
         self._earlier, self._in_env_units = earlier, in_env_units
 
     def refit(self, judgements: Sequence[Judgement[Clip]], settings: Fit) -> bool:
+        """Replace the network with a new one that is fitted to `judgements`, as each round of a loop does.
+
+        Args:
+            judgements: All the feedback so far.
+            settings: How to fit, and in which environment. They must name the same environment each time.
+
+        Returns:
+            False if every judgement is a tie, in which case nothing has changed.
+        """
         if all(each.value.get("first_wins") == 0.5 for each in judgements):
             return False
         spec = self._spec = self._spec or open_env(vars(settings))  # kept, since it remembers what it has probed
@@ -127,14 +204,21 @@ class EnvRewardModel:
         return float(own / (self.rewards(played.transitions).std() or 1.0))
 
     def _checksum(self) -> int:
-        """A count of refits would differ after a resume."""
+        """Identify the weights. A count of refits would not do, because it would differ after a resume."""
         return zlib.crc32(self.network.head.weight.detach().numpy().tobytes())
 
     def save(self, folder: Path) -> None:
+        """Write the model's weights and its description into `folder`."""
         self.network.save(folder)
 
     def rewards(self, steps: Transitions, optimism: float = 0.0) -> Array:
-        """Adds `optimism` times the members' disagreement, less what was usual in fitting so that the offset holds."""
+        """Return the reward of each of some flat transitions, `[steps]`. This is what training calls.
+
+        Args:
+            steps: The transitions.
+            optimism: The weight of an exploration bonus, which is the members' disagreement less its usual size in
+                fitting. Taking that off keeps the bonus from changing whether it pays to end an episode.
+        """
         scores, fitted = self.network.scores(steps, self.fixed_weights), self.network.fitted_range
         rewards = self.aggregation.of(scores.total)
         if optimism and len(scores.total) > 1:
@@ -153,7 +237,7 @@ class EnvRewardModel:
 
 
 def open_env_reward(reward: Any, aggregation: Aggregation) -> EnvRewardModel:
-    """`reward` is a run's name or a loaded model, which keeps its own aggregation unless another is asked for."""
+    """Open a reward model by its run's name. A loaded model keeps its own aggregation unless another is asked for."""
     if isinstance(reward, EnvRewardModel):
         return reward if aggregation == Aggregation() else EnvRewardModel(reward.network, aggregation)
     folder = Path(locate_model(reward, "reward")[0]) if isinstance(reward, str | Path) else None

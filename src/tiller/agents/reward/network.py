@@ -25,7 +25,9 @@ WEIGHTS = "reward.safetensors"
 
 
 class RewardNetwork(nn.Module):
-    """`card` names the "features", the "objectives" and the number of "members".
+    """An ensemble that scores transitions: features, then a head with an output for each objective.
+
+    `card` is what its JSON file holds. It names the "features", the "objectives" and the number of "members".
 
     `offset` is added to every step. One that terminates is then multiplied by `ending_weight` and gets `ending_bonus`.
     Any `costs` are further objectives, whose values are 0 or less. An agent's reward is the score times `unit`.
@@ -50,11 +52,11 @@ class RewardNetwork(nn.Module):
 
     @property
     def names(self) -> list[str]:
-        """Of the objectives."""
+        """The names of the objectives, with any costs last."""
         return list(dict.fromkeys([*self.head.names, *(self.costs.names if self.costs else ())]))
 
     def with_members(self, count: int) -> "RewardNetwork":
-        """Each begins as the first member of this one."""
+        """Return a network of `count` members, each of which begins as the first member of this one."""
         other = RewardNetwork(self.observations, self.actions, self.card | {"members": count, "costs": []})
         own = self.state_dict()
         shapes = {name: value.shape for name, value in other.state_dict().items()}
@@ -70,17 +72,21 @@ class RewardNetwork(nn.Module):
         return torch.from_numpy(steps.observations[:, self._gate_columns]).float()
 
     def scorer(self, steps: Transitions) -> Callable[..., Scores]:
-        """Scores these steps under a head, and perhaps fixed weights. Whatever needs no training is done once."""
+        """Return a function from a head, and any fixed weights, to these steps' scores.
+
+        The inputs are prepared once.
+        """
         prepared = self.features.prepare(steps)
         context = self.context(self.gate_inputs(steps))
         return lambda head, fixed=None: head(self.features(prepared), context, fixed=fixed)
 
     def clip_scorer(self, steps: Transitions, lengths: Sequence[int]) -> Callable[[RewardHead], Scores]:
-        """A clip's score is the sum over its steps."""
+        """Like `scorer`, for steps that are clips of these `lengths` end to end. A clip scores the sum of its steps."""
         score = self.scorer(steps)
         return score if len(lengths) == len(steps) else lambda head: score(head).summed(lengths)
 
     def scores(self, steps: Transitions, fixed: Tensor | None = None) -> Scores:
+        """Score each step by every objective and cost. `fixed`, `[objectives]`, replaces the learned weights."""
         count = len(self.head.names)
         own = self.own_scores(steps, None if fixed is None else fixed[:count])
         if not (further := self.names[count:]):
@@ -100,7 +106,7 @@ class RewardNetwork(nn.Module):
 
     @torch.no_grad()
     def own_scores(self, steps: Transitions, fixed: Tensor | None = None) -> Scores:
-        """Without the costs."""
+        """Like `scores`, but by the head's objectives alone, without the costs."""
         parts = [self.scorer(part)(self.head, fixed) for part in self._parts(steps)]
         objectives, weights, total = (
             torch.cat([getattr(part, name) for part in parts], 1) for name in ("objectives", "weights", "total")

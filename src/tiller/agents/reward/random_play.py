@@ -35,4 +35,5 @@ class RandomPlay(Simulation):
 
 
 def open_simulation(spec: EnvSpec, gamma: float, seed: int) -> Simulation:
+    """Return the source of `fit --simulate`: the environment's own if its hooks have one, and else random play."""
     return spec.hooks.simulation(spec.step_limit, gamma, seed) or RandomPlay(spec, seed)

@@ -1,4 +1,4 @@
-"""`tiller.LearnedReward`."""
+"""`tiller.LearnedReward`, which lets any RL library train on a reward model."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,10 +16,28 @@ from tiller.reward.aggregation import Aggregation
 
 
 class LearnedReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Gives a learned reward in place of the environment's, which is passed on as `info["true_reward"]`.
+    """A Gymnasium wrapper that replaces an environment's reward with a reward model's.
 
-    The options are those of `tiller train`: weights by `objective`, how to `combine` an ensemble and the `caution`
-    to take off it, a `clip` of (low, high), and an `env_weight` for the environment's own reward.
+    Use it to train with another library, such as Stable-Baselines3. The reward of a step is the model's score, held
+    within `clip`, plus `env_weight` times the environment's own reward. That own reward is passed on as
+    `info["true_reward"]`.
+
+    Example:
+        ```python
+        env = tiller.LearnedReward(gymnasium.make("Pendulum-v1"), "runs/reward")
+        ```
+
+    Args:
+        env: The environment. Its observations and actions must be those that the model was fitted to.
+        reward: A run of `tiller fit`, or a model from `tiller.load_reward`.
+        objective: Fixed weights by objective, in place of the learned ones. An objective that is left out gets 1.
+        combine: Whether to take the mean or the minimum of the ensemble's scores.
+        caution: How many standard deviations of the ensemble's scores to subtract.
+        clip: Bounds `(low, high)` on the model's score for a step. By default there are none.
+        env_weight: How much of the environment's own reward to add.
+
+    Raises:
+        TillerError: If `reward` is no reward model for an environment, or was fitted to other spaces.
     """
 
     def __init__(
@@ -49,11 +67,29 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         self._last = np.zeros(self._observations.size, self._observations.dtype)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Begin an episode. Call it before the first `step`.
+
+        Args:
+            seed: Passed on to the environment.
+            options: Passed on to the environment.
+
+        Returns:
+            The environment's first observation and its `info`, unchanged.
+        """
         observation, info = self.env.reset(seed=seed, options=options)
         self._last = self._observations.flatten(observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Take one step in the environment, and score it with the reward model.
+
+        Args:
+            action: A value of the action space. If it is out of bounds, the model scores the nearest valid action.
+
+        Returns:
+            Gymnasium's `(observation, reward, terminated, truncated, info)`. The reward is the learned one, and
+            `info["true_reward"]` is the environment's.
+        """
         observation, env_rewards, terminated, truncated, info = self.env.step(action)
         before, self._last = self._last, self._observations.flatten(observation)
         taken = np.clip([self._actions.flatten(action)], self._actions.low, self._actions.high)

@@ -23,7 +23,13 @@ Groups = dict[str, list[Figure]]
 
 
 def figures_of(result: Mapping[str, Any], types: Sequence[str], **counts: int) -> Groups:
-    """Of the glossary's `types`, the first that has a key explains it. `counts` are any that the result lacks."""
+    """Name and explain each figure of a result, and group them by heading.
+
+    Args:
+        result: A command's result.
+        types: Tables of `glossary.toml`. The first that has a key explains it.
+        counts: Any counts that the glossary mentions and the result lacks, such as `seeds`.
+    """
     groups: Groups = {"": []}
     kinds = result.get("kinds", {})
     compared = next(
@@ -48,7 +54,7 @@ def _walk(
     known: ChainMap[str, Any],
     after: Mapping[str, Any] | None = None,
 ) -> Iterator[tuple[str, Figure]]:
-    """With `after`, each figure is shown beside what it became."""
+    """Yield each figure under its heading. With `after`, each is shown beside what it became."""
     for key, value in figures.items():
         is_named_by_the_user = "*" in entries and isinstance(value, Mapping)
         entry, rest = (entries["*"], key) if is_named_by_the_user else _entry(key, entries)
@@ -89,7 +95,7 @@ def in_words(value: Any, unit: str = "", interval: Sequence[float] | None = None
 
 
 def _entry(key: str, entries: Mapping[str, Any]) -> tuple[Any, str]:
-    """With the rest of the key, if the entry is for its beginning."""
+    """Find a key's entry, and return it with the rest of the key if the entry is for its beginning."""
     start = key if key in entries else next((own for own in entries if own[-1] in "@_" and key.startswith(own)), None)
     return (entries[start], key.removeprefix(start)) if start else ([key.replace("_", " "), "", "", ""], "")
 

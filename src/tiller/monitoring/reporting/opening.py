@@ -45,7 +45,10 @@ def opening_of_a_policy(diagnosis: Diagnosis, curves: Curves) -> Opening:
 def opening_of_a_reward(
     figures: Mapping[str, Any], findings: Sequence[Finding], next_step: str, curves: Curves, is_held_out: bool = True
 ) -> Opening:
-    """Only a policy can be good, so at best this is no warning."""
+    """Open a page about a reward model with its accuracy and its first finding.
+
+    Only a policy can be good, so at best this says that no fault was found, and then gives `next_step`.
+    """
     sentences = []
     if "accuracy" in figures and "length_baseline" in figures:
         right = in_words(figures["accuracy"], "%", figures.get("accuracy_interval"))
@@ -80,7 +83,7 @@ def opening_of_designs(compared: Mapping[str, Any]) -> Opening:
 
 
 def _pictures(findings: Sequence[Finding], curves: Curves, otherwise: Pictures) -> Pictures:
-    """Those that show the first finding, if there are any."""
+    """Choose the curves that show the first finding, or if there are none, `otherwise` and the main curve."""
     own = [curves[name] for each in findings[:1] for name in RULES[each["code"]].curves if name in curves]
     return (own or [*otherwise, *[curves[name] for name in USUAL_METRICS if name in curves][:1]])[:MOST_PICTURES]
 

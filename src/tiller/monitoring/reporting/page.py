@@ -18,6 +18,8 @@ _TEMPLATES.filters["split_at_options"] = OPTION.split
 
 
 class Contents(NamedTuple):
+    """All that a page shows. `sections.html.jinja` says which keys a section may have."""
+
     title: str
     opening: Opening
     findings: Sequence[Finding]
@@ -25,22 +27,30 @@ class Contents(NamedTuple):
 
 
 def write_page(page: Path, contents: Contents) -> None:
+    """Write the contents as one HTML file, whole or not at all."""
     with atomic(page) as draft:
         draft.write_text(as_html(contents, "page"), encoding="utf-8")
 
 
 def as_html(contents: Contents, template: Literal["page", "sections"]) -> str:
-    """The sections alone are for another page to hold, with `style`, in an element of the class "report"."""
+    """Render a whole "page", or only its "sections".
+
+    The sections are for another page to hold, with `style`, in an element of the class "report".
+    """
     html = _TEMPLATES.get_template(f"{template}.html.jinja").render(contents._asdict(), rules=RULES)
     return html.encode(errors="replace").decode()
 
 
 def style() -> str:
+    """Return the CSS that the sections need."""
     return _TEMPLATES.get_template("report.css").render()
 
 
 def page_at(out: str | Path, name: str) -> Path:
-    """Where `--out` puts a page. The ending is checked so that a slip cannot overwrite a store."""
+    """Return the file that `--out` means, which is `name` within it if it is a folder.
+
+    The suffix is checked so that a slip cannot overwrite a store.
+    """
     page = Path(out).expanduser().resolve()
     if page.is_dir() or not (page.suffix or page.exists()):
         return page / name

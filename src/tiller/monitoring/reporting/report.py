@@ -62,14 +62,14 @@ SAMPLES_SHOWN = 8
 
 
 def write_report(runs: Sequence[Run], page: Path, result: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Returns the diagnosis, or the comparison. `result` is that of a single run which is about to finish."""
+    """Write the page about one run, or the comparison of several, and return what `contents_of` found."""
     contents, found = contents_of(runs, result)
     write_page(page, contents)
     return found
 
 
 def refresh_reports(run: Run) -> None:
-    """Its own, and that of any loop, demo or set of seeds that it is a part of."""
+    """Write a run's report again, and that of any loop, demo or set of seeds that it is a part of."""
     write_report([run], run.path / "report.html")
     if is_run(run.path.parent):
         whole = Run.open(run.path.parent)
@@ -78,7 +78,10 @@ def refresh_reports(run: Run) -> None:
 
 
 def contents_of(runs: Sequence[Run], result: Mapping[str, Any] | None = None) -> tuple[Contents, dict[str, Any]]:
-    """With the diagnosis, or the comparison."""
+    """Return the contents of a page, with the diagnosis of one run or the comparison of several as a result's keys.
+
+    `result` is that of a single run which is about to finish, and so has not stored it yet.
+    """
     if len(runs) == 1:
         diagnosis = diagnose(runs[0], result)
         return _of_a_run(runs[0], result or _read(runs[0], "result"), diagnosis), diagnosis.as_result()
@@ -95,7 +98,7 @@ def contents_of(runs: Sequence[Run], result: Mapping[str, Any] | None = None) ->
 
 
 def _of_a_run(run: Run, result: Mapping[str, Any], diagnosis: Diagnosis) -> Contents:
-    """A loop's or a demo's own result repeats those of its parts, which then show only their pictures and tests."""
+    """Lay out one run. A loop's or a demo's result repeats those of its parts, so they show only pictures and tests."""
     parts = [_section(each, {} if result else _read(each, "result"), is_a_part=True) for each in run.parts()]
     sections = [_section(run, result), *parts]
     curves = {name: curve for section in sections for name, curve in section["by_metric"].items()}
@@ -210,7 +213,7 @@ def _comparison(runs: Sequence[Run], names: list[str], designs: Designs, compare
 
 
 def _figures(run: Run, result: Mapping[str, Any], file: str = "result") -> Groups:
-    """`file` is the one of the run's that holds the `result`."""
+    """Explain a `result` by the glossary's tables for this run. `file` is the one of the run's that holds it."""
     last = (run.parts()[-1:] or [run])[0]
     domain = "agent" if last.command in AGENT_COMMANDS or "return" in result else "text"
     whole = {"loop": ["loop"], "demo": ["agent_demo" if domain == "agent" else "demo"]}.get(run.command, [])
@@ -222,7 +225,7 @@ def _figures(run: Run, result: Mapping[str, Any], file: str = "result") -> Group
 
 
 def _by_name(run: Run) -> dict[str, str]:
-    """Without intervals, which for a single run would be taken for that of its design."""
+    """Return a run's figures by name. Intervals are left out, because they would be taken for those of its design."""
     found: dict[str, str] = {}
     for prefix, name in ("", "result"), ("In eval: ", "eval"):
         result = {key: value for key, value in _read(run, name).items() if not key.endswith("_interval")}

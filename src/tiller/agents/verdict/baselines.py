@@ -1,4 +1,4 @@
-"""What an agent is set beside: policies that take no learning, and the best that can be had."""
+"""The policies that an agent is compared with: those that take no learning, and the best that can be had."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -22,11 +22,14 @@ from tiller.training.seeds import derive_seed, random_numbers
 
 MOST_ACTIONS_REPEATED = 6
 FIRST_LOOK = 0.25
-"""At an expert, as a share of the steps that the agent had."""
+"""When an expert is first measured, as a share of the steps that the agent had."""
 
 
-def trivial_policies(spec: EnvSpec, seed: int) -> dict[str, Act]:
-    """Random play is often so bad that doing nothing beats it by far. So one action, repeated, is tried too."""
+def trivial_baselines(spec: EnvSpec, seed: int) -> dict[str, Act]:
+    """Return the policies that take no learning, by name, with random play first.
+
+    Random play is often so bad that doing nothing beats it by far. So one action, repeated, is tried too.
+    """
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         untrained = ActorCritic(spec.observations, spec.actions)
@@ -50,6 +53,7 @@ def _always(number: int, spec: EnvSpec) -> Act:
 
 
 def optimal_policy(spec: EnvSpec, model: FiniteModel, rewards: Array) -> Act:
+    """Return the policy that is optimal for `rewards`, `[states, actions, outcomes]`."""
     best, every = model.solve(rewards, FAR_SIGHTED).argmax(1), spec.actions.every()
     return lambda observations, masks=None: every[best[spec.observations.numbers(observations)]]
 
@@ -57,9 +61,10 @@ def optimal_policy(spec: EnvSpec, model: FiniteModel, rewards: Array) -> Act:
 def expert_stages(
     spec: EnvSpec, reward: RewardFunction | None, recorded: Mapping[str, Any], steps: int
 ) -> Iterator[tuple[Act, bool, bool]]:
-    """An agent that trains on the `reward` itself, with the defaults, each time that its steps have doubled.
+    """Train an expert on `reward` itself, with the default settings, and pause each time that its steps have doubled.
 
-    With it come whether it has had the `steps` of the agent under test, and whether its own budget is spent.
+    Yields:
+        Its greedy policy, whether it has had the `steps` of the agent under test, and whether its own budget is spent.
     """
     settings = Train(env=spec.name, seed=derive_seed(recorded.get("seed", 0), "expert"))
     algo = "q-learning" if recorded.get("algo") == "q-learning" else choose_algorithm(settings, spec)
