@@ -8,7 +8,7 @@ import tiny
 from probes import GRID
 
 import tiller
-from tiller.monitoring.findings import RULES
+from tiller.monitoring.findings import RULES, advice_in, finding, for_a_written_reward
 from tiller.monitoring.reporting.figures import figures_of
 from tiller.monitoring.reporting.report import CURVES
 from tiller.monitoring.summary import as_text
@@ -234,3 +234,12 @@ def test_an_agent_below_its_start_is_told_so():
         result = {"format": 1, "return": final, "return_interval": [final - 1, final + 1], "starting_return": 86}
         (run / "result.json").write_text(json.dumps(result))
         assert codes(run) == expected
+
+
+@pytest.mark.parametrize(
+    ("code", "is_the_rewards_fault"), [("pays_for_padding", True), ("poor_ratings", True), ("not_checked", False)]
+)
+def test_a_reward_function_is_to_be_mended_only_for_faults_of_its_own(code, is_the_rewards_fault):
+    found = for_a_written_reward(finding(code, "It was seen"))
+    assert (advice_in(found) == RULES[code].advice) != is_the_rewards_fault
+    assert found["message"] == f"It was seen. {advice_in(found)}."
