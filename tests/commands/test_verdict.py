@@ -50,7 +50,7 @@ def test_evidence_is_of_the_model_that_was_measured():
     assert tiller.eval(run).verdict == "bad" and tiller.resume(run, steps=20_000).verdict == "good"
 
 
-def test_with_no_standard_it_asks_for_one():
+def test_where_nothing_says_how_much_can_be_had_it_asks_for_a_target():
     result = tiller.train(env=Match, steps=3000)
     assert result.verdict == "unproven" and "--target-return" in result.next_step
     assert tiller.eval(result.run, env=Match, target_return=0.3, episodes=200).verdict == "good"
@@ -96,6 +96,24 @@ def test_a_target_that_is_clearly_missed_counts_and_another_task_is_named():
     assert missed.verdict == "unproven" and "--target-return" not in missed.next_step
     elsewhere = tiller.eval(run, env_option={"max_steps": 3})
     assert elsewhere.evidence[-1]["message"].startswith(f"In {GRID}, max_steps=3: ")
+
+
+@pytest.mark.parametrize(
+    "elsewhere", [{"env_option": {"goal": [0, 0]}}, {"env_option": {"slip": 0.9}}, {"env": "b.txt"}]
+)
+def test_an_eval_in_another_task_is_reported_and_decides_nothing(elsewhere):
+    Path("b.txt").write_text("G.....\n" + "......\n" * 4 + "...S..\n")
+    run = tiller.train(**TABLE, steps=20_000).run
+    result = tiller.eval(run, target_return=8, **elsewhere)
+    assert result["return"] < -20 and "would be bad, but does not count" in result.evidence[-1]["message"]
+    assert (result.verdict, tiller.report(run).verdict) == ("good", "good")
+
+
+def test_an_easier_task_proves_nothing_and_the_same_options_given_again_count():
+    run = tiller.train(**TABLE, steps=5000, reward=stays_left, env_option={"start": (0, 3)}).run
+    easier = tiller.eval(run, judge=stays_left, env_option={"start": (0, 2)})
+    assert easier.verdict == "unproven" and "would be good" in easier.evidence[-1]["message"]
+    assert tiller.eval(run, judge=stays_left, env=GRID, env_option={"start": (0, 3)}).verdict == "good"
 
 
 class Keen(ImmediateTeacher):

@@ -14,16 +14,17 @@ from tiller.agents.envs.spaces import Array
 from tiller.agents.envs.spec import open_env
 from tiller.agents.envs.transitions import Transitions, steps_of
 from tiller.agents.evaluation import evaluate_agent
-from tiller.agents.examining.wishes import TeachersFunction
 from tiller.agents.imitation.cloning import demonstrated
 from tiller.agents.questions import AgentSource, open_agent_source, require_films_for
 from tiller.agents.reward.building import new_network
 from tiller.agents.reward.costs import cost_names
+from tiller.agents.reward.endings import warn_if_nothing_ends
 from tiller.agents.reward.functions import UserRewardFunction
 from tiller.agents.reward.job import fit_env_reward
 from tiller.agents.reward.learned import model_of, open_reward_function
 from tiller.agents.reward.model import EnvRewardModel, open_env_reward
 from tiller.agents.training import AgentTraining
+from tiller.agents.verdict.criteria import TeachersFunction
 from tiller.domain import QuestionSource
 from tiller.errors import TillerError, brief
 from tiller.feedback.cleaning import RateCritiques
@@ -46,6 +47,8 @@ MOST_ROUNDS = 24
 
 
 class AgentDomain:
+    """The `Domain` of agents in Gymnasium environments. That protocol explains each method."""
+
     name = "agents"
     policy_settings = Train
 
@@ -101,6 +104,7 @@ class AgentDomain:
         if set(STEERED) & set(settings.kind) and not spec.hooks.steering():
             raise TillerError("the page takes corrections and demonstrations of an agent only on a grid")
         require_films_for(settings.teacher, spec)
+        warn_if_nothing_ends(settings.ending, spec)
         shared = "env", "env_option", "max_episode_steps", "frame_stack", "ending"
         fitting = replace(fitting, **{name: getattr(settings, name) for name in shared})
         return EnvRewardModel(new_network(fitting, spec, []), Aggregation()), fitting

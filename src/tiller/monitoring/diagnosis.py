@@ -12,7 +12,7 @@ from tiller.monitoring.evidence import EvidenceRecord, Verdict, records_of, verd
 from tiller.monitoring.facts import Facts, progress_of
 from tiller.monitoring.findings import Finding, about, advice_in, apply_rules, causes_first, finding
 from tiller.monitoring.measurements import Measurement
-from tiller.runs.folder import AGENT_COMMANDS, TEXT_COMMANDS, Run
+from tiller.runs.folder import AGENT_COMMANDS, TEXT_COMMANDS, Log, Run
 from tiller.runs.models import locate_model, names_a_model
 from tiller.settings.options import as_list
 
@@ -27,19 +27,22 @@ NEVER_GOOD = "agreement", "cost"
 ASK_PEOPLE = "Say whether it does what you want, which takes about five answers: tiller label reviews.db --review {run}"
 PLAY_IT = "Play it in a simulator, or on the robot: tiller eval {run} --env YOUR-TASK"
 USE_IT = {False: "Use it: tiller.load_policy({run!r})", True: "Use it: tiller merge {run} --out my-model"}
-"""By whether it is a language model."""
+"""The next step for a good policy, by whether it is a language model."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What is known of how a run went: its verdict, the evidence for that, the findings, and what to do next."""
+
     verdict: Verdict | None
     """None for a run that trains no policy."""
     evidence: Sequence[tuple[str, Measurement]] = ()
-    """Each with where it was taken, such as "eval"."""
+    """Each measurement with its source, such as "eval"."""
     findings: Sequence[Finding] = ()
     next_step: str = ""
 
     def as_result(self) -> dict[str, Any]:
+        """Return the keys that a diagnosis adds to a command's result."""
         if self.verdict is None:
             return {"findings": list(self.findings)}
         hidden = "to_settle", "is_short"
@@ -56,10 +59,17 @@ class Diagnosis:
 
 
 def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: EvidenceRecord | None = None) -> Diagnosis:
-    """`result` is that of a run which is about to finish. The `newest` record is not in the run yet."""
+    """Work out a run's verdict and findings from its folder. Nothing is written.
+
+    Args:
+        run: A run of any command, finished or not.
+        result: The figures of a run that is about to finish, and so has not stored them yet.
+        newest: Evidence that should count although it is not in the run yet.
+    """
     troubles = [finding("damaged", f"{folder.name} cannot be opened") for folder in run.damaged_parts()]
+    log = run.read_metrics()
     try:
-        result, records = result or run.read("result") or {}, records_of(run, newest)
+        result, records = result or run.read("result") or {}, records_of(run, log, newest)
         run.read("eval")
         troubles += [] if result else [finding("unfinished", "It has no result yet")]
     except TillerError as error:
@@ -70,7 +80,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: Evidence
     elif run.seeds() or run.settings.get("seeds", 1) > 1:
         found = _of_several_seeds(run, is_finished=bool(result))
     elif run.command in (*TEXT_COMMANDS, *AGENT_COMMANDS):
-        found = _of_a_policy(run, result, records)
+        found = _of_a_policy(run, log, result, records)
     else:
         found = _of_its_parts(run)
     findings = causes_first([*found.findings, *troubles])
@@ -78,6 +88,7 @@ def diagnose(run: Run, result: Mapping[str, Any] | None = None, newest: Evidence
 
 
 def of_a_plain_model(record: EvidenceRecord) -> Diagnosis:
+    """Diagnose a model or an agent that has no run, by this one test."""
     verdict = verdict_of(record.measurements)
     hints = (each.to_settle for each in record.measurements if each.to_settle and "{run}" not in each.to_settle)
     next_step = next(hints, "Give eval a --judge, or a check as its --reward") if verdict == "unproven" else ""
@@ -92,16 +103,16 @@ def _noted(records: Sequence[EvidenceRecord]) -> list[Finding]:
     return [cast(Finding, each) for record in records for each in record.findings]
 
 
-def _of_a_policy(run: Run, result: Mapping[str, Any], records: Sequence[EvidenceRecord]) -> Diagnosis:
+def _of_a_policy(run: Run, log: Log, result: Mapping[str, Any], records: Sequence[EvidenceRecord]) -> Diagnosis:
     evidence, found = _evidence(records), _noted(records)
     for reward in map(diagnose, _rewards_of(run)):
         evidence += reward.evidence
         found += about("reward", (each for each in reward.findings if each["code"] not in OF_THE_TEST_ITSELF))
     measurements = [each for _, each in evidence]
-    verdict = "bad" if any("diverged" in line for line in run.read_metrics()) else verdict_of(measurements)
+    verdict = "bad" if any("diverged" in line for line in log) else verdict_of(measurements)
     if verdict == "good":
         return Diagnosis(verdict, evidence)
-    facts = Facts.of(run, result, measurements, verdict)
+    facts = Facts.of(run, log, result, measurements, verdict)
     samples = run.read_log("samples") if any(facts["shortcut"].values[-1:] >= 1) else []  # they name the phrase
     alarms = strongest_first(facts.log, run.settings, samples) if len(facts.log) >= WINDOW else []
     found = [*apply_rules(facts), *found, *(finding(each.code, each.evidence) for each in alarms if each.pressure >= 1)]
@@ -123,7 +134,7 @@ def _of_a_reward(result: Mapping[str, Any], records: Sequence[EvidenceRecord]) -
 
 
 def _of_its_parts(run: Run) -> Diagnosis:
-    """A loop or a demo has the verdict of its policy."""
+    """Diagnose a loop or a demo, which has the verdict of its policy."""
     found = Diagnosis("unproven")
     for part in run.parts():
         own = diagnose(part)
@@ -133,7 +144,7 @@ def _of_its_parts(run: Run) -> Diagnosis:
 
 
 def _of_several_seeds(run: Run, is_finished: bool) -> Diagnosis:
-    """Good only if every seed is."""
+    """Diagnose a run of `--seeds`. It is good only if every seed is, and bad if most are."""
     seeds = {seed.name: diagnose(seed) for seed in run.seeds()}
     verdicts = [each.verdict for each in seeds.values()]
     evidence = [(f"{name}, {source}", each) for name, own in seeds.items() for source, each in own.evidence]
@@ -163,9 +174,10 @@ def _next_step(run: Run, found: Diagnosis, findings: Sequence[Finding], is_finis
 
 
 def of_accuracy(figures: Mapping[str, Any], strict: bool = False) -> list[Finding]:
-    """`figures` are held out. Unless `strict`, a test too small to show anything draws no finding.
+    """Return the findings about a reward model's held-out `figures`, such as an accuracy no better than chance.
 
-    A model that takes length out is judged with it put back, since the verdicts include people's liking for length.
+    Unless `strict`, a test too small to show anything draws no finding. A model that takes length out is tested with it
+    put back, since the judgements include people's liking for length.
     """
     figures = {**figures, **figures.get("with_length", {})}
     found = _of_ratings(figures.get("kinds", {}).get("rating", {}))
@@ -214,12 +226,12 @@ def _of_ratings(ratings: Mapping[str, Any]) -> list[Finding]:
 
 
 def of_seeds(seeds: Sequence[Run]) -> list[Finding]:
-    """Seeds disagree if the worst ends less than half as far from the start as the best."""
+    """Return a finding if the seeds disagree: if the worst ends less than half as far from the start as the best."""
     curves = [progress_of(seed.read_metrics()) for seed in seeds if (seed.path / "result.json").exists()]
     if len(curves := [curve for curve in curves if curve]) < 2:
         return []
     start, ends = fmean(curve.head.mean() for curve in curves), sorted(curve.tail.mean() for curve in curves)
-    if ends[-1] - ends[0] <= max(SEEDS_APART * (ends[-1] - start), *(curve.doubt for curve in curves)):
+    if ends[-1] - ends[0] <= max(SEEDS_APART * (ends[-1] - start), *(curve.margin for curve in curves)):
         return []
     return [
         finding("seeds_disagree", f"From about {start:.3g}, the seeds end at {', '.join(f'{e:.3g}' for e in ends)}")
