@@ -46,7 +46,7 @@ def conduct(settings: Loop, run: Run) -> dict[str, Any]:
     earlier = [] if settings.data is None else domain.read_feedback(run, "data", settings)
     figures = learn_online(domain, teacher, settings, run, rate_critiques, earlier)
     if isinstance(teacher, ModelTeacher):
-        figures["usage"] = {**figures.get("usage", {}), f"{teacher.name} as teacher": teacher.judge.usage()}
+        figures["usage"] = {**figures.get("usage", {}), f"{teacher.name} as teacher": teacher.model.usage()}
     return figures
 
 

@@ -28,7 +28,7 @@ from tiller.labelling.review import review_questions, review_topic
 from tiller.labelling.session import MakeQuestions
 from tiller.labelling.tasks import LabellingTask
 from tiller.online.from_files import questions_in
-from tiller.online.questions import compose, kinds_of, objectives_of, seen_by_the_judge
+from tiller.online.questions import compose, kinds_of, objectives_of, seen_by_the_judging_model
 from tiller.runs.fingerprints import fingerprints_of
 from tiller.runs.folder import Run
 from tiller.runs.models import can_reopen, locate_model
@@ -140,7 +140,10 @@ def _of_a_review(task: LabellingTask, settings: Label) -> QuestionPlan:
 
     def make_questions(count: int, before: int) -> list[Question]:
         asked = review_questions(sides, reward, topic, settings.seed, count, before)
-        return [replace(each, context={**each.context, **seen_by_the_judge(each.shown[0], settings)}) for each in asked]
+        return [
+            replace(each, context={**each.context, **seen_by_the_judging_model(each.shown[0], settings)})
+            for each in asked
+        ]
 
     return QuestionPlan(replace(task, topic=topic, key=""), make_questions=make_questions)
 

@@ -73,7 +73,7 @@ def keep_comparison(compared: Sequence[Any], won: Mapping[str, Any], topic: str)
     found = measurements.win_rate(won["win_rate"], won["win_rate_interval"], won["pairs"], "a blind review", rival)
     found = replace(found, to_settle=BY_APPROVAL * (found.says == "undecided"))
     if others:
-        found = found.unless("that is not the model it began as", BY_APPROVAL).about("a stand-in")
+        found = found.unless("that is not the model it began as", BY_APPROVAL).about(measurements.PROXY)
     elif run.command not in TEXT_COMMANDS:
         found = found.unless("an untrained agent is easy to beat", BY_APPROVAL)
     diagnosis = _keep(name, EvidenceRecord("review", topic, [found]), None if others else won)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tiller.agents.envs.simulation import ORIGIN, Simulation
-from tiller.feedback.parsing.clips import as_episode
+from tiller.feedback.parsing.clips import as_whole_episode
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import Clip, Judgement
 from tiller.gridworld.layout import MOVES
@@ -87,7 +87,7 @@ class GridTeacher(SimulatedTeacher):
     def _demonstration(self, shown: Behaviour) -> Judgement[Any] | None:
         clip = self._walker.walk(self._walker.start_of(shown), self._step_limit, best=True).item
         assert isinstance(clip, Clip)
-        return Judgement("demonstration", (as_episode(clip),), {})
+        return Judgement("demonstration", (as_whole_episode(clip),), {})
 
 
 class GridSimulation(Simulation):

@@ -26,7 +26,7 @@ FIRST_WINS = {"A": 1.0, "B": 0.0, "tie": 0.5}
 WORST = {"rating": "1", "label": "bad"}
 
 
-class NoVerdicts(RewardError):
+class NoWinners(RewardError):
     """A judging model's two orders never agree on a winner, so asking again would not help."""
 
 
@@ -55,7 +55,7 @@ class JudgingModel:
         self.require_verdicts(2 * FEWEST_TO_GO_BY)
 
     def require_verdicts(self, among: int) -> None:
-        """Raise `NoVerdicts` if it has compared `among` pairs or more, and its two orders agreed on none."""
+        """Raise `NoWinners` if it has compared `among` pairs or more, and its two orders agreed on none."""
         counts = self._counts
         pairs = counts["compared"] + counts["earlier_pairs"]
         if pairs >= among and not counts["orders_agree"] + counts["earlier_verdicts"]:
@@ -88,7 +88,7 @@ class JudgingModel:
                     yield at, None
         yield from zip(filtered, self._penalised([questions[at] for at in filtered]), strict=True)
         if self._counts["orders_agree"] < self._counts["compared"] / 2:
-            notice_once(f"{self.name} mostly changes its verdict when the replies change places. Such pairs get none.")
+            notice_once(f"{self.name} mostly changes its mind when the replies change places. Such pairs are left out.")
 
     def answer_all(self, questions: Sequence[Question], label: str | None = None) -> list[Judgement[Any] | None]:
         """Collect `answers` in the order of the questions. `label` is the title of the progress bar."""
@@ -172,8 +172,8 @@ class JudgingModel:
     def _without_verdicts(self, pairs: int) -> RewardError:
         sides = self._counts["A"] + self._counts["B"]
         habit = f", and picked the one shown first {self._counts['A'] / sides:.0%} of the time" if sides else ""
-        return NoVerdicts(
-            f"{self.name} gave no verdict that held in both orders on any of {pairs:,} pairs{habit}; try another model"
+        return NoWinners(
+            f"{self.name} gave no answer that held in both orders on any of {pairs:,} pairs{habit}; try another model"
         )
 
     def _penalised(self, questions: Sequence[Question]) -> list[Judgement[Any] | None]:

@@ -27,7 +27,7 @@ def objectives_of(settings: Asking) -> dict[str, str]:
     return {objective_name(name): text for name, text in (settings.describe or {}).items()}
 
 
-def seen_by_the_judge(shown: Behaviour, settings: Asking) -> dict[str, Any]:
+def seen_by_the_judging_model(shown: Behaviour, settings: Asking) -> dict[str, Any]:
     """Return the columns of a prompt's row that `--judge-sees` shows to a judging model.
 
     They go in a question's context, since a store keeps no other columns of a prompt.
@@ -38,8 +38,8 @@ def seen_by_the_judge(shown: Behaviour, settings: Asking) -> dict[str, Any]:
 
 def as_question(kind: str, shown: Sequence[Behaviour], settings: Asking, context: Mapping[str, Any]) -> Question:
     """Make one question. `context` is the source's, which only a question that is answered by steering needs."""
-    row = seen_by_the_judge(shown[0], settings)
-    if kind == "rating" and settings.describe:
+    row = seen_by_the_judging_model(shown[0], settings)
+    if kind in ("rating", "critique") and settings.describe:
         return Question(kind, tuple(shown), {"objectives": objectives_of(settings), **row})
     if kind in STEERED and isinstance(shown[0].item, Clip):
         if not context:

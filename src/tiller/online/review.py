@@ -10,7 +10,7 @@ from tiller.feedback.questions import Question
 from tiller.feedback.records import Clip, Judgement, winners_and_losers
 from tiller.labelling.queue import QuestionQueue
 from tiller.monitoring.measurements import Measurement, approval, approval_says
-from tiller.online.questions import seen_by_the_judge
+from tiller.online.questions import seen_by_the_judging_model
 from tiller.settings.people import Asking
 from tiller.teachers.teacher import Reviewer
 from tiller.training.seeds import derive_seed
@@ -55,7 +55,7 @@ def review(
             return [approval(yes, no, teacher.reviewer)] if labels else []
         shown = [source.attempts(1, derive_seed(seed, "review", at))[0] for at in range(asked, asked + wanted)]
         contexts = (
-            {"review": {"topic": topic, "pair": asked + at}, **seen_by_the_judge(each, settings)}
+            {"review": {"topic": topic, "pair": asked + at}, **seen_by_the_judging_model(each, settings)}
             for at, each in enumerate(shown)
         )
         teacher.review(queue, [Question("label", (each,), own) for each, own in zip(shown, contexts, strict=True)])

@@ -12,7 +12,7 @@ from tiller.console import notice, progress
 from tiller.errors import Interrupted, RewardError, TillerError
 from tiller.feedback.questions import Behaviour, Question
 from tiller.feedback.records import MODEL_LABELLING, UNSURE, Judgement, Origin, content_key
-from tiller.judging.model import KINDS, JudgingModel, NoVerdicts
+from tiller.judging.model import KINDS, JudgingModel, NoWinners
 from tiller.labelling.answers import objectives, with_context
 from tiller.labelling.queue import QuestionQueue
 from tiller.teachers.teacher import ImmediateTeacher
@@ -30,10 +30,10 @@ class ModelTeacher(ImmediateTeacher):
 
     def __init__(self, model: JudgingModel, licence: str, source: str = "tiller loop") -> None:
         super().__init__(Origin(model.name, "model", source=source, licence=licence))
-        self.judge = model
+        self.model = model
 
     def answer(self, questions: Sequence[Question], random: np.random.Generator) -> list[Judgement[Any] | None]:
-        return self.judge.answer_all(questions)
+        return self.model.answer_all(questions)
 
 
 class ModelLabelling:
@@ -84,7 +84,7 @@ class ModelLabelling:
                             used = self._model.usage()
                             show(len(self._given), f"{used['prompt_tokens'] + used['completion_tokens']:,} tokens")
             self._model.require_verdicts(FEWEST_PAIRS)
-        except NoVerdicts:
+        except NoWinners:
             raise
         except (RewardError, KeyboardInterrupt) as error:
             kept = f". The {len(self._given):,} answers so far are stored, and the same command goes on" * bool(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tiller.errors import TillerError, first_line
 from tiller.feedback.files.options import ARCHIVE_FAULTS, require_small_archive
-from tiller.feedback.parsing.clips import as_episode
+from tiller.feedback.parsing.clips import as_whole_episode
 from tiller.feedback.records import Clip, Judgement, preference
 
 MINARI = "minari:"
@@ -92,7 +92,7 @@ def episode(where: str, observations: Any, actions: Any, terminated: Any = False
         raise TillerError(f"{where} is empty, or holds something other than numbers") from None
     if len(seen) != len(done) + 1 or not (np.isfinite(seen).all() and np.isfinite(done).all()):
         raise TillerError(f"{where} should hold finite numbers, with one more observation than actions")
-    return as_episode(Clip(seen, done, bool(terminated)))
+    return as_whole_episode(Clip(seen, done, bool(terminated)))
 
 
 def _is_numeric_array(steps: Any) -> bool:

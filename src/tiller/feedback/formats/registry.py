@@ -25,7 +25,7 @@ FORMATS: dict[str, Format] = {
     "HelpSteer 3's edit quality": public_sets.HELPSTEER_3_EDIT_QUALITY,
     "SHP": public_sets.SHP,
     "PKU-SafeRLHF": public_sets.SAFE_RLHF_WHOLE,
-    "one of PKU-SafeRLHF's verdicts": public_sets.SAFE_RLHF,
+    "one of PKU-SafeRLHF's preferences": public_sets.SAFE_RLHF,
     "ms-swift's pairs": public_sets.SWIFT_PAIRS,
     "Prodigy's answers on a fault": public_sets.PRODIGY_FAULTS,
     "Prodigy's answers": public_sets.PRODIGY,

@@ -55,7 +55,7 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
     ]
     if nested:
         raise Unclear(
-            f"{source}: column {nested[0]!r} holds objects; name the verdict within them.",
+            f"{source}: column {nested[0]!r} holds objects; name the judgement within them.",
             suggest_verdicts(mapping, "", nested),
         )
     if unused := _named_in_vain(mapping):
@@ -72,7 +72,7 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
         raise Unclear(problem, suggest_each_side(mapping) or suggest_verdicts(mapping, "winner", signs))
     inner = [name for name in mapping.used if name in CONVERSATION and inner_verdict(columns[name])]
     if signs or inner:
-        problem = f"{source}: {brief(signs or inner, 200)} may hold verdicts, but it is not clear what they mean."
+        problem = f"{source}: {brief(signs or inner, 200)} may hold judgements, but it is not clear what they mean."
         otherwise = f"If every reply is one to imitate, say --columns demonstration={shlex.quote(_reply(mapping))}."
         raise Unclear(problem, suggest_verdicts(mapping, "", signs or inner), otherwise)
 
@@ -82,7 +82,7 @@ def caution(mapping: ColumnMapping, source: str) -> str:
     filled = [name for name, column in mapping.spare.items() if column.filled]
     spare = [name for name in filled if not names.NOT_A_RATING.fullmatch(names.in_words(name))]
     return bool(spare and mapping.holds_demonstrations and mapping.purpose == "verdicts") * (
-        f"{source} shows no verdicts, so each reply counts as one to imitate. If one of {brief(spare, 200)} "
+        f"{source} shows no judgements, so each reply counts as one to imitate. If one of {brief(spare, 200)} "
         "judges them, name it, as in --columns label=NAME."
     )
 

@@ -21,7 +21,7 @@ def one_row_a_labeller(row: Row, roles: Sequence[str], columns: Mapping[str, Seq
     for role in roles:
         names = row.cells[listed] if listed else columns.get(role, [""] * len(row.cells[role]))
         if len(names) != len(row.cells[role]):
-            raise row.error(f"has {len(row.cells[role])} verdicts for {len(names)} labellers")
+            raise row.error(f"has {len(row.cells[role])} answers for {len(names)} labellers")
         for at, (labeller, value) in enumerate(zip(names, row.cells[role], strict=True)):
             verdicts.setdefault((at, str(labeller)), {"labeller": labeller})[role] = value
     return _rows(row, shared, list(verdicts.values()))

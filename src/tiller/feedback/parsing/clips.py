@@ -126,7 +126,7 @@ def episodes(rows: Iterable[Row]) -> Iterator[tuple[Row, Clip]]:
         steps = with_outcomes(seen, actions, terminated)
         if steps[1]:
             clip = _clip(first, *steps, terminated, "")
-            yield first, as_episode(replace(clip, videos=_videos(first)))
+            yield first, as_whole_episode(replace(clip, videos=_videos(first)))
         observations.clear()
         actions.clear()
 
@@ -163,7 +163,7 @@ def _is_the_same(first: Vector, second: Vector) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-6)
 
 
-def as_episode(clip: Clip) -> Clip:
+def as_whole_episode(clip: Clip) -> Clip:
     """Mark a clip as a whole episode, so that the clips which are cut from it are known to belong together."""
     return replace(clip, episode=clip.key)
 
