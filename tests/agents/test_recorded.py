@@ -1,6 +1,7 @@
 """Rewards, policies and questions from recordings, with no environment."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import av
@@ -22,7 +23,7 @@ from tiller.feedback.films import frames_of, recorded_film
 from tiller.feedback.formats.lerobot import from_lerobot
 from tiller.feedback.formats.lossless import as_lossless
 from tiller.feedback.reading.inputs import read_feedback
-from tiller.feedback.records import Clip, Video, preference
+from tiller.feedback.records import Clip, Judgement, Video, preference
 from tiller.feedback.splits import folds
 from tiller.settings.agents import Clone
 from tiller.settings.options import resolve
@@ -268,3 +269,17 @@ def test_training_on_logs_finds_the_rare_good_way_where_cloning_does_not():
         tiller.eval(trained.run, env=Aim)
     with pytest.raises(tiller.TillerError, match="inverse RL needs --env"):
         tiller.fit(data=logs)
+
+
+def test_logs_with_endings_are_not_trained_on_under_a_reward_that_never_saw_one():
+    random = np.random.default_rng(0)
+
+    def clip(steps, terminated=False):
+        return Clip(random.normal(size=(steps + 1, 2)), random.normal(size=(steps, 1)), terminated)
+
+    pairs = [as_lossless(preference(clip(3), clip(3))) for _ in range(12)]
+    logs = [as_lossless(Judgement("demonstration", (each,), {})) for each in (clip(3, True), clip(6))]
+    fit = partial(tiller.fit, data=pairs, epochs=1, folds=0, held_out=0)
+    with pytest.raises(tiller.TillerError, match=r"1 of these episodes end early.*--ending good"):
+        tiller.train(data=logs, reward=fit().run, steps=2)
+    assert tiller.train(data=logs, reward=fit(ending="good").run, steps=2).gradient_steps == 2

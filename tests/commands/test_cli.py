@@ -108,3 +108,16 @@ def test_score_says_when_it_is_tested_on_its_training_data(reward_run, capsys):
         capsys.readouterr()
         tiller.score(reward_run, data=[row | {"prompt": prefix + row["prompt"]} for row in tiny.pairs(20)])
         assert ("overlap the model's training data" in capsys.readouterr().err) == is_seen
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("eval runs/absent", "runs/absent"),
+        ("score runs/absent --data a.csv", "runs/absent"),
+        ("fit --data absent.db", "there is no file absent.db"),
+    ],
+)
+def test_a_missing_run_or_store_is_not_looked_for_on_the_hub(cli, words, cause):
+    status, _, error = cli(*words.split())
+    assert status == 2 and cause in error and "hub" not in error.lower() and "huggingface" not in error

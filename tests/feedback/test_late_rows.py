@@ -52,5 +52,5 @@ def test_a_late_verdict_within_a_cell_is_noticed():
     with Path("a.csv").open("w", newline="") as file:
         cells = [json.dumps(chat("q", "a"))] * (MOST_VALUES + 5) + [json.dumps(judged)]
         csv.writer(file).writerows(zip(["messages", *cells]))
-    with pytest.raises(TillerError, match="may hold verdicts"):
+    with pytest.raises(TillerError, match="may hold judgements"):
         read("a.csv")

@@ -17,6 +17,7 @@ from tiller.agents.envs.transitions import steps_of
 from tiller.agents.networks.actor_critic import ActorCritic
 from tiller.agents.networks.policy import Architecture
 from tiller.agents.networks.storage import save_policy
+from tiller.agents.reward.endings import CENTRED
 from tiller.agents.reward.learned import open_reward_function
 from tiller.agents.verdict.measuring import measure_task_success
 from tiller.console import notice
@@ -25,6 +26,7 @@ from tiller.feedback.records import Clip
 from tiller.reward.dataset import distinct_items
 from tiller.runs.files import atomic
 from tiller.runs.folder import Run
+from tiller.runs.models import locate_model
 from tiller.settings.agents import Train
 from tiller.training.runner import train
 
@@ -37,6 +39,7 @@ def train_offline(settings: Train, run: Run) -> dict[str, Any]:
     task, judgements = task_and_feedback(run, settings)
     episodes, reward = distinct_items(judgements), open_reward_function(vars(settings), task)
     assert reward
+    _require_known_endings(settings.reward, episodes)
     steps = steps_of(episodes)
     if not steps.terminated.any() and len({each.length for each in episodes}) > 1:
         notice("No episode is marked as terminated, so each counts as cut short. Mark any that ended by themselves.")
@@ -81,6 +84,18 @@ def _require_offline_options(settings: Train) -> None:
     for option in settings.options():
         if option.name in NEED_A_SIMULATOR and getattr(settings, option.name) not in (option.default, []):
             raise TillerError(f"{option.flag} does not go with --data, which trains with no simulator")
+
+
+def _require_known_endings(reward: object, episodes: Sequence[Clip]) -> None:
+    """A reward that never saw an ending may pay more for hovering beside the goal than for reaching it."""
+    longest = max(each.length for each in episodes)
+    ended = sum(each.terminated and each.length < longest for each in episodes)
+    fitted = locate_model(reward, "reward")[1] if isinstance(reward, str) else None
+    if ended and fitted and (fitted.read("result") or {}).get("offset") == CENTRED:
+        raise TillerError(
+            f"{ended:,} of these episodes end early, but no clip that {reward} was fitted to does, so it cannot tell "
+            "whether ending is good. Fit it again with --ending good or --ending bad, or on clips that include endings"
+        )
 
 
 def _mean_return(episodes: Sequence[Clip], rewards: Any) -> float:

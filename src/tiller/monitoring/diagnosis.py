@@ -26,7 +26,7 @@ OF_THE_TEST_ITSELF = "not_checked", "too_little_data", "overlap", "miscalibrated
 NEVER_GOOD = "agreement", "cost"
 ASK_PEOPLE = "Say whether it does what you want, which takes about five answers: tiller label reviews.db --review {run}"
 PLAY_IT = "Play it in a simulator, or on the robot: tiller eval {run} --env YOUR-TASK"
-USE_IT = {False: "Use it: tiller.load_policy({run!r})", True: "Use it: tiller merge {run} --out my-model"}
+USE_IT = {False: "Load it with tiller.load_policy({run!r})", True: "Save it with tiller merge {run} --out my-model"}
 """The next step for a good policy, by whether it is a language model."""
 
 
@@ -170,7 +170,7 @@ def _next_step(run: Run, found: Diagnosis, findings: Sequence[Finding], is_finis
     is_offline = policy.command in AGENT_COMMANDS and policy.settings.get("env") is None
     open_tests = [each for _, each in found.evidence if each.says == "undecided" and each.measure not in NEVER_GOOD]
     latest = next((each.to_settle for each in reversed(open_tests)), "")
-    return (latest or (PLAY_IT if is_offline else ASK_PEOPLE)).replace("{run}", name)
+    return (latest or (PLAY_IT if is_offline and not open_tests else ASK_PEOPLE)).replace("{run}", name)
 
 
 def of_accuracy(figures: Mapping[str, Any], strict: bool = False) -> list[Finding]:

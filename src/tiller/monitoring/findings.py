@@ -201,7 +201,7 @@ RULES = {
     ),
     "too_short": Rule(
         "Training was too short",
-        "Resume with more --steps",
+        "Resume with more --steps, or more --episodes if the run counts those",
         symptoms.too_short,
         ["judge", "reward"],
         ruled_out_by=["shortcut", "reward_hacking"],

@@ -12,6 +12,8 @@ MARKS = {"good": "+", "bad": "-", "undecided": "?"}
 
 def show(value: Any) -> str:
     """Return any figure as short text: a float to four digits, a list or a mapping with commas, and None as a dash."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
     if isinstance(value, list | tuple):
@@ -26,8 +28,9 @@ def _with_intervals(figures: Mapping[str, Any]) -> dict[str, Any]:
     """Each figure and its interval as one text."""
     joined = dict(figures)
     for name, value in figures.items():
-        if isinstance(value, float) and figures.get(f"{name}_interval"):
-            low, high = joined.pop(f"{name}_interval")
+        interval = "interval" if name == "mean" and "interval" in figures else f"{name}_interval"
+        if isinstance(value, float) and figures.get(interval):
+            low, high = joined.pop(interval)
             joined[name] = f"{show(value)} ({show(low)} to {show(high)})"
     return joined
 
@@ -54,7 +57,9 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
         elif key == "kinds" and not prefix:
             if len(value) > 1 or "accuracy" not in result:  # or else the figures at the top are this kind's
                 rows += as_rows(value, prefix)
-        elif isinstance(value, Mapping) and (key == "learning_curve" or "spearman" in value or _is_nested(value)):
+        elif isinstance(value, Mapping) and (
+            key == "learning_curve" or prefix == "limits: " or "spearman" in value or _is_nested(value)
+        ):
             rows += as_rows(value, f"{name}: ")
         else:
             rows.append((name, show(value)))

@@ -7,7 +7,7 @@ from typing import Any
 from tiller.errors import TillerError
 from tiller.functions import is_function_name
 from tiller.runs.folder import Run, is_python_object, is_run
-from tiller.settings.common import is_judging_model
+from tiller.settings.common import RUNS, is_judging_model
 from tiller.settings.options import as_list
 
 AGENT_CARD, ENV_REWARD_CARD = "tiller_policy.json", "tiller_env_reward.json"
@@ -28,7 +28,7 @@ def locate_model(name: str | Path, part: str) -> tuple[str, Run | None]:
     name, mark = split_mark(name)
     path = Path(name)
     if not is_run(path):
-        if mark is not None:
+        if mark is not None or (path.parts[:1] == (RUNS,) and not path.exists()):  # neither can be a hub name
             Run.open(path)
         return name, Run.open(path.parent) if path.name == "model" and is_run(path.parent) else None
     run = Run.open(path / part if is_run(path / part) else path)

@@ -28,6 +28,7 @@ ModelOption = Annotated[
 RunOption = Annotated[Name, Takes.NAME, "A run folder."]
 SeedOption = Annotated[int, Ge(0), Lt(2**32), "The seed of every random choice."]
 
+RUNS = "runs"
 TEXT = OptionGroup("for text", "domain", ("text",))
 AGENTS = OptionGroup("for agents", "domain", ("agents",))
 OwnNetworkOption = Annotated[Any | None, Takes.NAME, AGENTS, "From Python, the nn.Module again, if the run got one."]
@@ -73,7 +74,7 @@ class Job(Settings):
     """A command that makes a run folder."""
 
     out: Annotated[Name | None, "The run folder to make (default: a new one under --log-dir)."] = None
-    log_dir: Annotated[Name, TRAINING, "Where a run folder goes when there is no --out."] = "runs"
+    log_dir: Annotated[Name, TRAINING, "Where a run folder goes when there is no --out."] = RUNS
     seed: SeedOption = 0
 
 

@@ -37,6 +37,8 @@ STILLEST_SHARE, UNPAID_SHARE = 0.3, 0.95
 FEWEST_GOOD_ENDINGS, LEAST_GOOD_SHARE = 3, 0.2
 """While good endings are rarer, an agent that is hurried would settle for a bad one."""
 AS_IT_IS = "as the feedback sets it"
+CENTRED = "centred on 0"
+"""The offset of a reward whose feedback shows nothing of what an ending is worth."""
 Judgements = Sequence[Judgement[Clip]]
 
 
@@ -98,7 +100,7 @@ def _set_offset(network: RewardNetwork, clips: Sequence[Clip], quality: str | No
     network.offset -= totals.mean(1, keepdim=True)
     rewards = (totals + network.offset).mean(0)
     if quality is None or ended.all():
-        return "centred on 0"
+        return CENTRED
     if quality == "bad":
         network.offset -= rewards[~ended].min()
         return "ordinary steps are positive, because ending is bad"

@@ -30,6 +30,7 @@ READERS: dict[str, Reader] = {
     ".xlsx": read_workbook,
     ".txt": read_text,
 }
+STORE_SUFFIXES = ".db", ".sqlite"
 SLOW_TO_READ = read_json, read_workbook
 Rows = Callable[[], Iterator[Row]]
 """Each call reads a source from its start."""
@@ -93,7 +94,7 @@ def _open(source: Any, options: FileOptions) -> Rows:
     packed = path.suffix.lower() == ".gz"
     reader = READERS.get((path.with_suffix("") if packed else path).suffix.lower())
     if not path.exists():
-        if reader or not HUB_NAME.fullmatch(str(source)):
+        if reader or path.suffix.lower() in STORE_SUFFIXES or not HUB_NAME.fullmatch(str(source)):
             raise TillerError(f"there is no file {source}")
         return _of_records(from_hub(str(source)), str(source), options)
     if reader is None or path.is_dir():
