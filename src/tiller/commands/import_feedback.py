@@ -136,7 +136,7 @@ def _checked(
     if not (settings.skip_bad and summary.kinds):
         summary.require_no_faults("Nothing was imported." + " Fix these rows, or add --skip-bad." * bool(summary.kinds))
     if summary is summaries[-1] and not any(each.kinds for each in summaries):
-        advice = "No row is judged. If the answers are in another column, name it, as in --columns rating=NAME or winner=NAME."
+        advice = "No row is judged. If another column judges them, name it, as in --columns rating=NAME or winner=NAME."
         raise TillerError("\n".join([*map(str, summaries), advice]))
 
 
