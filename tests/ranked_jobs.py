@@ -8,10 +8,6 @@ import shop
 import tiny
 
 import tiller
-from tiller.training.optimiser import ADAM
-
-EPSILON = 1e-4
-"""Adam's. With the usual 1e-8, rounding decides the whole first step of a weight whose gradient is nearly 0."""
 
 
 def uneven(prompts, completions, completion_ids, **columns):
@@ -33,11 +29,11 @@ def jobs(models):
         "sft": (tiller.sft, pairs | {"data": texts}),
         "dpo": (tiller.dpo, pairs),
         "fit": (tiller.fit, pairs | {"data": tiny.pairs(120), "backbone": "tuned", "epochs": 0.4, "save_every": 3}),
+        "head": (tiller.fit, pairs | {"data": tiny.pairs(120, seed=13), "backbone": "frozen", "head": "classifier"}),
     }
 
 
 if __name__ == "__main__":
-    ADAM["eps"] = EPSILON
     for name, (command, options) in jobs(json.loads(sys.argv[1])).items():
         for shard in False, True:
             out = Path(sys.argv[2], f"{name}-{shard}")

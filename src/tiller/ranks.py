@@ -137,6 +137,19 @@ def share_out(examples: Sequence[T], cut: Callable[[Sequence[T]], list[list[T]]]
 
     A sharded model needs every rank in every pass, so one with fewer than the others repeats an example to no effect.
     """
-    every = [cut(examples[share(len(examples), rank)]) for rank in range(count)]
-    spare = max(map(len, every)) - len(every[own])
-    return [(part, True) for part in every[own]] + [(list(examples[:1]), False)] * spare
+    return _in_step([cut(examples[share(len(examples), rank)]) for rank in range(count)])
+
+
+def deal_out(batches: Sequence[list[T]]) -> list[tuple[list[T], bool]]:
+    """Give whole micro-batches to the ranks in turn, and return this rank's as `share_out` does.
+
+    Rounding depends on what else is in a micro-batch. These are the same for any number of ranks, so the results are
+    equal to the last bit. `share_out` spreads a small batch more evenly.
+    """
+    return _in_step([batches[rank::count] for rank in range(count)])
+
+
+def _in_step(by_rank: Sequence[Sequence[list[T]]]) -> list[tuple[list[T], bool]]:
+    """Pad this rank's micro-batches to the largest number that any rank has."""
+    longest = max(by_rank, key=len)
+    return [(part, True) for part in by_rank[own]] + [(part[:1], False) for part in longest[len(by_rank[own]) :]]

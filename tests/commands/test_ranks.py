@@ -53,8 +53,7 @@ def weights(run):
 
 
 @pytest.mark.slow
-def test_every_command_learns_the_same_on_two_ranks_whole_or_sharded(models, tmp_path, monkeypatch):
-    monkeypatch.setitem(ranked_jobs.ADAM, "eps", ranked_jobs.EPSILON)
+def test_every_command_learns_the_same_on_two_ranks_whole_or_sharded(models, tmp_path):
     stopping = shutil.copytree(models["llama"], tmp_path / "stopping")  # its replies end at different times
     GenerationConfig(eos_token_id=[1, *range(100, 130)]).save_pretrained(stopping)
     models = models | {"stopping": str(stopping)}
@@ -69,6 +68,8 @@ def test_every_command_learns_the_same_on_two_ranks_whole_or_sharded(models, tmp
             tested = json.loads((run / "result.json").read_text())
             for key in {"accuracy", "held_out_loss"} & result.keys():
                 assert tested[key] == pytest.approx(result[key], abs=1e-3)
+    for shard in False, True:  # a head on a frozen backbone owes nothing to the order of a sum over the ranks
+        assert_close(weights(tmp_path / f"head-{shard}"), weights(alone["head"].run), atol=0, rtol=0)
 
 
 @pytest.mark.slow

@@ -16,7 +16,6 @@ MOMENTS = "exp_avg", "exp_avg_sq"
 BETA1, EPSILON = 0.9, 1e-8
 BETA2 = {torch.float32: 0.999, torch.bfloat16: 0.99}
 """By the type that the moments are kept in. bfloat16 would round away a change of a thousandth."""
-ADAM: dict[str, Any] = {"beta1": BETA1, "eps": EPSILON, "amsgrad": False, "maximize": False, "fused": True}
 
 
 class Optimiser:
@@ -83,9 +82,13 @@ class Optimiser:
             state_steps=[state["step"] for state in states],
             grad_scale=states[0]["step"].new_full((), excess) if excess > 1 else None,
             lr=rate,
+            beta1=BETA1,
             beta2=BETA2[self._moments],
             weight_decay=self._decay[weights[0]],
-            **ADAM,
+            eps=EPSILON,
+            amsgrad=False,
+            maximize=False,
+            fused=True,
         )
         for own, new in zip(kept, wide, strict=True):
             if new is not own:

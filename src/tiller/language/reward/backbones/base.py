@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from os.path import commonprefix
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -139,11 +138,11 @@ class Backbone(ABC):
 
     def features(self, encoded: Sequence[Encoded], label: str | None = None, own: bool = False) -> Tensor:
         """`[replies, width]`, on the host. The ranks share the work, unless this is one rank's `own` micro-batch."""
-        rows, cut = range(len(encoded)), partial(self._blocks, encoded)
+        rows = range(len(encoded))
         if own:  # with a sharded model, all must make as many passes
-            blocks = [(block, True) for block in ([list(rows)] if self.compute.shard else cut(rows))]
-        else:
-            blocks = ranks.share_out(rows, cut)
+            blocks = [(block, True) for block in ([list(rows)] if self.compute.shard else self._blocks(encoded, rows))]
+        else:  # fitting a head magnifies any difference in rounding, so the blocks must not depend on the ranks
+            blocks = ranks.deal_out(self._blocks(encoded, rows))
         sizes = [token_count(encoded[at] for at in block) for block, _ in blocks]
         if label:
             announce(f"{label.capitalize()} {len(encoded):,} texts", 2 * self.size * sum(sizes), self.compute)
