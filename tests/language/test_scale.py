@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import tiny
@@ -13,13 +14,15 @@ from torch import distributed
 
 from tiller import TillerError, ranks
 from tiller.devices import choose_device
-from tiller.language.generation import sampler
+from tiller.feedback.records import Reply
+from tiller.language.generation import sampler, steady_drawing
 from tiller.language.kernels.attention import AttentionConfig
 from tiller.language.kernels.prefix_tree import TreePass
 from tiller.language.models import memory
 from tiller.language.models.chat import Continuation
 from tiller.language.models.compute import Compute
 from tiller.language.models.trainable import load_decoder
+from tiller.language.reward.backbones.choice import new_backbone
 from tiller.settings.common import Hardware
 from tiller.training.batching import micro_batches
 from tiller.training.seeds import seeded
@@ -100,6 +103,46 @@ def test_a_rank_never_holds_much_more_than_its_shards():
     with one_of(8):
         shards = (4 + 4) / 8  # of the weights and their gradients
         assert shards < peak_of(load_and_train, "model") / model.num_parameters() < shards + 1
+
+
+@pytest.mark.parametrize("name", ["llama", "bert"])
+def test_a_backbones_features_are_the_same_to_the_last_bit_on_any_number_of_ranks(models, monkeypatch, name):
+    """The head is fitted to them by L-BFGS, which can magnify a difference in the last digit a thousand times."""
+    replies = [Reply(row["prompt"], row[side]) for row in tiny.pairs(41) for side in ("chosen", "rejected")]
+    backbone = new_backbone(models[name], "classifier", replace(CPU, token_budget=24), None, replies, None)
+    encoded = backbone.encode(replies)
+    alone = backbone.features(encoded)
+    monkeypatch.setattr(ranks, "add_up", lambda own: own)
+    for count in 2, 3:
+        shares = []
+        for rank in range(count):
+            with patch.multiple(ranks, count=count, own=rank):
+                shares.append(backbone.features(encoded))
+        assert sum(shares).equal(alone) and not any(share.equal(alone) for share in shares)
+
+
+def test_micro_batches_share_one_copy_of_the_output_layer(models, monkeypatch):
+    decoder, gathers = load_decoder(models["llama"], replace(CPU, bfloat16=True)), []
+    monkeypatch.setattr("tiller.language.models.decoder.gathered", lambda weight: gathers.append(1) or weight)
+    replies = [Continuation((7,), (last,)) for last in (8, 9, 10)]
+
+    def gradient(scorer):
+        decoder.model.zero_grad()
+        for reply in replies:
+            scorer.score([reply]).log_probs.sum().backward()
+        return decoder.model.get_output_embeddings().weight.grad
+
+    with decoder.sharing(replies) as shared:
+        found = gradient(shared)
+    assert len(gathers) == 1 and found.equal(gradient(decoder))
+
+
+def test_a_sharded_sampler_does_not_look_for_room_to_copy_its_weights(models, monkeypatch):
+    monkeypatch.setattr(steady_drawing, "room_for_copies", lambda compute: pytest.fail("it can make no copies"))
+    decoder = load_decoder(models["llama"], CPU)
+    sharded = replace(decoder, compute=replace(CPU, shard=True))
+    whole, found = (sampler.sample(each, [(7, 8)], 2, 4, 1.0, seeded(0, "test")) for each in (decoder, sharded))
+    assert found.continuations == whole.continuations
 
 
 @pytest.mark.parametrize(("cuda", "nccl", "expected"), [(1, 1, "cpu:gloo,cuda:nccl"), (1, 0, "gloo"), (0, 1, "gloo")])

@@ -1,7 +1,7 @@
 """The loop that draws one token after another on a GPU, or with a sharded model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -33,15 +33,12 @@ class SteadyDrawing:
         self, decoder: Decoder, prompts: Sequence[Tokens], draws: Draws, cache: KeyCache | None
     ) -> Iterator[int]:
         """All of the prompts begin together. Yields how many are done."""
-        trunk, compute, (count, width, steps) = decoder.model.base_model, decoder.compute, draws.noise.shape
+        compute, (count, width, steps) = decoder.compute, draws.noise.shape
         decoding = self._decoding_for(decoder, count, width, max(map(len, prompts)) + width * steps)
-        if self._copies is None:
-            self._copies = prepared_bytes(trunk, compute.dtype) < room_for_copies(compute)
         head, stops = decoder.head().at(draws.temperature or 1.0), decoder.encoder.stop_tokens
         noise, tokens, log_probs = (each.view(-1, steps) for each in (draws.noise, draws.tokens, draws.log_probs))
-        layers = prepared_layers(trunk, count * width, compute.dtype, self._copies, self._weights)
 
-        with nullcontext() if compute.shard else layers:
+        with self._prepared_layers(decoder, count * width):
             logits = head.logits(decoding.begin(prompts, cache))
             draws.tokens[:, :, 0], draws.log_probs[:, :, 0] = draws.pick(logits, draws.noise[:, :, 0])
             for look in range(1, steps, STEPS_BETWEEN_LOOKS):
@@ -58,10 +55,19 @@ class SteadyDrawing:
         if cache:
             held = enumerate(decoding.prompt_in.tolist())
             decoding.keep(cache, {slot: [prompts[at] + each for each in draws.read(at, stops)] for slot, at in held})
-        held_bytes = decoding.bytes + sum(each.nbytes for each in self._weights.values()) * self._copies
+        held_bytes = decoding.bytes + sum(each.nbytes for each in self._weights.values()) * bool(self._copies)
         if not (decoding.replays and has_room_to_keep(held_bytes, decoder.model, compute)):
             self._decoding, self._copies, self._weights = None, None, {}
         yield count
+
+    def _prepared_layers(self, decoder: Decoder, rows: int) -> AbstractContextManager[None]:
+        """Switch to faster linear layers. A sharded model keeps its own, since no rank holds their whole weights."""
+        trunk, compute = decoder.model.base_model, decoder.compute
+        if compute.shard:
+            return nullcontext()
+        if self._copies is None:
+            self._copies = prepared_bytes(trunk, compute.dtype) < room_for_copies(compute)
+        return prepared_layers(trunk, rows, compute.dtype, self._copies, self._weights)
 
     def _decoding_for(self, decoder: Decoder, slots: int, width: int, room: int) -> SteadyDecoding:
         if not (self._decoding and self._decoding.holds(slots, width, room)):

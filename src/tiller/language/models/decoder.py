@@ -47,6 +47,9 @@ class Decoder:
     mode: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Entered for every pass. A LoRA run's reference is the policy itself, with its adapter switched off here."""
     beginning: Beginning | None = None
+    """The keys and values of the tokens that all prompts begin with. Only `sharing` sets it."""
+    shared_head: OutputLayer | None = None
+    """The output layer, cast and gathered already. Only `sharing` sets it."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -55,15 +58,20 @@ class Decoder:
 
     @contextmanager
     def sharing(self, continuations: Sequence[Continuation]) -> Iterator["Decoder"]:
-        """A decoder for these alone, which reads their common beginning once. The gradient is whole only on leaving."""
+        """Give a decoder that scores these continuations in micro-batches, and does their common work only once.
+
+        It prepares the output layer once, and reads the prompts' common beginning once. The weights must not change
+        within the block, and their gradient is complete only on leaving it.
+        """
+        decoder = replace(self, shared_head=self.head()) if self.has_known_head else self
         tokens = common_beginning([each.prompt for each in continuations])
         is_steady = all(len(each.read) <= steady_length(self.model) for each in continuations)
         if not (tokens and self.packed and is_steady) or self.compute.shard:
-            yield self
+            yield decoder
             return
         with self.running():
             beginning = Beginning(self.model.base_model, tokens, self.compute.device)
-        yield replace(self, beginning=beginning)
+        yield replace(decoder, beginning=beginning)
         beginning.backward()
 
     def score(self, continuations: Sequence[Continuation], temperature: float = 1.0) -> TokenScores:
@@ -93,6 +101,8 @@ class Decoder:
 
     def head(self) -> OutputLayer:
         """The output layer at the working precision."""
+        if self.shared_head is not None:
+            return self.shared_head
         layer, dtype = self.model.get_output_embeddings(), self.compute.dtype
         return head_of(
             self.model, gathered(layer.weight).to(dtype), None if layer.bias is None else layer.bias.to(dtype)
