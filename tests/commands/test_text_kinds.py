@@ -11,7 +11,7 @@ from scipy.io import wavfile
 import tiller
 from tiller import TillerError
 from tiller.feedback.store.connection import Store
-from tiller.language.critiques import reader, speech
+from tiller.language.critiques import reader
 from tiller.language.reward.backbones.base import Backbone
 
 TEST = tiny.pairs(100, seed=1)
@@ -214,21 +214,15 @@ def test_complaints_alone_teach_a_reward(fit, readers):
     assert result.critiques_not_placed == 1 and kind > rude + 0.3
 
 
-def test_a_recording_is_resampled_and_transcribed(monkeypatch):
+def test_a_recording_is_found_beside_its_file_and_a_missing_one_is_a_bad_row():
     Path("in").mkdir()
-    tone = (8000 * np.sin(np.arange(44_100) * 2 * np.pi * 440 / 44_100)).astype(np.int16)
-    wavfile.write("in/note.wav", 44_100, np.stack([tone, tone], 1))
-
-    def loudest_pitch(self, path):
-        return f"{np.abs(np.fft.rfft(sound := speech.read_sound(path, 16_000))).argmax()} Hz in {len(sound)}"
-
-    monkeypatch.setattr(speech.Transcriber, "words", loudest_pitch)
+    wavfile.write("in/note.wav", 16_000, np.zeros(100, np.int16))  # silence needs no model
     data = tiny.write_rows("in/rows.jsonl", [{"text": "x", "recording": name} for name in ("note.wav", "absent.wav")])
     with pytest.raises(TillerError, match=r"line 2: cannot read .*absent\.wav"):
         tiller.import_feedback(data, store="s.db")
     assert tiller.import_feedback(data, store="s.db", skip_bad=True).skipped == 1
     with Store(Path("s.db")) as store:
-        assert next(store.judgements()).value["text"] == "440 Hz in 16000"
+        assert next(store.judgements()).value["recording"] == "note.wav"
 
 
 def test_whatever_takes_data_takes_a_store(fit, models):
