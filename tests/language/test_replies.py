@@ -14,7 +14,7 @@ import tiller
 from tiller.feedback.messages import Message
 from tiller.feedback.records import Reply
 from tiller.language.checks import answers
-from tiller.language.generation.replies import parse_reply
+from tiller.language.generation.replies import parse_reply, parse_turn
 from tiller.language.models.chat import Encoder
 from tiller.language.models.trainable import load_decoder
 from tiller.language.trainers.actor import below_the_finished
@@ -62,12 +62,15 @@ WRITTEN = {
 }
 
 
-def parsed(template, text):
+def encoder_for(template):
     source = Path(trl.__file__).with_name("chat_templates").joinpath(f"{template}.jinja").read_text()
-    words = tiny.tokenizer(source, eos_token="<eos>", bos_token="<bos>", extra_special_tokens=SPECIAL)
-    encoder = Encoder(words)
+    return Encoder(tiny.tokenizer(source, eos_token="<eos>", bos_token="<bos>", extra_special_tokens=SPECIAL))
+
+
+def parsed(template, text):
+    encoder = encoder_for(template)
     prompt = encoder.prompt((Message("user", "a", "", '{"chat_template_kwargs": {"enable_thinking": true}}'),))
-    return parse_reply(encoder, prompt, tuple(words.encode(text, add_special_tokens=False))).as_json()
+    return parse_reply(encoder, prompt, tuple(encoder.tokenizer.encode(text, add_special_tokens=False))).as_json()
 
 
 @pytest.mark.parametrize("template", WRITTEN)
@@ -81,6 +84,35 @@ def test_a_reply_is_read_as_its_template_means_it(template):
         "sky",
         ARGUMENTS,
     )
+
+
+@pytest.mark.parametrize(
+    ("template", "mark", "count"),
+    [
+        ("glm4moe", "<arg_key>", 2),
+        ("glm4_7", "<arg_key>", 2),
+        ("llama3_1", '"parameters"', 1),  # it allows only one call in a turn
+        ("mistral_medium_3_5", "[ARGS]", 2),
+    ],
+)
+def test_calls_are_read_back_as_the_template_writes_them_and_a_broken_one_is_malformed(template, mark, count):
+    encoder = encoder_for(template)
+    functions = [{"name": "sky", "arguments": json.dumps(ARGUMENTS)}, {"name": "sea", "arguments": "{}"}][:count]
+    calls = [{"type": "function", "function": each} for each in functions]
+    written = encoder.reply(Reply((Message("user", "a"),), "", json.dumps({"tool_calls": calls})))
+    assert mark in encoder.tokenizer.decode(written.reply)
+
+    turn, is_malformed = parse_turn(encoder, written.prompt, written.reply, has_tools=True)
+    assert (turn.content, turn.as_json()["tool_calls"], is_malformed) == ("", calls, False)
+    cut = tuple(encoder.tokenizer.encode(encoder.tokenizer.decode(written.reply).partition("centre")[0]))
+    turn, is_malformed = parse_turn(encoder, written.prompt, cut, has_tools=True)
+    assert is_malformed and "Lyon" in turn.content and "tool_calls" not in turn.as_json()
+
+
+def test_llama_may_put_its_python_tag_before_a_call_and_other_json_is_no_call():
+    tagged = parsed("llama3_1", "<|python_tag|>" + json.dumps({"name": "sky", "parameters": ARGUMENTS}))
+    assert [each["function"]["name"] for each in tagged["tool_calls"]] == ["sky"]
+    assert parsed("llama3_1", '{"name": "Ann"}') == {"role": "assistant", "content": '{"name": "Ann"}'}
 
 
 def test_a_malformed_call_and_tags_that_the_template_lacks_stay_text():
