@@ -70,6 +70,11 @@ def test_the_others_take_over_from_a_server_that_dies_and_draw_the_same_replies(
     assert not Path("run").exists()
 
 
+def test_a_server_that_does_not_answer_is_found_before_the_model_is_opened(align, models):
+    with vllm(models["llama"], dies_after=0) as dead, pytest.raises(tiller.TillerError, match="needs a running vLLM"):
+        align(dead, model="./no-such-model")
+
+
 def test_a_server_that_reports_untempered_log_probabilities_is_told_how_to_start(align, models):
     with vllm(models["llama"], has_raw_log_probs=True) as server, pytest.raises(tiller.TillerError, match="processed"):
         align(server)

@@ -78,6 +78,7 @@ class Alignment:
     def __init__(self, settings: Align, run: Run) -> None:
         if run.is_new:
             recipes.require_consistent(settings)
+            _require_samplers(settings)
         world = open_world(vars(settings))
         rows = read_tasks(run, as_source(settings.prompts), vars(settings), world, SEEDS_TO_TRAIN_ON)
         rewards, judge = (open_for_run(option, settings, run) for option in ("reward", "judge"))
@@ -206,15 +207,20 @@ class Alignment:
         return figures | (held_out.figures_of(before, after, tasks) if unseen else {})
 
 
+def _require_samplers(settings: Align) -> None:
+    """A wrong address should show before any model is loaded."""
+    if settings.sampler:
+        from tiller.language.generation.vllm.sampler import require_reachable  # openai takes a second to import
+
+        require_reachable(as_list(settings.sampler))
+
+
 def _sampler_for(settings: Align, run: Run, policy: TrainableModel, prompt: Tokens) -> Sampler:
     if not settings.sampler:
         return LocalSampler(policy.decoder)
     from tiller.language.generation.vllm.sampler import VllmSampler  # openai takes a second to import
 
-    sampler = VllmSampler(as_list(settings.sampler), policy, run.checkpoints / "for-the-samplers", prompt)
-    if run.is_new:  # a wrong address should show before a folder is made
-        sampler.require_reachable()
-    return sampler
+    return VllmSampler(as_list(settings.sampler), policy, run.checkpoints / "for-the-samplers", prompt)
 
 
 def train_align(settings: Align, run: Run) -> dict[str, Any]:

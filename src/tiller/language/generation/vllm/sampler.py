@@ -21,6 +21,8 @@ from tiller.language.models.loading import context_length
 from tiller.language.models.trainable import TrainableModel
 
 T = TypeVar("T")
+AS_STARTED = Version("start", is_an_adapter=False)
+"""The weights that a server was started with."""
 
 
 class VllmSampler:
@@ -34,16 +36,11 @@ class VllmSampler:
         self._servers = [Server(url) for url in dict.fromkeys(urls)]
         prompt = prompt[: max(1, min(128, context_length(policy.decoder.model) - probe.TOKENS))]
         self._probes = {server: probe.Probe(server.url, prompt) for server in self._servers}
-        self._live, self._version = list(self._servers), Version("start", is_an_adapter=False)
+        self._live, self._version = list(self._servers), AS_STARTED
 
     @property
     def encoder(self) -> Encoder:
         return self._policy.decoder.encoder
-
-    def require_reachable(self) -> None:
-        for _, answer in self._ask_each(lambda server: server.draw(self._version, (0,), 1, 1.0, 0, ())):
-            if isinstance(answer, str):
-                raise RewardError(f"--sampler needs a running vLLM server: {answer}")
 
     def remembering(self) -> "VllmSampler":
         """The servers keep the keys of earlier turns themselves."""
@@ -62,7 +59,7 @@ class VllmSampler:
             prompt = self._probes[server].prompt
             return await server.draw(version, prompt, probe.TOKENS, probe.TEMPERATURE, probe.SEED, ())
 
-        answers = self._ask_each(take_and_reply)
+        answers = _ask_each(self._servers, take_and_reply)
         self._live += [server for server, answer in answers if not isinstance(answer, str) and server not in self._live]
         for server, answer in answers:
             if isinstance(answer, str):
@@ -97,24 +94,33 @@ class VllmSampler:
             _all_of(server.drop_the_adapter() for server in self._servers)
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _ask_each(self, ask: Callable[[Server], Awaitable[Any]]) -> list[tuple[Server, Any]]:
-        """One rank asks, and all hear. For a server that is gone, the answer is the cause, as text."""
-
-        async def answer(server: Server) -> Any:
-            try:
-                return await ask(server)
-            except Gone as error:
-                return str(error)
-
-        answers = ranks.gather_results(lambda: _all_of(map(answer, self._servers)) if ranks.leads() else [])[0]
-        return list(zip(self._servers, answers, strict=True))
-
     def _lose(self, server: Server, cause: str) -> None:
         was_live, self._live = server in self._live, [each for each in self._live if each is not server]
         if not self._live:
             raise RewardError(f"no --sampler is left: {cause}")
         if was_live:
             notice(f"The other servers take over, since {cause}.")
+
+
+def require_reachable(urls: Sequence[str]) -> None:
+    """Ask each server for one token, and raise `RewardError` if any does not answer. It needs no model here."""
+    servers = [Server(url) for url in dict.fromkeys(urls)]
+    for _, answer in _ask_each(servers, lambda server: server.draw(AS_STARTED, (0,), 1, 1.0, 0, ())):
+        if isinstance(answer, str):
+            raise RewardError(f"--sampler needs a running vLLM server: {answer}")
+
+
+def _ask_each(servers: Sequence[Server], ask: Callable[[Server], Awaitable[Any]]) -> list[tuple[Server, Any]]:
+    """One rank asks, and all get the answers. For a server that is down, the answer is the cause, as text."""
+
+    async def answer(server: Server) -> Any:
+        try:
+            return await ask(server)
+        except Gone as error:
+            return str(error)
+
+    answers = ranks.gather_results(lambda: _all_of(map(answer, servers)) if ranks.leads() else [])[0]
+    return list(zip(servers, answers, strict=True))
 
 
 def _all_of(work: Iterable[Awaitable[T]]) -> list[T]:
