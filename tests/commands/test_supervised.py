@@ -40,3 +40,19 @@ def test_sft_learns_the_same_from_a_file_of_feedback_as_from_its_store(models):
     runs = [tiller.sft(model=models["gpt2"], data=data, held_out=0).run for data in (rows, "f.db")]
     assert tiny.log(runs[0])[0]["loss"] == tiny.log(runs[1])[0]["loss"]
     assert "CC0" in Path(runs[1], "config.json").read_text()
+
+
+@pytest.mark.parametrize(("loss", "beta"), [("sigmoid", 0.1), ("length-normalised", 5.0)])
+def test_dpo_says_its_beta_and_logs_the_rate_of_each_update(models, capsys, loss, beta):
+    options = {"data": tiny.pairs(8), "batch_size": 2, "held_out": 0, "lr": 0.004, "loss": loss}
+    run = tiller.dpo(model=models["gpt2"], **options).run
+    assert f"--beta {beta} --lr 0.004" in capsys.readouterr().err
+    assert [line["lr"] for line in tiny.log(run)] == pytest.approx([0.004, 0.003, 0.002, 0.001])
+
+
+@pytest.mark.parametrize("warmup", [2, 3])
+def test_a_warmup_that_outlasts_the_run_gets_a_notice(models, capsys, warmup):
+    shared = {"model": models["gpt2"], "warmup": warmup, "held_out": 0}
+    tiller.dpo(data=tiny.pairs(4), batch_size=2, **shared)
+    tiller.align(prompts=tiny.prompts(2), reward=tiny.kindness, steps=2, max_new_tokens=2, **shared)
+    assert capsys.readouterr().err.count(f"--warmup {warmup} is longer than the run's 2 updates") == 2 * (warmup > 2)

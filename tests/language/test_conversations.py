@@ -224,6 +224,14 @@ def test_fit_and_dpo_learn_what_only_an_earlier_turn_or_a_call_shows(models, for
     assert tiller.dpo(model=models["llama"], data=rows, lr=3e-3, held_out=0.25).accuracy > 0.85
 
 
+def test_a_call_makes_a_string_prompt_a_chat_even_if_the_other_reply_is_a_string(models):
+    sft = tiller.sft(model=models["llama"], data=[{"prompt": "the film", "completion": [call()]}], held_out=0)
+    dpo = tiller.dpo(model=models["llama"], data=[{"prompt": "the film", "chosen": [call()], "rejected": "no"}])
+    assert dpo.trained_on == 1
+    for result in sft, dpo:
+        assert tiller.generate(result.run, "the plot", max_new_tokens=1).prompts == [chat("the plot")]
+
+
 def test_a_call_is_exported_in_openais_form():
     tiller.import_feedback(
         [{"tools": TOOLS, "prompt": [ASKED], "chosen": [call()], "rejected": [ANSWER]}], store="s.db"

@@ -104,7 +104,8 @@ class SupervisedLoop:
 
     def update(self, step: int) -> Update:
         metrics = measure(self._objective, self._batch(step), learn=True)
-        metrics["grad_norm"] = self._optimiser.step(self.schedule.at(step))
+        rate_scale = self.schedule.at(step)
+        metrics |= {"grad_norm": self._optimiser.step(rate_scale), "lr": self._optimiser.rates[0] * rate_scale}
         stopping = self._stopping
         if stopping and ((step + 1) % stopping.every == 0 or step + 1 == self.steps):
             metrics["validation_loss"] = stopping.check(self._optimiser)

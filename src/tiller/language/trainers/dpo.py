@@ -52,6 +52,8 @@ def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
     reference = policy.reference(reference_folder(settings.ref_model))
     settings = run.decide(settings, beta=BETAS[settings.loss])
     assert settings.beta
+    if run.is_new:
+        notice(f"Training with --loss {settings.loss} --beta {settings.beta} --lr {settings.lr}.")
     objective = DirectPreference(policy.decoder, reference, pairs, settings.beta, settings.loss, settings.sft_weight)
     evaluator = evaluator_for(settings, run, policy, reference, objective, training, test)
     examples = {at: pairs[at].first.prompt for at in range(len(training))}
@@ -87,7 +89,13 @@ def _as_pairs(judgements: Sequence[Judgement[Reply]]) -> list[Judgement[Reply]]:
         notice(f"Left out {labels:,} good or bad labels; tiller kto learns from those.")
     if judgements and not pairs:
         raise TillerError(f"{judgements[0].where}: dpo needs comparisons, such as 'chosen' and 'rejected' columns")
-    return pairs
+    return list(map(_in_one_form, pairs))
+
+
+def _in_one_form(pair: Judgement[Reply]) -> Judgement[Reply]:
+    """A reply that calls a tool makes a string prompt a conversation, so the other reply's must become one too."""
+    chat = not all(isinstance(item.prompt, str) for item in pair.items)
+    return replace(pair, items=tuple(in_form(item, chat) for item in pair.items))
 
 
 def _with_one_prompt(pairs: Sequence[Judgement[Reply]]) -> list[Judgement[Reply]]:

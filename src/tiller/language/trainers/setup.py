@@ -93,6 +93,9 @@ def optimiser_for(
 
 
 def schedule_of(settings: FineTuning, steps: int) -> RateSchedule:
+    """Make the learning-rate schedule for a run of `steps` updates, with a notice if its warm-up never ends."""
+    if settings.warmup and settings.warmup > steps:
+        notice(f"--warmup {settings.warmup} is longer than the run's {steps} updates, so the rate never reaches --lr.")
     return RateSchedule(steps, settings.warmup or 0, settings.schedule or "constant")
 
 
