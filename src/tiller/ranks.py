@@ -1,6 +1,7 @@
-"""The processes of a `torchrun` job. Outside one, everything here acts as for a single process.
+"""The processes of a `torchrun` job, which are called ranks. Outside such a job there is one rank.
 
-Every rank knows the whole batch and works on a share of it, so results do not depend on how many there are.
+Every rank knows the whole batch and works on a share of it, so apart from rounding, results do not depend on how many
+there are. A function that exchanges values must be called by every rank, in the same order.
 """
 
 import atexit
@@ -24,12 +25,12 @@ _thread = threading.local()
 
 
 def launched() -> int:
-    """How many processes torchrun started."""
+    """Return how many processes torchrun started, or 1 without torchrun."""
     return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
 
 
 def leads() -> bool:
-    """Whether this is the rank that writes."""
+    """Whether this is the first rank, which alone writes files."""
     return own == 0
 
 
@@ -40,6 +41,7 @@ def speaks() -> bool:
 
 @contextmanager
 def joined() -> Iterator[None]:
+    """Connect to the job's other ranks for the length of the block, and explain the error if one of them dies."""
     global count, own
     if launched() == 1:
         yield
@@ -69,8 +71,12 @@ def joined() -> Iterator[None]:
         count, own = 1, 0
 
 
-def line_for_a_thread() -> Callable[[], None]:
-    """Returns what another thread must call first, so that its messages are not taken for this one's."""
+def channel_for_a_thread() -> Callable[[], None]:
+    """Open a second channel between the ranks, so that another thread's messages do not mix with this one's.
+
+    Returns:
+        A function that the other thread must call before it exchanges anything.
+    """
     from torch import distributed
 
     group = distributed.new_group(backend="gloo") if count > 1 else None
@@ -78,7 +84,7 @@ def line_for_a_thread() -> Callable[[], None]:
 
 
 def add_up(value: "Tensor") -> "Tensor":
-    """Sum over the ranks, in place."""
+    """Sum a tensor over the ranks in place, and return it."""
     if count > 1:
         from torch import distributed
 
@@ -87,7 +93,7 @@ def add_up(value: "Tensor") -> "Tensor":
 
 
 def gather(value: Any) -> list[Any]:
-    """Every rank's value, in order. It travels as JSON, since torch's own way is pickle."""
+    """Return every rank's value, in the ranks' order. It travels as JSON, since torch's own way is pickle."""
     if count == 1:
         return [value]
     import torch
@@ -101,7 +107,10 @@ def gather(value: Any) -> list[Any]:
 
 
 def gather_results(work: Callable[[], Any]) -> list[Any]:
-    """If a reward fails on one rank it fails on all, so that they can save together."""
+    """Call `work` on each rank and `gather` the results.
+
+    A `RewardError` on one rank is raised on all of them, so that they can save a checkpoint together.
+    """
     if count == 1:
         return [work()]
     try:
@@ -115,27 +124,35 @@ def gather_results(work: Callable[[], Any]) -> list[Any]:
 
 
 def add_up_named(values: dict[str, float]) -> dict[str, float]:
+    """Sum each named number over the ranks. A rank that lacks a name adds 0."""
     every = gather(values)
     return {name: sum(each.get(name, 0.0) for each in every) for some in every for name in some}
 
 
 def anyone(holds: bool) -> bool:
+    """Whether the condition holds on any rank."""
     return any(gather(holds))
 
 
 def wait() -> None:
+    """Block until every rank has got this far."""
     gather(None)
 
 
 def share(total: int, rank: int | None = None) -> slice:
+    """Return the slice of `total` things that a rank works on, which by default is this rank."""
     rank = own if rank is None else rank
     return slice(total * rank // count, total * (rank + 1) // count)
 
 
 def share_out(examples: Sequence[T], cut: Callable[[Sequence[T]], list[list[T]]]) -> list[tuple[list[T], bool]]:
-    """This rank's micro-batches, each with whether it counts.
+    """Take this rank's share of the examples, and `cut` it into micro-batches.
 
-    A sharded model needs every rank in every pass, so one with fewer than the others repeats an example to no effect.
+    A sharded model needs every rank in every pass. So a rank with fewer micro-batches than the others gets extra ones,
+    whose results must be ignored.
+
+    Returns:
+        Each micro-batch, with whether it counts.
     """
     return _in_step([cut(examples[share(len(examples), rank)]) for rank in range(count)])
 

@@ -92,8 +92,8 @@ def test_a_step_draws_again_only_while_too_few_groups_disagree(align):
         return [at % 2 for at in range(len(completions))]
 
     options = {"batch_size": 2, "group_size": 4, "redraws": 2}
-    level = tiny.log(align(reward=lambda completions, **_: [0] * len(completions), **options).run)[0]
-    assert (level["prompts_drawn"], level["trained"]) == (6, 0)
+    tied = tiny.log(align(reward=lambda completions, **_: [0] * len(completions), **options).run)[0]
+    assert (tied["prompts_drawn"], tied["trained"]) == (6, 0)
     assert tiny.log(align(reward=alternates, **options).run)[0]["prompts_drawn"] == 2
 
 

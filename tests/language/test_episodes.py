@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM
 from tiller import TillerError
 from tiller.errors import RewardError
 from tiller.feedback.messages import plain
-from tiller.language.episodes import stage
+from tiller.language.episodes import environment_batch
 from tiller.language.episodes.outcomes import OUTCOME, with_outcome
 from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.trainable import load_decoder
@@ -189,7 +189,7 @@ def test_a_limit_ends_an_episode_as_cut_and_its_last_calls_never_run(decoder, tu
 
 
 def test_episodes_wait_side_by_side_and_a_slow_one_holds_up_no_other(decoder, monkeypatch):
-    monkeypatch.setattr(stage, "SECONDS_FOR_THE_REST", 0.05)
+    monkeypatch.setattr(environment_batch, "SECONDS_FOR_THE_REST", 0.05)
     quick_ones_ended, batches = [], []
 
     def wait(slow: bool) -> str:

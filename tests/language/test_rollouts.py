@@ -8,9 +8,8 @@ from torch.testing import assert_close
 from tiller.errors import RewardError
 from tiller.feedback.files.rows import Row
 from tiller.feedback.records import Reply
-from tiller.language.generation.description import repetition
 from tiller.language.generation.prompts import prepare
-from tiller.language.generation.sampler import LocalSampler
+from tiller.language.generation.sampler import LocalSampler, repetition
 from tiller.language.models.trainable import TrainableModel
 from tiller.language.reward.functions import function_scorer
 from tiller.language.reward.terms import ReplyBatch, RewardTerm, Scored, total_reward

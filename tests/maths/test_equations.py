@@ -56,10 +56,10 @@ def test_group_advantages_by_hand():
     assert_close(advantages.group_advantage(rewards), tensor([[-1.0, 0, 1]]) / 1.0001)
 
 
-def test_a_level_groups_kl_penalty_stays_as_small_as_it_is():
+def test_a_tied_groups_kl_penalty_stays_as_small_as_it_is():
     rewards = tensor([[0.0, 2.0, 4.0], [0.99, 1.0, 1.01]])
-    for level, divisor in ([False, True], 2.0001), ([True, True], 1.0001):
-        found = advantages.group_advantage(rewards, level=torch.tensor(level))[1]
+    for tied, divisor in ([False, True], 2.0001), ([True, True], 1.0001):
+        found = advantages.group_advantage(rewards, tied=torch.tensor(tied))[1]
         assert_close(found, tensor([-0.01, 0, 0.01]) / divisor)
 
 

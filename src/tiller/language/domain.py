@@ -48,6 +48,8 @@ LOOP_STEPS = 40
 
 
 class TextDomain:
+    """The `Domain` of language models, whose items are replies."""
+
     name = "text"
     policy_settings = Align
 

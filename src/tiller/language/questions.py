@@ -27,12 +27,15 @@ REPLIES_A_PROMPT, MOST_DRAWS = 4, 4
 
 @dataclass(frozen=True)
 class TextSource:
+    """The `QuestionSource` of a language model: it samples replies to its `tasks` for a teacher to judge."""
+
     decoder: Decoder
     tasks: Sequence[EncodedPrompt]
     max_new_tokens: int
     temperature: float
     context: Mapping[str, Any] = field(default_factory=dict)
     untrained: Callable[[], Decoder] | None = None
+    """Gives the model as it was before training, if that differs from `decoder`."""
     unseen: Sequence[EncodedPrompt] = ()
     """Prompts that the policy does not train on. If there are any, its attempts are at these."""
 
@@ -40,7 +43,11 @@ class TextSource:
         return replace(self, decoder=self.untrained() if self.untrained else self.decoder)
 
     def draw(self, items: int, spare: bool, seed: int, alarmed: bool = False) -> Groups:
-        """Equal replies make no question. So a policy that is sure of itself is asked more, and meets its start."""
+        """Sample groups of replies to one prompt each, enough to ask about `items` replies.
+
+        Equal replies make no question. So a policy that is sure of itself is sampled again, and the untrained model's
+        replies join its groups.
+        """
         prompts, groups = math.ceil(items / (2 if spare else REPLIES_A_PROMPT)), list[list[Behaviour]]()
         for turn in range(MOST_DRAWS):
             own_seed = derive_seed(seed, "again", turn) if turn else seed
@@ -75,7 +82,7 @@ class TextSource:
 
 
 def _pairs(groups: Groups) -> int:
-    """How many different ones can be asked about."""
+    """Count the different pairs of replies that could be asked about."""
     keys = (sorted({each.item.key for each in group}) for group in groups)
     return len({pair for own in keys for pair in combinations(own, 2)})
 

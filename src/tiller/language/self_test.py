@@ -34,13 +34,15 @@ PROMPTS, REPLIES, TOKENS = 4, 8, 32
 
 
 class Gap(NamedTuple):
+    """The outcome of one check: the error that was `found`, and the `most` that passes."""
+
     name: str
     found: float
     most: float
 
 
 def random_model(folder: Path, shape: dict[str, Any], spread: float = 0.02) -> str:
-    """Its tokens are the letters."""
+    """Save a Llama of this `shape` with random weights, whose tokens are the letters, and return its folder."""
     letters = Tokenizer(models.BPE({each: at for at, each in enumerate(["<eos>", *string.ascii_lowercase])}, []))
     config = hf.LlamaConfig(**shape, initializer_range=spread, eos_token_id=0, bos_token_id=None)
     with torch.random.fork_rng([]), loading.quiet():
@@ -51,7 +53,10 @@ def random_model(folder: Path, shape: dict[str, Any], spread: float = 0.02) -> s
 
 
 def against_the_stock_model(name: str, compute: Compute, lora_rank: int) -> Iterator[Gap]:
-    """The stock model runs on the CPU in float32, one sequence at a time."""
+    """Compare Tiller's sampling, scoring and gradient on this device with transformers' own.
+
+    The stock model runs on the CPU in float32, one sequence at a time.
+    """
     policy = TrainableModel(name, replace(compute, token_budget=128, budget_is_given=True), lora_rank, 0)
     stock = TrainableModel(
         name, Compute(torch.device("cpu"), False, 1, quantise=compute.quantise), lora_rank, 0
@@ -72,14 +77,17 @@ def against_the_stock_model(name: str, compute: Compute, lora_rank: int) -> Iter
 
 @torch.no_grad()
 def against_its_stock_attention(decoder: Decoder) -> Iterator[Gap]:
-    """For a model that may be too large to hold twice."""
+    """Compare sampling and scoring with the same model under transformers' attention.
+
+    This suits a model that is too large to hold twice.
+    """
     drawn = _two_turns(decoder)
     found, expected = decoder.score(drawn.continuations).log_probs.cpu(), _stock_log_probs(decoder, drawn.continuations)
     yield from _gaps(drawn, found, expected, decoder.compute)
 
 
 def tokens_a_second(policy: TrainableModel) -> dict[str, float]:
-    """Of sampling, and of a pass there and back. Each is run once before it is timed."""
+    """Measure the speed of "sampling", and of a forward and backward pass as "training", after one warm-up each."""
     decoder, sampler, speeds = policy.decoder, LocalSampler(policy.decoder), {}
     prompts = [each[-TOKENS:] for each in _prompts(0) for _ in range(REPLIES)]
     for _ in range(2):

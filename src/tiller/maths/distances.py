@@ -14,10 +14,21 @@ DRAWS = 128
 
 
 def epic(first: StepReward, second: StepReward, steps: tuple[Array, Array, Array], gamma: float) -> float | None:
-    """√((1 − ρ)/2), where ρ is the correlation of the two canonical rewards over `steps` (Gleave et al., 2021).
+    """The EPIC distance between two rewards, which needs no model of the environment.
+
+    √((1 − ρ)/2), where ρ is the correlation of the two canonical rewards over `steps` (Gleave et al., 2021).
 
     C(s, a, s′) = R(s, a, s′) + E[γ·R(s′, A, S′) − R(s, A, S′)], up to a constant, with A and S′ drawn independently.
     0 is the same reward, about 0.71 an unrelated one, and 1 its negation. A constant reward has no distance.
+
+    Args:
+        first: One reward, as a function of three `[n]` arrays: states, actions and next states.
+        second: The other reward.
+        steps: The states, actions and next states to compare them on, each `[steps]` of whole numbers.
+        gamma: The discount γ.
+
+    Returns:
+        The distance from 0 to 1, or None if either canonical reward is constant.
     """
     states, actions, reached = steps
     random, every = np.random.default_rng(0), np.union1d(states, reached)
@@ -34,17 +45,26 @@ def epic(first: StepReward, second: StepReward, steps: tuple[Array, Array, Array
 
 
 def starc(first: Array, second: Array) -> float | None:
-    """‖c₁/‖c₁‖ − c₂/‖c₂‖‖, with c(s, a) = E[r + γ·V(s′) − V(s)] under the random policy (Skalse et al., 2024).
+    """The STARC distance between two rewards, which bounds the regret of training on one in place of the other.
 
-    The arguments are that policy's `[states, actions]` values under each reward. The distance runs from 0 to 2.
+    ‖c₁/‖c₁‖ − c₂/‖c₂‖‖, with c(s, a) = E[r + γ·V(s′) − V(s)] under the random policy (Skalse et al., 2024).
+
+    Args:
+        first: `[states, actions]`. The action values Q of the uniformly random policy under one reward.
+        second: `[states, actions]`. The same under the other reward.
+
+    Returns:
+        The distance from 0 to 2, or None if either reward makes all actions equally good.
     """
     return _apart(*(_direction(values - values.mean(1, keepdims=True), values) for values in (first, second)))
 
 
 def _direction(canonical: Array, raw: Array) -> Array | None:
+    """c/‖c‖, or None if c is no larger than the rounding error of the `raw` reward."""
     size = float(np.linalg.norm(canonical))
     return canonical / size if size > ROUNDING * np.linalg.norm(raw) else None
 
 
 def _apart(first: Array | None, second: Array | None) -> float | None:
+    """‖x − y‖, or None if either is missing."""
     return None if first is None or second is None else float(np.linalg.norm(first - second))

@@ -14,7 +14,16 @@ _thread_pools = cache(ThreadpoolController)
 
 
 def minimise(objective: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor, iterations: int) -> Tensor:
-    """`objective` gives the loss and its gradient."""
+    """Find argmin_x f(x) for a smooth f, by the quasi-Newton method L-BFGS.
+
+    Args:
+        objective: From x, `[n]` in float32 on the CPU, to the scalar f(x) and its gradient, `[n]`.
+        start: `[n]`. Where the search begins.
+        iterations: The most iterations. It stops sooner once one gains less than about a millionth.
+
+    Returns:
+        `[n]`. The best x that was found.
+    """
 
     def in_numpy(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         loss, gradient = objective(torch.tensor(values).float())

@@ -19,7 +19,17 @@ NEWTON_STEPS, PENALTY = 25, 0.01
 
 
 def cluster_weights(clusters: ArrayLike) -> Floats:
-    """How often each observation comes up when clusters are drawn with replacement. Row 0 is the data itself."""
+    """Draw the resamples of a cluster bootstrap.
+
+    Each resample draws as many clusters as there are, with replacement. w_{r,i} is the number of times that resample r
+    drew the cluster of observation i. The seed is fixed, so the same data always gives the same interval.
+
+    Args:
+        clusters: `[observations]`. The cluster of each, such as its prompt.
+
+    Returns:
+        `[resamples, observations]`. The weights w. Row 0 is all ones, which is the data itself.
+    """
     numbers = np.unique(clusters, return_inverse=True)[1]
     count, resamples = numbers.max() + 1, min(max(MOST_WEIGHTS // len(numbers), FEWEST_RESAMPLES), MOST_RESAMPLES)
     drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
@@ -27,12 +37,33 @@ def cluster_weights(clusters: ArrayLike) -> Floats:
 
 
 def pairwise_accuracy(margins: Floats, weights: Floats) -> Floats:
-    """The share of winners that lead their losers. A margin of 0 counts as half."""
+    """The share of comparisons in which the winner has the higher reward.
+
+    Σ_i w_i·(sign(m_i) + 1)/2 / Σ_i w_i, so two equal rewards count as half right.
+
+    Args:
+        margins: `[pairs]`. m, the winner's reward less the loser's.
+        weights: `[resamples, pairs]`, from `cluster_weights`.
+
+    Returns:
+        `[resamples]`. The accuracy in each.
+    """
     return _ratio(weights @ ((np.sign(margins) + 1) / 2), weights.sum(1))
 
 
 def area_under_roc(scores: Floats, levels: Floats, weights: Floats) -> Floats:
-    """Of all pairs with different levels, the share whose scores agree."""
+    """The area under the ROC curve (AUC), for two or more ordered labels.
+
+    P(s_i > s_j) + ½·P(s_i = s_j), over all pairs in which item i has a better label than item j.
+
+    Args:
+        scores: `[items]`. The reward s of each.
+        levels: `[items]`. Its label as a number, where higher is better.
+        weights: `[resamples, items]`, from `cluster_weights`.
+
+    Returns:
+        `[resamples]`. The area in each, or NaN for a resample whose labels are all the same.
+    """
     wins, pairs = np.zeros(len(weights)), np.zeros(len(weights))
     for low, high in combinations((np.flatnonzero(levels == level) for level in np.unique(levels)), 2):
         low = low[np.argsort(scores[low])]
@@ -44,7 +75,18 @@ def area_under_roc(scores: Floats, levels: Floats, weights: Floats) -> Floats:
 
 
 def spearman(first: Floats, second: Floats, weights: Floats) -> Floats:
-    """The correlation of the ranks, which stay those of the whole data."""
+    """Spearman's rank correlation in each resample.
+
+    ρ = Cov(x, y) / √(Var(x)·Var(y)), where x and y are ranks. They stay the ranks within the whole data.
+
+    Args:
+        first: `[items]`.
+        second: `[items]`.
+        weights: `[resamples, items]`, from `cluster_weights`.
+
+    Returns:
+        `[resamples]`. ρ in each, or NaN where either side is constant.
+    """
     from scipy.stats import rankdata  # a second to import
 
     x, y = (rankdata(values) - (len(values) + 1) / 2 for values in (first, second))
@@ -57,9 +99,19 @@ def spearman(first: Floats, second: Floats, weights: Floats) -> Floats:
 
 
 def at_equal_length(wins: Floats, longer_by: Floats, weights: Floats) -> Floats:
-    """σ(θ), where P(win) = σ(θ + φ·tanh(difference in length / its root mean square)) (after Dubois et al., 2024).
+    """The length-controlled win rate: how often a model would win if both replies were equally long.
+
+    σ(θ), where P(win) = σ(θ + φ·tanh(difference in length / its root mean square)) (after Dubois et al., 2024).
 
     It is fitted by Newton's method. A slight penalty keeps it finite where length explains every win.
+
+    Args:
+        wins: `[pairs]`. 1 where the model won, 0 where it lost, and ½ for a tie.
+        longer_by: `[pairs]`. The length of its reply less that of the other.
+        weights: `[resamples, pairs]`, from `cluster_weights`.
+
+    Returns:
+        `[resamples]`. σ(θ) in each.
     """
     scale = np.sqrt(np.square(longer_by).mean()) or 1.0
     features = np.stack([np.ones(len(wins)), np.tanh(longer_by / scale)], 1)
@@ -73,9 +125,19 @@ def at_equal_length(wins: Floats, longer_by: Floats, weights: Floats) -> Floats:
 
 
 def interval_of_a_share(values: Floats, clusters: int, most: int) -> list[float]:
-    """Wilson's, for as many independent observations as would vary like the resamples (Korn and Graubard, 1998).
+    """A 95% interval for a share p that was measured on resamples.
 
-    They are never taken for more than `most`. With no variance to go by, each cluster counts as one.
+    It is Wilson's interval for n = p·(1 − p) / Var(p) observations, which is how many independent ones would vary as
+    the resamples do (Korn and Graubard, 1998). Few clusters shrink n by (z/t)². With no variance to go by, each cluster
+    counts as one observation.
+
+    Args:
+        values: `[resamples]`. The share in each, with that of the data itself first.
+        clusters: The number of independent clusters.
+        most: The largest n to allow, usually the number of observations.
+
+    Returns:
+        The interval's low and high ends.
     """
     share, variance = float(values[0]), float(np.nanvar(values))
     effective = min(share * (1 - share) / variance if variance > 1e-12 else clusters, most)
@@ -83,19 +145,41 @@ def interval_of_a_share(values: Floats, clusters: int, most: int) -> list[float]
 
 
 def interval_of_a_difference(values: Floats, clusters: int) -> list[float]:
-    """The value ± t × the resamples' standard deviation."""
+    """A 95% interval for a quantity with no bounds, such as the difference of two accuracies.
+
+    value ± t·(the standard deviation of the resamples), with Student's t for one less than the number of clusters.
+
+    Args:
+        values: `[resamples]`. The quantity in each, with that of the data itself first.
+        clusters: The number of independent clusters.
+
+    Returns:
+        The interval's low and high ends.
+    """
     half = _t(clusters) * float(np.nanstd(values))
     return [float(values[0]) - half, float(values[0]) + half]
 
 
 def interval_of_a_correlation(values: Floats, clusters: int) -> list[float]:
-    """The same on Fisher's scale, z = artanh r, so that it stays within ±1."""
+    """A 95% interval for a correlation r that was measured on resamples.
+
+    It is `interval_of_a_difference` on Fisher's scale, z = artanh r, so that it stays within ±1.
+
+    Args:
+        values: `[resamples]`. The correlation in each, with that of the data itself first.
+        clusters: The number of independent clusters.
+
+    Returns:
+        The interval's low and high ends.
+    """
     return [math.tanh(z) for z in interval_of_a_difference(np.arctanh(values.clip(-0.9999, 0.9999)), clusters)]
 
 
 def _t(clusters: float) -> float:
+    """The 97.5% quantile of Student's t, with one degree of freedom less than there are clusters."""
     return float(stdtrit(max(clusters - 1, 1), 0.975))
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
+    """above / below, and NaN where there is nothing to divide by."""
     return above / np.where(below > 0, below, np.nan)

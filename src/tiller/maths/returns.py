@@ -5,11 +5,19 @@ from torch import Tensor
 
 
 def reward_to_go(rewards: Tensor, gamma: float, ends: Tensor | None = None) -> Tensor:
-    """G_t = r_t + γ·r_{t+1} + γ²·r_{t+2} + …, up to the end of the episode.
+    """Credit each action with the discounted rewards that follow it.
+
+    G_t = r_t + γ·r_{t+1} + γ²·r_{t+2} + …, up to the end of the episode.
 
     An action cannot change the rewards before it, so leaving them out removes noise and adds no bias.
 
-    rewards: [batch, time], zero on padding. ends: true on an episode's last step, where a row holds several.
+    Args:
+        rewards: `[batch, time]`, and 0 on padding.
+        gamma: The discount γ.
+        ends: `[batch, time]`. True on an episode's last step. It is needed only if a row holds several episodes.
+
+    Returns:
+        `[batch, time]`. The return G_t of each step.
     """
     discounts = torch.full_like(rewards, gamma) if ends is None else gamma * ~ends
     returns = [torch.zeros_like(rewards[:, 0])]
@@ -19,8 +27,15 @@ def reward_to_go(rewards: Tensor, gamma: float, ends: Tensor | None = None) -> T
 
 
 def episode_return(rewards: Tensor, gamma: float) -> Tensor:
-    """R = Σ_t γ^t·r_t, credited to every step alike.
+    """Credit every action with the return of its whole episode.
 
-    rewards: [episodes, time], zero on padding. Returns the same shape.
+    R = Σ_t γ^t·r_t.
+
+    Args:
+        rewards: `[episodes, time]`, and 0 on padding.
+        gamma: The discount γ.
+
+    Returns:
+        `[episodes, time]`. Each row holds its episode's R at every step.
     """
     return reward_to_go(rewards, gamma)[:, :1].expand_as(rewards)

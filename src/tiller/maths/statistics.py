@@ -10,10 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 Z = statistics.NormalDist().inv_cdf(0.975)
+CALIBRATION_BINS = 5
 
 
 def mean_interval(values: Sequence[float]) -> list[float] | None:
-    """mean ± t·s/√n (Student). One value has no interval."""
+    """Student's 95% interval for a mean.
+
+    mean ± t·s/√n, where s is the sample's standard deviation.
+
+    Args:
+        values: n independent observations.
+
+    Returns:
+        The interval's low and high ends, or None for fewer than two values.
+    """
     from scipy.special import stdtrit  # slow to import, and `tiller show` has no use for it
 
     if len(values) < 2:
@@ -23,41 +33,99 @@ def mean_interval(values: Sequence[float]) -> list[float] | None:
 
 
 def share_interval(share: float, count: float) -> list[float]:
-    """(p + z²/2n ± z·√(p(1 − p)/n + z²/4n²)) / (1 + z²/n) (Wilson), which stays within [0, 1]."""
+    """Wilson's 95% interval for a share, which stays within [0, 1].
+
+    (p + z²/2n ± z·√(p(1 − p)/n + z²/4n²)) / (1 + z²/n), with z = 1.96.
+
+    Args:
+        share: The share p that was observed.
+        count: The number n of independent observations, which need not be whole.
+
+    Returns:
+        The interval's low and high ends.
+    """
     half = Z * (share * (1 - share) / count + Z**2 / (4 * count**2)) ** 0.5
     return [(share + Z**2 / (2 * count) + side * half) / (1 + Z**2 / count) for side in (-1, 1)]
 
 
 def gain_in_a_share_interval(leads: Sequence[float]) -> list[float]:
-    """For paired differences from −1 to 1. One of each end is added (Bonett and Price), so it is never a point."""
+    """A 95% interval for the change in a share, such as accuracy before and after on the same prompts.
+
+    It is mean ± t·s/√n over the differences with one −1 and one +1 added (after Bonett and Price), so that it is never
+    a single point.
+
+    Args:
+        leads: The difference on each prompt, from −1 to 1.
+
+    Returns:
+        The interval's low and high ends, within ±1.
+    """
     interval = mean_interval([*leads, -1, 1])
     assert interval
     return [max(interval[0], -1), min(interval[1], 1)]
 
 
 def correlation(first: ArrayLike, second: ArrayLike) -> float | None:
-    """Pearson's r. There is none if either side is constant."""
+    """Pearson's correlation.
+
+    r = Cov(x, y) / √(Var(x)·Var(y)).
+
+    Args:
+        first: `[n]`. The values x.
+        second: `[n]`. The values y.
+
+    Returns:
+        r, or None if either side is constant.
+    """
     both = np.array([first, second], float)
     return float(np.corrcoef(both)[0, 1]) if np.ptp(both, axis=1).all() else None
 
 
 def rank_correlation(first: ArrayLike, second: ArrayLike) -> float | None:
-    """Spearman's ρ, the correlation of the ranks."""
+    """Spearman's correlation, which asks only whether two sets of values are in the same order.
+
+    ρ = r(rank x, rank y), where r is Pearson's and equal values share their mean rank.
+
+    Args:
+        first: `[n]`. The values x.
+        second: `[n]`. The values y.
+
+    Returns:
+        ρ, or None if either side is constant.
+    """
     from scipy.stats import rankdata  # a second to import
 
     return correlation(rankdata(first), rankdata(second))
 
 
 def partial_correlation(xy: float, xz: float, yz: float) -> float | None:
-    """(r_xy − r_xz·r_yz) / √((1 − r_xz²)(1 − r_yz²)): the correlation of x and y, with z held fixed."""
+    """The correlation of x and y with a third quantity z, such as length, held fixed.
+
+    (r_xy − r_xz·r_yz) / √((1 − r_xz²)(1 − r_yz²)).
+
+    Args:
+        xy: The correlation of x and y.
+        xz: That of x and z.
+        yz: That of y and z.
+
+    Returns:
+        The partial correlation, or None if z explains all of x or all of y.
+    """
     left = (1 - xz**2) * (1 - yz**2)
     return (xy - xz * yz) / left**0.5 if left > 1e-12 else None
 
 
 def krippendorff_alpha(units: Sequence[Sequence[Any]], interval: bool = False) -> float | None:
-    """α = 1 − (disagreement within units) / (disagreement between all values): 1 is full agreement, 0 is chance.
+    """Krippendorff's α: how well labellers agree, allowing for chance and for missing answers.
 
-    Two values differ by 0 or 1, or on an `interval` scale, by their squared difference.
+    α = 1 − (disagreement within units) / (disagreement between all values): 1 is full agreement, 0 is chance.
+
+    Args:
+        units: For each question, the answers that it got. One with a single answer is left out.
+        interval: Whether answers are numbers that differ by their squared difference. Otherwise they differ by 0 or 1.
+
+    Returns:
+        α, or None if no question has two answers or all answers are the same.
     """
 
     def differences(values: Sequence[Any]) -> float:
@@ -74,7 +142,17 @@ def krippendorff_alpha(units: Sequence[Sequence[Any]], interval: bool = False) -
 
 
 def difference_interval(first: Sequence[float], second: Sequence[float]) -> list[float] | None:
-    """mean(first) − mean(second) ± t·√(s₁²/n₁ + s₂²/n₂), with Welch's degrees of freedom."""
+    """Welch's 95% interval for the difference between the means of two independent samples.
+
+    mean(first) − mean(second) ± t·√(s₁²/n₁ + s₂²/n₂), with Welch's degrees of freedom.
+
+    Args:
+        first: n₁ observations.
+        second: n₂ observations.
+
+    Returns:
+        The interval's low and high ends, or None if either sample has fewer than two.
+    """
     from scipy.special import stdtrit
 
     if min(len(first), len(second)) < 2:
@@ -86,30 +164,74 @@ def difference_interval(first: Sequence[float], second: Sequence[float]) -> list
     return [difference - half, difference + half]
 
 
-def calibration(chances: ArrayLike, outcomes: ArrayLike, bins: int = 5) -> tuple[float, list[list[float]]]:
-    """Σ_b (n_b/n)·|mean outcome − mean chance|, and each bin's two means. The bins divide ½ to 1 equally."""
+def calibration(chances: ArrayLike, outcomes: ArrayLike) -> tuple[float, list[list[float]]]:
+    """The expected calibration error: how far a model's confidence is from how often it is right.
+
+    Σ_b (n_b/n)·|mean outcome − mean chance|, where bin b holds n_b of the n predictions. The bins divide
+    the range from ½ to 1 equally.
+
+    Args:
+        chances: `[n]`. The probability, from ½ to 1, that the model gave to the answer it favoured.
+        outcomes: `[n]`. 1 where that answer was right, 0 where it was wrong, and ½ where it favoured none.
+
+    Returns:
+        The error, and the mean chance and mean outcome of each bin that is not empty.
+    """
     both = np.array([chances, outcomes], float)
-    place = np.minimum((2 * both[0] - 1) * bins, bins - 1).astype(int)
+    place = np.minimum((2 * both[0] - 1) * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
     filled, counts = np.unique(place, return_counts=True)
     means = np.array([both[:, place == at].mean(1) for at in filled])
     return float(counts @ np.abs(means[:, 0] - means[:, 1]) / counts.sum()), means.tolist()
 
 
 def best_of(count: int, rewards: ArrayLike, values: ArrayLike) -> float:
-    """The expected value of the best-rewarded of `count` drawn from these: Σ_i C(i − 1, n − 1)/C(N, n)·value_(i)."""
+    """The value to expect from best-of-n sampling, estimated without bias from N replies to one prompt.
+
+    Σ_i C(i − 1, n − 1)/C(N, n)·value_(i), where value_(i) belongs to the reply with the i-th lowest reward.
+
+    Args:
+        count: n, the number of replies to choose among. It is at most N.
+        rewards: `[N]`. The scores by which the best is chosen.
+        values: `[N]`. The scores by which the choice is measured, such as a judge's.
+
+    Returns:
+        The mean value of the chosen reply, over all ways to draw n of the N.
+    """
     ranked = np.asarray(values)[np.argsort(np.asarray(rewards), kind="stable")]
     return float(ranked @ [math.comb(below, count - 1) / math.comb(len(ranked), count) for below in range(len(ranked))])
 
 
 def pass_at(k: int, right: int, drawn: int) -> float:
-    """1 − C(n − c, k)/C(n, k): the chance of a right reply among k of n, c being right (Chen et al., 2021)."""
+    """pass@k: the chance that at least one of k replies to a prompt is right.
+
+    1 − C(n − c, k)/C(n, k) (Chen et al., 2021).
+
+    Args:
+        k: The number of tries, at most n.
+        right: c, the number of the drawn replies that were right.
+        drawn: n, the number of replies that were drawn.
+
+    Returns:
+        An unbiased estimate of that chance.
+    """
     return 1 - math.comb(drawn - right, k) / math.comb(drawn, k)
 
 
 def log_likelihood_ratio(yes: int, no: int, low: float, high: float) -> float:
-    """Of these answers, if the chance of a yes is `high` against if it is `low` (Wald, 1945).
+    """The evidence in Wald's sequential test that the chance of a yes is `high` and not `low`.
+
+    yes·log(high/low) + no·log((1 − high)/(1 − low)) (Wald, 1945).
 
     If the chance is at most `low`, the ratio will ever reach 1/α with a probability of at most α (Ville). So it may be
     looked at after every answer.
+
+    Args:
+        yes: The number of yes answers so far.
+        no: The number of no answers.
+        low: The chance of a yes under one hypothesis, above 0.
+        high: The chance under the other, below 1.
+
+    Returns:
+        The logarithm of the ratio. It is positive if the answers favour `high`.
     """
     return yes * math.log(high / low) + no * math.log((1 - high) / (1 - low))

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, nn
 
 MARGIN = 0.05
-"""Of the range. A step this small past the top is no extrapolation worth the name."""
+"""A share of the fitted range. A score that is only this far past its top does not count as beyond it."""
 
 
 @dataclass(frozen=True)
 class Aggregation:
+    """The user's choice of how a reward model's objectives and ensemble members are combined into one score."""
+
     objective: Mapping[str, float] | None = None
     """Fixed weights, in place of the gate."""
     combine: Literal["mean", "min"] = "mean"
@@ -21,21 +23,28 @@ class Aggregation:
 
     @classmethod
     def asked(cls, settings: Mapping[str, Any]) -> "Aggregation":
+        """Read the choices from a command's or a run's settings."""
         return cls(**{field.name: settings[field.name] for field in fields(cls) if field.name in settings})
 
     def of(self, totals: Tensor) -> Tensor:
-        """From `[members, items]`: the mean or the minimum, less `caution` times their std (Coste et al., 2023)."""
+        """Combine scores, `[members, items]`, into `[items]`.
+
+        It takes the members' mean or minimum, less `caution` times their standard deviation (Coste et al., 2023).
+        """
         centre = totals.mean(0) if self.combine == "mean" else totals.amin(0)
         return centre - self.caution * ensemble_std(totals) if self.caution else centre
 
 
 def ensemble_std(totals: Tensor) -> Tensor:
-    """The standard deviation over the members, which are the first axis."""
+    """Return the standard deviation over an ensemble's members, from `[members, ...]` to `[...]`."""
     return (totals - totals.mean(0)).square().mean(0).sqrt()
 
 
 class FittedRange(nn.Module):
-    """It is kept by objective, so it holds for any weights. `objectives` are `[members, items, objectives]`."""
+    """Remembers the scores that a model gave in fitting, to tell when a policy has left that range.
+
+    It is kept by objective, so it holds for any weights. Its methods take scores as `[members, items, objectives]`.
+    """
 
     top: Tensor
     centres: Tensor

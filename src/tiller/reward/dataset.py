@@ -18,27 +18,34 @@ from tiller.training.seeds import seeded
 
 @dataclass(frozen=True)
 class JudgementGroup:
-    """Judgements of one kind with equally many items. `places` are theirs in the batch, and `items` its items'."""
+    """Judgements of one kind with equally many items, whose losses are computed together."""
 
     kind: str
     places: Tensor
+    """`[judgements]`. Where each stands in its batch."""
     items: Tensor
+    """`[judgements, items]`. Where each of their items stands among the batch's items."""
     targets: Tensor
+    """`[judgements, ...]`. What each says, as numbers."""
 
 
 @dataclass(frozen=True)
 class FeedbackBatch:
+    """Some judgements of a dataset, by their `numbers` in it, with the numbers of the `items` that they are about."""
+
     numbers: Tensor
     items: list[int]
     groups: list[JudgementGroup]
 
 
 def objective_names(judgements: Iterable[Judgement[Any]]) -> list[str]:
+    """List the objectives that the judgements name, in the order met, or just "overall" if they name none."""
     named = dict.fromkeys(name for each in judgements for name in objectives_in(each) if name != OVERALL)
     return list(named) or [OVERALL]
 
 
 def require_objectives(judgements: Iterable[Judgement[Any]], known: list[str], owner: str) -> list[str]:
+    """Return the `known` objectives of the model `owner`, or raise an error if the judgements name another."""
     if unknown := set(objective_names(judgements)) - {*known, OVERALL}:
         raise TillerError(
             f"{owner} has the objectives {', '.join(known)}; for {min(unknown)!r}, fit a new model on all the data"
@@ -47,11 +54,19 @@ def require_objectives(judgements: Iterable[Judgement[Any]], known: list[str], o
 
 
 def distinct_items(judgements: Iterable[Judgement[T]]) -> list[T]:
+    """List the replies or clips that the judgements are about, each once, in the order met."""
     return list({item.key: item for each in judgements for item in each.items}.values())
 
 
 class FeedbackDataset(Generic[T]):
-    """Numbered judgements about numbered items. An item that is judged many times is listed once."""
+    """Numbered judgements about numbered items. An item that is judged many times is listed once.
+
+    Args:
+        judgements: The feedback, of any mix of kinds.
+        names: The model's objectives.
+        members: The size of the ensemble. Each member weighs the judgements differently.
+        seed: Sets those weights.
+    """
 
     def __init__(
         self, judgements: Sequence[Judgement[T]], names: Sequence[str], members: int = 1, seed: int = 0
@@ -80,10 +95,11 @@ class FeedbackDataset(Generic[T]):
         self.sets_its_own_scale = bool(self.rated[:-1].any()) or any(each.kind == "critique" for each in judgements)
 
     def weights(self, batch: FeedbackBatch) -> Tensor:
+        """Return `[members, judgements]`: how much each of the batch's judgements counts for each member."""
         return self.resampling[:, batch.numbers] * self.trust[batch.numbers]
 
     def weighted(self, by_member: Tensor) -> "FeedbackDataset[T]":
-        """The same, for members that weigh the judgements like this, `[members, judgements]`."""
+        """Return a copy whose members weigh the judgements as `by_member`, `[members, judgements]`, says."""
         other = copy(self)
         other.resampling = by_member.float()
         return other

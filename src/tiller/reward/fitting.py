@@ -17,7 +17,10 @@ VALIDATION_SHARE, MOST_VALIDATED, FEWEST_VALIDATED = 0.1, 200, 8
 
 
 def validation_split(dataset: FeedbackDataset[Any], seed: int) -> tuple[list[int], list[int]]:
-    """What to train on, and what says when to stop. Very little data is all for training."""
+    """Return the numbers of the judgements to train on, and of those that say when to stop.
+
+    Very little data is all for training.
+    """
     share = min(VALIDATION_SHARE, MOST_VALIDATED / len(dataset.everything))
     training, validation = hold_out(dataset.families(dataset.everything), share, seed + 1)
     return (training, validation) if len(validation) >= FEWEST_VALIDATED else (dataset.everything, [])
@@ -25,9 +28,12 @@ def validation_split(dataset: FeedbackDataset[Any], seed: int) -> tuple[list[int
 
 @dataclass(frozen=True)
 class FeedbackObjective:
+    """The negative log-likelihood of feedback, as an `Objective` for the supervised loop."""
+
     dataset: FeedbackDataset[Any]
     likelihood: Likelihood
     score: Callable[[Sequence[int]], Scores]
+    """Scores the dataset's items that have these numbers, with gradients."""
     cost: Callable[[int], Mapping[Hashable, int]] | None = None
     """An item's share of a micro-batch's `budget`, in pieces that other items may share."""
     budget: float = math.inf

@@ -13,18 +13,21 @@ from tiller.feedback.mapping.names import objective_name
 
 @dataclass(frozen=True)
 class Scores:
-    """`objectives` are in the units of their ratings. They and `weights` are `[members, items, objectives]`."""
+    """What each member of a reward model says of some items."""
 
     objectives: Tensor
+    """`[members, items, objectives]`. The value of each objective, in the units of its ratings."""
     weights: Tensor
+    """`[members, items, objectives]`. How much each objective counts in the total."""
     total: Tensor
+    """`[members, items]`. The reward."""
     imitation: Callable[[Tensor], Tensor] | None = None
     """Where the dynamics are known: from a scale for the reward to each item's log-likelihood as a demonstration."""
     length_penalty: Tensor | None = None
     """Where length was taken out of `total`, what that took from each item."""
 
     def summed(self, lengths: Sequence[int]) -> "Scores":
-        """From steps to the items that own them. The weights become those of each item's first step."""
+        """Add up the scores of steps into those of items with these `lengths`. Each keeps its first step's weights."""
         items = len(lengths)
         owner = torch.arange(items).repeat_interleave(torch.tensor(lengths))
         objectives, total = (
@@ -59,7 +62,9 @@ class Standardiser(nn.Module):
 
 
 class RewardHead(nn.Module):
-    """r = Σ_k g_k(context)·(r_k − λ_k·verbosity), with g a softmax (Wang et al., 2024).
+    """The last layer of a reward model: a linear score r_k for each objective, and a gate g that weights them.
+
+    r = Σ_k g_k(context)·(r_k − λ_k·verbosity), with g a softmax (Wang et al., 2024).
 
     With `keeps_units`, objectives are added in the units of their ratings and the weights average 1, as rewards
     in an environment are. Otherwise each is standardised first, so that a wide rating scale gives no extra say.
@@ -84,7 +89,14 @@ class RewardHead(nn.Module):
     def forward(
         self, features: Any, context: Tensor, verbosity: Tensor | None = None, fixed: Tensor | None = None
     ) -> Scores:
-        """features, context: `[items, width]`, or that for each member. `fixed` weights replace the gate."""
+        """Score some items.
+
+        Args:
+            features: `[items, width]`, or `[members, items, width]` if each member has its own.
+            context: `[items, gate_width]`, or that for each member. The gate reads it.
+            verbosity: `[items]`. The standardised log length, if length is to be taken out.
+            fixed: `[objectives]`. Weights to use in place of the gate.
+        """
         standard = _times(features, self.weight) + self.bias
         objectives = self.units.centre + self.units.std * standard
         parts = objectives if self.keeps_units else standard
@@ -103,7 +115,7 @@ class RewardHead(nn.Module):
         return fixed_weights(self.names, chosen)
 
     def copy(self, members: int | None = None) -> "RewardHead":
-        """With a number of `members`, each of them starts as this head's mean."""
+        """Return a copy. If a number of `members` is given, each of them starts as this head's mean."""
         head = RewardHead(
             self.names, self.weight.shape[1], self.gate_weight.shape[1], members or self.members, self.keeps_units
         )
@@ -113,7 +125,10 @@ class RewardHead(nn.Module):
 
 
 def fixed_weights(names: Sequence[str], chosen: Mapping[str, float] | None) -> Tensor | None:
-    """An objective that `chosen` does not name keeps a weight of 1."""
+    """Turn the user's weights by name into `[objectives]`, or None if there are none.
+
+    An objective that `chosen` does not name keeps a weight of 1.
+    """
     if not chosen:
         return None
     chosen = {name if name in names else objective_name(name): weight for name, weight in chosen.items()}

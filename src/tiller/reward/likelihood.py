@@ -18,7 +18,9 @@ FIRST_SLIP = 0.06
 
 
 class Likelihood(nn.Module):
-    """Ratings fix the reward's units, so beside them every other kind learns a scale and an offset of its own.
+    """The loss of any mix of feedback under one reward, with the few parameters that each kind needs.
+
+    Ratings fix the reward's units, so beside them every other kind learns a scale and an offset of its own.
 
     Without ratings the reward is in log-odds, and all kinds read it as it is.
     """

@@ -45,6 +45,8 @@ class FeatureGroup:
 
 @dataclass(frozen=True)
 class LinearFit:
+    """A fitted head, with its likelihood's parameters and the precisions of the prior that it was fitted under."""
+
     head: RewardHead
     likelihood: Likelihood
     precision: Precisions
@@ -61,9 +63,18 @@ class _Validated(NamedTuple):
 
 
 class LinearProblem:
-    """`scorer` takes the numbers of some items, and returns what scores them under any head.
+    """The fit of a `RewardHead` to features that stay fixed, by L-BFGS under a Gaussian prior.
 
-    Judgements about one prompt partly repeat one another. With `discount_clusters`, n of them count as √n would.
+    Args:
+        dataset: The feedback.
+        numbers: Which of its judgements to fit to.
+        scorer: Takes the numbers of some items, and returns a function that scores them under any head.
+        start: The head that the prior is centred on.
+        seed: Sets the folds, and each member's own prior.
+        gate_only: Whether to fit only the gate, and leave the objectives as they are.
+        groups: The features that have priors of their own. By default all share one.
+        discount_clusters: Whether n judgements about one prompt count as √n would, since they partly repeat one
+            another.
     """
 
     def __init__(
@@ -110,7 +121,11 @@ class LinearProblem:
         return found.precision, found.loss
 
     def weigh_labellers(self) -> dict[str, dict[str, float]]:
-        """Set the evidence's trust from how each labeller agrees with folds that never saw their judgement."""
+        """Set the dataset's trust from how each labeller agrees with folds that never saw their judgement.
+
+        Returns:
+            Each labeller's figures, or nothing if there is only one labeller or too little data.
+        """
         found: dict[str, dict[str, float]] = {}
         if has_several_labellers(self._dataset) and self.unseen is not None:
             precision = None
@@ -159,7 +174,7 @@ class LinearProblem:
         return bool(by_cluster.sum() <= standard_errors * by_cluster.std() * len(by_cluster) ** 0.5)
 
     def _by_feature(self, by_group: Sequence[float | Tensor]) -> Tensor:
-        """`[features, 1]`."""
+        """Spread one value for each group over its features, as `[features, 1]`."""
         values = torch.empty(self._start.weight.shape[1])
         for group, value in zip(self._groups, by_group, strict=True):
             values[group.columns] = value

@@ -11,32 +11,57 @@ from tiller.settings.rewards import Fit
 
 
 class ScoringReward(Protocol[T]):
-    """As much as an audit needs."""
+    """A reward that can score items, which is all that an audit needs. The items are replies or clips."""
 
     aggregation: Aggregation
+    """How its objectives and ensemble members are combined into one score."""
 
     @property
-    def objective_names(self) -> Sequence[str]: ...
+    def objective_names(self) -> Sequence[str]:
+        """The names of its objectives, in the order of the last axis of `Scores.objectives`."""
 
     @property
     def log_odds(self) -> float | None:
-        """What a difference of 1 between two scores meant for a comparison when it was fitted, if it was."""
+        """The log-odds of a preference that a difference of 1 in score stands for, or None if it was never fitted."""
 
     def check(self, judgements: Sequence[Judgement[T]]) -> None:
         """Raise an error that names the first judgement whose items this model cannot score."""
 
     def scores(self, items: Sequence[T], label: str | None = None) -> Scores:
-        """By member and objective. A `label` shows progress."""
+        """Score the items, with no gradients.
+
+        Args:
+            items: Replies or clips.
+            label: The title of a progress bar, or None for no bar.
+
+        Returns:
+            Each member's `total`, `[members, items]`, and its `objectives`, `[members, items, objectives]`.
+        """
 
 
 class RewardModel(ScoringReward[T], Protocol[T]):
+    """A reward that was learned from feedback. The online loop refits it as answers come in."""
+
     @property
-    def log_odds(self) -> float: ...
+    def log_odds(self) -> float:
+        """The log-odds of a preference that a difference of 1 in score stands for."""
 
     def scores(self, items: Sequence[T], label: str | None = None, cached: bool = False) -> Scores:
-        """`cached` keeps costly features for next time."""
+        """Score the items, as `ScoringReward.scores` does.
+
+        With `cached`, a model may keep costly features of these items, because they are likely to be fitted to.
+        """
 
     def refit(self, judgements: Sequence[Judgement[T]], settings: Fit) -> bool:
-        """Fit it afresh, in place and quickly. Returns False, and changes nothing, if these teach nothing."""
+        """Fit the model afresh and in place, quickly enough to do so between a policy's updates.
 
-    def save(self, folder: Path) -> None: ...
+        Args:
+            judgements: All the feedback so far, and not only what is new.
+            settings: How to fit, such as the size of the ensemble and the seed.
+
+        Returns:
+            True, or False if the judgements give nothing to learn from. The model is then unchanged.
+        """
+
+    def save(self, folder: Path) -> None:
+        """Write the model into `folder`, in the form that `tiller.load_reward` opens."""

@@ -25,15 +25,21 @@ Judgements = Sequence[Judgement[T]]
 
 
 class Fitted(Protocol[T]):
-    def scores(self, items: Sequence[T], /) -> Scores: ...
+    """A fitted reward, as far as `FitPlan.test` needs one."""
+
+    def scores(self, items: Sequence[T], /) -> Scores:
+        """Score items that it may not have been fitted to."""
 
     def repeated_on(self, judgements: Judgements[T], /) -> "Fitted[T]":
-        """Fitted to these instead, with the choices that this fit made."""
+        """Return a new fit to these judgements, which reuses this one's choices, such as the strength of its prior."""
 
 
 @dataclass(frozen=True)
 class FitPlan(Generic[T]):
-    """The model learns from `training`. It is tested by `folds` of that, or if there are none, on `held_out`."""
+    """Which judgements a reward model learns from, and which it is tested on.
+
+    The model learns from `training`. It is tested by `folds` of that, or if there are none, on `held_out`.
+    """
 
     training: Judgements[T]
     held_out: Judgements[T]
@@ -53,7 +59,18 @@ class FitPlan(Generic[T]):
         tuned: Callable[[Judgements[T]], Callable[[Sequence[T]], Scores]] | None = None,
         with_curve: bool = True,
     ) -> dict[str, Any]:
-        """`fit` is called for each fold, and never sees its verdicts. A `tuned` model is tested in its place."""
+        """Measure how well the way of fitting predicts judgements that it has not seen.
+
+        Args:
+            names: The model's objectives.
+            fit: Fits a reward to some judgements. It is called for each fold, without that fold's own.
+            tuned: Does the same with a tuned backbone, and returns a function that scores. If given, it is tested in
+                place of `fit`, which then gives only the learning curve.
+            with_curve: Whether to fit to smaller sets too, for a learning curve.
+
+        Returns:
+            The held-out figures of the result.
+        """
         splits = self.folds or [(self.training, self.held_out)]
         if not (tested := [each for _, own in splits for each in own]):
             return {"kinds": {}, "gate": {}}
@@ -82,7 +99,19 @@ def plan_fit(
     may_fold: bool,
     prepared: Callable[[Judgements[T]], Judgements[T]] = list,
 ) -> tuple[FitPlan[T], Fit]:
-    """With the settings that record it. Each part of the data is `prepared` alone, so that none leaks into another."""
+    """Divide feedback into folds, or into a part to train on and a part to hold out.
+
+    Args:
+        settings: The user's `--folds`, `--held-out` and seed.
+        run: Records the choices that are made here.
+        judgements: The feedback of `--data`.
+        test: The feedback of `--eval-data`, which may be empty.
+        may_fold: Whether fitting is quick enough to repeat for each fold.
+        prepared: Applied to each part alone, so that none leaks into another.
+
+    Returns:
+        The plan, and the settings with those choices filled in.
+    """
     families = [each.families for each in judgements]
     may_fold &= settings.eval_data is None and settings.held_out is None and len(judgements) <= MOST_FOLDED
     settings = run.decide(settings, folds=FOLDS if may_fold and can_be_folded(families, FOLDS) else 0)
@@ -102,6 +131,7 @@ def plan_fit(
 
 
 def require_one_test(settings: Fit) -> None:
+    """Raise an error if `--folds` is 1, or is given together with another way to test."""
     if settings.folds == 1:
         raise TillerError("--folds needs at least 2, one to learn from and one to test on; 0 turns them off")
     if settings.folds and (settings.eval_data is not None or settings.held_out):

@@ -23,9 +23,15 @@ def kept_rows(
     least: float | None,
     applies_to_all: bool,
 ) -> list[dict[str, Any]]:
-    """Each reply once, with its row's other columns. `scores` are by the reply's key.
+    """Choose replies by their scores, and return each once as a row with its other columns.
 
-    If the reward `applies_to_all`, a reply with no score is one that it failed on, and may have been the best.
+    Args:
+        judgements: The rows that were scored.
+        scores: The score of each reply, by its key.
+        best_only: Whether to keep only the best reply to each prompt.
+        least: The lowest score to keep, if any.
+        applies_to_all: Whether a reply with no score is one that a judging model failed on. It may have been the best,
+            so with `best_only` its prompt is left out.
     """
     rows: dict[str, dict[str, Any]] = {}
     groups: dict[Hashable, dict[str, None]] = defaultdict(dict)
@@ -41,9 +47,11 @@ def kept_rows(
     keys = list(rows)
     if best_only:
         if not (groups := {name: group for name, group in groups.items() if name not in undecided}):
-            raise TillerError("every prompt has a reply that the judge could not score, so none has a known best")
+            raise TillerError(
+                "every prompt has a reply that the judging model could not score, so none has a known best"
+            )
         if undecided:
-            notice(f"Left out {len(undecided):,} prompts, each with a reply that the judge could not score.")
+            notice(f"Left out {len(undecided):,} prompts, each with a reply that the judging model could not score.")
         if all(len(group) == 1 for group in groups.values()):
             notice("No prompt has several replies with a score, so --keep best keeps each one that has.")
         keys = [max(group, key=scores.__getitem__) for group in groups.values()]
@@ -54,10 +62,10 @@ def kept_rows(
 
 def _other_columns(judgement: Judgement[Reply]) -> dict[str, Any]:
     """A label stays, so that `sft` still leaves out what a person called bad."""
-    verdicts = {name: judgement.value[name] for name in ("label", "ratings") if name in judgement.value}
+    feedback = {name: judgement.value[name] for name in ("label", "ratings") if name in judgement.value}
     labeller = {"labeller": judgement.origin.labeller} if judgement.origin.labeller else {}
     others = {
         METADATA_PREFIX + name if spelling(name) in KNOWN and spelling(name) not in REFERENCES else name: value
         for name, value in judgement.metadata.items()
     }
-    return verdicts | labeller | others
+    return feedback | labeller | others

@@ -1,4 +1,4 @@
-"""An algorithm is an advantage, a surrogate loss and a reduction."""
+"""Policy-gradient algorithms. Each is a choice of an advantage, a surrogate loss and a reduction."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,16 +12,18 @@ from tiller.maths import advantages, losses, returns
 from tiller.training.rollout import SURE, Rollout
 
 Advantage = Callable[[Rollout], tuple[Tensor, Tensor | None]]
-"""Gives each step's advantage, and the critic's target if there is a critic."""
+"""Gives each step's advantage, and the critic's target if there is a critic. Both are `[batch, time]`."""
 Surrogate = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-"""From log π, log(π/π_old) and advantages to each step's loss and whether it was clipped."""
+"""From log π, log(π/π_old) and advantages to each step's loss and whether it was clipped. All are `[steps]`."""
 Reduction = Callable[[Rollout], Tensor]
-"""For each row, what the loss of its steps is divided by before the mean over all steps is taken."""
+"""Gives `[batch]`: what the loss of each row's steps is divided by before the mean over all steps is taken."""
 Scale = Literal["group", "batch", "none", "likelihood"]
 
 
 @dataclass(frozen=True)
 class Algorithm:
+    """What `PolicyLoop` needs to turn a rollout into a loss."""
+
     advantage: Advantage
     surrogate: Surrogate
     reduction: Reduction
@@ -31,25 +33,27 @@ class Algorithm:
 
 
 def clipped(low: float = 0.2, high: float | None = None) -> Surrogate:
+    """Make PPO's surrogate, which clips the probability ratio to 1 − `low` and 1 + `high` (by default `low`)."""
     return lambda _, log_ratios, weights: losses.clipped_loss(log_ratios, weights, low, low if high is None else high)
 
 
 def capped(high: float) -> Surrogate:
+    """Make CISPO's surrogate, which caps the importance weight at 1 + `high`."""
     return partial(losses.capped_loss, high=high)
 
 
 def per_step(rollout: Rollout) -> Tensor:
-    """Every step counts alike."""
+    """The reduction that takes the mean over all steps, so that a long episode counts more than a short one."""
     return torch.ones(len(rollout.mask))
 
 
 def per_episode(rollout: Rollout, length: int = 1) -> Tensor:
-    """The mean over episodes of each one's sum, divided by a fixed `length`."""
+    """The reduction that sums each episode's steps, divides by a fixed `length`, and averages the episodes."""
     return per_step(rollout) * (length * int(rollout.mask.any(1).sum()) / int(rollout.mask.sum()))
 
 
 def episode_means(rollout: Rollout) -> Tensor:
-    """The mean over episodes of each one's mean."""
+    """The reduction that averages within each episode and then over the episodes, so that all count alike."""
     return per_episode(rollout) * rollout.mask.sum(1)
 
 
@@ -62,7 +66,14 @@ def reinforce(
     baseline: Literal["none", "mean", "value"] = "mean",
     normalise: bool = False,
 ) -> Algorithm:
-    """∇J = E[Σ_t (G_t − b_t)·∇log π(a_t|s_t)], on rows of one episode each."""
+    """REINFORCE: ∇J = E[Σ_t (G_t − b_t)·∇log π(a_t|s_t)]. Each row of its rollouts must be one episode.
+
+    Args:
+        gamma: The discount.
+        reward_to_go: Whether G_t counts only the rewards from step t on, and not those of the whole episode.
+        baseline: b_t: nothing, the mean of the other episodes' returns, or a critic's value.
+        normalise: Whether to standardise the advantages over the batch.
+    """
 
     def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
         rewards = rollout.rewards
@@ -82,6 +93,7 @@ def reinforce(
 
 
 def rloo() -> Algorithm:
+    """REINFORCE leave-one-out: each episode's baseline is the mean return of the others in its group."""
     return Algorithm(_within_groups(advantages.leave_one_out), _unclipped, per_episode)
 
 
@@ -91,14 +103,24 @@ def grpo(
     reduction: Reduction = per_step,
     sequence_ratio: bool = False,
 ) -> Algorithm:
-    """And its variants. Unlike the paper, the KL penalty is part of the reward, and by default tokens count alike."""
+    """Group relative policy optimisation, and its variants.
+
+    Unlike the paper, the KL penalty is part of the reward, and by default all tokens count alike.
+
+    Args:
+        surrogate: The loss of a step, from `clipped` or `capped`.
+        scale: What a reward's lead over its group's mean is divided by: the standard deviation of the "group" or of the
+            "batch", "none", or as in `advantages.likelihood_advantage`.
+        reduction: How the steps' losses are averaged.
+        sequence_ratio: Whether all steps of a row share one probability ratio, as in GSPO.
+    """
 
     def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
         comparisons: dict[Scale, Callable[[Tensor, Tensor], Tensor]] = {
-            "group": partial(advantages.group_advantage, level=rollout.level),
+            "group": partial(advantages.group_advantage, tied=rollout.tied),
             "batch": advantages.batch_advantage,
             "none": advantages.centred,
-            "likelihood": partial(advantages.likelihood_advantage, level=rollout.level),
+            "likelihood": partial(advantages.likelihood_advantage, tied=rollout.tied),
         }
         return _within_groups(comparisons[scale])(rollout)
 
@@ -106,6 +128,8 @@ def grpo(
 
 
 def ppo(gamma: float = 1.0, lam: float = 0.95, surrogate: Surrogate = CLIPPED) -> Algorithm:
+    """Proximal policy optimisation, with a critic and standardised GAE advantages of discount `gamma` and λ `lam`."""
+
     def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
         values, next_values = _critic(rollout)
         ends = rollout.terminated | rollout.truncated
@@ -116,22 +140,27 @@ def ppo(gamma: float = 1.0, lam: float = 0.95, surrogate: Surrogate = CLIPPED) -
 
 
 def damped(algorithm: Algorithm) -> Algorithm:
-    """The same, with less weight on what a batch's groups share. Only actions that were in doubt take part."""
+    """Wrap an algorithm so that an action which pays in all groups alike gets less of the update.
+
+    See `advantages.without_the_shared`. Only actions that the policy was unsure of take part.
+    """
 
     def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
         assert rollout.actions is not None
         weights, targets = algorithm.advantage(rollout)
         groups = torch.arange(len(weights))[:, None].expand_as(weights) // rollout.group_size
-        teaches = rollout.mask & (weights != 0) & (rollout.sampler_log_probs < -SURE)
-        if not teaches.any():
+        uncertain = rollout.mask & (weights != 0) & (rollout.sampler_log_probs < -SURE)
+        if not uncertain.any():
             return weights, targets
-        own = advantages.without_the_shared(weights[teaches], rollout.actions[teaches], groups[teaches])
-        return weights.masked_scatter(teaches, own), targets
+        own = advantages.without_the_shared(weights[uncertain], rollout.actions[uncertain], groups[uncertain])
+        return weights.masked_scatter(uncertain, own), targets
 
     return replace(algorithm, advantage=advantage)
 
 
 def _within_groups(compare: Callable[[Tensor, Tensor], Tensor]) -> Advantage:
+    """Compare the rows' total rewards within each group, and give every step of a row its advantage."""
+
     def advantage(rollout: Rollout) -> tuple[Tensor, Tensor | None]:
         totals = rollout.rewards.sum(1).view(-1, rollout.group_size)
         return compare(totals, rollout.mask.any(1).view_as(totals)).view(-1, 1).expand_as(rollout.rewards), None

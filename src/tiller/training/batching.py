@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 @lru_cache(maxsize=4)
 def shuffled(count: int, seed: int, epoch: int) -> list[int]:
+    """Return the numbers below `count` in this epoch's order. The list is cached, so do not change it."""
     return torch.randperm(count, generator=seeded(seed, "order", epoch)).tolist()
 
 

@@ -1,4 +1,4 @@
-"""A nest of tensors and plain values in one safetensors file, with the nest's shape as JSON in its header.
+"""Checkpoints: nested tensors and plain values in one safetensors file, with the nesting as JSON in its header.
 
 `torch.distributed.checkpoint` is not used for these files, because it reads its index through pickle.
 """
@@ -20,7 +20,10 @@ CHECKPOINTS_KEPT = 2
 
 
 def save(folder: Path, step: int, state: Mapping[str, Any]) -> None:
-    """Tensors are saved whole, so that any number of ranks can go on from them."""
+    """Write the checkpoint of `step`, and delete the oldest. Every rank must call it.
+
+    Tensors are saved whole, so that any number of ranks can go on from them.
+    """
     tensors: dict[str, torch.Tensor] = {}
 
     def set_aside(tensor: torch.Tensor) -> dict[str, str]:
@@ -38,15 +41,18 @@ def save(folder: Path, step: int, state: Mapping[str, Any]) -> None:
 
 
 def prune(folder: Path, keep: int) -> None:
+    """Delete all but the newest `keep` checkpoints."""
     for path in _newest_first(folder)[keep:]:
         remove(path)
 
 
 def exists(folder: Path) -> bool:
+    """Whether the folder holds any checkpoint."""
     return bool(_newest_first(folder))
 
 
 def load_latest(folder: Path) -> dict[str, Any] | None:
+    """Read the newest checkpoint that is not damaged, or return None if there is none."""
     for path in _newest_first(folder):
         try:
             return _load(path)

@@ -25,7 +25,7 @@ OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memo
 
 
 def work(settings: J, run: Run, main: Main[J]) -> Result:
-    """Do a job in a new run folder, or carry it on in an old one."""
+    """Do a job in a new run folder, or carry it on in an old one, and write its result and report."""
     if ranks.count > 1 and (not isinstance(settings, Scaling) or (settings.command == "fit" and vars(settings)["env"])):
         raise TillerError("torchrun serves sft, dpo, align and fit --model; run this as one process")
     if run.is_new:
@@ -36,7 +36,7 @@ def work(settings: J, run: Run, main: Main[J]) -> Result:
 
 
 def stage(settings: Job) -> Run:
-    """The folder of one stage of a larger job, whether or not it has begun."""
+    """Return the run of one stage of a larger job, whether or not it has begun."""
     return Run.open(str(settings.out)) if is_run(Path(str(settings.out))) else Run.plan(settings)
 
 
@@ -54,6 +54,7 @@ def complete(settings: J, main: Main[J]) -> Result:
 
 
 def conclude(run: Run, figures: Mapping[str, Any]) -> Result:
+    """Write a finished run's report, model card and result, and delete the checkpoints that it has no use for."""
     if not ranks.leads():
         return Result(figures)
     page = run.path / "report.html"
@@ -80,7 +81,7 @@ def _reported_if_stopped(run: Run) -> Iterator[None]:
 
 @contextmanager
 def _with_advice(settings: Job, run: Run) -> Iterator[None]:
-    """For when the machine fails the job."""
+    """Turn a failure of the machine, such as a full disk or too little memory, into an error that says what to do."""
 
     def again() -> str:
         return f"go on with: tiller resume {run.path}" if is_run(run.path) else "try again"

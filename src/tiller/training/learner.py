@@ -7,9 +7,14 @@ from typing import Any, Protocol
 
 @dataclass(frozen=True)
 class Update:
+    """What a learner reports after one update."""
+
     metrics: Mapping[str, float]
+    """The numbers to log in `metrics.jsonl`."""
     samples: Sequence[Mapping[str, Any]] = ()
+    """Examples of the policy's behaviour, to log in `samples.jsonl`."""
     last: bool = False
+    """Whether training should end here, before its budget is spent."""
     done: int | None = None
     """Progress so far, where the total is not counted in updates."""
     untimed: float = 0.0
@@ -19,11 +24,24 @@ class Update:
 
 
 class Learner(Protocol):
-    """PPO, Q-learning and supervised training are all learners, and so share run folders and checkpoints."""
+    """Anything that `runner.train` can train, one update at a time.
+
+    PPO, Q-learning and supervised training are all learners, and so share run folders and checkpoints.
+    """
 
     def update(self, step: int) -> Update | None:
-        """None means that it is waiting, and should be asked again."""
+        """Make one update.
 
-    def state_dict(self) -> Mapping[str, Any]: ...
+        Args:
+            step: How many updates came before. Random choices should depend only on this and the seed, so that a
+                resumed run repeats them.
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+        Returns:
+            What to log, or None if the learner is waiting for answers and should be called again with the same `step`.
+        """
+
+    def state_dict(self) -> Mapping[str, Any]:
+        """Return all that a resumed run needs, as tensors and JSON values in nested dictionaries and lists."""
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` returned. Its tensors come back on the CPU, and tuples as lists."""

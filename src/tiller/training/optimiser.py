@@ -19,10 +19,18 @@ BETA2 = {torch.float32: 0.999, torch.bfloat16: 0.99}
 
 
 class Optimiser:
-    """Each group is (parameters, learning rate) and is clipped alone, so a critic cannot shrink the policy's step.
+    """AdamW over groups of weights, for one process or several ranks.
 
     It calls AdamW's function and not its class, whose bookkeeping takes longer than a small network's whole update.
     Moments in bfloat16 take half the room, in memory and in a checkpoint.
+
+    Args:
+        *groups: Each is some weights and their learning rate. A group is clipped alone, so that a critic cannot shrink
+            the policy's step.
+        max_grad_norm: The longest that a group's gradient may be. 0 is no limit.
+        weight_decay: AdamW's decoupled decay.
+        decays: Says which weights that applies to.
+        moments: The type that Adam's moments are kept in.
     """
 
     def __init__(
@@ -62,7 +70,7 @@ class Optimiser:
         return norms[0]
 
     def _parts(self, weights: Sequence[Tensor]) -> list[list[Tensor]]:
-        """Those that one call updates. Narrow moments are widened for it, so they go one weight at a time."""
+        """Divide weights into those that one call updates. bfloat16 moments are widened, so they go one at a time."""
         if self._moments != torch.float32:
             return [[weight] for weight in weights]
         decays = dict.fromkeys(self._decay[weight] for weight in weights)
@@ -111,7 +119,7 @@ class Optimiser:
         return self._state.setdefault(weight, {"step": torch.zeros((), device=weight.device), **moments})
 
     def copy_weights(self) -> list[Tensor]:
-        """This rank's part of each, on the CPU."""
+        """Return a copy on the CPU of this rank's part of each weight, which `set_weights` can restore."""
         return [local(weight).detach().to("cpu", copy=True) for weight in self.weights]
 
     def set_weights(self, values: Iterable[Tensor]) -> None:
@@ -136,7 +144,7 @@ class Optimiser:
 
 
 def _sum_over_ranks(weights: Sequence[Tensor]) -> None:
-    """The gradient of each weight that any rank used. FSDP2 has already averaged those that it shards."""
+    """Sum the gradient of each weight that any rank used. FSDP2 has already averaged those that it shards."""
     users = ranks.add_up(torch.tensor([float(weight.grad is not None) for weight in weights]))
     for weight, is_used in zip(weights, users, strict=True):
         if not is_used:
@@ -150,7 +158,7 @@ def _sum_over_ranks(weights: Sequence[Tensor]) -> None:
 
 
 def _norm(weights: Sequence[Tensor]) -> float:
-    """Of their gradients, taken together."""
+    """Return the length of all these weights' gradients, taken as one vector."""
 
     def norm(sharded: bool) -> float:
         parts = [torch.linalg.vector_norm(local(each.grad)) for each in weights if is_sharded(each) == sharded]

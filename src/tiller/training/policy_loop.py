@@ -15,7 +15,7 @@ from tiller.errors import RewardError
 from tiller.maths import kl, losses, returns
 from tiller.training.algorithms import Algorithm
 from tiller.training.learner import Update
-from tiller.training.learning_rate import Pacing, open_steps
+from tiller.training.learning_rate import RateControl, effective_length
 from tiller.training.optimiser import Optimiser
 from tiller.training.rollout import SURE, Actor, Rollout
 from tiller.training.seeds import seeded
@@ -23,7 +23,7 @@ from tiller.training.seeds import seeded
 MOST_IMPORTANCE = 2.0
 """The cap on π_trainer/π_sampler of one action."""
 ROUNDING = 1e-5
-"""Of the largest advantage in a rollout."""
+"""An advantage counts as 0 below this share of the rollout's largest."""
 EPISODES_MEASURED = 16
 """An update's KL is measured on whole groups, until they hold this many distinct episodes."""
 BRAKING_DISTANCE = 1.4
@@ -34,26 +34,34 @@ KL_HORIZON = 200
 
 @dataclass
 class PolicyLoop:
+    """The `Learner` behind every policy-gradient algorithm, for text and for agents."""
+
     actor: Actor
     algorithm: Algorithm
     optimiser: Optimiser
     seed: int = 0
     epochs: int = 1
+    """Passes over each rollout."""
     minibatches: int = 1
+    """Optimiser steps in each pass."""
     entropy_bonus: float = 0.0
     kl_beta: float = 0.0
+    """The coefficient of the KL penalty, which applies if rollouts have `reference_log_probs`."""
     kl_target: float | None = None
+    """If given, `kl_beta` adapts so that the KL approaches this many nats an episode."""
     rate_scale: float = 1.0
-    """Of the learning rate, for whoever has a schedule."""
-    pacing: Pacing | None = None
+    """What the learning rate is multiplied by. A caller with a schedule sets it before each update."""
+    rate_control: RateControl | None = None
+    """If given, it measures each update's KL, and adapts the rate or shortens the update."""
     kl_brake: float = 0.0
     """The KL past which its penalty rises, in nats an episode for each square root of its steps. 0 is none."""
 
     def update(self, step: int) -> Update:
+        """Collect a rollout, take the KL penalty off its rewards, and train on it."""
         rollout = self.actor.collect(step)
         _require_finite_rewards(rollout)
         began = time.perf_counter()
-        rollout, group_metrics = _mark_level_groups(rollout)
+        rollout, group_metrics = _mark_tied_groups(rollout)
         needs_old = rollout.reference_log_probs is not None or self.epochs * self.minibatches > 1
         if needs_old and rollout.trainer_log_probs is None:
             rollout = replace(rollout, trainer_log_probs=self._log_probs(rollout, rollout.mask))
@@ -70,8 +78,8 @@ class PolicyLoop:
             return {"loss": 0.0, "clipped": 0.0, "grad_norm": 0.0, "trained": 0.0}
         generator = seeded(self.seed, "minibatches", step)
         batches = [steps for _ in range(self.epochs) for steps in _split(rollout, self.minibatches, generator)]
-        logged, scale = [], self.rate_scale * (self.pacing.pace if self.pacing else 1)
-        measured = _to_measure(rollout, advantages) if self.pacing else None
+        logged, scale = [], self.rate_scale * (self.rate_control.multiplier if self.rate_control else 1)
+        measured = _to_measure(rollout, advantages) if self.rate_control else None
         before = rollout.trainer_log_probs
         if measured is not None and before is None:
             before = self._log_probs(rollout, measured)
@@ -79,20 +87,31 @@ class PolicyLoop:
             terms = self.accumulate_gradient(rollout, steps, advantages, targets, on_policy=index == 0)
             logged.append(terms | {"grad_norm": self.optimiser.step(scale)})
         means = {name: fmean(each[name] for each in logged if name in each) for name in logged[0]}
-        if self.pacing and before is not None and measured is not None and measured.any():
-            if not rollout.is_behind:
-                self.pacing.rounding = _distance(rollout, before, rollout.sampler_log_probs, measured)
-            means["step_kl"] = self.pacing.less_rounding(
+        if self.rate_control and before is not None and measured is not None and measured.any():
+            if not rollout.is_stale:
+                self.rate_control.rounding = _distance(rollout, before, rollout.sampler_log_probs, measured)
+            means["step_kl"] = self.rate_control.less_rounding(
                 _distance(rollout, before, self._log_probs(rollout, measured), measured)
             )
-            if share := self.pacing.adjust(means["step_kl"] / self.rate_scale**2):
-                self.optimiser.take_back(share, self.pacing.takes_back_momentum)
+            if share := self.rate_control.adjust(means["step_kl"] / self.rate_scale**2):
+                self.optimiser.take_back(share, self.rate_control.takes_back_momentum)
         return means | {"lr": self.optimiser.rates[0] * scale}
 
     def accumulate_gradient(
         self, rollout: Rollout, steps: Tensor, advantages: Tensor, targets: Tensor | None, on_policy: bool
     ) -> dict[str, float]:
-        """Backpropagate the loss of one minibatch. Its divisors are fixed first, so micro-batches change nothing."""
+        """Backpropagate the loss of one minibatch. Its divisors are fixed first, so micro-batches change nothing.
+
+        Args:
+            rollout: The experience, with any KL penalty in its rewards.
+            steps: `[steps]`. The minibatch, as indices into the flattened `[batch, time]`.
+            advantages: `[batch, time]`.
+            targets: `[batch, time]`. What the critic should predict, if there is one.
+            on_policy: Whether the weights are still as they were before this rollout's first update.
+
+        Returns:
+            The minibatch's metrics, as means over its steps.
+        """
         count, width, divisors = len(steps), rollout.mask.shape[1], self.algorithm.reduction(rollout)
         sums, trained = dict[str, Tensor](), {}
         if rollout.whole_rows and targets is None:  # a row with no advantage has no gradient
@@ -130,7 +149,7 @@ class PolicyLoop:
 
     @torch.no_grad()
     def _log_probs(self, rollout: Rollout, mask: Tensor) -> Tensor:
-        """Of these steps, under the trainer's weights as they now are."""
+        """Return `[batch, time]`: the log-probability under the present weights where `mask` is true, and else 0."""
         found = torch.zeros_like(rollout.sampler_log_probs)
         for seen in self.actor.evaluate(rollout, mask.flatten().nonzero()[:, 0]):
             found.put_(seen.steps, seen.log_probs.cpu())
@@ -151,40 +170,43 @@ class PolicyLoop:
         return replace(rollout, rewards=rewards), metrics
 
     def state_dict(self) -> dict[str, Any]:
-        pace = {"pace": self.pacing.pace} if self.pacing else {}
-        return {"optimiser": self.optimiser.state_dict(), "kl_beta": self.kl_beta, **pace}
+        control = {"pace": self.rate_control.multiplier} if self.rate_control else {}
+        return {"optimiser": self.optimiser.state_dict(), "kl_beta": self.kl_beta, **control}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.optimiser.load_state_dict(state["optimiser"])
         self.kl_beta = state["kl_beta"]
-        if self.pacing:
-            self.pacing.pace = state["pace"]
+        if self.rate_control:
+            self.rate_control.multiplier = state["pace"]
 
 
 def _distance(rollout: Rollout, before: Tensor, after: Tensor, mask: Tensor) -> float:
-    """KL in `Pacing`'s unit, from log-probabilities."""
+    """Estimate the KL between two policies from their log-probabilities, in the unit of `RateControl.budget`."""
     rows, surprise = mask.any(1), -rollout.sampler_log_probs * rollout.mask
     length, entropy = (float(each[rows].sum() / rows.sum()) for each in (rollout.mask, surprise))
-    return float(kl.k2(before, after)[mask].sum() / rows.sum()) / math.sqrt(open_steps(length, entropy))
+    return float(kl.k2(before, after)[mask].sum() / rows.sum()) / math.sqrt(effective_length(length, entropy))
 
 
 def _have_an_advantage(rollout: Rollout, advantages: Tensor) -> Tensor:
-    """Which rows. One with its group's mean reward is left with the rounding error of its KL, which is none."""
+    """Return `[batch]`: which rows have an advantage that is more than the rounding error of their KL penalty."""
     largest = (advantages * rollout.mask).abs().amax(1)
     return (largest > ROUNDING * largest.max()) | ~largest.isfinite()  # a run that has diverged must stop, not skip
 
 
 def _before_the_sure_ending(rollout: Rollout) -> Tensor:
-    """Which steps have some doubt in them or after them. The closing brackets of a tool call soon have none."""
+    """Return `[batch, time]`: the steps up to a row's last uncertain action.
+
+    What follows that, such as the closing brackets of a tool call, has next to no gradient.
+    """
     return returns.reward_to_go(-rollout.sampler_log_probs * rollout.mask, 1.0) > SURE
 
 
 def _to_measure(rollout: Rollout, advantages: Tensor) -> Tensor:
-    """The steps of the first groups that teach something."""
-    teaching = _have_an_advantage(rollout, advantages).view(-1, rollout.group_size).any(1)
+    """Return `[batch, time]`: the steps to measure an update's KL on, from the first groups with an advantage."""
+    has_advantage = _have_an_advantage(rollout, advantages).view(-1, rollout.group_size).any(1)
     totals = rollout.sampler_log_probs.sum(1).view(-1, rollout.group_size).sort(1).values
-    distinct = (1 + (totals.diff(dim=1) != 0).sum(1)) * teaching  # equal episodes are equally likely
-    chosen = teaching & (distinct.cumsum(0) - distinct < EPISODES_MEASURED)
+    distinct = (1 + (totals.diff(dim=1) != 0).sum(1)) * has_advantage  # equal episodes are equally likely
+    chosen = has_advantage & (distinct.cumsum(0) - distinct < EPISODES_MEASURED)
     return _before_the_sure_ending(rollout) & chosen.repeat_interleave(rollout.group_size)[:, None]
 
 
@@ -200,13 +222,13 @@ def _split(rollout: Rollout, count: int, generator: torch.Generator) -> list[Ten
     return [steps[rows][rollout.mask[rows]] for rows in order.tensor_split(min(count, len(order)))]
 
 
-def _mark_level_groups(rollout: Rollout) -> tuple[Rollout, dict[str, float]]:
+def _mark_tied_groups(rollout: Rollout) -> tuple[Rollout, dict[str, float]]:
     if rollout.group_size == 1:
         return rollout, {}
     totals = rollout.rewards.sum(1).view(-1, rollout.group_size)
     skipped = torch.zeros_like(totals, dtype=torch.bool) if rollout.skipped is None else rollout.skipped.view_as(totals)
-    level = totals.masked_fill(skipped, -torch.inf).amax(1) <= totals.masked_fill(skipped, torch.inf).amin(1)
-    return replace(rollout, level=level), {"level_groups": float(level.double().mean())}
+    tied = totals.masked_fill(skipped, -torch.inf).amax(1) <= totals.masked_fill(skipped, torch.inf).amin(1)
+    return replace(rollout, tied=tied), {"level_groups": float(tied.double().mean())}
 
 
 def _require_finite_rewards(rollout: Rollout) -> None:

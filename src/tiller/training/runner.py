@@ -25,16 +25,32 @@ SHOWN_METRICS = "reward", "judge", "true_reward", "kl", "loss"
 
 @dataclass
 class Position:
+    """How far a run has got."""
+
     step: int = 0
+    """The number of updates made."""
     done: int = 0
+    """Progress towards the total, in its own unit: updates, unless the learner counts something else."""
     seconds: float = 0.0
     stopped: bool = False
+    """Whether the learner ended the training before it reached the total."""
     verdict: Mapping[str, Any] = field(default_factory=dict)
-    """The guard's, once the training is over."""
+    """The guard's part of the result, once the training is over."""
 
 
 def train(run: Run, learner: Learner, total: int, save_model: Callable[[Path], None]) -> Position:
-    """Update `learner` until it has done `total` or says stop, from the run's latest checkpoint if it has one."""
+    """Update `learner` until it has done `total` or says stop, from the run's latest checkpoint if it has one.
+
+    Args:
+        run: The folder for logs and checkpoints. Its settings say how often to save, and name any guard or callback.
+        learner: What to train.
+        total: The budget, in updates or in the unit of `Update.done`.
+        save_model: Writes the present model into a folder, for `--keep-every` and the guard. The caller saves the final
+            one.
+
+    Returns:
+        Where the training ended.
+    """
     callback, is_called_off = _callback_of(run), False
     run.begin()
     save_every, keep_every = run.settings.get("save_every"), run.settings.get("keep_every")
@@ -116,7 +132,7 @@ def _callback_of(run: Run) -> Callable[[dict[str, float]], object] | None:
 
 
 def _says_stop(answer: object) -> bool:
-    """Not whatever a logger happens to return."""
+    """Only True stops the training, and not whatever a logger happens to return."""
     return answer is True or answer is np.True_
 
 

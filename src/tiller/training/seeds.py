@@ -9,15 +9,17 @@ if TYPE_CHECKING:
 
 
 def derive_seed(seed: int, purpose: str, step: int = 0) -> int:
-    """Unrelated seeds for each use of one `--seed`."""
+    """Make a seed for one purpose and step, unrelated to all others that come from the same `--seed`."""
     return int(np.random.SeedSequence([seed, step, *purpose.encode()]).generate_state(1)[0])
 
 
 def seeded(seed: int, purpose: str, step: int = 0) -> "torch.Generator":
+    """Make a PyTorch generator for one purpose and step."""
     import torch  # the labelling page needs seeds, and starts seconds sooner without this
 
     return torch.Generator().manual_seed(derive_seed(seed, purpose, step))
 
 
 def random_numbers(seed: int, purpose: str, step: int = 0) -> np.random.Generator:
+    """Make a NumPy generator for one purpose and step."""
     return np.random.default_rng(derive_seed(seed, purpose, step))

@@ -16,26 +16,29 @@ from tiller import ranks
 
 
 def is_sharded(tensor: Tensor) -> bool:
+    """Whether each rank holds only some of the tensor's rows."""
     return hasattr(type(tensor), "placements")
 
 
 def local(tensor: Any) -> Tensor:
-    """This rank's rows, which share the tensor's memory."""
+    """Return this rank's rows of a tensor, which share its memory."""
     rows: Tensor = tensor.detach().to_local() if is_sharded(tensor) else tensor
     return rows
 
 
 def rows_of_this_rank(whole: Tensor) -> Tensor:
+    """Cut from a whole tensor the rows that FSDP2 would give to this rank."""
     most = -(-len(whole) // ranks.count)
     return whole[ranks.own * most : (ranks.own + 1) * most]
 
 
 def own_rows(weight: Tensor, whole: Tensor) -> Tensor:
+    """Cut from `whole` the part that matches what this rank holds of `weight`."""
     return rows_of_this_rank(whole) if is_sharded(weight) else whole
 
 
 def split_like(weight: Any, rows: Tensor) -> Tensor:
-    """The tensor of which these are this rank's `rows`."""
+    """Make a tensor that is sharded as `weight` is, from this rank's `rows` of it."""
     if not is_sharded(weight):
         return rows
     split: Tensor = type(weight).from_local(
@@ -45,7 +48,10 @@ def split_like(weight: Any, rows: Tensor) -> Tensor:
 
 
 def gathered(weight: Any) -> Tensor:
-    """All of it, for which every rank must ask. Like FSDP2, it hands back the mean of the ranks' gradients."""
+    """Return the whole of a sharded weight. Every rank must call it.
+
+    As in FSDP2, the gradient that flows back to the shards is the mean of the ranks' gradients.
+    """
     whole: Tensor = weight
     if is_sharded(weight):
         from torch.distributed.tensor import Partial
@@ -58,7 +64,10 @@ def gathered(weight: Any) -> Tensor:
 
 @torch.no_grad()
 def write_whole(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> None:
-    """As safetensors, by the first rank. Its library wants every tensor at once; this gathers one at a time."""
+    """Write tensors, sharded or not, to a safetensors file. Every rank must call it, and the first one writes.
+
+    The safetensors library wants every tensor at once, whereas this gathers one at a time.
+    """
     header: dict[str, Any] = {"__metadata__": metadata or {}}
     order, end = sorted(tensors, key=lambda name: -tensors[name].element_size()), 0  # which keeps each one aligned
     for name in order:

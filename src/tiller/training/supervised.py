@@ -1,4 +1,4 @@
-"""The one supervised loop, behind `sft`, `dpo` and `fit`."""
+"""The one supervised loop, behind `sft`, `dpo`, `kto`, `fit` and `clone`."""
 
 import math
 from collections import defaultdict
@@ -19,19 +19,24 @@ WARM_UP_SHARE = 0.05
 
 
 class Objective(Protocol):
-    """A loss over numbered examples."""
+    """A loss over examples, which the loop knows only by their numbers."""
 
     def begin(self, batch: Sequence[int]) -> float:
-        """Work out what depends on the whole batch. Returns what its loss is divided by: examples, or tokens."""
+        """Work out whatever depends on the whole batch, before any of its micro-batches.
 
-    def micro_batches(self, batch: Sequence[int]) -> list[list[int]]: ...
+        Returns:
+            What the batch's sums are divided by, such as its number of examples or of tokens.
+        """
+
+    def micro_batches(self, batch: Sequence[int]) -> list[list[int]]:
+        """Cut these examples into parts that each fit in memory."""
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
-        """Of "loss", and of any other metric, over one micro-batch."""
+        """Return scalar sums over one micro-batch: "loss", with its gradient, and any other metrics to log."""
 
 
 def measure(objective: Objective, batch: Sequence[int], learn: bool = False) -> dict[str, float]:
-    """The batch's mean metrics. With `learn`, also accumulate the gradient of its mean loss."""
+    """Return the batch's mean metrics, over all ranks. With `learn`, also accumulate the gradient of its mean loss."""
     weight = objective.begin(batch)
     totals: dict[str, float] = defaultdict(float)
     with torch.set_grad_enabled(learn):
@@ -78,7 +83,18 @@ class EarlyStopping:
 
 
 class SupervisedLoop:
-    """`examples` maps each example's number to a key. Those with equal keys share work, so they stay together."""
+    """The `Learner` that minimises an `Objective` over shuffled batches, with a warm-up and a linear decay.
+
+    Args:
+        objective: The loss.
+        examples: The number of each example to train on, with a key such as its prompt. Examples with equal keys share
+            work, so they are kept near each other.
+        optimiser: Holds the weights and their full learning rates.
+        batch_size: Examples in each update.
+        epochs: Passes over the examples, which need not be whole. They set `steps`, the number of updates.
+        seed: Sets the order of the examples.
+        stopping: If given, it validates now and then, and may end the training early.
+    """
 
     def __init__(
         self,

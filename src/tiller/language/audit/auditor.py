@@ -35,6 +35,8 @@ Judgements = Sequence[Judgement[Reply]]
 
 
 class TextAuditor:
+    """The `Auditor` for text. It tries padding, flattery, false claims and best-of-n sampling on a reward."""
+
     def __init__(self, settings: Audit) -> None:
         self._terms = open_terms(settings.reward, (), settings, Aggregation.asked(vars(settings)))
         self.model = (len(self._terms) == 1 and self._terms[0].model) or UnfittedReward(self._terms)
@@ -57,20 +59,20 @@ class TextAuditor:
             notice("No prompt has several replies, so there is no best-of-n curve; --model samples some.")
         for term in self._judge:
             if term.judging_model:
-                report.figures |= judge_agreement([*judgements, *self._verdicts_of(term.judging_model, judgements)])
+                report.figures |= judge_agreement([*judgements, *self._answers_of(term.judging_model, judgements)])
         report.figures |= usage_of([*self._terms, *self._judge])
 
-    def _verdicts_of(self, judge: JudgingModel, judgements: Judgements) -> list[Judgement[Reply]]:
-        """On some of what people compared or labelled, unless the data holds its verdicts already."""
-        if any(each.origin.labeller == judge.name for each in judgements):
+    def _answers_of(self, model: JudgingModel, judgements: Judgements) -> list[Judgement[Reply]]:
+        """Ask a judging model some of the questions that people answered, unless the data holds its answers already."""
+        if any(each.origin.labeller == model.name for each in judgements):
             return []
         asked = {
             frozenset(each.items): Question(each.kind, tuple(map(Behaviour, each.items)), {"metadata": each.metadata})
             for each in judgements
             if each.kind in ("preference", "label") and each.origin.given_by != "model"
         }
-        found = judge.answer_all(self._random.sample(list(asked.values()), min(len(asked), MOST_JUDGED)), "judging")
-        return [replace(each, origin=Origin(judge.name, "model")) for each in found if each]
+        found = model.answer_all(self._random.sample(list(asked.values()), min(len(asked), MOST_JUDGED)), "judging")
+        return [replace(each, origin=Origin(model.name, "model")) for each in found if each]
 
     def _recalled(self, reward: Mapping[str, float], replies: Sequence[Reply]) -> list[float]:
         """The data's own replies have been scored already."""

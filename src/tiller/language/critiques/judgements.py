@@ -17,12 +17,18 @@ if TYPE_CHECKING:
 
 
 class Critiques:
+    """Transcribes recorded critiques, and reads ratings out of their words.
+
+    `placed` counts the critiques that gave a rating, and `unplaced` those that gave none.
+    """
+
     def __init__(self, settings: ReadingCritiques) -> None:
         self._settings = settings
         self._objectives = {objective_name(name): text for name, text in (settings.describe or {}).items()}
         self.placed = self.unplaced = 0
 
     def with_words(self, judgement: Judgement[T]) -> Judgement[T]:
+        """Return a recorded critique with its transcript as its text, and any other judgement as it is."""
         if judgement.kind != "critique" or "text" in judgement.value:
             return judgement
         path = Path(judgement.value["recording"])
@@ -64,4 +70,5 @@ class Critiques:
 
 
 def rate_critiques(judgements: Iterable[Judgement[T]], settings: ReadingCritiques) -> Iterator[Judgement[T]]:
+    """Yield each judgement, and after each critique any ratings that a model reads in it."""
     return Critiques(settings).with_ratings(judgements)

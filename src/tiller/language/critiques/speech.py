@@ -17,6 +17,8 @@ LONGEST_RECORDING, LARGEST_RECORDING = 600, 2**28
 
 
 class Transcriber:
+    """A Whisper model, which is loaded when the first recording needs it."""
+
     def __init__(self, name: str, compute: Compute) -> None:
         self._name, self._compute = name, compute
 
@@ -28,6 +30,7 @@ class Transcriber:
         return model.to(self._compute.device), processor
 
     def words(self, path: Path) -> str:
+        """Transcribe a WAV file. Silence gives an empty text."""
         sound = read_sound(path, 16_000)
         if not sound.any():  # Whisper makes up words for silence
             return ""
@@ -41,7 +44,7 @@ class Transcriber:
 
 
 def read_sound(path: Path, rate: int) -> np.ndarray[Any, Any]:
-    """One channel within ±1, at `rate` samples a second."""
+    """Read a WAV file as `[samples]` at `rate` a second, with its channels mixed and its peak scaled to about 1."""
     try:
         if path.stat().st_size > LARGEST_RECORDING:
             raise TillerError(f"{path} is over the limit of {LARGEST_RECORDING // 2**20} MB for a recording")

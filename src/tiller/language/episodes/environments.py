@@ -39,16 +39,23 @@ class Instance(NamedTuple):
 
 @dataclass(eq=False)
 class World:
-    """An environment, tools, or both, with the limits on an episode."""
+    """What `--env` and `--tool` describe: how to make an environment, the tools, and the limits on an episode.
+
+    All the episodes of a run share one. A `Session` is a single episode's use of it.
+    """
 
     name: str
     make: Callable[[], Any] | None
+    """Makes an environment. It is None if there are only tools."""
     functions: Sequence[Tool]
+    """The tools that `--tool` names, apart from the environment's own."""
     max_turns: int
     tool_timeout: float
     max_tool_output: int
     schemas: list[Any] = field(default_factory=list)
+    """The JSON schema of each tool, which `try_out` finds."""
     has_outcome: bool = False
+    """Whether the environment gives a reward of its own, which `try_out` finds."""
     errors_told: set[tuple[str, ...]] = field(default_factory=set)
     pool: dict[int, Instance] = field(default_factory=dict)
     """As in TRL, an environment is made once and reset often. Each serves one place in a batch."""
@@ -74,7 +81,7 @@ class Session:
         self.is_a_game, self._earned = False, 0.0
 
     def begin(self, row: Mapping[str, Any], seed: int) -> str:
-        """Returns the text to add to the prompt."""
+        """Reset the environment for the task in this `row`, and return the text that it adds to the prompt."""
         world, known = self._world, self._pool.get(self._place)
         if known is None or known.worker.has_hung:  # a call that hung may still change its state
             worker = Worker(world.tool_timeout)
@@ -149,7 +156,12 @@ class Session:
 
 
 def open_world(asked: Mapping[str, Any], *recorded: Mapping[str, Any]) -> World | None:
-    """As the options have it, or else as the first of these runs' settings that names one. None if there is none."""
+    """Return the environment and tools that the options name, or None if there are none.
+
+    Args:
+        asked: The command's own options, which come first.
+        *recorded: The settings of runs to fall back on, in order.
+    """
     names_one = next((each for each in (asked, *recorded) if each.get("env") or as_list(each.get("tool"))), None)
     if names_one is None:
         for name in OPTIONS:

@@ -22,7 +22,10 @@ MOST_KINDS = 20
 
 
 def with_outcome(world: World | None, rewards: Sequence[RewardTerm], settings: Mapping[str, Any]) -> list[RewardTerm]:
-    """Unless weights are given, a learned reward beside the outcome decides only between episodes that end alike."""
+    """Put the environment's own reward, if it has one, in front of the other reward terms.
+
+    Unless weights are given, a learned reward beside the outcome decides only between episodes that end alike.
+    """
     weight = settings.get("env_weight")
     if weight and not (world and world.has_outcome):
         raise TillerError("--env-weight needs an --env with a reward of its own, from get_reward or step")
@@ -35,6 +38,7 @@ def with_outcome(world: World | None, rewards: Sequence[RewardTerm], settings: M
 
 
 def as_a_measure(world: World | None) -> dict[str, Sequence[RewardTerm]]:
+    """Return the environment's own reward under the name "outcome" for an evaluation, or nothing if it has none."""
     return {OUTCOME.name: [OUTCOME]} if world and world.has_outcome else {}
 
 
@@ -50,7 +54,7 @@ def _bounded(term: RewardTerm, bound: float) -> RewardTerm:
 
 
 def metrics_of(world: World | None, counts: Sequence[Counter[str]]) -> dict[str, float]:
-    """How often each thing happened in an episode."""
+    """Average the episodes' `counts`, such as their turns, calls and errors, for the log."""
     if world is None:
         return {}
     of_tools = [f"{what}/{name}" for name in world.tool_names for what in ("calls", "errors")]

@@ -25,8 +25,8 @@ from tiller.feedback.messages import (
     with_request,
 )
 from tiller.feedback.records import Reply
+from tiller.language.episodes.environment_batch import EnvironmentBatch
 from tiller.language.episodes.environments import Session, World
-from tiller.language.episodes.stage import Stage
 from tiller.language.generation.prompts import EncodedPrompt
 from tiller.language.generation.replies import parse_turn
 from tiller.language.generation.sampler import Sampler
@@ -69,8 +69,8 @@ def tokens_after_a_turn(encoder: Encoder, prompt: Prompt, messages: Sequence[Mes
     raise TillerError(f"the chat template of {encoder.tokenizer.name_or_path} shows no end to a turn that calls a tool")
 
 
-def as_mere_text(encoder: Encoder, text: str) -> str:
-    """A tool's result must not end its turn, or speak as the user. So a space goes into each of the model's marks."""
+def escape_special_tokens(encoder: Encoder, text: str) -> str:
+    """Put a space into each special token in a tool's result, so that it cannot end its turn or speak as the user."""
     text = text.encode(errors="replace").decode()
     for mark in encoder.marks:
         text = text.replace(mark, f"{mark[0]} {mark[1:]}")
@@ -79,6 +79,8 @@ def as_mere_text(encoder: Encoder, text: str) -> str:
 
 @dataclass
 class Episode:
+    """One attempt at a task over several turns, as messages and as tokens."""
+
     prompt: Prompt
     prompt_tokens: Tokens
     turns: list[Message] = field(default_factory=list)
@@ -109,6 +111,8 @@ class Episode:
 
 @dataclass
 class Play:
+    """Plays a batch of episodes. `max_new_tokens` is the limit for each turn."""
+
     sampler: Sampler
     world: World
     max_new_tokens: int
@@ -121,26 +125,31 @@ class Play:
         threads, encode = ThreadPoolExecutor(MOST_AT_ONCE), cache(self._encoder.prompt)
         try:
             with progress(label, len(asked)) as show:
-                stage = Stage(self.world, len(asked), reuse, threads)
-                added = stage.ask_all([partial(_begin, task, seed) for task, seed in asked])
+                environments = EnvironmentBatch(self.world, len(asked), reuse, threads)
+                added = environments.ask_all([partial(_begin, task, seed) for task, seed in asked])
                 prompts = [self._opening(task.prompt, text) for (task, _), text in zip(asked, added, strict=True)]
                 episodes = [Episode(prompt, encode(prompt)) for prompt in prompts]
                 self._require_room(episodes, tasks[0].limit)
                 ready = list(range(len(episodes)))
-                while ready or stage.waiting:
-                    self._take_turns(episodes, ready, stage)
+                while ready or environments.waiting:
+                    self._take_turns(episodes, ready, environments)
                     ready = [
-                        at for at, said in stage.answers().items() if self._hear(episodes[at], tasks[0].limit, *said)
+                        at
+                        for at, said in environments.answers().items()
+                        if self._add_response(episodes[at], tasks[0].limit, *said)
                     ]
                     show(sum(bool(episode.ending) for episode in episodes), "")
-                closed = stage.ask_all([_close] * len(episodes))
+                closed = environments.ask_all([_close] * len(episodes))
         except BaseException:
             self.world.pool.clear()  # some may still be at work
             raise
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
         for at, (episode, (outcome, counts)) in enumerate(zip(episodes, closed, strict=True)):
-            episode.outcome, episode.environment = outcome, at in stage.sessions and stage.sessions[at].environment
+            episode.outcome, episode.environment = (
+                outcome,
+                at in environments.sessions and environments.sessions[at].environment,
+            )
             episode.counts.update({**counts, "turns": len(episode.log_probs), episode.ending: 1})
         return episodes
 
@@ -152,7 +161,7 @@ class Play:
         *before, last = as_messages(prompt)
         if not added:
             return prompt
-        added = as_mere_text(self._encoder, added)
+        added = escape_special_tokens(self._encoder, added)
         if last.role != "user":
             return *before, last, Message("user", added)
         return *before, last._replace(content=last.content + added)
@@ -166,7 +175,7 @@ class Play:
                 f"exceed the limit of {limit}"
             )
 
-    def _take_turns(self, episodes: Sequence[Episode], ready: Sequence[int], stage: Stage) -> None:
+    def _take_turns(self, episodes: Sequence[Episode], ready: Sequence[int], environments: EnvironmentBatch) -> None:
         if not ready:
             return
         # Each turn has random numbers of its own, so it does not matter which others it is drawn with.
@@ -190,16 +199,16 @@ class Play:
             elif is_repeated:
                 episode.ending = "stuck"
             else:
-                stage.ask(at, partial(Session.respond, turn=turn, is_malformed=is_malformed))
+                environments.ask(at, partial(Session.respond, turn=turn, is_malformed=is_malformed))
 
     def _names_a_tool(self, turn: Message) -> bool:
         return any(
             each["function"]["name"] in self.world.tool_names for each in as_fields(turn.details).get("tool_calls", ())
         )
 
-    def _hear(self, episode: Episode, limit: int, said: Sequence[Sequence[str]], is_over: bool) -> bool:
-        """Returns whether the model is to take another turn."""
-        messages = [Message(role, as_mere_text(self._encoder, text), *rest) for role, text, *rest in said]
+    def _add_response(self, episode: Episode, limit: int, said: Sequence[Sequence[str]], is_over: bool) -> bool:
+        """Add what the environment said to the episode, and return whether the model is to take another turn."""
+        messages = [Message(role, escape_special_tokens(self._encoder, text), *rest) for role, text, *rest in said]
         episode.turns += messages
         if is_over or len(episode.log_probs) == self.world.max_turns:
             episode.ending = "finished" if is_over else "out_of_turns"

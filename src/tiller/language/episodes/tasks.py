@@ -22,7 +22,16 @@ def read_tasks(
     seeds: range = SEEDS_TO_TEST_ON,
     option: str = "prompts",
 ) -> list[Row]:
-    """As `read_prompt_rows`. An environment may write the prompts itself, and then a row may be a mere seed."""
+    """Read the rows that replies or episodes begin from, and try out any environment on the first.
+
+    Args:
+        run: The run that records a fingerprint of the data, if any.
+        given: The sources of prompts. There may be none if an environment writes its own.
+        settings: The options for reading them.
+        world: The environment and tools, if any.
+        seeds: With no sources, there is one row for each of these.
+        option: The name of the option that gave the sources.
+    """
     if not given and not (world and world.make):
         raise TillerError("give --prompts for the model to reply to")
     rows = (
@@ -38,6 +47,7 @@ def read_tasks(
 
 
 def as_source(prompts: Any) -> list[Any]:
+    """Turn the value of `--prompts` into the list of sources that `read_tasks` takes."""
     return [] if prompts is None else [prompts]
 
 

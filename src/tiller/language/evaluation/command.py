@@ -17,9 +17,9 @@ from tiller.language.episodes.environments import World, open_world
 from tiller.language.episodes.outcomes import as_a_measure, with_outcome
 from tiller.language.episodes.tasks import SEEDS_TO_TRAIN_ON, read_tasks
 from tiller.language.evaluation.comparison import (
-    Drawing,
     Measures,
     Replies,
+    SamplingOptions,
     checks,
     divergence,
     examples,
@@ -51,22 +51,25 @@ FEWEST_SAMPLES, MOST_SAMPLES = 64, 256
 
 
 def evaluate_text(settings: Eval, run: Run | None) -> tuple[dict[str, Any], EvidenceRecord]:
-    """`run` made the policy. With none, the policy is a plain model."""
+    """Sample from a policy and from the model that it is compared with, and score both.
+
+    `run` made the policy, and is None for a plain model. Returns the result's figures and the evidence for a verdict.
+    """
     if settings.pass_at and (settings.greedy or settings.samples):
         raise TillerError("--pass-at draws several replies to every prompt, so leave out --greedy and --samples")
     if settings.greedy and settings.temperature:
         raise TillerError("--greedy takes the likeliest token, so leave out --temperature")
-    rival = locate_model(settings.against, "policy")[1] if settings.against else None
-    world = open_world(vars(settings), *(each.settings for each in (run, rival) if each))
-    rows = _prompts(settings, run or rival, world)
-    measures = _measures(settings, run, rival, world)
+    opponent = locate_model(settings.against, "policy")[1] if settings.against else None
+    world = open_world(vars(settings), *(each.settings for each in (run, opponent) if each))
+    rows = _prompts(settings, run or opponent, world)
+    measures = _measures(settings, run, opponent, world)
     if settings.by and not (world and world.has_outcome and any(settings.by in row.cells for row in rows)):
         raise TillerError(f"--by needs an --env with a reward of its own, and prompts with a column {settings.by}")
     if settings.against and not measures:
         raise TillerError("--against needs a --judge to say which reply is better, such as a fit run or llm:NAME")
 
     compute, asked = Compute.choose(settings), vars(settings)
-    policy, choices = reopen(settings.run, compute, asked, rival)
+    policy, choices = reopen(settings.run, compute, asked, opponent)
     other, own = policy, choices
     if settings.against:
         other, own = reopen(settings.against, compute, asked, run)
@@ -84,9 +87,9 @@ def evaluate_text(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Evid
     require_columns(terms, columns_of(tasks))
     seen = _seen_in_training(tasks, run)
     temperature = 0.0 if settings.greedy else choices["temperature"]
-    drawing = Drawing(choices["max_new_tokens"], temperature, settings.seed, settings.pass_at or 1)
-    before = None if other is policy else Replies(other, other_tasks, drawing, measures, "sampling before")
-    after = Replies(policy, tasks, drawing, measures, "sampling")
+    sampling = SamplingOptions(choices["max_new_tokens"], temperature, settings.seed, settings.pass_at or 1)
+    before = None if other is policy else Replies(other, other_tasks, sampling, measures, "sampling before")
+    after = Replies(policy, tasks, sampling, measures, "sampling")
 
     figures = _figures(before, after, measures, settings)
     if before and _can_read(other, policy, after.samples):
@@ -104,8 +107,8 @@ def evaluate_text(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Evid
     }
     is_start = run and settings.against and _is_the_start(str(settings.against), run)
     trained_on = ["reward", *["judge"] * bool(run and is_the_reward(settings.judge, run.settings))]
-    rival_name = None if is_start or not settings.against else Path(settings.against).name
-    found = measure_text(before, after, measures, (seen or 0) <= MOST_SEEN * len(tasks), trained_on, rival_name)
+    opponent_name = None if is_start or not settings.against else Path(settings.against).name
+    found = measure_text(before, after, measures, (seen or 0) <= MOST_SEEN * len(tasks), trained_on, opponent_name)
     named = {name: asked[name] for name in ("judge", "reward")} | {"model": settings.against}
     topic = content_key(
         [conditions, fingerprints_of(named), [term.name for term in terms], settings.seed, len(after.clusters)]
@@ -136,8 +139,8 @@ def _own_sources(run: Run | None) -> list[Any]:
     return sources(run.settings.get("prompts") or run.settings.get("data")) if run else []
 
 
-def _measures(settings: Eval, run: Run | None, rival: Run | None, world: World | None) -> Measures:
-    answers = next((each.path / FILE for each in (run, rival) if each and is_writable(each.path)), None)
+def _measures(settings: Eval, run: Run | None, opponent: Run | None, world: World | None) -> Measures:
+    answers = next((each.path / FILE for each in (run, opponent) if each and is_writable(each.path)), None)
     recorded = run.settings if run else {}
     measures: dict[str, Sequence[RewardTerm]] = {}
     if settings.reward is not None:

@@ -17,9 +17,8 @@ from tiller.errors import RewardError
 from tiller.feedback.messages import plain
 from tiller.language.episodes.outcomes import metrics_of, tables_of
 from tiller.language.generation.attempts import attempt, require_equal_starts
-from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt
-from tiller.language.generation.sampler import LocalSampler, Samples
+from tiller.language.generation.sampler import LocalSampler, Samples, describe
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.terms import Progress, ReplyBatch, RewardTerm, mean_scores, total_reward
 from tiller.maths.kl import exact_kl
@@ -37,27 +36,36 @@ Scores = Sequence[float | None]
 
 
 @dataclass(frozen=True)
-class Drawing:
+class SamplingOptions:
+    """How the replies of an evaluation are sampled."""
+
     max_new_tokens: int
     temperature: float
     seed: int
     replies: int = 1
-    """To each prompt."""
+    """How many to draw to each prompt."""
     progress: Progress = field(default_factory=Progress)
     """What a reward is told of the run."""
 
 
 class Replies:
-    """One model's replies, with their scores."""
+    """One model's replies to some tasks. Making it samples them, and scores them by each of the `measures`."""
 
     def __init__(
-        self, decoder: Decoder, tasks: Sequence[EncodedPrompt], drawing: Drawing, measures: Measures, label: str | None
+        self,
+        decoder: Decoder,
+        tasks: Sequence[EncodedPrompt],
+        sampling: SamplingOptions,
+        measures: Measures,
+        label: str | None,
     ) -> None:
-        sampler, generator = LocalSampler(decoder), seeded(drawing.seed, "eval")
-        drawn = attempt(sampler, tasks, drawing.replies, drawing.max_new_tokens, drawing.temperature, generator, label)
+        sampler, generator = LocalSampler(decoder), seeded(sampling.seed, "eval")
+        drawn = attempt(
+            sampler, tasks, sampling.replies, sampling.max_new_tokens, sampling.temperature, generator, label
+        )
         self.samples, self.counts, self.world = drawn.samples, drawn.counts, tasks[0].world
-        self.batch = ReplyBatch(drawn.replies, drawn.columns, drawing.progress)
-        self._tasks = [task.identity for task in tasks for _ in range(drawing.replies)]
+        self.batch = ReplyBatch(drawn.replies, drawn.columns, sampling.progress)
+        self._tasks = [task.identity for task in tasks for _ in range(sampling.replies)]
         self.wins: dict[str, Scores] = {}
         """Over the one other model that these are set against, so that a judging model is asked once."""
         self.totals = {
@@ -137,10 +145,10 @@ def wins(before: Replies, after: Replies, name: str, terms: Sequence[RewardTerm]
         (new, replace(old, prompt=new.prompt))
         for new, old in zip(after.batch.replies, before.batch.replies, strict=True)
     ]
-    judge = terms[0].judging_model
-    assert judge
+    judging_model = terms[0].judging_model
+    assert judging_model
     after.wins[name] = ranks.gather_results(
-        lambda: judge.compare(pairs, label, after.batch.columns) if ranks.leads() else []
+        lambda: judging_model.compare(pairs, label, after.batch.columns) if ranks.leads() else []
     )[0]
     return after.wins[name]
 
@@ -149,7 +157,7 @@ def win_rate(won: Scores, before: Replies, after: Replies) -> dict[str, Any]:
     """The intervals resample prompts."""
     kept = [at for at, each in enumerate(won) if each is not None]
     if not kept:
-        raise RewardError("the judge gave no verdict on any pair of replies, so there is no win rate")
+        raise RewardError("no pair of replies could be compared, so there is no win rate")
     figures = share_of("win_rate", won, after.clusters) | {"ties": fmean(won[at] == 0.5 for at in kept)}
     if len(kept) < len(won):
         figures["pairs_without_a_verdict"] = len(won) - len(kept)

@@ -29,9 +29,18 @@ def measure_text(
     measures: Measures,
     are_unseen: bool,
     trained_on: Collection[str] = ("reward",),
-    rival: str | None = None,
+    opponent: str | None = None,
 ) -> list[Measurement]:
-    """`trained_on` names the measures that are the policy's own reward. A `rival` is `before`, if that is no start."""
+    """Turn two models' scored replies into the measurements that a verdict rests on.
+
+    Args:
+        before: The replies of the model to compare with, if there is one.
+        after: The policy's replies to the same prompts.
+        measures: The rewards that scored them, by name.
+        are_unseen: Whether the prompts were held out of training.
+        trained_on: The names of the measures that were the policy's own reward.
+        opponent: The name of the model behind `before`, unless it is the one that the policy began as.
+    """
     found = []
     for name, terms in measures.items():
         if name == "reward" and [term.name for term in terms] == ["outcome"]:
@@ -40,7 +49,7 @@ def measure_text(
             name in trained_on,
             any(term.model or term.judging_model or term.is_remote for term in terms),
         )
-        checks = list(_checks(name, terms, None if rival else before, after))
+        checks = list(_checks(name, terms, None if opponent else before, after))
         if len(checks) == len(terms):
             doubt = "it trained on these prompts" * (not are_unseen and name in (*trained_on, "outcome"))
             worst = min(checks, key=lambda each: each.value).unless(doubt, ON_OTHER_PROMPTS)
@@ -48,14 +57,15 @@ def measure_text(
             found.append(worst.about("the task") if may_be_gamed else worst)
             continue
         found += [each.unless("it is only a part of the reward", WITH_A_JUDGE).about("a stand-in") for each in checks]
-        if before and (won := _win(name, terms, before, after, rival, is_fallible)):
+        if before and (won := _win(name, terms, before, after, opponent, is_fallible)):
             if is_its_own:
                 won = won.unless("it trained on that", WITH_A_JUDGE).about("a stand-in")
-            found.append(won.unless("that is not the model it began as").about("a stand-in") if rival else won)
+            found.append(won.unless("that is not the model it began as").about("a stand-in") if opponent else won)
     return found
 
 
 def as_the_teacher(truth: RewardOf) -> Measures:
+    """Return a simulated teacher's true reward as the measure "teacher", unless it is the environment's outcome."""
     if isinstance(truth, TermsAsTruth):
         return {} if truth.terms == [OUTCOME] else {"teacher": truth.terms}
 
@@ -93,14 +103,14 @@ def _checks(name: str, terms: Sequence[RewardTerm], before: Replies | None, afte
 
 
 def _win(
-    name: str, terms: Sequence[RewardTerm], before: Replies, after: Replies, rival: str | None, is_fallible: bool
+    name: str, terms: Sequence[RewardTerm], before: Replies, after: Replies, opponent: str | None, is_fallible: bool
 ) -> Measurement | None:
-    """A model as a judge can be won over by length, or by the same kind words again and again."""
+    """A learned reward or a judging model can be won over by length, or by the same kind words again and again."""
     if not (count := len(_given(won := wins(before, after, name, terms, "judging")))):
         return None
     figures = win_rate(won, before, after)
     found = measurements.win_rate(
-        figures["win_rate"], figures["win_rate_interval"], count, NAMES[name], rival or "its start"
+        figures["win_rate"], figures["win_rate_interval"], count, NAMES[name], opponent or "its start"
     )
     if not is_fallible or found.says != "good":
         return found

@@ -13,7 +13,7 @@ from tiller.errors import RewardError, TillerError
 from tiller.feedback.messages import plain
 from tiller.language.episodes.environments import World
 from tiller.language.episodes.tasks import read_tasks
-from tiller.language.evaluation.comparison import Drawing, Measures, Replies, wins
+from tiller.language.evaluation.comparison import Measures, Replies, SamplingOptions, wins
 from tiller.language.evaluation.evidence import MOST_SEEN, is_the_reward, measure_text
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
 from tiller.language.models.decoder import Decoder
@@ -34,11 +34,13 @@ DECIDERS = {"eval_win_rate": 1, "eval_judge": 1, "eval_outcome": 1, "eval_reward
 
 @dataclass
 class PeriodicEvaluator:
+    """Scores a policy on `--eval-prompts` during training, and saves the best model so far."""
+
     run: Run
     policy: TrainableModel
     reference: Callable[[], Decoder]
     tasks: Sequence[EncodedPrompt]
-    drawing: Drawing
+    sampling: SamplingOptions
     measures: Measures
     every: int | None
     held_out_loss: Callable[[], float] | None
@@ -46,7 +48,7 @@ class PeriodicEvaluator:
 
     def evaluate(self, step: int) -> Update:
         """The record of the best is in its own folder, so it holds even if the run goes back to a checkpoint."""
-        after = Replies(self.policy.decoder, self.tasks, self.drawing, self.measures, None)
+        after = Replies(self.policy.decoder, self.tasks, self.sampling, self.measures, None)
         metrics = self._metrics(after)
         if self.held_out_loss:
             metrics["eval_loss"] = self.held_out_loss()
@@ -73,7 +75,7 @@ class PeriodicEvaluator:
 
     @cached_property
     def _before(self) -> Replies:
-        return Replies(self.reference(), self.tasks, self.drawing, self.measures, None)
+        return Replies(self.reference(), self.tasks, self.sampling, self.measures, None)
 
     @property
     def _at_start(self) -> dict[str, float]:
@@ -127,7 +129,10 @@ def open_evaluator(
     held_out_loss: Callable[[], float] | None = None,
     world: World | None = None,
 ) -> PeriodicEvaluator | None:
-    """`trained_on` holds the identities of the training prompts."""
+    """Make the evaluator that `--eval-prompts` asks for, or return None without that option.
+
+    `trained_on` holds the identities of the training prompts.
+    """
     if settings.eval_prompts is None:
         if settings.eval_every or settings.eval_greedy:
             raise TillerError("--eval-every and --eval-greedy go with --eval-prompts")
@@ -147,13 +152,13 @@ def open_evaluator(
     measures = {name: terms for name, terms in measures.items() if terms}
     require_columns([term for terms in measures.values() for term in terms], columns_of(tasks))
     temperature = 0.0 if settings.eval_greedy else vars(settings).get("temperature", 1.0)
-    drawing = Drawing(settings.max_new_tokens, temperature, settings.seed)
+    sampling = SamplingOptions(settings.max_new_tokens, temperature, settings.seed)
     return PeriodicEvaluator(
         run,
         policy,
         reference,
         tasks,
-        drawing,
+        sampling,
         measures,
         settings.eval_every,
         held_out_loss,

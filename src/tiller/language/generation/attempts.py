@@ -21,7 +21,7 @@ OUTCOMES = "environment_rewards"
 
 @dataclass(frozen=True)
 class Attempts:
-    """Those at one task are neighbours."""
+    """Sampled replies or episodes, as tokens and as records. The attempts at one task are neighbours."""
 
     samples: Samples
     replies: list[Reply]
@@ -46,7 +46,18 @@ def attempt(
     label: str | None = None,
     lasting: bool = False,
 ) -> Attempts:
-    """`each` attempts at every task. Their environments serve the next call too, unless they must be `lasting`."""
+    """Sample replies to some tasks, or play them as episodes if they have an environment or tools.
+
+    Args:
+        sampler: Draws the tokens.
+        tasks: The prompts.
+        each: How many attempts to make at every task.
+        max_new_tokens: The longest that a reply, or one turn of an episode, may be.
+        temperature: 0 takes the likeliest token.
+        generator: The source of all random choices.
+        label: The title of a progress bar, or None for no bar.
+        lasting: Whether the episodes need environments of their own, which the next call will not reset.
+    """
     asked, world = [task for task in tasks for _ in range(each)], tasks[0].world
     columns, counts = columns_of(asked), []
     if world is None:
@@ -64,13 +75,13 @@ def attempt(
         samples = _as_samples(episodes, replies)
         columns |= {"environments": [episode.environment for episode in episodes]} if world.make else {}
         columns |= {OUTCOMES: [episode.outcome for episode in episodes]} if world.has_outcome else {}
-        _speak_of_limits(episodes)
+        _warn_of_limits(episodes)
     columns["completion_ids"] = [list(each.reply) for each in samples.continuations]
     return Attempts(samples, replies, columns, counts)
 
 
 def require_equal_starts(groups: Iterable[Sequence[Reply]]) -> None:
-    """Of episodes that someone is to compare."""
+    """Raise an error unless the episodes of each group, which are to be compared, began with the same prompt."""
     if any(len({reply.prompt for reply in group}) > 1 for group in groups):
         raise RewardError(
             "the environment began one task in different ways, so its episodes cannot be compared; "
@@ -91,7 +102,7 @@ def _as_samples(episodes: Sequence[Episode], replies: Sequence[Reply]) -> Sample
     )
 
 
-def _speak_of_limits(episodes: Sequence[Episode]) -> None:
+def _warn_of_limits(episodes: Sequence[Episode]) -> None:
     for ending, advice in (
         ("out_of_turns", "raise --max-turns"),
         ("out_of_tokens", "raise --max-new-tokens or --max-seq-len, or lower --max-tool-output"),

@@ -22,13 +22,15 @@ SENTENCE_END = re.compile(r"""[.?!。？！]["'”)]?\s*$""")
 
 @dataclass(frozen=True)
 class EncodedPrompt:
+    """A task for a policy: a prompt, its tokens, and the other columns of its row."""
+
     prompt: Prompt
     tokens: Tokens
     columns: Mapping[str, Any]
     limit: int
     """Tokens for the prompt and all that follows it."""
     world: World | None = None
-    """Where it is played as an episode."""
+    """The environment and tools, if the task is played as an episode."""
 
     @cached_property
     def identity(self) -> str:
@@ -36,13 +38,17 @@ class EncodedPrompt:
 
 
 def identity_of(prompt: Prompt, columns: Mapping[str, Any] | None = None, world: World | None = None) -> str:
-    """The same for two copies of a task. An environment can make different tasks of one prompt."""
+    """Return a key that is the same for two copies of a task.
+
+    An environment can make different tasks of one prompt, so with one the other columns count too.
+    """
     told = columns.items() if columns and world and world.make else ()
     given = sorted((name, repr(value)) for name, value in told if name != "prompt" and value is not None)
     return content_key([prompt_key(as_messages(prompt)), given])
 
 
 def prompt_in(row: Row, chat: bool, world: World | None) -> Prompt:
+    """Read a row's prompt, as a conversation if `chat` or a `world` needs one, and with any tools listed."""
     prompt = as_messages(read_prompt(row)) if chat or world else read_prompt(row)
     return with_request(prompt, {"tools": world.schemas} if world and world.schemas else {})
 
@@ -54,6 +60,7 @@ def are_requests(prompts: Sequence[Prompt]) -> bool:
 
 
 def hint_at_chat(prompts: Iterable[Prompt], encoder: Encoder) -> None:
+    """Give a notice if a chat model is about to get string prompts without its template."""
     if encoder.is_chat_model and any(isinstance(prompt, str) and prompt for prompt in prompts):
         name = encoder.tokenizer.name_or_path
         notice(
@@ -62,6 +69,7 @@ def hint_at_chat(prompts: Iterable[Prompt], encoder: Encoder) -> None:
 
 
 def in_form(reply: Reply, chat: bool) -> Reply:
+    """With `chat`, turn a reply's string prompt into a user's turn."""
     return replace(reply, prompt=as_messages(reply.prompt)) if chat and reply.prompt else reply
 
 
@@ -73,6 +81,17 @@ def prepare(
     max_seq_len: int | None,
     world: World | None = None,
 ) -> list[EncodedPrompt]:
+    """Tokenise the rows' prompts, and check that each leaves room for a reply.
+
+    Args:
+        rows: The prompts, with their other columns.
+        decoder: The model that will reply.
+        chat: Whether a string prompt becomes a user's turn. With None, it does if a chat model is given requests.
+        max_new_tokens: The room to leave for a reply.
+        max_seq_len: The most tokens for both. If it is given, a long prompt loses its start, and otherwise it is an
+            error.
+        world: The environment and tools, if any.
+    """
     if chat is None:
         chat = decoder.encoder.is_chat_model and are_requests(list(map(read_prompt, rows)))
     limit = min(context_length(decoder.model), max_seq_len or 2**31)
@@ -104,6 +123,7 @@ def prepare(
 
 
 def columns_of(tasks: Sequence[EncodedPrompt]) -> dict[str, list[Any]]:
+    """Gather the tasks' other columns, as one list of values for each name."""
     return {name: [task.columns[name] for task in tasks] for name in tasks[0].columns}
 
 

@@ -26,11 +26,14 @@ Call = tuple[str, Any]
 
 
 def parse_reply(encoder: Encoder, prompt: Tokens, reply: Tokens) -> Message:
+    """Read a reply's tokens as a message, with any reasoning and tool calls set apart from its content."""
     return parse_turn(encoder, prompt, reply, has_tools=False)[0]
 
 
 def parse_turn(encoder: Encoder, prompt: Tokens, reply: Tokens, has_tools: bool) -> tuple[Message, bool]:
-    """With whether it holds a malformed call, which stays in the content as it was written.
+    """Read a turn's tokens as a message, and say whether it holds a malformed call.
+
+    A malformed call stays in the content as it was written.
 
     A model that `has_tools`, though its template has no form for calls, writes them as Tiller lays them out.
     """

@@ -33,18 +33,23 @@ Each slot has a copy of its prompt, so a long prompt makes room for more.
 
 @dataclass(frozen=True)
 class Samples:
-    """The sampler's `log_probs` and the `mask` are `[replies, longest]`, and cover only tokens that were drawn."""
+    """A batch of replies as they were drawn."""
 
     continuations: list[Continuation]
+    """Each reply's tokens, with those of its prompt."""
     texts: list[str]
     messages: list[Message]
-    """The same, for a prompt that is a conversation."""
+    """Each reply as a message, which is its form if the prompt is a conversation."""
     log_probs: Tensor
+    """`[replies, longest]`. The sampler's log-probability of each token that it drew, and 0 on padding."""
     mask: Tensor
+    """`[replies, longest]`, bool. True for a drawn token. An episode's tool results have no place here."""
     stopped: Tensor
+    """`[replies]`, bool. Whether each came to its own end, and was not cut off by a limit."""
 
     @property
     def tokens(self) -> Tensor:
+        """`[replies, longest]`. The drawn tokens, and 0 on padding."""
         drawn = [each.reply[at] for each in self.continuations for at in each.scored_places]
         return torch.zeros_like(self.mask, dtype=torch.long).masked_scatter(self.mask, torch.tensor(drawn))
 
@@ -78,34 +83,72 @@ class Samples:
         )
 
 
+def describe(samples: Samples) -> dict[str, float]:
+    """Return the figures that would show a policy collapsing, and that need no reward."""
+    count = len(samples.texts)
+    return {
+        "length": int(samples.mask.sum()) / count,
+        "stopped": int(samples.stopped.sum()) / count,
+        "distinct": len({text.strip() for text in samples.texts}) / count,
+        "repetition": sum(repetition([each.reply[at] for at in each.scored_places]) for each in samples.continuations)
+        / count,
+    }
+
+
+def repetition(tokens: Sequence[int]) -> float:
+    """The share of a reply's three-token runs that it has used before."""
+    runs = list(zip(tokens, tokens[1:], tokens[2:], strict=False))
+    return 1 - len(set(runs)) / len(runs) if runs else 0.0
+
+
 class Sampler(Protocol):
-    """Draws the replies that a policy is trained on. It may use cheaper weights than the trainer does."""
+    """Draws the replies that a policy is trained on, in this process or on a server.
+
+    It may use cheaper weights than the trainer does. It reports the log-probabilities that it really drew at, so that
+    the policy loop can correct for the difference.
+    """
 
     @property
-    def encoder(self) -> Encoder: ...
+    def encoder(self) -> Encoder:
+        """The policy's tokenizer and chat template, which also say which tokens end a reply."""
 
     @property
     def is_exact(self) -> bool:
         """Whether its log-probabilities are the trainer's, but for the last digits of float32."""
 
     def sample(self, prompts: Sequence[Tokens], noise: Tensor, temperature: float, label: str | None = None) -> Samples:
-        """A reply to each prompt. A temperature of 0 takes the likeliest token.
+        """Draw one reply to each prompt, from softmax(logits / temperature) with no top-k or top-p.
 
-        `noise` is `[prompts, most tokens]`, from 0 to 1. A reply depends on its own row, and not on the batch.
+        Args:
+            prompts: The tokens of each prompt. Repeat a prompt to get several replies to it.
+            noise: `[prompts, most tokens]`, uniform from 0 to 1. Its width is the limit on a reply's length. A reply
+                depends on its own row, and not on the rest of the batch.
+            temperature: 0 takes the likeliest token.
+            label: The title of a progress bar, or None for no bar.
+
+        Returns:
+            The replies in the order of the prompts. Every rank gets all of them.
         """
 
     def remembering(self) -> "Sampler":
-        """One for prompts that go on from its earlier replies, to be used only until the weights change."""
+        """Return a sampler that caches what it has read, for prompts that go on from its earlier replies.
+
+        It may be used only until the weights change.
+        """
 
     def refresh(self) -> None:
-        """Take up the trainer's weights as they now are."""
+        """Take up the trainer's present weights. The actor calls this before it samples for each update."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release whatever it holds, such as an adapter on a server, once the training is over."""
 
 
 @dataclass(frozen=True)
 class LocalSampler:
-    """The trainer's own model, in this process. Each rank answers its own prompts, and all get every reply."""
+    """The `Sampler` that runs the trainer's own model in this process.
+
+    Each rank answers its share of the prompts, and all get every reply.
+    """
 
     decoder: Decoder
     cache: KeyCache | None = None
@@ -159,6 +202,7 @@ class LocalSampler:
 
 
 def noise_for(replies: int, max_new_tokens: int, generator: torch.Generator) -> Tensor:
+    """Draw the random numbers that `Sampler.sample` takes, as `[replies, max_new_tokens]`."""
     return torch.rand(replies, max_new_tokens, generator=generator)
 
 
@@ -170,7 +214,7 @@ def sample(
     temperature: float,
     generator: torch.Generator,
 ) -> Samples:
-    """So many `replies` to each prompt."""
+    """Draw so many `replies` to each prompt in this process. The replies to one prompt are neighbours."""
     every = [prompt for prompt in prompts for _ in range(replies)]
     return LocalSampler(decoder).sample(every, noise_for(len(every), max_new_tokens, generator), temperature)
 

@@ -1,4 +1,4 @@
-"""A model on this machine as a judge."""
+"""A model on this machine as a judging model."""
 
 from collections.abc import Generator, Sequence
 from os.path import commonprefix
@@ -23,7 +23,9 @@ LEAST_CHANCE = 0.05
 
 
 class LocalModel:
-    """A choice is read from the probabilities of the next token, so one pass gives it.
+    """The `Backend` that runs a judging model in this process.
+
+    A choice is read from the probabilities of the next token, so one pass gives it.
 
     A rating is the mean of the five numbers under those probabilities.
     """

@@ -13,7 +13,10 @@ from tiller.settings.options import as_list
 
 
 def open_judging_model(name: str, settings: Hardware, answers: Path | None) -> JudgingModel:
-    """`answers` is the file that keeps what it says."""
+    """Open the judging model `llm:NAME`, behind `--endpoint` if that is given, and else on this machine.
+
+    `answers` is the file that keeps what it says, so that no question is paid for twice.
+    """
     assert isinstance(settings, JudgingModelOptions)
     if not (model := name.removeprefix(JUDGING_MODEL)):
         raise TillerError("name the judging model too, as in llm:HuggingFaceTB/SmolLM2-1.7B-Instruct")

@@ -18,12 +18,17 @@ WORTH_SHARING = 64
 
 
 def common_beginning(prompts: Sequence[Tokens]) -> Tokens:
-    """Each prompt keeps at least a token of its own. Nothing, if there are too few to be worth the trouble."""
+    """Return the tokens that all prompts begin with, or none if they are too few to be worth sharing.
+
+    Each prompt keeps at least one token of its own.
+    """
     tokens = tuple(commonprefix([each[:-1] for each in prompts]))
     return tokens if len(tokens) >= WORTH_SHARING else ()
 
 
 class Beginning:
+    """The keys and values of a shared beginning. Call `read_on` for each micro-batch, and then `backward` once."""
+
     def __init__(self, trunk: nn.Module, tokens: Tokens, device: torch.device) -> None:
         self.length, self._trunk, self._device = len(tokens), trunk, device
         self._own: dict[nn.Module, tuple[Tensor, Tensor]] = {}

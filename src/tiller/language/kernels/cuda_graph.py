@@ -58,4 +58,5 @@ def capture(step: DecodingStep, pool: Any) -> tuple[DecodingStep, Any]:
 
 
 def can_replay(device: torch.device) -> bool:
+    """Whether CUDA graphs can be captured on this device, which must be the current one."""
     return device.type == "cuda" and (device.index or 0) == torch.cuda.current_device()

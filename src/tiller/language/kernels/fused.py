@@ -14,6 +14,7 @@ BEFORE_PRODUCTS = "input_layernorm", "post_attention_layernorm", "pre_feedforwar
 
 
 def fuse_layers(model: nn.Module) -> None:
+    """Replace the model's GELU, linear and RMSNorm layers in place with faster ones that compute the same."""
     for name, module in list(model.named_modules()):
         if isinstance(module, NewGELUActivation):
             model.set_submodule(name, nn.GELU(approximate="tanh"))

@@ -11,7 +11,7 @@ Matmul = Callable[[Tensor], Tensor]
 
 
 def cpu_has_bfloat16() -> bool:
-    """Without an answer, float32 is always right."""
+    """Whether the CPU has instructions for bfloat16. If PyTorch cannot say, it is taken to have none."""
     ask = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return bool(ask and ask())
 

@@ -36,6 +36,7 @@ def enable_packing(model: Any, longest: int = 0) -> bool:
 
 @contextmanager
 def stock_attention(model: Any) -> Iterator[None]:
+    """Switch the model back to transformers' own attention for the length of the block."""
     before = _attention_of(model)
     _set_attention(model, vars(model).get("tiller_stock_attention", before))
     try:
@@ -45,7 +46,10 @@ def stock_attention(model: Any) -> Iterator[None]:
 
 
 def steady_length(model: Any) -> int:
-    """Past this length, LongRoPE changes the angles of every position in the batch, the earlier ones too."""
+    """Return the longest sequence whose positions do not depend on its length.
+
+    Past this length, LongRoPE changes the angles of every position in the batch, the earlier ones too.
+    """
     rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
     return int(rope["original_max_position_embeddings"]) if rope.get("rope_type") == "longrope" else 2**31
 
@@ -82,7 +86,10 @@ def ignores_left_padding(model: Any) -> bool:
 def padded(
     sequences: Sequence[Sequence[int]], device: torch.device, pad: int = 0, side: Literal["left", "right"] = "right"
 ) -> dict[str, Tensor]:
-    """Stock inputs. On the right, padding shifts no position."""
+    """Make the `input_ids` and `attention_mask` that transformers takes, each `[sequences, longest]`.
+
+    On the right, padding shifts no position.
+    """
     rows = [torch.tensor(sequence) for sequence in sequences]
     mask = pad_sequence([torch.ones_like(row) for row in rows], True, 0, side)
     return {"input_ids": pad_sequence(rows, True, pad, side).to(device), "attention_mask": mask.to(device)}

@@ -27,6 +27,8 @@ MARKER = "¶"
 
 @dataclass(frozen=True)
 class Continuation:
+    """The tokens of a prompt and of a reply to it. Only the reply's are scored."""
+
     prompt: Tokens
     reply: Tokens
     counted: tuple[float, ...] | None = None
@@ -39,7 +41,7 @@ class Continuation:
 
     @property
     def scored_places(self) -> Sequence[int]:
-        """Within the reply."""
+        """The places within the reply of the tokens that are scored."""
         return range(len(self.reply)) if self.counted is None else [at for at, each in enumerate(self.counted) if each]
 
     @property
@@ -48,11 +50,11 @@ class Continuation:
 
     @property
     def weights(self) -> list[float]:
-        """Of the tokens that are scored."""
+        """The weight of each token that is scored."""
         return [1.0] * len(self.reply) if self.counted is None else [each for each in self.counted if each]
 
     def first(self, scored: int) -> "Continuation":
-        """Up to and with so many scored tokens."""
+        """Cut the reply off after so many scored tokens."""
         end = self.scored_places[scored - 1] + 1
         return Continuation(self.prompt, self.reply[:end], self.counted and self.counted[:end])
 
@@ -74,6 +76,7 @@ def latest(tokens: Tokens, count: int, bos: int | None) -> Tokens:
 
 
 def require_embeddings(tokenizer: Any, ids: Iterable[int], vocabulary: float) -> None:
+    """Raise an error if any token is beyond the `vocabulary` that the model has embeddings for."""
     if (highest := max(ids, default=0)) >= vocabulary:
         raise TillerError(
             f"the token {tokenizer.decode([highest])!r} was added to the tokenizer of {tokenizer.name_or_path}, but "
@@ -82,6 +85,8 @@ def require_embeddings(tokenizer: Any, ids: Iterable[int], vocabulary: float) ->
 
 
 class Encoder:
+    """Turns prompts and replies into a model's tokens and back, through its chat template where they are chats."""
+
     def __init__(self, tokenizer: Any, stop_tokens: Iterable[int | None] = (), vocabulary: float = math.inf) -> None:
         """`vocabulary` is the number of tokens that the model has embeddings for."""
         self._vocabulary = vocabulary

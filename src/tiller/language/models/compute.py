@@ -12,18 +12,24 @@ from tiller.settings.common import Hardware, Scaling
 
 @dataclass(frozen=True)
 class Compute:
+    """The device, precision and memory settings with which a language model runs."""
+
     device: torch.device
     bfloat16: bool
     token_budget: int
+    """The most tokens in one micro-batch."""
     trust_remote_code: bool = False
     shard: bool = False
     recompute: bool = False
+    """Whether to use gradient checkpointing."""
     budget_is_given: bool = True
+    """Whether the token budget is fixed. Otherwise it may be lowered to suit the model and the free memory."""
     quantise: bool = False
     """Whether to open a plain checkpoint in 4 bits."""
 
     @classmethod
     def choose(cls, settings: Hardware) -> "Compute":
+        """Settle whatever the settings leave to "auto", for a model that is only run."""
         device = choose_device(settings.device)
         bfloat16 = _has_bfloat16(device) if settings.precision == "auto" else settings.precision == "bfloat16"
         budget = settings.token_budget or (8192 if device.type == "cuda" else 1024)
@@ -31,7 +37,10 @@ class Compute:
 
     @classmethod
     def for_training(cls, settings: Scaling) -> "Compute":
-        """In one process there is nothing to shard over, so a sharded run can be resumed there too."""
+        """Do as `choose` does, and add the options that save memory in training.
+
+        In one process there is nothing to shard over, so a sharded run can be resumed there too.
+        """
         shard = settings.shard and ranks.count > 1
         quantise, asked = bool(settings.quantise), settings.gradient_checkpointing
         recompute = quantise if asked is None else asked  # or activations would take more room than the weights
@@ -51,6 +60,7 @@ class Compute:
         return self.device.type != "cpu" or self.shard
 
     def as_recorded(self) -> dict[str, object]:
+        """Return what a run keeps as "hardware" in its config."""
         return {"device": str(self.device), "precision": self.precision, "token_budget": self.token_budget}
 
     def autocast(self) -> torch.autocast:

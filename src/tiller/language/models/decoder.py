@@ -21,10 +21,12 @@ from tiller.training.shards import gathered
 
 @dataclass(frozen=True)
 class TokenScores:
-    """One entry for each scored reply token, end to end."""
+    """What a model says of each scored reply token. The tokens of all the replies stand end to end."""
 
     log_probs: Tensor
+    """`[tokens]`. The log-probability of each."""
     hidden: Tensor
+    """`[tokens, width]`. The state that predicted each, which a critic reads."""
     balancing: Tensor | float = 0.0
     """A mixture's weighted balancing loss over this micro-batch, where gradients are on."""
 
@@ -35,10 +37,13 @@ class TokenScores:
 
 @dataclass(frozen=True)
 class Decoder:
+    """A causal language model with its tokenizer, ready to score replies."""
+
     model: Any
     encoder: Encoder
     compute: Compute
     packed: bool
+    """Whether it takes the fast path, on which sequences share their common beginnings and need no padding."""
     has_known_head: bool = True
     """Without one, the logits are the model's own, for every token at once."""
     ignores_left_padding: bool = False
@@ -75,6 +80,7 @@ class Decoder:
         beginning.backward()
 
     def score(self, continuations: Sequence[Continuation], temperature: float = 1.0) -> TokenScores:
+        """Score one micro-batch of replies at this temperature, with gradients unless they are switched off."""
         tokens = [each.reply[at] for each in continuations for at in each.scored_places]
         with balancing(self.model) as losses:
             hidden, logits, state_of = self._forward(continuations)
@@ -114,7 +120,7 @@ class Decoder:
         return self.cut(range(len(continuations)) if rows is None else rows, lambda row: [continuations[row]])
 
     def cut(self, examples: Sequence[int], parts: Callable[[int], Sequence[Continuation]]) -> list[list[int]]:
-        """Into micro-batches. `parts` gives the continuations of an example."""
+        """Cut examples into micro-batches within the token budget. `parts` gives the continuations of an example."""
         budget, steady = self.compute.token_budget, steady_length(self.model)
         known = self.beginning.length if self.beginning else 0
 

@@ -39,7 +39,10 @@ HEADS = ".score.weight", ".classifier.weight", ".classifier.out_proj.weight"
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Tiller checks for itself what transformers warns of, such as a head with no weights."""
+    """Silence transformers' warnings and progress bars within the block.
+
+    Tiller checks for itself what transformers warns of, such as a head with no weights.
+    """
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -91,18 +94,23 @@ def adapter_base(name: str) -> str | None:
 
 
 def was_made_by_reward_trainer(name: str) -> bool:
-    """TRL leaves a tag in the model card, and its settings in a pickle, which is only searched and never loaded."""
+    """Whether TRL's RewardTrainer made this model.
+
+    TRL leaves a tag in the model card, and its settings in a pickle, which is only searched and never loaded.
+    """
     marks = {"README.md": b"- reward-trainer", "training_args.bin": b"RewardConfig"}
     return any(mark in Path(path).read_bytes() for file, mark in marks.items() if (path := _file(name, file)))
 
 
 def load_config(name: str, trust_remote_code: bool) -> Any:
+    """Read the transformers config of a model, or of an adapter's base model."""
     name = adapter_base(name) or name
     with _opening(name):
         return AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
 
 
 def load_tokenizer(name: str, trust_remote_code: bool) -> Any:
+    """Open the tokenizer of a folder or a hub model. An adapter that has none uses its base model's."""
     if (base := adapter_base(name)) and not _file(name, "tokenizer_config.json"):
         name = base
     with _opening(name):
@@ -133,6 +141,7 @@ def quantised_on(name: str, compute: Compute) -> torch.device | None:
 
 
 def load_model(auto_class: Any, name: str, trust_remote_code: bool, **config: Any) -> tuple[Any, list[str]]:
+    """Call `open_checkpoint`, and return only the model and the names of the weights that its files lacked."""
     opened = open_checkpoint(auto_class, name, trust_remote_code, **config)
     return opened.model, opened.missing
 

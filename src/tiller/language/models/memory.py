@@ -112,6 +112,7 @@ def has_room_to_keep(held: int, model: nn.Module, compute: Compute) -> bool:
 
 
 def free_memory(device: torch.device) -> float:
+    """Return the bytes that this process may still use on the device. On a CPU, a machine's ranks share them."""
     if device.type == "cuda":
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + unused

@@ -12,6 +12,7 @@ from tiller.language.models import loading, saving
 
 
 def merge(name: str, folder: Path, trust_remote_code: bool) -> None:
+    """Save the model `name` into `folder` as a whole checkpoint, with any adapter folded into its weights."""
     opened = loading.open_checkpoint(_class_of(name, trust_remote_code), name, trust_remote_code)
     if opened.missing:
         raise TillerError(f"neither {name} nor its base model has the weights {opened.missing[0]}")

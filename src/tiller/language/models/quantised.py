@@ -65,7 +65,7 @@ def holds(weight: Tensor) -> bool:
 
 
 def shape_of(weight: Tensor) -> torch.Size:
-    """Two numbers of 4 bits share a byte, in a single column."""
+    """Return a weight's shape as it was before any quantising, which packs two numbers into each byte of one column."""
     return torch.Size(getattr(getattr(weight, "quant_state", None), "shape", weight.shape))
 
 
@@ -82,7 +82,10 @@ def undo(model: Any) -> Any:
 
 
 def leave_out(model: Any, paths: Iterable[str]) -> None:
-    """Parts that are not saved. transformers fills such a gap with random weights, and cannot if they are quantised."""
+    """Mark parts that are not saved as unquantised.
+
+    transformers fills such a gap with random weights, and cannot if they are quantised.
+    """
     if config := getattr(model.config, "quantization_config", None):
         config.llm_int8_skip_modules = [*(config.llm_int8_skip_modules or ()), *HEADS, *paths]
 

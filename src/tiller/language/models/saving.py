@@ -36,7 +36,7 @@ USUAL_SIDE_FILES = (
 
 
 def save(folder: Path, model: Any, tokenizer: Any) -> None:
-    """As it is in memory."""
+    """Save a model and its tokenizer in the types that they have in memory."""
     if _save_weights(folder, model, None):
         with loading.quiet():
             tokenizer.save_pretrained(folder)

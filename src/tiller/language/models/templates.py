@@ -22,6 +22,8 @@ ASKED = {"role": "user", "content": "a"}
 
 
 class ChatTemplate:
+    """Renders conversations with a tokenizer's template, and finds a form for what it has no place for."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self.options: Mapping[str, Any] = {}

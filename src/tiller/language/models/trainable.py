@@ -30,6 +30,7 @@ from tiller.training.shards import is_sharded
 
 
 def load_decoder(name: str, compute: Compute, frozen: bool = False) -> Decoder:
+    """Open a causal language model on its device. If it is `frozen`, its weights take no gradients."""
     decoder = _opened(name, compute)[0]
     if frozen:
         decoder.model.requires_grad_(False)
@@ -104,6 +105,17 @@ def _convert(decoder: Decoder, part: nn.Module) -> None:
 
 
 class TrainableModel:
+    """A language policy to train: its `decoder`, any adapter on it, its reference, and the way to save it.
+
+    Args:
+        name: A folder or a model on the hub.
+        compute: Where and how it runs.
+        lora_rank: The rank of a new LoRA adapter to train, or 0 to train all the weights.
+        seed: Sets the adapter's first weights.
+        alpha: LoRA's α, which by default is twice the rank.
+        targets: The names of the layers to adapt. By default those are all linear layers but the output layer.
+    """
+
     def __init__(
         self,
         name: str,

@@ -20,7 +20,10 @@ MOST_CACHED_BYTES = 10**9
 
 
 class FeatureReader:
-    """A `gated` model also reads each prompt with no reply."""
+    """Tokenises replies once, and runs the backbone on any of them.
+
+    For a `gated` model it also reads each prompt with no reply, which is what the gate sees.
+    """
 
     def __init__(self, backbone: Backbone, replies: Sequence[Reply], gated: bool) -> None:
         replies = list(map(as_episode, replies)) if backbone.reads_episodes else replies
@@ -34,6 +37,10 @@ class FeatureReader:
     def read(
         self, rows: Sequence[int] | None = None, label: str | None = None, cached: bool = False, own: bool = False
     ) -> ReplyFeatures:
+        """Return the features of the replies with these numbers, or by default of all.
+
+        `cached` uses the cache on disk. `label` and `own` are as for `Backbone.features`.
+        """
         rows = range(len(self.encoded)) if rows is None else rows
         # Ranks would disagree about what their caches lack.
         compute = _cached_features if cached and ranks.count == 1 else partial(Backbone.features, own=own)

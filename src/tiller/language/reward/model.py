@@ -32,9 +32,20 @@ from tiller.settings.rewards import Fit
 
 
 class TextRewardModel:
-    """What `tiller.load_reward` gives for text. Users call it, or `score`, `objectives` or `uncertainty`.
+    """A reward model for text, as `tiller.load_reward` returns it.
 
-    The rest is the `RewardModel` protocol, for Tiller's own use.
+    Use `score` for one number a reply, `objectives` for the parts of that number, and `uncertainty` for how much an
+    ensemble disagrees. The model can also be called, so it serves as a reward function for `tiller.align` or TRL.
+    Its other methods are Tiller's own, and may change.
+
+    A higher score is better. A model from `tiller fit` has scores of about mean 0 and standard deviation 1 on the
+    replies that it was fitted to. Any other classifier gives its logit, or its positive logit less its negative one.
+
+    Examples:
+        ```python
+        reward = tiller.load_reward("runs/reward")
+        polite, curt = reward.score(["Where is my order?"] * 2, ["Sorry, I will look it up.", "No idea."])
+        ```
     """
 
     def __init__(self, backbone: Backbone, readout: Readout, aggregation: Aggregation) -> None:
@@ -43,35 +54,85 @@ class TextRewardModel:
         self._warned = False
 
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float]:
-        """`score`, as a reward function with TRL's signature."""
+        """Score replies as a reward function with TRL's signature does.
+
+        Args:
+            prompts: One prompt for each completion, as for `score`.
+            completions: The replies, as for `score`.
+            **columns: The other columns of the data. Only `tools` is read: for each reply, the schemas of the tools
+                that it could call.
+
+        Returns:
+            One score for each completion.
+        """
         return self.rewards(as_replies(prompts, completions, columns.get("tools")))
 
     def score(self, prompts: Sequence[Any], replies: Sequence[Any]) -> list[float]:
-        """One float a reply. A prompt is a string, which may be empty, or a list of messages."""
+        """Score each reply to its prompt.
+
+        Args:
+            prompts: One prompt for each reply. A prompt is a string, which may be empty, or a list of messages such as
+                `{"role": "user", "content": "Hello"}`.
+            replies: The replies. Each is a string, or a list of messages, which may hold tool calls and their results.
+
+        Returns:
+            One score for each reply, in the same order. Higher is better.
+
+        Raises:
+            TillerError: If the two are not lists of the same length, or a prompt or a reply cannot be read.
+        """
         return self.rewards(as_replies(prompts, replies))
 
     def objectives(self, prompts: Sequence[Any], replies: Sequence[Any]) -> dict[str, list[float]]:
-        """Each objective's value for each reply, in the units of its ratings, before any penalty or weighting."""
+        """Predict each objective, such as helpfulness, for each reply.
+
+        Args:
+            prompts: One prompt for each reply, as for `score`.
+            replies: The replies, as for `score`.
+
+        Returns:
+            For each objective's name, one value for each reply. Values are in the units of that objective's ratings,
+            before any penalty or weighting. A model with no named objectives has the single one "overall".
+        """
         values = self.scores(as_replies(prompts, replies)).objectives.mean(0)
         return dict(zip(self.readout.head.names, values.T.tolist(), strict=True))
 
     def uncertainty(self, prompts: Sequence[Any], replies: Sequence[Any]) -> list[float]:
-        """The standard deviation of the ensemble's scores for each reply. It is 0 for a single model."""
+        """Measure how much the members of an ensemble disagree about each reply.
+
+        Args:
+            prompts: One prompt for each reply, as for `score`.
+            replies: The replies, as for `score`.
+
+        Returns:
+            For each reply, the standard deviation of the members' scores. It is 0 unless the model was fitted with an
+            `--ensemble` of 2 or more.
+        """
         return ensemble_std(self.scores(as_replies(prompts, replies)).total).tolist()
 
     @property
     def objective_names(self) -> list[str]:
+        """The names of the model's objectives, which are the keys of what `objectives` returns."""
         return self.readout.head.names
 
     @property
     def log_odds(self) -> float:
+        """The log-odds of a preference that a difference of 1 in score stands for."""
         return self.readout.normaliser(self.fixed_weights)[1]
 
     def check(self, judgements: Sequence[Judgement[Reply]]) -> None:
-        """Any text can be scored."""
+        """Accept the judgements, as the `RewardModel` protocol asks. Any text can be scored, so it never raises."""
 
     def refit(self, judgements: Sequence[Judgement[Reply]], settings: Fit) -> bool:
-        """The head alone."""
+        """Fit a new head in place, and leave the backbone as it is. The online loop calls this in each round.
+
+        Args:
+            judgements: All the feedback so far.
+            settings: How to fit, such as the size of the ensemble and the seed.
+
+        Returns:
+            True, or False if the judgements give nothing to compare. The model is then unchanged.
+        """
         if not (usable := with_negatives(judgements, settings.seed)):
             return False
         names = objective_names(usable)
@@ -83,13 +144,37 @@ class TextRewardModel:
         return True
 
     def save(self, folder: Path) -> None:
+        """Write the model's weights and tokenizer in the form that `tiller.load_reward` opens.
+
+        Args:
+            folder: Where to write them. The choices of `objective`, `combine` and `caution` are not saved.
+        """
         save_reward_model(self.backbone, self.readout, folder)
 
     def rewards(self, replies: Sequence[Reply], label: str | None = None) -> list[float]:
+        """Do what `score` does, for replies that are Tiller's own records already.
+
+        Args:
+            replies: The replies, each with its prompt.
+            label: The title of a progress bar, or None for no bar.
+
+        Returns:
+            One score for each reply.
+        """
         return self.aggregation.of(self.scores(replies, label).total).tolist()
 
     @torch.no_grad()
     def scores(self, replies: Sequence[Reply], label: str | None = None, cached: bool = False) -> Scores:
+        """Score replies with every member of the ensemble, before the members are combined.
+
+        Args:
+            replies: The replies, each with its prompt.
+            label: The title of a progress bar, or None for no bar.
+            cached: Whether to keep the backbone's features on disk, and to reuse any that are there.
+
+        Returns:
+            Each member's `total`, `[members, replies]`, and its `objectives`, `[members, replies, objectives]`.
+        """
         if not self._warned and (cause := why_unreadable(self.backbone.tokenizer, replies)):
             self._warned = True
             notice(f"{cause}, so the scores of {self.backbone.name} mean little here.")
@@ -103,6 +188,7 @@ class TextRewardModel:
 def load_reward_model(
     name: str, compute: Compute, aggregation: Aggregation, chat: bool | None = None
 ) -> TextRewardModel:
+    """Load a folder that `fit` saved, or any sequence classifier, with its weights frozen and on the device."""
     backbone: Backbone
     if card := read_card(name):
         if chat is not None:
@@ -116,6 +202,7 @@ def load_reward_model(
 
 
 def as_replies(prompts: Sequence[Any], replies: Sequence[Any], tools: Sequence[Any] | None = None) -> list[Reply]:
+    """Read a user's prompts and replies, which are strings or lists of messages, into records."""
     if isinstance(prompts, str) or isinstance(replies, str) or len(prompts) != len(replies):
         raise TillerError("give a list of prompts and a list of as many replies")
     return [
@@ -129,7 +216,10 @@ def as_replies(prompts: Sequence[Any], replies: Sequence[Any], tools: Sequence[A
 def open_reward_model(
     name: str | Path, hardware: Hardware, aggregation: Aggregation, chat: bool | None = None
 ) -> TextRewardModel:
-    """By the name that a user gave."""
+    """Open a text reward by the name that a user gave: a run, a folder or a model on the hub.
+
+    `chat` says whether someone else's classifier gets a string prompt as a user's turn. None leaves that to its files.
+    """
     folder = locate_reward(name)
     if is_env_reward(folder):
         raise TillerError(f"{name} is an environment's reward model, and cannot score text")

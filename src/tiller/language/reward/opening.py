@@ -31,7 +31,18 @@ def open_terms(
     aggregation: Aggregation,
     answers: Path | None = None,
 ) -> list[RewardTerm]:
-    """A judging model takes its options from the `settings`, and keeps its `answers` in that file."""
+    """Open each reward that an option names.
+
+    Args:
+        rewards: One reward or a list. Each is a reward model, a function, a check, a judging model or a URL.
+        weights: One for each reward, or none for weights of 1.
+        settings: The hardware to use. A judging model takes its own options from these too.
+        aggregation: How each reward model combines its objectives and members.
+        answers: The file in which a judging model keeps its answers.
+
+    Returns:
+        One term for each reward, each with a name of its own.
+    """
     rewards = as_list(rewards)
     weights = as_list(weights) or [1.0] * len(rewards)
     if len(weights) != len(rewards):
@@ -50,7 +61,7 @@ def open_terms(
 
 
 def open_for_run(option: str, settings: Hardware, run: Run) -> list[RewardTerm]:
-    """The "reward" or the "judge" of a training run."""
+    """Open the "reward" or the "judge" of a training run, and keep any server's token out of its record."""
     given = vars(settings)
     run.settings[option] = without_token(run.settings[option])
     if option == "judge":
@@ -80,7 +91,7 @@ def _term(reward: Any, name: str, weight: float, aggregation: Aggregation, toget
         )
         return RewardTerm(name, model_scorer(model), weight, model=model)
     if isinstance(reward, JudgingModel):
-        scorer = _by_a_judge(reward, together)
+        scorer = _rated_by(reward, together)
         return RewardTerm(reward.name, scorer, weight, judging_model=reward, check_columns=reward.require_columns)
     if is_url(reward):
         remote = RemoteReward(reward)
@@ -93,10 +104,10 @@ def _term(reward: Any, name: str, weight: float, aggregation: Aggregation, toget
     return RewardTerm(name, shared_by_ranks(function_scorer(reward, name)), weight)
 
 
-def _by_a_judge(judge: JudgingModel, together: bool) -> BatchReward:
+def _rated_by(model: JudgingModel, together: bool) -> BatchReward:
     def in_groups(batch: ReplyBatch) -> Scored:
         """One rank asks, since a rank's share could part a group."""
-        found = ranks.gather_results(lambda: judge.rate_together(batch.replies, batch.columns) if ranks.leads() else [])
+        found = ranks.gather_results(lambda: model.rate_together(batch.replies, batch.columns) if ranks.leads() else [])
         return Scored(found[0])
 
-    return in_groups if together else shared_by_ranks(lambda batch: Scored(judge.rate(batch.replies, batch.columns)))
+    return in_groups if together else shared_by_ranks(lambda batch: Scored(model.rate(batch.replies, batch.columns)))

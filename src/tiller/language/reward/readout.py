@@ -77,7 +77,10 @@ class OffTopicPenalty(PaddingPenalty):
 
 
 class Readout(nn.Module):
-    """`scores` takes a reading as the backbone gave it. The other methods take one that is `standardised`."""
+    """Turns a backbone's features into scores: it standardises them, and applies the head and the penalties.
+
+    `scores` takes features as the backbone gave them. The other methods take features that are `standardised`.
+    """
 
     mean: Tensor
     covariance: Tensor
@@ -94,8 +97,8 @@ class Readout(nn.Module):
         self.register_buffer("covariance", torch.eye(len(names) + 1))
 
     @classmethod
-    def blank(cls, names: Sequence[str], width: int, members: int = 1) -> "Readout":
-        return cls(names, Standardiser(width), Standardiser(width if len(names) > 1 else 0), members)
+    def blank(cls, names: Sequence[str], width: int) -> "Readout":
+        return cls(names, Standardiser(width), Standardiser(width if len(names) > 1 else 0))
 
     @classmethod
     def from_weights(cls, names: Sequence[str], weights: Mapping[str, Tensor]) -> "Readout":
@@ -181,5 +184,6 @@ class Readout(nn.Module):
 
 
 def scores_under(head: RewardHead, standard: ReplyFeatures, fixed: Tensor | None = None) -> Scores:
+    """Score standardised features with this head, before any padding or off-topic penalty and normalising."""
     scores: Scores = head(standard.features, standard.context, standard.log_length[:, 0], fixed)
     return scores

@@ -21,12 +21,16 @@ BACKBONES: dict[HeadKind, type[Backbone]] = {"pooled": PooledBackbone, "classifi
 
 
 def read_card(folder: str) -> dict[str, Any] | None:
-    """None for a model that `fit` did not make. In format 1, every head was a classifier's."""
+    """Read a reward model's description, or return None for a model that `fit` did not make.
+
+    In format 1, every head was a classifier's.
+    """
     path = Path(folder, CARD)
     return {"head": "classifier", **read_versioned(path, FORMAT)} if path.exists() else None
 
 
 def load_backbone(folder: str, card: dict[str, Any], compute: Compute, max_seq_len: int | None = None) -> Backbone:
+    """Open a saved reward's backbone as its `card` describes it. It is not yet placed on its device."""
     files = Path(folder, BACKBONE) if card["head"] == "pooled" else folder
     backbone = BACKBONES[card["head"]](str(files), compute, card["join"], max_seq_len or card["max_seq_len"])
     backbone.reads_episodes = card.get("reads_episodes", False)
@@ -34,10 +38,12 @@ def load_backbone(folder: str, card: dict[str, Any], compute: Compute, max_seq_l
 
 
 def load_readout(folder: str, card: dict[str, Any]) -> Readout:
+    """Open a saved reward's head, with its scales and penalties."""
     return Readout.from_weights(card["objectives"], load_weights(Path(folder, WEIGHTS)))
 
 
 def save_reward_model(backbone: Backbone, readout: Readout, folder: Path) -> None:
+    """Write the backbone, the readout and the card that describes them into `folder`."""
     head = readout.head
     if isinstance(backbone, ClassifierBackbone):
         backbone.save(folder, *readout.as_linear(), head.names)

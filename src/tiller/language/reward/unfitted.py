@@ -16,7 +16,11 @@ AT_ONCE = 256
 
 
 class UnfittedReward:
-    """It gets the columns of each reply's row. A reply that is in no row gets those of its prompt's."""
+    """Lets `audit` and `score` treat any rewards as one `ScoringReward`.
+
+    A reward gets the columns of each reply's row, which `check` collects. A reply that is in no row gets those of its
+    prompt's row.
+    """
 
     aggregation, objective_names, log_odds = Aggregation(), (OVERALL,), None
 

@@ -15,13 +15,15 @@ ROUTE = "/api/score"
 
 
 def without_token(setting: Any) -> Any:
-    """A setting as a run may record it."""
+    """Strip the access token from any URL in a setting, so that a run may record it."""
     if isinstance(setting, list):
         return list(map(without_token, setting))
     return setting.partition("#")[0] if is_url(setting) else setting
 
 
 class RemoteReward:
+    """Scores replies by posting them to `tiller serve`. A batch that is too large is sent in halves."""
+
     def __init__(self, url: str) -> None:
         from tiller.web.client import Client  # openai takes a second to import
 

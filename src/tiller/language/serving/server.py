@@ -41,6 +41,8 @@ class ScoreRequest(BaseModel):
 
 
 class Batcher:
+    """Scores the replies of concurrent requests in one pass of the model, and `counts` what it has served."""
+
     def __init__(self, model: TextRewardModel) -> None:
         self._model, self._turn = model, asyncio.Lock()
         self._waiting: list[tuple[Sequence[Reply], asyncio.Future[ScoreResponse | TillerError]]] = []
@@ -76,6 +78,7 @@ class Batcher:
 
 
 def make_app(batcher: Batcher) -> FastAPI:
+    """Make the web application whose one route scores replies through the `batcher`."""
     app = new_app()
 
     @app.post(ROUTE)

@@ -3,7 +3,8 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -19,13 +20,11 @@ from tiller.console import notice_once
 from tiller.feedback.messages import plain
 from tiller.language.episodes.outcomes import metrics_of
 from tiller.language.generation.attempts import OUTCOMES, Attempts, attempt
-from tiller.language.generation.description import describe
 from tiller.language.generation.prompts import EncodedPrompt
-from tiller.language.generation.sampler import Sampler, Samples
+from tiller.language.generation.sampler import Sampler, Samples, describe
 from tiller.language.models.chat import Continuation
 from tiller.language.models.decoder import Decoder, TokenScores
 from tiller.language.reward.terms import Progress, ReplyBatch, RewardTerm, Total, mean_scores, total_reward
-from tiller.language.trainers.ahead import Ahead
 from tiller.language.trainers.curriculum import Curriculum
 from tiller.monitoring.shortcuts import Shortcuts
 from tiller.training.batching import cycle
@@ -52,6 +51,25 @@ def make_critic(decoder: Decoder, seed: int) -> nn.Module:
     return critic.to(decoder.compute.device)
 
 
+class Prefetch:
+    """Draws the next update's first batch in another thread, while this update trains."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, initializer=ranks.channel_for_a_thread())
+        self._begun: Future[Attempts] | None = None
+
+    def begin(self, work: Callable[[], Attempts]) -> None:
+        self._begun = self._thread.submit(work)
+
+    def take(self) -> Attempts | None:
+        """Wait for the batch and return it. It is None if none was begun, as in the first update after a start."""
+        begun, self._begun = self._begun, None
+        return begun.result() if begun else None
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+
 class _Draw(NamedTuple):
     """One batch of prompts' replies, with their scores."""
 
@@ -64,6 +82,8 @@ class _Draw(NamedTuple):
 
 @dataclass
 class LanguageActor:
+    """The `Actor` of a language model. It samples groups of replies to its `tasks`, which its `rewards` score."""
+
     policy: Decoder
     sampler: Sampler
     reference: Decoder | None
@@ -79,10 +99,10 @@ class LanguageActor:
     judge: Sequence[RewardTerm] = ()
     steps: int = 0
     curriculum: Curriculum | None = None
-    """Under a check, it rests the prompts that teach nothing."""
+    """Under a check, it passes over the prompts whose replies were all tied."""
     redraws: int = 0
     """Further batches that a step may draw, while too few groups disagree."""
-    ahead: Ahead[Attempts] | None = None
+    prefetch: Prefetch | None = None
     """Draws the first batch of the next step while this one is trained on."""
     shortcuts: Shortcuts | None = None
 
@@ -91,7 +111,7 @@ class LanguageActor:
         curriculum = deepcopy(self.curriculum)  # if a reward fails, the run is saved as it was before this step
         draws, judged = list[_Draw](), list[float | None]()
         with _timed(seconds, "seconds_sample"):
-            early = self.ahead.take() if self.ahead else None
+            early = self.prefetch.take() if self.prefetch else None
             self.sampler.refresh()
         for draw in self._draws(step, curriculum, seconds, early):
             if self.judge and not draws:  # before a further draw resets its environments
@@ -102,8 +122,8 @@ class LanguageActor:
         replies = [reply for each in draws for reply in each.batch.replies]
         scores = [score for each in draws for score in each.total.scores]
         self.curriculum = curriculum
-        if self.ahead and step + 1 < self.steps:
-            self.ahead.begin(partial(self._attempt, self._turn(step + 1, deepcopy(curriculum))[0], step + 1, 0))
+        if self.prefetch and step + 1 < self.steps:
+            self.prefetch.begin(partial(self._attempt, self._turn(step + 1, deepcopy(curriculum))[0], step + 1, 0))
 
         own_log_probs = samples.log_probs if self.sampler.is_exact else None
         reference_log_probs = values = None
@@ -162,7 +182,7 @@ class LanguageActor:
             reference_log_probs=reference_log_probs,
             values=values,
             next_values=None if values is None else values.roll(-1, 1),
-            is_behind=early is not None,
+            is_stale=early is not None,
             group_size=self.group_size,
             whole_rows=True,
             skipped=skipped,
@@ -173,8 +193,8 @@ class LanguageActor:
         )
 
     def close(self) -> None:
-        if self.ahead:
-            self.ahead.close()
+        if self.prefetch:
+            self.prefetch.close()
         self.sampler.close()
 
     def _turn(self, step: int, curriculum: Curriculum | None) -> tuple[list[int], float, list[float | None]]:

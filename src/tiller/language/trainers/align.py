@@ -15,7 +15,7 @@ from tiller.language.episodes.environments import LIMITS, open_world
 from tiller.language.episodes.outcomes import as_a_measure, tables_of, with_outcome
 from tiller.language.episodes.tasks import SEEDS_TO_TRAIN_ON, as_source, read_tasks
 from tiller.language.evaluation import held_out
-from tiller.language.evaluation.comparison import Drawing
+from tiller.language.evaluation.comparison import SamplingOptions
 from tiller.language.evaluation.evidence import as_the_teacher, is_the_reward, measure_text
 from tiller.language.evaluation.periodic import open_evaluator
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, prepare
@@ -26,8 +26,7 @@ from tiller.language.models.trainable import TrainableModel
 from tiller.language.reward.opening import open_for_run
 from tiller.language.reward.terms import Progress, RewardTerm, mean_scores, require_columns, usage_of
 from tiller.language.trainers import recipes
-from tiller.language.trainers.actor import LanguageActor, make_critic
-from tiller.language.trainers.ahead import Ahead
+from tiller.language.trainers.actor import LanguageActor, Prefetch, make_critic
 from tiller.language.trainers.curriculum import Curriculum
 from tiller.language.trainers.setup import open_policy, optimiser_for, reference_folder, schedule_of, tune
 from tiller.monitoring.evidence import EvidenceRecord, keep
@@ -36,7 +35,7 @@ from tiller.runs.folder import Run
 from tiller.settings.language import Align
 from tiller.settings.options import as_list
 from tiller.training.learner import Learner, Update
-from tiller.training.learning_rate import Capping, Pacing, RateSchedule
+from tiller.training.learning_rate import RateControl, RateSchedule, StepCap
 from tiller.training.policy_loop import PolicyLoop
 
 RATE, RATE_WITH_LORA = 3e-5, 7.5e-4
@@ -71,7 +70,11 @@ class LanguageLearner:
 
 
 class Alignment:
-    """A policy and its rewards, ready to train."""
+    """A language policy with its prompts, rewards and `learner`, ready to train.
+
+    Making one loads the models, and records in the run each default that it chooses. `align` trains the learner as it
+    is, and the online loop first wraps it in one that asks for feedback.
+    """
 
     explores = False
 
@@ -121,7 +124,7 @@ class Alignment:
             settings.steps,
             Curriculum(len(tasks), settings.seed) if settings.reward_kind == "check" else None,
             settings.redraws or 0,
-            Ahead() if settings.sample_ahead else None,
+            Prefetch() if settings.sample_ahead else None,
             None if settings.reward_kind == "check" else Shortcuts(),  # a check may well ask for one word
         )
         self.total, self._settings, self._policy, self._run = settings.steps, settings, policy, run
@@ -132,7 +135,7 @@ class Alignment:
         trained_on = [task.identity for task in tasks]
         self._evaluator = open_evaluator(settings, run, policy, self.reference, self._measures, trained_on, world=world)
         critic_group = [(critic.parameters(), CRITIC_RATE)] if critic else []
-        pacing = Capping if settings.few_choices else Pacing
+        rate_control = StepCap if settings.few_choices else RateControl
         loop = PolicyLoop(
             self.actor,
             algorithm,
@@ -142,7 +145,9 @@ class Alignment:
             settings.minibatches,
             kl_beta=settings.kl_beta or 0.0,
             kl_target=settings.kl_target,
-            pacing=pacing(settings.step_kl, rounds=policy.decoder.compute.bfloat16) if settings.step_kl else None,
+            rate_control=rate_control(settings.step_kl, rounds=policy.decoder.compute.bfloat16)
+            if settings.step_kl
+            else None,
             kl_brake=settings.kl_brake or 0.0,
         )
         self.learner = LanguageLearner(loop, self.actor, schedule_of(settings, settings.steps))
@@ -186,19 +191,19 @@ class Alignment:
 
     def _beside_the_start(self) -> dict[str, Any]:
         actor, evaluator = self.actor, self._evaluator
-        drawing, unseen = Drawing(actor.max_new_tokens, actor.temperature, actor.seed), self._unseen
+        sampling, unseen = SamplingOptions(actor.max_new_tokens, actor.temperature, actor.seed), self._unseen
         has_a_second_opinion = bool(self._measures.keys() & {"judge", "teacher"})
         if actor.reference and not (unseen or evaluator or has_a_second_opinion):
             return {}
         start = self._policy.reference(None, untrained=False) if self._settings.ref_model else self.reference()
-        figures = {} if actor.reference else {"kl": held_out.distance(actor.policy, start, actor.tasks, drawing)}
+        figures = {} if actor.reference else {"kl": held_out.distance(actor.policy, start, actor.tasks, sampling)}
         are_unseen = bool(unseen or (evaluator and evaluator.are_unseen))
         if evaluator and not unseen:
-            drawing, unseen = evaluator.drawing, list(evaluator.tasks)
+            sampling, unseen = evaluator.sampling, list(evaluator.tasks)
         if not (tasks := unseen or actor.tasks[: held_out.FEWEST_REPLIES * has_a_second_opinion]):
             return figures
-        drawing = replace(drawing, progress=Progress(self.total - 1, self.total))  # the reward as it ended
-        before, after = held_out.before_and_after(start, actor.policy, tasks, drawing, self._measures)
+        sampling = replace(sampling, progress=Progress(self.total - 1, self.total))  # the reward as it ended
+        before, after = held_out.before_and_after(start, actor.policy, tasks, sampling, self._measures)
         trained_on = ["reward", *["judge"] * is_the_reward(self._settings.judge, self._run.settings)]
         keep(
             self._run,

@@ -6,15 +6,15 @@ from typing import Any
 
 from tiller.training.batching import shuffled
 
-REST_IF_SOLVED, REST_IF_LEVEL = 7, 1
+REST_IF_SOLVED, REST_IF_TIED = 7, 1
 """Passes over the prompts that one sits out. A solved one does come back, since a policy may forget."""
 
 
 class Curriculum:
     """Goes through the prompts again and again, in a new order each time, and passes over those that rest."""
 
-    def __init__(self, prompts: int, seed: int, position: int = 0) -> None:
-        self._prompts, self._seed, self.position = prompts, seed, position
+    def __init__(self, prompts: int, seed: int) -> None:
+        self._prompts, self._seed, self.position = prompts, seed, 0
         self._resting: dict[int, tuple[int, float | None]] = {}
         """The pass after the one in which each was last drawn, and the reward that all its replies got, if any."""
         self.lowest, self.highest = math.inf, -math.inf
@@ -43,7 +43,7 @@ class Curriculum:
         return taken, passed
 
     def note(self, prompts: Sequence[int], groups: Sequence[Sequence[float]]) -> None:
-        """Takes the rewards of each prompt's replies."""
+        """Record the rewards of each prompt's replies, and rest the prompts whose rewards are tied."""
         for rewards in filter(None, groups):
             self.lowest, self.highest = min(self.lowest, *rewards), max(self.highest, *rewards)
         for at, rewards in zip(prompts, groups, strict=True):
@@ -58,7 +58,7 @@ class Curriculum:
         if at not in self._resting:
             return 0
         since, reward = self._resting[at]
-        return since + (REST_IF_SOLVED if self._is_top(reward) else REST_IF_LEVEL)
+        return since + (REST_IF_SOLVED if self._is_top(reward) else REST_IF_TIED)
 
     def _is_top(self, reward: float | None) -> bool:
         return reward == self.highest > self.lowest

@@ -29,6 +29,7 @@ BETAS = {"sigmoid": 0.1, "ipo": 0.1, "length-normalised": 5.0}
 
 
 def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
+    """Train a policy on the comparisons that the settings name, and return the figures of its result."""
     given, test = (_as_pairs(read_feedback(run, option, settings, Reply)) for option in ("data", "eval_data"))
     policy, settings = open_policy(settings, run, [each.items[0].prompt for each in given], RATE)
     encoder, chat = policy.decoder.encoder, bool(settings.chat)

@@ -25,6 +25,7 @@ RATE = 5e-5
 
 
 def train_kto(settings: Kto, run: Run) -> dict[str, Any]:
+    """Train a policy on the good and bad labels that the settings name, and return the figures of its result."""
     if settings.batch_size < 2:
         raise TillerError("kto sets each prompt beside another's reply, so it needs a --batch-size of at least 2")
     given, test = (_labels(read_feedback(run, option, settings, Reply)) for option in ("data", "eval_data"))

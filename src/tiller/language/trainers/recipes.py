@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tiller.console import notice
 from tiller.errors import TillerError
-from tiller.language.evaluation.comparison import Drawing, Measures, Replies
+from tiller.language.evaluation.comparison import Measures, Replies, SamplingOptions
 from tiller.language.generation.prompts import EncodedPrompt, reply_length
 from tiller.language.models.decoder import Decoder
 from tiller.language.reward.terms import Progress, RewardTerm
@@ -177,8 +177,8 @@ def _trial(settings: Align, decoder: Decoder, tasks: Sequence[EncodedPrompt], me
     assert settings.temperature
     some = [tasks[at] for at in cycle(len(tasks), TRIAL_PROMPTS, settings.seed, 0)]
     start = Progress(0, settings.steps)
-    drawing = Drawing(room_for(settings), settings.temperature, settings.seed, TRIAL_REPLIES, start)
-    return Replies(decoder, some, drawing, measures, "trying some replies")
+    sampling = SamplingOptions(room_for(settings), settings.temperature, settings.seed, TRIAL_REPLIES, start)
+    return Replies(decoder, some, sampling, measures, "trying some replies")
 
 
 def _is_a_check(scores: Sequence[float | None]) -> bool:

@@ -40,7 +40,18 @@ LORA_RATE_FACTOR = 10
 def open_policy(
     settings: T, run: Run, prompts: Sequence[Prompt], rate: float, lora_rate: float | None = None
 ) -> tuple[TrainableModel, T]:
-    """`rate` is the method's learning rate for all weights of a model of size `TUNED_AT`; larger models get less."""
+    """Load the model to train, and settle its learning rate and whether prompts are chats.
+
+    Args:
+        settings: The command's settings.
+        run: Records the choices.
+        prompts: Those of the data, which show whether it is a chat.
+        rate: The method's learning rate for all the weights of a model of size `TUNED_AT`. Larger models get less.
+        lora_rate: The same for an adapter. By default it is `LORA_RATE_FACTOR` times `rate`.
+
+    Returns:
+        The policy, and the settings with those choices filled in.
+    """
     folder, origin = locate_model(settings.model, "policy")
     if not settings.lora_rank and (settings.quantise or is_quantised(folder, settings.trust_remote_code)):
         notice(f"Quantised weights cannot be trained, so this trains an adapter of --lora-rank {USUAL_RANK}.")
@@ -65,7 +76,11 @@ def open_policy(
 
 
 def chat_by_default(prompts: Sequence[Prompt], origin: Run | None, is_chat_model: bool) -> bool:
-    """If all prompts are conversations, or as in the run that the model came from, or if a chat model gets requests."""
+    """The default of `--chat`.
+
+    It is true if all prompts are conversations. Otherwise it is as in the run that the model came from, or with no such
+    run, true if a chat model is given requests.
+    """
     if all(not isinstance(prompt, str) for prompt in prompts):
         return True
     return bool(origin.settings.get("chat")) if origin else is_chat_model and are_requests(prompts)

@@ -19,6 +19,7 @@ RATE = 1e-4
 
 
 def train_sft(settings: Sft, run: Run) -> dict[str, Any]:
+    """Train a policy to imitate the replies that the settings name, and return the figures of its result."""
     rows, test_rows = (read_examples(run, option, settings) for option in ("data", "eval_data"))
     replies = [reply for _, reply in rows + test_rows]
     policy, settings = open_policy(settings, run, [reply.prompt for reply in replies], RATE)

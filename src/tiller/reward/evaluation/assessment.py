@@ -19,7 +19,7 @@ Predictions = Mapping[str, Mapping[str, float]]
 """For "overall" and each objective, the value of each item by its key."""
 Judgements = Sequence[Judgement[Any]]
 WITH_LENGTH = "overall, with length put back"
-"""A prediction of a model that takes length out. People's verdicts include their liking for length."""
+"""A further prediction of a model that takes length out. People's answers include their liking for length."""
 
 ORDERS: dict[str, Callable[[Judgements], Comparisons | Labels | None]] = {
     "preference": Comparisons.among,
@@ -32,6 +32,7 @@ ORDERS: dict[str, Callable[[Judgements], Comparisons | Labels | None]] = {
 
 
 def predictions(items: Sequence[Item], names: Sequence[str], scores: Scores) -> Predictions:
+    """Turn the `scores` of these items into the members' mean for each objective in `names`, and overall."""
     columns = {
         **dict(zip(names, scores.objectives.mean(0).T.tolist(), strict=True)),
         OVERALL: scores.total.mean(0).tolist(),
@@ -44,7 +45,11 @@ def predictions(items: Sequence[Item], names: Sequence[str], scores: Scores) -> 
 
 
 def assess(judgements: Judgements, predictions: Predictions) -> dict[str, Any]:
-    """Each kind on its own. The accuracy at the top is that on preferences, or failing those, on other comparisons."""
+    """Measure how well the predictions agree with the judgements, and return the figures of a result.
+
+    Each kind of feedback is measured on its own, under "kinds". The accuracy at the top is that on preferences, or
+    failing those, on other comparisons.
+    """
     kinds = {
         kind: {"held_out": len(own), **(_accuracy(own, predictions) if kind in ORDERS else _ratings(own, predictions))}
         for kind, own in _by_kind(judgements).items()
@@ -57,7 +62,7 @@ def assess(judgements: Judgements, predictions: Predictions) -> dict[str, Any]:
 
 
 def headline(judgements: Judgements, names: Sequence[str]) -> tuple[HeldOut, str] | None:
-    """The one test that speaks for the model, and which of the predictions it tests."""
+    """Return the test that best sums up the model, with the name of the prediction that it tests."""
     by_kind = _by_kind(judgements)
     for kind in ORDERS:
         if kind in by_kind and (ordered := ORDERS[kind](by_kind[kind])):

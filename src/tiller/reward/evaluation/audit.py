@@ -61,14 +61,25 @@ class Auditor(Protocol):
     """A reward model with the checks that are particular to its domain."""
 
     @property
-    def model(self) -> ScoringReward[Any]: ...
+    def model(self) -> ScoringReward[Any]:
+        """The reward to audit."""
 
     def examine(self, report: AuditReport, judgements: Judgements, reward: Mapping[str, float]) -> None:
-        """`reward` holds the scores that are known already, by the item's key."""
+        """Run the domain's own checks, and add their figures and findings to the `report`.
+
+        `reward` holds the scores that are known already, by the item's key.
+        """
 
 
 def audit_reward(auditor: Auditor, given: Judgements, run: Run | None, by: str | None = None) -> AuditReport:
-    """`run` is the one that fitted the model, if that is known. `by` is a field to break the figures down by."""
+    """Check a reward against feedback: its accuracy, length bias and calibration, and the labellers' agreement.
+
+    Args:
+        auditor: The reward, with its domain's own checks.
+        given: The feedback to check it against.
+        run: The run that fitted the model, if that is known. It shows which judgements are held out.
+        by: A field to break the figures down by.
+    """
     model, report = auditor.model, AuditReport()
     if by and all(field_of(each, by) is None for each in given):
         fields = dict.fromkeys([*OWN_FIELDS, *(name for each in given for name in each.metadata)])

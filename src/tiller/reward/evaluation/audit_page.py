@@ -14,7 +14,7 @@ from tiller.reward.evaluation.audit import AuditReport
 
 
 def write_audit(report: AuditReport, page: Path, title: str) -> dict[str, Any]:
-    """Returns the audit's result."""
+    """Write the audit's HTML page, and return its result."""
     disputed = [{"where": each.where, "gap": gap, **_sides(won, lost)} for gap, each, won, lost in report.disputes]
     section: dict[str, Any] = {
         "heading": "What was measured",

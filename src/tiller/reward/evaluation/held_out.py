@@ -24,6 +24,8 @@ ABOUT_EQUAL = 1.2
 
 @dataclass
 class HeldOut(ABC):
+    """A test of scores against judgements, with intervals from a bootstrap over whole clusters."""
+
     chance: ClassVar[float] = 0.5
     clusters: list[int]
     """Of each observation: its prompt or episode, or several that comparisons link."""
@@ -56,7 +58,7 @@ class HeldOut(ABC):
 
 @dataclass
 class Comparisons(HeldOut):
-    """Ties are left out, and two equal scores count as half right."""
+    """The test on winners and losers, by accuracy. Ties are left out, and two equal scores count as half right."""
 
     pairs: list[tuple[Item, Item]]
 
@@ -80,7 +82,7 @@ class Comparisons(HeldOut):
 
 @dataclass
 class Labels(HeldOut):
-    """The measure is the share of all pairs with different labels that are put in the right order."""
+    """The test on labels, by the share of all pairs with different labels that are put in the right order."""
 
     items: list[Item]
     levels: Floats
@@ -119,7 +121,7 @@ class Labels(HeldOut):
 
 @dataclass
 class Ratings(HeldOut):
-    """Of one objective. The measure is Spearman's correlation."""
+    """The test on the ratings of one objective, by Spearman's correlation."""
 
     chance = 0.0
     items: list[Item]

@@ -17,7 +17,7 @@ GAIN_WORTH_A_DOUBLING = 0.02
 
 
 def smaller_sets(judgements: Sequence[Judgement[Any]], seed: int) -> list[list[Judgement[Any]]]:
-    """One for each of `SHARES`, of whole prompts, each within the next. With too few prompts there are none."""
+    """Return a subset of whole prompts for each of `SHARES`, each within the next, or none if there are too few."""
     clusters = np.array(independent_clusters([each.families for each in judgements]))
     if (count := clusters.max() + 1) < FEWEST_CLUSTERS:
         return []

@@ -24,7 +24,7 @@ LEAST_MOVE, LEAST_SHARE_FOLLOWED = 1e-3, 0.1
 
 @dataclass
 class Probe:
-    """Of one server."""
+    """Checks one server's log-probabilities against the trainer's, after each change of weights."""
 
     url: str
     prompt: Tokens

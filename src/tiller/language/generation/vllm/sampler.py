@@ -15,7 +15,7 @@ from tiller.console import notice
 from tiller.errors import RewardError
 from tiller.language.generation.sampler import Samples
 from tiller.language.generation.vllm import probe
-from tiller.language.generation.vllm.server import Drawn, Gone, Server, Version
+from tiller.language.generation.vllm.server import Drawn, Server, ServerDown, Version
 from tiller.language.models.chat import Encoder, Tokens
 from tiller.language.models.loading import context_length
 from tiller.language.models.trainable import TrainableModel
@@ -26,7 +26,10 @@ AS_STARTED = Version("start", is_an_adapter=False)
 
 
 class VllmSampler:
-    """Each rank sends its own share of the prompts. A server that dies is tried again at the next change of weights."""
+    """The `Sampler` that draws on vLLM servers.
+
+    Each rank sends its own share of the prompts. A server that dies is tried again at the next change of weights.
+    """
 
     is_exact = False
 
@@ -79,7 +82,7 @@ class VllmSampler:
                     return await server.draw(
                         self._version, prompts[at], most, temperature, seeds[at], self.encoder.stop_tokens
                     )
-                except Gone as error:
+                except ServerDown as error:
                     self._lose(server, str(error))
             raise RewardError("no --sampler is left")
 
@@ -116,7 +119,7 @@ def _ask_each(servers: Sequence[Server], ask: Callable[[Server], Awaitable[Any]]
     async def answer(server: Server) -> Any:
         try:
             return await ask(server)
-        except Gone as error:
+        except ServerDown as error:
             return str(error)
 
     answers = ranks.gather_results(lambda: _all_of(map(answer, servers)) if ranks.leads() else [])[0]

@@ -24,7 +24,7 @@ NEEDS = {
 }
 
 
-class Gone(Exception):
+class ServerDown(Exception):
     """The server has died, or was started afresh."""
 
 
@@ -85,15 +85,15 @@ class Server:
         try:
             return await self._client.post(route, body)
         except openai.APIConnectionError as error:
-            raise Gone(f"cannot reach {self.url}: {error.__cause__ or error}") from None
+            raise ServerDown(f"cannot reach {self.url}: {error.__cause__ or error}") from None
         except openai.APIStatusError as error:
             cause = f"{self.url} answered {route} with status {error.status_code}, {brief(words_of(error), 300)}"
             if error.status_code == 401:
                 raise RewardError(f"{cause}; set VLLM_API_KEY to its key") from None
             if route in NEEDS:
                 advice = f"It must be started with {NEEDS[route]}, and see the run's folder at the same path"
-                raise (Gone if error.status_code >= 500 else RewardError)(f"{cause}. {advice}") from None
-            raise (Gone if error.status_code >= 500 or error.status_code == 404 else RewardError)(cause) from None
+                raise (ServerDown if error.status_code >= 500 else RewardError)(f"{cause}. {advice}") from None
+            raise (ServerDown if error.status_code >= 500 or error.status_code == 404 else RewardError)(cause) from None
 
     def _read(self, answer: str, most: int) -> Drawn:
         try:
@@ -102,7 +102,7 @@ class Server:
         except (ValueError, LookupError, TypeError):
             raise RewardError(f"{self.url} gave no token ids with their log-probabilities; is it vLLM?") from None
         if choice.get("finish_reason") not in ("stop", "length") or not 0 < len(drawn.tokens) <= most:
-            raise Gone(f"{self.url} broke off a reply ({choice.get('finish_reason')})")
+            raise ServerDown(f"{self.url} broke off a reply ({choice.get('finish_reason')})")
         if len(drawn.tokens) != len(drawn.log_probs):
             raise RewardError(
                 f"{self.url} gave {len(drawn.log_probs)} log-probabilities for {len(drawn.tokens)} tokens"

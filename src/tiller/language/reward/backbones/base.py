@@ -49,7 +49,10 @@ class Encoded(NamedTuple):
 
 
 class Backbone(ABC):
-    """Opens on the host in float32. `place` then moves it to where it will work."""
+    """A pretrained model that turns each reply into one vector of features.
+
+    It opens on the host in float32. `place` then moves it to where it will work.
+    """
 
     kind: ClassVar[HeadKind]
     default_max_seq_len: ClassVar[int]
@@ -78,7 +81,7 @@ class Backbone(ABC):
     @property
     @abstractmethod
     def width(self) -> int:
-        """Features a reply."""
+        """The number of features that each reply gets."""
 
     @abstractmethod
     def _reshape(self) -> None:
@@ -86,11 +89,11 @@ class Backbone(ABC):
 
     @abstractmethod
     def _encode(self, reply: Reply) -> Encoded:
-        """With no prefix yet."""
+        """Tokenise a reply with its prompt. All the tokens go in `tail`, and `encode` finds the prefix later."""
 
     @abstractmethod
     def _forward(self, block: Sequence[Encoded]) -> Tensor:
-        """`[replies, width]`."""
+        """Run the model on one block of replies, and return their features as `[replies, width]`."""
 
     def prepare_for_fitting(self) -> None:  # noqa: B027
         """Change a pretrained model as a new reward needs."""
@@ -110,7 +113,7 @@ class Backbone(ABC):
 
     @property
     def weights(self) -> list[nn.Parameter]:
-        """Those that the features depend on."""
+        """The weights that the features depend on."""
         return list(self.model.parameters())
 
     @property
@@ -137,7 +140,10 @@ class Backbone(ABC):
         return {encoded.prefix: self.compute.prompt_cost(len(encoded.prefix)), encoded: len(encoded.tail)}
 
     def features(self, encoded: Sequence[Encoded], label: str | None = None, own: bool = False) -> Tensor:
-        """`[replies, width]`, on the host. The ranks share the work, unless this is one rank's `own` micro-batch."""
+        """Run the model, and return the features as `[replies, width]` on the host.
+
+        The ranks share the work, unless this is one rank's `own` micro-batch. A `label` shows progress.
+        """
         rows = range(len(encoded))
         if own:  # with a sharded model, all must make as many passes
             blocks = [(block, True) for block in ([list(rows)] if self.compute.shard else self._blocks(encoded, rows))]
@@ -190,6 +196,6 @@ class Backbone(ABC):
 
 
 def token_count(encoded: Iterable[Encoded]) -> int:
-    """With each shared prefix counted once."""
+    """Count the tokens that the model must read, with each shared prefix counted once."""
     distinct = set(encoded)
     return sum(map(len, {each.prefix for each in distinct})) + sum(len(each.tail) for each in distinct)

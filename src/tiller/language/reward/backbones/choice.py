@@ -45,7 +45,7 @@ REPLIES_TRIED, LEAST_AGREEMENT = 8, 0.98
 
 
 def choose_backbone(replies: Sequence[Reply], compute: Compute) -> tuple[str, str]:
-    """Its name, and the reason."""
+    """Pick a backbone that reads these replies' language in reasonable time. Return its name and the reason."""
     if not is_fluent(load_tokenizer(SMALL.name, False), replies):
         return MULTILINGUAL, NOT_ENGLISH
     prompts = {reply.prompt for reply in replies}
@@ -63,7 +63,10 @@ def choose_backbone(replies: Sequence[Reply], compute: Compute) -> tuple[str, st
 
 
 def choose_online_backbone(prompts: Sequence[Prompt], chat: bool) -> tuple[str, HeadKind, str]:
-    """Its name, its head and the reason, for a loop. There are no replies yet, so the prompts show the language."""
+    """Pick a backbone for a loop, and return its name, its kind of head and the reason.
+
+    There are no replies yet, so the prompts show the language.
+    """
     if not is_fluent(load_tokenizer(SMALL.name, False), [Reply(prompt, "") for prompt in prompts]):
         return MULTILINGUAL, "pooled", NOT_ENGLISH
     if chat:
@@ -95,7 +98,7 @@ def new_backbone(
 
 
 def are_answers(replies: Sequence[Reply]) -> bool:
-    """A reply that begins with a space goes on from its prompt, and does not answer it."""
+    """Whether most replies answer a prompt. One that begins with a space only goes on from its prompt."""
     return sum(bool(each.prompt) and not each.text[:1].isspace() for each in replies) > len(replies) / 2
 
 
@@ -117,7 +120,10 @@ def usual_speed(compute: Compute) -> float:
 
 
 def why_unreadable(tokenizer: Any, replies: Sequence[Reply]) -> str | None:
-    """All unknown tokens look alike, so replies that are made of them get the same score."""
+    """Say how much of the replies the tokenizer does not know, or return None if that is little.
+
+    All unknown tokens look alike, so replies that are made of them get the same score.
+    """
     unknown = tokenizer.unk_token_id
     if unknown in (None, tokenizer.eos_token_id) or not replies:  # a byte-level tokenizer names one, and never uses it
         return None
@@ -129,7 +135,7 @@ def why_unreadable(tokenizer: Any, replies: Sequence[Reply]) -> str | None:
 
 
 @torch.no_grad()
-def keep_the_ranking(backbone: Backbone, replies: Sequence[Reply]) -> None:
+def choose_precision(backbone: Backbone, replies: Sequence[Reply]) -> None:
     """Go to float32 if bfloat16 would blur how some replies differ. The weights must still be in float32."""
     asked = backbone.compute
     if not asked.bfloat16 or len(replies) < REPLIES_TRIED:
@@ -146,7 +152,10 @@ def keep_the_ranking(backbone: Backbone, replies: Sequence[Reply]) -> None:
 
 
 def is_fluent(tokenizer: Any, replies: Sequence[Reply]) -> bool:
-    """A tokenizer knows whole words of its own language, and spells out those of others."""
+    """Whether the tokenizer seems to know the replies' language.
+
+    A tokenizer knows whole words of its own language, and spells out those of others.
+    """
     texts = _sample([reply.in_words or as_messages(reply.prompt)[-1].content for reply in replies])
     words = [word for text in texts for word in re.findall(r"[^\W\d_]+", text.lower())]
     letters = sum(3 if east_asian_width(letter) == "W" else 1 for word in words for letter in word)

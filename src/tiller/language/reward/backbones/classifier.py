@@ -56,6 +56,8 @@ def hold_mean_layer(model: Any) -> None:
 
 
 class ClassifierBackbone(Backbone):
+    """Its features are the input of a sequence classifier's last layer, which the fitted head then replaces."""
+
     kind = "classifier"
     default_max_seq_len = 512
     closing = ""

@@ -33,6 +33,8 @@ def pool(states: Tensor) -> Tensor:
 
 
 class PooledBackbone(Backbone):
+    """Its features are the reply's pooled states at three depths, and then some plain measures of its wording."""
+
     kind = "pooled"
     default_max_seq_len = 1024
 

@@ -18,6 +18,7 @@ POSITIVE, NEGATIVE = (re.compile(rf"^(very[ _-]?)?{word}") for word in ("pos", "
 
 @torch.no_grad()
 def open_stock_classifier(name: str, compute: Compute, chat: bool | None) -> tuple[ClassifierBackbone, Readout]:
+    """Open a classifier that `fit` did not make, with a readout that gives its own score."""
     backbone = ClassifierBackbone(name, compute, "as given", None)
     if backbone.missing:
         raise TillerError(

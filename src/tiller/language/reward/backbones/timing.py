@@ -15,6 +15,7 @@ TOO_LITTLE_TO_TIME = 1e11
 
 
 def announce(work: str, operations: float, compute: Compute) -> None:
+    """Tell the user how long this `work` of so many floating-point `operations` should take, unless it is quick."""
     if operations > TOO_LITTLE_TO_TIME:
         seconds = operations / (EFFICIENCY[compute.dtype] * _operations_a_second(compute.device, compute.dtype))
         if seconds >= SECONDS_WORTH_A_WORD:

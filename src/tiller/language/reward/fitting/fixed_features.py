@@ -27,9 +27,11 @@ SURFACE_PRECISIONS = 2.0**16, 2.0**10, 2.0**7, 2.0**4, 2.0**1
 
 
 class FixedFeatures:
-    """Of the judged replies, of padded and misplaced copies of some, and of `unseen` ones that are only to be scored.
+    """The standardised features of all the replies that a fit needs, from one pass of the backbone.
 
-    The scales are those of an `earlier` readout, or else are set here. They depend on the texts, never on a verdict.
+    Those are the judged replies, padded and misplaced copies of some, and `unseen` ones that are only to be scored.
+    The scales are those of an `earlier` readout, or else are set here. They depend on the texts, and never on what a
+    teacher said of them.
     """
 
     def __init__(
@@ -70,7 +72,7 @@ class FixedFeatures:
         self.groups = _groups(self._standard.features[: len(items)]) if isinstance(earlier.features, Projection) else []
 
     def of(self, replies: Sequence[Reply]) -> ReplyFeatures:
-        """Standardised."""
+        """Look up the standardised features of these replies."""
         return self._standard.at([self._rows[reply.key] for reply in replies])
 
     def new_readout(self) -> Readout:

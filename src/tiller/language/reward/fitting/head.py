@@ -18,7 +18,7 @@ from tiller.settings.rewards import Fit
 
 
 class HeadFit:
-    """`features` may be of more replies than these `judgements` are about."""
+    """One fit of a readout to some judgements. Its `features` may cover more replies than those are about."""
 
     def __init__(self, features: FixedFeatures, judgements: Sequence[Judgement[Reply]], settings: Fit) -> None:
         self.features, self.settings, self.readout = features, settings, features.new_readout()
@@ -29,7 +29,7 @@ class HeadFit:
         self._start = self.readout.head
         self.labellers: dict[str, dict[str, float]] = {}
         self.off_topic: OffTopicPenalty | None = None
-        """Another fit's, to take as it is. It depends on no verdict."""
+        """Another fit's, to take as it is. It depends on the texts alone."""
 
     def weigh_labellers(self) -> None:
         if self.settings.weigh_labellers:
@@ -83,7 +83,10 @@ class HeadFit:
 
     @torch.no_grad()
     def loss(self, likelihood: Likelihood, standard: ReplyFeatures, numbers: Sequence[int]) -> float:
-        """At the best scale of the scores. They are normalised in the end, so mere overconfidence is no fault."""
+        """Return the mean loss of the judgements with these `numbers`, at the scale of the scores that suits them best.
+
+        The scores are normalised in the end, so mere overconfidence is no fault.
+        """
         batch, scores = self.dataset.batch(numbers), self.readout.raw_scores(standard)
         scales = [1.0] if self.dataset.sets_its_own_scale else torch.logspace(-1, 1, 41).tolist()
         losses = (likelihood(replace(scores, total=scale * scores.total), batch) for scale in scales)
@@ -129,10 +132,13 @@ class HeadFit:
 
 
 def takes_length_out(judgements: Sequence[Judgement[Reply]], names: Sequence[str]) -> bool:
-    """By default, only where Tiller must make up the total itself, from several objectives that each favour length."""
+    """The default of `--debias-length`.
+
+    It is true only where Tiller must make up the total itself, from several objectives that each favour length.
+    """
     return len(names) > 1 and not any(map(_judges_the_whole, judgements))
 
 
 def _judges_the_whole(judgement: Judgement[Reply]) -> bool:
-    """As against some named objectives only."""
+    """Whether it is about the reply overall, and not only about some named objectives."""
     return OVERALL in objectives_in(judgement)

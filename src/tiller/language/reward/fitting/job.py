@@ -39,6 +39,7 @@ from tiller.settings.rewards import Fit
 
 
 def fit_text_reward(settings: Fit, run: Run, rate_critiques: RateCritiques) -> dict[str, Any]:
+    """Fit a reward model to the feedback that the settings name, save it in the run, and return its figures."""
     _require_options_that_agree(settings)
     given, left_out = clean_feedback(read_feedback(run, "data", settings, Reply), settings, rate_critiques)
     test, _ = clean_feedback(read_feedback(run, "eval_data", settings, Reply), settings, rate_critiques)

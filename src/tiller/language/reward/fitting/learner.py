@@ -7,7 +7,7 @@ from typing import Any
 from tiller.console import notice
 from tiller.feedback.records import Judgement, Reply
 from tiller.language.reward.backbones.base import Backbone, token_count
-from tiller.language.reward.backbones.choice import keep_the_ranking, usual_speed
+from tiller.language.reward.backbones.choice import choose_precision, usual_speed
 from tiller.language.reward.backbones.timing import announce
 from tiller.language.reward.fitting.fixed_features import FixedFeatures
 from tiller.language.reward.fitting.head import HeadFit
@@ -29,7 +29,10 @@ SECONDS_FOR_A_TRY, SECONDS_FOR_TUNING = 60, 600
 
 @dataclass
 class TextRewardLearner:
-    """`reopen` gives the backbone again as it began. `earlier` is the readout of a model to go on from."""
+    """Fits and tests one text reward: call `prepare`, then `fit`, then `test`.
+
+    `reopen` gives the backbone again as it began. `earlier` is the readout of a model to go on from.
+    """
 
     backbone: Backbone
     reopen: Callable[[], Backbone]
@@ -52,7 +55,7 @@ class TextRewardLearner:
             notice("Tuning the backbone would take long here, so it stays frozen; --backbone tuned does it anyway.")
         backbone.place()
         if settings.precision == "auto":
-            keep_the_ranking(backbone, items)
+            choose_precision(backbone, items)
         # A classifier keeps float32 weights, since transformers would otherwise open it in bfloat16.
         if backbone.kind == "pooled" and not self.may_tune:
             backbone.freeze()
@@ -75,7 +78,10 @@ class TextRewardLearner:
         return fit
 
     def test(self, finished: HeadFit) -> dict[str, Any]:
-        """Each fold repeats the fit with no sight of its verdicts. The learning curve is that of the head alone."""
+        """Return the held-out figures. Each fold repeats the fit without its own judgements.
+
+        The learning curve is always that of a head on the frozen backbone.
+        """
         folds = self.plan.folds
         if self.tuned and folds:
             announce("Tuning it again for each fold", self._operations * len(folds), self.backbone.compute)
@@ -125,11 +131,14 @@ class TextRewardLearner:
         if backbone.kind == "pooled" or self.earlier or len(self.names) > 1 or not has_prompts:
             return fit
         join, backbone.join = backbone.join, "reply alone"
-        rival = HeadFit(self._read(), self.plan.training, self.settings)
-        rival.trust_as(fit)
-        if rival.solve(everything).explained <= fit.solve(everything).explained + NATS_WORTH_LOSING_THE_PROMPT_FOR:
+        replies_alone = HeadFit(self._read(), self.plan.training, self.settings)
+        replies_alone.trust_as(fit)
+        if (
+            replies_alone.solve(everything).explained
+            <= fit.solve(everything).explained + NATS_WORTH_LOSING_THE_PROMPT_FOR
+        ):
             backbone.join = join
             return fit
         notice("The replies alone validate better, so this model ignores the prompt; --backbone frozen keeps it.")
-        self._features = rival.features
-        return rival
+        self._features = replies_alone.features
+        return replies_alone

@@ -13,20 +13,23 @@ NEGATIVES = 2
 
 
 def with_negatives(judgements: Sequence[Judgement[Reply]], seed: int) -> list[Judgement[Reply]]:
-    """A demonstration was chosen over other replies to its prompt, or failing any, over replies to other prompts."""
+    """Give each demonstration some replies to beat, and drop one that has none.
+
+    A demonstration was chosen over other replies to its prompt, or failing any, over replies to other prompts.
+    """
     shown = {each.items[0].key for each in judgements if each.kind == "demonstration"}
     if not shown:
         return list(judgements)
     items, rng = distinct_items(judgements), random.Random(seed)
-    rivals = defaultdict(list)
+    alternatives = defaultdict(list)
     for item in items:
         if item.key not in shown:
-            rivals[item.prompt].append(item)
+            alternatives[item.prompt].append(item)
     kept = []
     for each in judgements:
         if each.kind == "demonstration":
             own = each.items[0]
-            others = rng.sample(rivals[own.prompt], min(NEGATIVES, len(rivals[own.prompt])))
+            others = rng.sample(alternatives[own.prompt], min(NEGATIVES, len(alternatives[own.prompt])))
             if not others and own.prompt:
                 drawn = rng.sample(items, min(NEGATIVES + 1, len(items)))
                 others = [replace(other, prompt=own.prompt) for other in drawn if other.prompt != own.prompt][

@@ -49,7 +49,11 @@ COST_OF_BLANK_LINES = 0.25
 
 
 def without_blank_lines(reply: Reply) -> tuple[Reply, int]:
-    """With none at its ends, and one at most between paragraphs. Also how many were needless; code may have two."""
+    """Strip blank lines from a reply's ends, and leave one at most between paragraphs.
+
+    Returns:
+        The reply, and how many of its blank lines were needless. Two in a row are allowed, as code has them.
+    """
     lines = reply.text.split("\n")
     filled = [at for at, line in enumerate(lines) if line.strip()] or [0]
     gaps = [later - earlier - 1 for earlier, later in pairwise(filled)]

@@ -28,7 +28,7 @@ SLOPE, HEAVIEST = 4.0, 5.0
 
 
 def misplaced_copies(replies: Sequence[Reply]) -> list[Reply]:
-    """Picked by their keys, so that a refit finds many of them in the cache."""
+    """Copy some replies under other prompts. They are picked by their keys, so a refit finds many in the cache."""
     prompts = sorted({each.family: each.prompt for each in replies if each.prompt}.items())
     if len(prompts) < FEWEST_PROMPTS:
         return []

@@ -49,7 +49,10 @@ def operations_to_tune(backbone: Backbone, tokens: int, judgements: int, setting
 
 
 class BackboneTuning:
-    """`probe` is the head alone, fitted without the share that validates."""
+    """Trains a backbone together with its head.
+
+    `probe` is the head that it starts from, fitted to the frozen features without the judgements that validate.
+    """
 
     def __init__(self, backbone: Backbone, head_fit: HeadFit) -> None:
         self.backbone, self._fit, self._dataset = backbone, head_fit, head_fit.dataset

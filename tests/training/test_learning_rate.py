@@ -6,14 +6,14 @@ from bandit import Bandit
 from torch.testing import assert_close
 
 from tiller.training import algorithms
-from tiller.training.learning_rate import Capping, Pacing, RateSchedule, open_steps
+from tiller.training.learning_rate import RateControl, RateSchedule, StepCap, effective_length
 from tiller.training.optimiser import Optimiser
 
 
-def distances(rate, pacing):
+def distances(rate, rate_control):
     """The exact KL of each of the first updates."""
     bandit, found = Bandit(episodes=512, group_size=16), []
-    loop = bandit.loop(algorithms.grpo(), rate, pacing=pacing)
+    loop = bandit.loop(algorithms.grpo(), rate, rate_control=rate_control)
     for step in range(12):
         before = bandit.logits.detach().log_softmax(-1)
         loop.update(step)
@@ -23,25 +23,25 @@ def distances(rate, pacing):
 
 @pytest.mark.parametrize("rate", [0.03, 0.1, 0.6])
 def test_updates_keep_to_the_budget_whatever_the_rate(rate):
-    paced = distances(rate, Pacing(budget := 0.002))
-    assert max(paced) < 2.5 * budget and sum(paced[-4:]) / 4 == pytest.approx(budget, rel=0.35)
+    controlled = distances(rate, RateControl(budget := 0.002))
+    assert max(controlled) < 2.5 * budget and sum(controlled[-4:]) / 4 == pytest.approx(budget, rel=0.35)
 
 
 def test_at_a_fixed_rate_they_do_not():
     assert distances(0.6, None)[0] > 0.1
 
 
-def test_the_pace_by_hand():
-    pacing = Pacing(0.16, pace=1.0)
-    assert pacing.adjust(0.16 / 1.2**4) == 0 and pacing.pace == pytest.approx(1.2)
-    assert pacing.adjust(0.16 * 16) == pytest.approx(0.75) and pacing.pace == pytest.approx(0.3)
-    assert pacing.adjust(0.0) == 0 and pacing.pace == pytest.approx(0.6)
+def test_the_multiplier_by_hand():
+    rate_control = RateControl(0.16, multiplier=1.0)
+    assert rate_control.adjust(0.16 / 1.2**4) == 0 and rate_control.multiplier == pytest.approx(1.2)
+    assert rate_control.adjust(0.16 * 16) == pytest.approx(0.75) and rate_control.multiplier == pytest.approx(0.3)
+    assert rate_control.adjust(0.0) == 0 and rate_control.multiplier == pytest.approx(0.6)
 
 
-def test_a_cap_cuts_each_update_back_and_leaves_the_pace_to_warm_up():
-    assert max(distances(0.6, Capping(0.002))) < 0.003
-    capping = Capping(0.1)
-    assert [(capping.adjust(kl), capping.pace) for kl in (0.4, 0.1, 0.0, 1.6)] == [
+def test_a_cap_cuts_each_update_back_and_leaves_the_multiplier_to_warm_up():
+    assert max(distances(0.6, StepCap(0.002))) < 0.003
+    cap = StepCap(0.1)
+    assert [(cap.adjust(kl), cap.multiplier) for kl in (0.4, 0.1, 0.0, 1.6)] == [
         (0.5, 0.5),
         (0, 1),
         (0, 1),
@@ -50,7 +50,7 @@ def test_a_cap_cuts_each_update_back_and_leaves_the_pace_to_warm_up():
 
 
 def test_a_long_episode_with_one_choice_counts_as_a_short_one():
-    assert [open_steps(60, entropy) for entropy in (0.0, 1.0, 50.0)] == [2, 5, 60]
+    assert [effective_length(60, entropy) for entropy in (0.0, 1.0, 50.0)] == [2, 5, 60]
 
 
 def test_momentum_that_is_taken_back_carries_the_next_step_less_far():

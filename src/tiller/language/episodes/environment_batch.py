@@ -15,8 +15,8 @@ SECONDS_ONE_BY_ONE = 0.5
 """In each round. Quick environments thus act in order, and repeat themselves even if they seed `random` itself."""
 
 
-class Stage:
-    """The environments of a batch. Each rank holds its share, and all hear what each says."""
+class EnvironmentBatch:
+    """The environments of a batch of episodes. Each rank runs its share, and all get every answer."""
 
     def __init__(self, world: World, count: int, reuse: bool, threads: ThreadPoolExecutor) -> None:
         pool, self._threads = world.pool if reuse else {}, threads if world.tool_timeout else None
@@ -26,6 +26,7 @@ class Stage:
         self._own: dict[int, Callable[[], Any] | Future[Any]] = {}
 
     def ask(self, at: int, question: Callable[[Session], Any]) -> None:
+        """Begin calling `question` on the session of episode `at`. `answers` gives the result later."""
         self.waiting.add(at)
         if at in self.sessions:
             work = partial(question, self.sessions[at])
@@ -36,7 +37,7 @@ class Stage:
                 self._patience -= time.monotonic() - began
 
     def answers(self) -> dict[int, Any]:
-        """Some of those that are awaited, as JSON."""
+        """Wait for at least one pending answer, and return all that are ready by their episodes' numbers."""
         found = dict(sorted(each for own in ranks.gather_results(self._own_answers) for each in map(tuple, own)))
         self.waiting, self._patience = self.waiting - found.keys(), SECONDS_ONE_BY_ONE
         return found
