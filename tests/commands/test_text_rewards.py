@@ -182,7 +182,7 @@ def test_a_slow_stage_is_announced_before_it_starts(models, monkeypatch, capsys)
 def test_bfloat16_is_used_only_where_it_keeps_the_features(models, monkeypatch, agreement, stays):
     monkeypatch.setattr(choice, "LEAST_AGREEMENT", agreement)
     backbone = PooledBackbone(models["llama"], Compute(torch.device("cpu"), True, 512), "text", None)
-    choice.keep_the_ranking(backbone, [Reply(row["prompt"], row["chosen"]) for row in tiny.pairs(8)])
+    choice.choose_precision(backbone, [Reply(row["prompt"], row["chosen"]) for row in tiny.pairs(8)])
     assert backbone.compute.bfloat16 == stays
 
 
