@@ -21,10 +21,12 @@ from tiller.training.shards import gathered
 
 @dataclass(frozen=True)
 class TokenScores:
-    """One entry for each scored reply token, end to end."""
+    """What a model says of each scored reply token. The tokens of all the replies stand end to end."""
 
     log_probs: Tensor
+    """`[tokens]`. The log-probability of each."""
     hidden: Tensor
+    """`[tokens, width]`. The state that predicted each, which a critic reads."""
     balancing: Tensor | float = 0.0
     """A mixture's weighted balancing loss over this micro-batch, where gradients are on."""
 
@@ -35,10 +37,13 @@ class TokenScores:
 
 @dataclass(frozen=True)
 class Decoder:
+    """A causal language model with its tokenizer, ready to score replies."""
+
     model: Any
     encoder: Encoder
     compute: Compute
     packed: bool
+    """Whether it takes the fast path, on which sequences share their common beginnings and need no padding."""
     has_known_head: bool = True
     """Without one, the logits are the model's own, for every token at once."""
     ignores_left_padding: bool = False
@@ -47,6 +52,9 @@ class Decoder:
     mode: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Entered for every pass. A LoRA run's reference is the policy itself, with its adapter switched off here."""
     beginning: Beginning | None = None
+    """The keys and values of the tokens that all prompts begin with. Only `sharing` sets it."""
+    shared_head: OutputLayer | None = None
+    """The output layer, cast and gathered already. Only `sharing` sets it."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -55,18 +63,24 @@ class Decoder:
 
     @contextmanager
     def sharing(self, continuations: Sequence[Continuation]) -> Iterator["Decoder"]:
-        """A decoder for these alone, which reads their common beginning once. The gradient is whole only on leaving."""
+        """Give a decoder that scores these continuations in micro-batches, and does their common work only once.
+
+        It prepares the output layer once, and reads the prompts' common beginning once. The weights must not change
+        within the block, and their gradient is complete only on leaving it.
+        """
+        decoder = replace(self, shared_head=self.head()) if self.has_known_head else self
         tokens = common_beginning([each.prompt for each in continuations])
         is_steady = all(len(each.read) <= steady_length(self.model) for each in continuations)
         if not (tokens and self.packed and is_steady) or self.compute.shard:
-            yield self
+            yield decoder
             return
         with self.running():
             beginning = Beginning(self.model.base_model, tokens, self.compute.device)
-        yield replace(self, beginning=beginning)
+        yield replace(decoder, beginning=beginning)
         beginning.backward()
 
     def score(self, continuations: Sequence[Continuation], temperature: float = 1.0) -> TokenScores:
+        """Score one micro-batch of replies at this temperature, with gradients unless they are switched off."""
         tokens = [each.reply[at] for each in continuations for at in each.scored_places]
         with balancing(self.model) as losses:
             hidden, logits, state_of = self._forward(continuations)
@@ -93,6 +107,8 @@ class Decoder:
 
     def head(self) -> OutputLayer:
         """The output layer at the working precision."""
+        if self.shared_head is not None:
+            return self.shared_head
         layer, dtype = self.model.get_output_embeddings(), self.compute.dtype
         return head_of(
             self.model, gathered(layer.weight).to(dtype), None if layer.bias is None else layer.bias.to(dtype)
@@ -104,7 +120,7 @@ class Decoder:
         return self.cut(range(len(continuations)) if rows is None else rows, lambda row: [continuations[row]])
 
     def cut(self, examples: Sequence[int], parts: Callable[[int], Sequence[Continuation]]) -> list[list[int]]:
-        """Into micro-batches. `parts` gives the continuations of an example."""
+        """Cut examples into micro-batches within the token budget. `parts` gives the continuations of an example."""
         budget, steady = self.compute.token_budget, steady_length(self.model)
         known = self.beginning.length if self.beginning else 0
 
