@@ -12,7 +12,7 @@ demo: .venv/installed
 
 demos: .venv/installed-dev
 	$(INSTALL) . "gymnasium[mujoco]"
-	$(PYTEST) --numprocesses 2 --full tests/test_in_full.py
+	$(PYTEST) --numprocesses 2 --full
 
 docs: .venv/installed-dev
 	$(BIN)/python scripts/write_reference.py

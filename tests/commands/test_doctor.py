@@ -30,4 +30,4 @@ def test_a_fault_that_the_trial_at_the_start_misses_is_found(cli, monkeypatch):
     monkeypatch.setattr("tiller.language.models.quantised.import_safely", lambda: False)
     status, output, _ = cli("doctor", "--precision", "float32", "--json")
     failed = [each["name"] for each in json.loads(output)["checks"] if not each["passed"]]
-    assert status == 1 and failed == ["float32: sampling", "LoRA: sampling", "learning: letters that are no vowels"]
+    assert status == 1 and failed == ["float32: sampling", "LoRA: sampling", "learning: letters that are not vowels"]

@@ -105,7 +105,7 @@ def _learning(model: str, folder: Path, settings: Doctor) -> Iterator[Gap]:
     job = resolve(Align, task | way | {"device": settings.device, "precision": settings.precision})
     learner = Alignment(job, Run.plan(job)).learner
     rewards = [learner.update(step).metrics["reward"] for step in range(STEPS)]
-    yield Gap("letters that are no vowels", 1 - sum(rewards[-3:]) / 3, 0.5)
+    yield Gap("letters that are not vowels", 1 - sum(rewards[-3:]) / 3, 0.5)
 
 
 def _versions() -> dict[str, str]:
@@ -121,7 +121,7 @@ def _device(compute: Compute) -> dict[str, Any]:
     if device.type == "cuda":
         name = f"{torch.cuda.get_device_name(device)}, CUDA {torch.version.cuda}"
     else:
-        name = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+        name = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}, threads: {torch.get_num_threads()}"
     return {"name": f"{device} ({name})", "precision": compute.precision, "free_gb": free_memory(device) / 1e9}
 
 

@@ -319,8 +319,14 @@ def parted(items: tuple[Any, ...]) -> tuple[Any, ...]:
         Replies with the common opening as their prompt, and the turns after it in `earlier`. Clips, and replies that
         already share a prompt or that differ first in a user's turn, come back as they are.
     """
-    prompts = [item.prompt for item in items if isinstance(item, Reply) and not isinstance(item.prompt, str)]
-    if len(prompts) < len(items) or len(set(prompts)) == 1:
+    is_a_chat = any(isinstance(item, Reply) and not isinstance(item.prompt, str) for item in items)
+    if not is_a_chat or not all(item.prompt for item in items):
+        return items
+    # A reply that calls a tool makes a string prompt a conversation, so the other replies' must become one too.
+    prompts = [as_messages(item.prompt) for item in items]
+    if prompts != [item.prompt for item in items]:
+        items = tuple(replace(item, prompt=prompt) for item, prompt in zip(items, prompts, strict=True))
+    if len(set(prompts)) == 1:
         return items
     shared = prompts[0][: sum(1 for _ in takewhile(lambda turns: len(set(turns)) == 1, zip(*prompts, strict=False)))]
     apart = tuple(replace(item, prompt=shared, earlier=item.prompt[len(shared) :]) for item in items)

@@ -160,6 +160,8 @@ def split(
     training, held = hold_out([each.families for each in judgements], share, seed)
     if share and not held:
         notice("There is too little data to hold any out, so the result is not tested.")
+    if len(held) > 2 * share * len(judgements) + 1:
+        notice(f"{len(held):,} of {len(judgements):,} are held out, because those that share a prompt stay together.")
     if unused := len(judgements) - len(training) - len(held):
         notice(
             f"{unused:,} judgements compare a held-out thing with another, so they are neither trained on nor tested."

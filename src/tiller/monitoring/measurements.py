@@ -146,8 +146,10 @@ def agreement_in(figures: Mapping[str, Any], who: str) -> list[Measurement]:
     if not (interval := figures.get("accuracy_interval")):
         return []
     share = figures["accuracy"]
-    count = next(each["held_out"] for each in figures["kinds"].values() if "accuracy" in each)
+    kind, count = next((name, each["held_out"]) for name, each in figures["kinds"].items() if "accuracy" in each)
     message = f"{who} agrees with {_share(share, interval)} of {count:,} unseen judgements, and a coin with 50%."
+    if kind == "label":
+        message = f"{who} puts good above bad in {_share(share, interval)} of pairs from {count:,} unseen labels."
     says = _above_a_coin(AGREEMENT, share, interval).say(share, interval)
     found = Measurement("agreement", "unseen feedback", share, interval, count, says, message, PROXY)
     return [found.unless("it says nothing of what the policy does")]

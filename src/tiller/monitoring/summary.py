@@ -57,9 +57,7 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
         elif key == "kinds" and not prefix:
             if len(value) > 1 or "accuracy" not in result:  # or else the figures at the top are this kind's
                 rows += as_rows(value, prefix)
-        elif isinstance(value, Mapping) and (
-            key == "learning_curve" or prefix == "limits: " or "spearman" in value or _is_nested(value)
-        ):
+        elif isinstance(value, Mapping) and (key == "learning_curve" or _needs_rows(value)):
             rows += as_rows(value, f"{name}: ")
         else:
             rows.append((name, show(value)))
@@ -76,8 +74,9 @@ def _best_of_n(curves: Mapping[str, Sequence[float]]) -> list[tuple[str, str]]:
     ]
 
 
-def _is_nested(figures: Mapping[str, Any]) -> bool:
-    return any(isinstance(inner, Mapping) for inner in figures.values())
+def _needs_rows(figures: Mapping[str, Any]) -> bool:
+    """Whether they are too many for one line."""
+    return not {"spearman", "limit"}.isdisjoint(figures) or any(isinstance(each, Mapping) for each in figures.values())
 
 
 def as_text(result: Mapping[str, Any]) -> str:
@@ -89,7 +88,7 @@ def as_text(result: Mapping[str, Any]) -> str:
     ]
     findings = [_item("!", f"{each['code']}: {each['message']}") for each in result.get("findings", [])]
     verdict = [f"Verdict: {result['verdict']}"] if "verdict" in result else []
-    for each in result.get("evidence", []):
+    for each in sorted(result.get("evidence", []), key=lambda each: each["says"] == "undecided"):
         seed = each["source"].rpartition(", ")[0]
         verdict.append(_item(MARKS[each["says"]], f"{seed}: " * bool(seed) + each["message"]))
     verdict += [NO_EVIDENCE] * (result.get("evidence") == [] and result["verdict"] == "unproven")

@@ -172,11 +172,10 @@ def _seen_in_training(tasks: Sequence[EncodedPrompt], run: Run | None) -> int | 
             rows = read_tasks(None, _own_sources(run), run.settings, world, SEEDS_TO_TRAIN_ON)
             rows = as_the_run_split(rows, run, world)[0]
             trained_on = {identity_of(prompt_in(row, True, world), row.cells, world) for row in rows}
-            if seen := sum(task.identity in trained_on for task in tasks):
-                notice(
-                    f"{seen} of the {len(tasks)} prompts are in the run's own data. Give unseen ones with --prompts."
-                )
-            return seen
+            given = {task.identity for task in tasks}
+            if shared := len(given & trained_on):
+                notice(f"{shared} of the {len(given)} prompts are in the run's data. Give unseen ones with --prompts.")
+            return sum(task.identity in trained_on for task in tasks)
     return None
 
 

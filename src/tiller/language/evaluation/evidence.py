@@ -11,7 +11,7 @@ from tiller.language.evaluation.comparison import Measures, Replies, Scores, gai
 from tiller.language.reward.terms import ReplyBatch, RewardTerm, Scored, TermsAsTruth
 from tiller.monitoring import measurements
 from tiller.monitoring.alarms import FEWER_DISTINCT, MORE_REPETITION
-from tiller.monitoring.measurements import WINS, Measurement
+from tiller.monitoring.measurements import PROXY, WINS, Measurement
 from tiller.runs.fingerprints import fingerprints_of
 from tiller.settings.options import as_list
 
@@ -56,11 +56,11 @@ def measure_text(
             may_be_gamed = is_its_own and worst.says == "good"
             found.append(worst.about("the task") if may_be_gamed else worst)
             continue
-        found += [each.unless("it is only a part of the reward", WITH_A_JUDGE).about("a stand-in") for each in checks]
+        found += [each.unless("it is only a part of the reward", WITH_A_JUDGE).about(PROXY) for each in checks]
         if before and (won := _win(name, terms, before, after, opponent, is_fallible)):
             if is_its_own:
-                won = won.unless("it trained on that", WITH_A_JUDGE).about("a stand-in")
-            found.append(won.unless("that is not the model it began as").about("a stand-in") if opponent else won)
+                won = won.unless("it trained on that", WITH_A_JUDGE).about(PROXY)
+            found.append(won.unless("that is not the model it began as").about(PROXY) if opponent else won)
     return found
 
 

@@ -90,13 +90,7 @@ def _as_pairs(judgements: Sequence[Judgement[Reply]]) -> list[Judgement[Reply]]:
         notice(f"Left out {labels:,} good or bad labels; tiller kto learns from those.")
     if judgements and not pairs:
         raise TillerError(f"{judgements[0].where}: dpo needs comparisons, such as 'chosen' and 'rejected' columns")
-    return list(map(_in_one_form, pairs))
-
-
-def _in_one_form(pair: Judgement[Reply]) -> Judgement[Reply]:
-    """A reply that calls a tool makes a string prompt a conversation, so the other reply's must become one too."""
-    chat = not all(isinstance(item.prompt, str) for item in pair.items)
-    return replace(pair, items=tuple(in_form(item, chat) for item in pair.items))
+    return pairs
 
 
 def _with_one_prompt(pairs: Sequence[Judgement[Reply]]) -> list[Judgement[Reply]]:

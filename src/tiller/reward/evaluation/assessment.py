@@ -158,4 +158,4 @@ def _length_share(replies: Sequence[Reply], reward: Mapping[str, float]) -> dict
     centred = np.concatenate([np.array(group) - list(map(fmean, zip(*group, strict=True))) for group in several])
     if len(centred) < 3 or (found := correlation(*centred.T)) is None:
         return {}
-    return {"length_share": found**2, "length_favours": "longer" if found > 0 else "shorter"}
+    return {"length_share": round(found**2, 4), "length_favours": "longer" if found > 0 else "shorter"}
