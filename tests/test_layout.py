@@ -1,7 +1,10 @@
 """The rules of docs/architecture.md that import-linter and ruff cannot hold."""
 
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
+
+import grimp
 
 import tiller
 
@@ -22,3 +25,10 @@ def test_every_import_can_be_followed_by_an_editor():
 
 def test_private_pytorch_operators_are_in_one_module():
     assert modules_with(r"torch\.ops|torch(\.\w+)*\._[a-z]") == {"language/kernels/private_ops.py"}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports within functions, and those for types alone, count too."""
+    graph = grimp.build_graph("tiller", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) > 300  # a circle raises an error that names it

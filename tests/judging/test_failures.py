@@ -102,7 +102,7 @@ def test_a_judging_model_that_always_says_a_teaches_nothing():
         with pytest.raises(TillerError, match="shown first 100% of the time"):
             label(server, 12)
         for count in 12, 60, 60:
-            with pytest.raises(TillerError, match=r"no verdict.*try another model$"):
+            with pytest.raises(TillerError, match=r"no answer.*try another model$"):
                 label(server, count)
     assert (result.unsure, result.orders_agree, result.first_side_picked) == (6, 0, 1)
     assert {each.value["first_wins"] for each in stored("f.db")} == {None}
@@ -110,7 +110,7 @@ def test_a_judging_model_that_always_says_a_teaches_nothing():
 
 @pytest.mark.slow
 def test_a_judging_model_that_always_says_a_gives_eval_no_win_rate(models):
-    with endpoint(lambda request: "A") as server, pytest.raises(TillerError, match="no verdict"):
+    with endpoint(lambda request: "A") as server, pytest.raises(TillerError, match="no answer that held"):
         options = {"prompts": tiny.prompts(4), "samples": 4, "max_new_tokens": 4, **server.options}
         tiller.eval(models["gpt2"], against=models["llama"], judge="llm:m", **options)
 

@@ -15,7 +15,7 @@ from tiller.feedback.files.rows import Row
 from tiller.feedback.messages import as_messages
 from tiller.feedback.parsing.text import read_prompt
 from tiller.feedback.reading.examples import read_examples
-from tiller.feedback.records import Reply, from_where_they_part, parted
+from tiller.feedback.records import Reply, from_where_they_part, preference
 from tiller.language.models.chat import Encoder
 from tiller.runs.folder import Run
 from tiller.settings.language import Sft
@@ -229,7 +229,7 @@ def test_a_call_makes_a_string_prompt_a_chat_even_if_the_other_reply_is_a_string
     sft = tiller.sft(model=models["llama"], data=[{"prompt": "the film", "completion": [call()]}], held_out=0)
     dpo = tiller.dpo(model=models["llama"], data=[{"prompt": "the film", "chosen": [call()], "rejected": "no"}])
     assert dpo.trained_on == 1
-    mixed = parted((Reply(as_messages("the film"), "yes"), Reply("the film", "no")))
+    mixed = from_where_they_part(preference(Reply(as_messages("the film"), "yes"), Reply("the film", "no"))).items
     assert [each.prompt for each in mixed] == [as_messages("the film")] * 2
     for result in sft, dpo:
         assert tiller.generate(result.run, "the plot", max_new_tokens=1).prompts == [chat("the plot")]

@@ -15,7 +15,7 @@ from tiller.feedback.splits import split
 from tiller.language.generation.prompts import hint_at_chat, in_form
 from tiller.language.models.chat import Continuation
 from tiller.language.models.loading import context_length
-from tiller.language.trainers.objectives import DirectPreference, PreferencePair, implied_rewards
+from tiller.language.trainers.objectives import PAIR_LOSSES, DirectPreference, PreferencePair, implied_rewards
 from tiller.language.trainers.setup import evaluator_for, open_policy, reference_folder, report_cuts, tune_supervised
 from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.monitoring.measurements import agreement_in
@@ -24,8 +24,6 @@ from tiller.runs.folder import Run
 from tiller.settings.language import Dpo
 
 RATE = 2e-5
-BETAS = {"sigmoid": 0.1, "ipo": 0.1, "length-normalised": 5.0}
-"""A mean over tokens is far smaller than their sum, so it needs a larger β."""
 
 
 def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
@@ -51,7 +49,7 @@ def train_dpo(settings: Dpo, run: Run) -> dict[str, Any]:
     training, test = split(usable, test and _with_one_prompt(test), settings.held_out, settings.seed)
     pairs = [PreferencePair(tokens(each)[0], tokens(each)[1], each.value["first_wins"]) for each in training + test]
     reference = policy.reference(reference_folder(settings.ref_model))
-    settings = run.decide(settings, beta=BETAS[settings.loss])
+    settings = run.decide(settings, beta=PAIR_LOSSES[settings.loss].beta)
     assert settings.beta
     if run.is_new:
         notice(f"Training with --loss {settings.loss} --beta {settings.beta} --lr {settings.lr}.")

@@ -1,9 +1,9 @@
 """The supervised objectives of a language policy: imitation, DPO and KTO."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -41,6 +41,24 @@ class PreferencePair:
     first_wins: float
 
 
+class PairLoss(NamedTuple):
+    """A value of `dpo --loss`."""
+
+    function: Callable[[Tensor, Tensor, float, Tensor], Tensor]
+    """From both replies' log(π/π_ref), β and the chance that the first wins, to each pair's loss."""
+    beta: float
+    """The default. A mean over tokens is far smaller than their sum, so DPO's loss then needs a larger one."""
+    per_token: bool = False
+    """Whether a reply's log(π/π_ref) is the mean over its tokens, and not their sum."""
+
+
+PAIR_LOSSES = {
+    "sigmoid": PairLoss(dpo_loss, 0.1),
+    "ipo": PairLoss(ipo_loss, 0.1, per_token=True),
+    "length-normalised": PairLoss(dpo_loss, 5.0, per_token=True),
+}
+
+
 @dataclass
 class DirectPreference:
     """A reply that is in several of a micro-batch's pairs runs once. In the log, a tie counts half each way."""
@@ -49,7 +67,8 @@ class DirectPreference:
     reference: Decoder
     pairs: Sequence[PreferencePair]
     beta: float
-    loss: Literal["sigmoid", "ipo", "length-normalised"] = "sigmoid"
+    loss: str = "sigmoid"
+    """A key of `PAIR_LOSSES`."""
     sft_weight: float = 0.0
     """Of the mean of −log π over the tokens of the batch's chosen replies. A tie has none."""
     _chosen_tokens_a_pair: float = 1.0
@@ -67,7 +86,7 @@ class DirectPreference:
 
     def divisor(self, reply: Continuation) -> int:
         """Of its log(π/π_ref). IPO's authors take the mean over tokens too."""
-        return 1 if self.loss == "sigmoid" else reply.scored
+        return reply.scored if PAIR_LOSSES[self.loss].per_token else 1
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
         pairs = [self.pairs[at] for at in part]
@@ -78,7 +97,7 @@ class DirectPreference:
         ratios = (now - before) / now.new_tensor(list(map(self.divisor, replies)))
         first, second = ([replies.index(getattr(pair, side)) for pair in pairs] for side in ("first", "second"))
         wins = now.new_tensor([pair.first_wins for pair in pairs])
-        loss = (ipo_loss if self.loss == "ipo" else dpo_loss)(ratios[first], ratios[second], self.beta, wins).sum()
+        loss = PAIR_LOSSES[self.loss].function(ratios[first], ratios[second], self.beta, wins).sum()
         imitation = -(now[first] * (wins > 0.5) + now[second] * (wins < 0.5)).sum() / self._chosen_tokens_a_pair
         return {
             "loss": loss + self.sft_weight * imitation + len(part) * scores.balancing,
