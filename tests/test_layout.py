@@ -7,6 +7,10 @@ from pathlib import Path
 import grimp
 
 import tiller
+from tiller.cli import describe_option
+from tiller.language.trainers.objectives import PAIR_LOSSES
+from tiller.language.trainers.recipes import PRESETS
+from tiller.settings.language import GRPO_AND_ITS_KIN, Align, Dpo
 
 SOURCE = Path(tiller.__file__).parent
 
@@ -32,3 +36,13 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = grimp.build_graph("tiller", cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     assert len(list(TopologicalSorter(imports).static_order())) > 300  # a circle raises an error that names it
+
+
+def choices(command, name):
+    (option,) = (each for each in command.options() if each.name == name)
+    return set(describe_option(option)["metavar"].split("|"))
+
+
+def test_the_options_offer_every_loss_and_preset():
+    assert choices(Dpo, "loss") == set(PAIR_LOSSES)
+    assert set(PRESETS) == set(GRPO_AND_ITS_KIN) <= choices(Align, "algo")

@@ -161,6 +161,12 @@ def test_dpo_by_hand():
     assert float(losses.dpo_loss(tensor(10 * math.log(3) + 1), tensor(1.0), 0.1)) == pytest.approx(-math.log(0.75))
 
 
+@pytest.mark.parametrize(("first_wins", "expected"), [(1.0, 4.0), (0.0, 64.0), (0.5, 34.0)])
+def test_ipo_by_hand(first_wins, expected):
+    """The gap is 3, and the aim 1/2β is 5."""
+    assert float(losses.ipo_loss(tensor(4.0), tensor(1.0), 0.1, first_wins)) == pytest.approx(expected)
+
+
 def test_intervals_by_hand():
     assert statistics.mean_interval([1, 2, 3]) == pytest.approx([2 - 4.302653 / 3**0.5, 2 + 4.302653 / 3**0.5])
     assert statistics.share_interval(0.5, 100) == pytest.approx([0.40383, 0.59617], abs=1e-5)

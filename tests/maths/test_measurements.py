@@ -74,3 +74,10 @@ def test_what_is_nearer_to_what_is_wanted_need_only_fall_short_to_withhold_a_goo
 )
 def test_clearly_less_than_a_target_is_never_good(share, half, says):
     assert measurements.share_of_the_way(share, [share - half, share + half], 20, "it", "", True).says == says
+
+
+@pytest.mark.parametrize(("successes", "verdict"), [(22, "unproven"), (30, "good")])
+def test_a_good_return_does_not_cover_for_a_success_rate_that_is_clearly_short(successes, verdict):
+    good = measurements.approval(5, 0, "the task's own reward").about(measurements.TASK)
+    assert (success := measurements.success(successes, 40)).says == "undecided"
+    assert verdict_of([good, success]) == verdict

@@ -41,7 +41,7 @@ from tiller.settings.feedback import ReadingFeedback
 from tiller.settings.people import Label, Loop
 from tiller.settings.rewards import Audit, Fit
 from tiller.settings.runs import Eval
-from tiller.teachers.simulated import task_rewards
+from tiller.teachers.simulated import TEACHERS, task_rewards
 
 MOST_ROUNDS = 24
 
@@ -94,7 +94,8 @@ class AgentDomain:
             return task_rewards
         if not (callable(truth) or is_function_name(truth)):
             raise TillerError(
-                f"an agent's teacher is human, a simulated teacher's name, or file.py:function, not {brief(truth)}"
+                f"an agent's teacher is human, file.py:function, llm:NAME, or one of the simulated teachers "
+                f"{', '.join(TEACHERS)}; not {brief(truth)}"
             )
         function = truth if callable(truth) else import_function(truth)
         return TeachersFunction(UserRewardFunction(function, "teacher", may_sum=True))

@@ -54,13 +54,14 @@ def verdict_of(measurements: Sequence[Measurement]) -> Verdict:
     """Weigh measurements into a verdict.
 
     A bad one makes it "bad", unless a good one is nearer to what the user wants. A good one makes it "good", unless a
-    nearer one is under its own bar for good. Otherwise it is "unproven".
+    nearer one is under its own bar for good, or an equally near one is clearly so. Otherwise it is "unproven".
     """
     nearness = get_args(Subject).index
     best = max((nearness(each.of) for each in measurements if each.says == "good"), default=-1)
     if any(each.says == "bad" and nearness(each.of) >= best for each in measurements):
         return "bad"
     is_in_doubt = any(each.is_short and nearness(each.of) > best for each in measurements)
+    is_in_doubt |= any(each.is_clearly_short and nearness(each.of) == best for each in measurements)
     return "good" if best >= 0 and not is_in_doubt else "unproven"
 
 

@@ -67,6 +67,8 @@ class Measurement:
     """How best to decide what it leaves undecided. {run} stands for the run's name."""
     is_short: bool = False
     """Whether its value is under the bar for good."""
+    is_clearly_short: bool = False
+    """Whether its whole interval is."""
 
     def unless(self, doubt: str, to_settle: str = "") -> "Measurement":
         """Return it with a `doubt`, if that is not empty. It can then still show that a policy is bad, but not good."""
@@ -82,7 +84,9 @@ class Measurement:
             "That does not count" if self.says == "undecided" else f"That would be {self.says}, but does not count"
         )
         message = f"In {task}: {self.message} {outcome}, since it trained in another task."
-        return replace(self, says="undecided", message=message, of=PROXY, to_settle=IN_ITS_OWN_TASK, is_short=False)
+        return Measurement(
+            self.measure, self.by, self.value, self.interval, self.count, "undecided", message, PROXY, IN_ITS_OWN_TASK
+        )
 
     def about(self, subject: Subject) -> "Measurement":
         """Return it as a measurement of `subject`, which decides how it is weighed against others."""
@@ -190,7 +194,8 @@ def _held_to(
         message, to_settle = f"{message} That is too few to be sure.", f"Measure it again, with more {option}"
     elif says == "undecided":
         message += f" Good takes {bars.good:.0%}."
-    return Measurement(measure, by, value, list(interval), count, says, message, INTENT, to_settle, value < bars.good)
+    found = Measurement(measure, by, value, list(interval), count, says, message, INTENT, to_settle)
+    return replace(found, is_short=bool(value < bars.good), is_clearly_short=bool(interval[1] < bars.good))
 
 
 def _above_a_coin(bars: Bars, share: float, interval: Interval) -> Bars:

@@ -49,6 +49,7 @@ def as_rows(result: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]
         elif (
             (key in SHOWN_ELSEWHERE and not prefix)
             or value in (None, [], {})
+            or (not prefix and (key, value) in result.get("after", {}).items())
             or (isinstance(value, list) and isinstance(value[0], Mapping))
         ):
             continue

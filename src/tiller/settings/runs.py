@@ -32,7 +32,7 @@ from tiller.settings.options import OptionGroup, Settings, Takes
 from tiller.settings.people import Serving
 
 TEXT_DEMO, GRID_DEMO = OptionGroup("the text demo", "task", ("text",)), OptionGroup("the grid demo", "task", ("grid",))
-
+AGENTS_IN_A_LOOP = OptionGroup("the pendulum and backflip demos", "task", ("pendulum", "backflip"))
 LANGUAGE_DEMOS = OptionGroup("the text and tools demos", "task", ("text", "tools"))
 
 
@@ -54,6 +54,7 @@ class Demo(Job, Hardware, Serving):
     ] = None
     judge: Annotated[Name, Takes.NAME, TEXT_DEMO, "The classifier that stands in for a person."] = SENTIMENT
     env: Annotated[Name, Takes.FILE, GRID_DEMO, "The grid demo's map."] = "tiller/GridWorld-v0"
+    expert: Annotated[ExpertOption, AGENTS_IN_A_LOOP] = True
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,7 @@ def _policy_gradient(
         algorithm = algorithms.ppo(settings.gamma, settings.gae_lambda, algorithms.clipped(settings.clip))
         steps, epochs, minibatches = settings.rollout_steps, settings.epochs or 1, settings.minibatches or 1
     else:
+        assert settings.algo == "reinforce", f"{settings.algo} has no algorithm here"
         algorithm = algorithms.reinforce(settings.gamma, settings.reward_to_go, settings.baseline, settings.normalise)
         steps, epochs, minibatches = None, 1, 1  # one gradient step on one whole episode in each copy
     actor = AgentActor(policy, envs, steps, reward, settings.gamma, algorithm.needs_critic, settings.seed, limits)

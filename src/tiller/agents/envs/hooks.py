@@ -19,11 +19,11 @@ Objectives = Mapping[str, float]
 
 
 class EnvHooks:
-    """Optional knowledge about an environment: its exact dynamics, a simulated teacher, and ways to draw it.
+    """Optional knowledge about an environment: its exact dynamics, feedback for `fit`, and ways to draw it.
 
     Subclass this, override what you can answer, and return an instance from the environment's `tiller_hooks` method.
     Each default means "unknown", and Tiller then does without. A wrapper that may change the observations or the
-    rewards turns the hooks off.
+    rewards turns the hooks off, and so does `--frame-stack`.
 
     States and actions are numbered as in `FlatSpace.every`.
     """
@@ -38,13 +38,16 @@ class EnvHooks:
     def options_for(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return the options with which to make the environment again, or nothing if it can stay as it is.
 
-        This lets a command's `settings`, such as `shaping`, become arguments of the environment's constructor.
+        This lets a command's `settings`, such as `shaping`, become arguments of the environment's constructor. The result
+        replaces the user's `--env-option` values, so it should include `settings["env_option"]`.
 
         Raises:
             TillerError: If the settings ask for something that the environment cannot do.
         """
         if settings.get("shaping") or settings.get("random_starts"):
-            raise TillerError("--shaping and --random-starts are for a grid that is given by its id or its map")
+            raise TillerError(
+                "--shaping and --random-starts are for a grid that is given by its id or its map, with no --frame-stack"
+            )
         return {}
 
     def fingerprint(self) -> Mapping[str, Any] | None:
@@ -97,10 +100,10 @@ class EnvHooks:
         return TASK_REWARD, model.rewards
 
     def built_in_teacher_rewards(self, model: FiniteModel, objectives: Objectives) -> tuple[str, Array] | None:
-        """Return the true reward of the environment's own simulated teacher, in the form of `true_rewards`.
+        """Return what the teacher of `simulation` goes by, in the form of `true_rewards`.
 
-        It decides the verdict of an agent that trained on a reward model and has no judge. So it has no default: the
-        environment's own reward may not be what the feedback asked for.
+        `true_rewards` serves audits, and this decides the verdict of an agent that trained on a reward model and has no
+        judge. So it does not fall back on the environment's own reward, which may not be what the feedback asked for.
         """
         return None
 

@@ -21,7 +21,6 @@ from tiller.feedback.records import Clip
 from tiller.settings.agents import Train
 from tiller.training.seeds import random_numbers
 
-KIND_OF = {"q-learning": QTable, "sac": SoftActor, "ppo": ActorCritic, "reinforce": ActorCritic}
 LEAST_LOG_STD = -1.5
 COPIES, STEPS_A_COPY = 8, 1000
 
@@ -43,7 +42,7 @@ def starting_point(settings: Train, spec: EnvSpec, given: Acting | None, demonst
     policy: ActorCritic | SoftActor
     if (
         isinstance(given, ActorCritic | SoftActor)
-        and isinstance(given, KIND_OF[settings.algo])
+        and isinstance(given, SoftActor) == (settings.algo == "sac")
         and (tuple(given.architecture.widths) == asked.widths and given.architecture.module is asked.module)
     ):
         policy = deepcopy(given)

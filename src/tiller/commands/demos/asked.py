@@ -12,6 +12,6 @@ from tiller.settings.runs import Demo
 
 def in_a_loop(settings: Demo, run: Run, labels: int, guidelines: str, task: Mapping[str, Any]) -> dict[str, Any]:
     settings = run.decide(settings, labels=labels)
-    shared = {name: getattr(settings, name) for name in ("labels", "steps", "seed", "host", "port", "given_by")}
+    shared = {name: vars(settings)[name] for name in ("labels", "steps", "seed", "host", "port", "given_by", "expert")}
     teacher = "human" if settings.teacher == "human" else "oracle"
     return conduct(resolve(Loop, {**shared, **task, "teacher": teacher, "guidelines": guidelines}), run)

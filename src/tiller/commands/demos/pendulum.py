@@ -1,5 +1,6 @@
 """The pendulum demo: preferences between short clips teach a pendulum to swing up and stay there."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tiller.agents.algorithms.evaluator import EPISODES_TESTED, EpisodeEvaluator
@@ -18,8 +19,13 @@ GUIDELINES = "Prefer the clip in which the pendulum spends more time near the to
 
 def main(settings: Demo, run: Run) -> dict[str, Any]:
     labels = LABELS_BY_HAND if settings.teacher == "human" else LABELS
-    figures = in_a_loop(settings, run, labels, GUIDELINES, TASK)
-    spec, gifs = open_env(TASK), []
+    return before_and_after(settings, run, labels, GUIDELINES, TASK)
+
+
+def before_and_after(settings: Demo, run: Run, labels: int, guidelines: str, task: Mapping[str, Any]) -> dict[str, Any]:
+    """Run a loop on any `task`, which holds options of `loop`, and film the agent before and after it."""
+    figures = in_a_loop(settings, run, labels, guidelines, task)
+    spec, gifs = open_env(task), []
     policies = {"before": ActorCritic(spec.observations, spec.actions), "after": open_agent(run.path)[0]}
     for when, policy in policies.items():
         gifs.append(str(path := run.figures / f"{when}-training.gif"))

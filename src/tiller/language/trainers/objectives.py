@@ -70,7 +70,7 @@ class DirectPreference:
     loss: str = "sigmoid"
     """A key of `PAIR_LOSSES`."""
     sft_weight: float = 0.0
-    """Of the mean of −log π over the tokens of the batch's chosen replies. A tie has none."""
+    """The weight of an added loss: the mean of −log π over the tokens of the chosen replies, which a tie lacks."""
     _chosen_tokens_a_pair: float = 1.0
 
     def begin(self, batch: Sequence[int]) -> float:
@@ -85,7 +85,7 @@ class DirectPreference:
         return self.policy.cut(batch, lambda at: (self.pairs[at].first, self.pairs[at].second))
 
     def divisor(self, reply: Continuation) -> int:
-        """Of its log(π/π_ref). IPO's authors take the mean over tokens too."""
+        """Return what a reply's log(π/π_ref) is divided by: its number of tokens, or 1 for a loss on their sum."""
         return reply.scored if PAIR_LOSSES[self.loss].per_token else 1
 
     def sums(self, part: Sequence[int]) -> Mapping[str, Tensor]:
