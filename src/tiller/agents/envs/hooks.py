@@ -38,8 +38,8 @@ class EnvHooks:
     def options_for(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return the options with which to make the environment again, or nothing if it can stay as it is.
 
-        This lets a command's `settings`, such as `shaping`, become arguments of the environment's constructor. The result
-        replaces the user's `--env-option` values, so it should include `settings["env_option"]`.
+        This lets a command's `settings`, such as `shaping`, become arguments of the environment's constructor.
+        The result replaces the user's `--env-option` values, so it should include `settings["env_option"]`.
 
         Raises:
             TillerError: If the settings ask for something that the environment cannot do.
