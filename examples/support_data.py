@@ -1,7 +1,7 @@
 """Write the sample files of the two chat how-tos into the current folder.
 
-Customers of a made-up shop complain, and simulated users like a reply that says sorry. `votes` writes the spreadsheet
-how-to's files at once. `logs` has a real model answer the complaints, which takes a few minutes.
+Customers of a made-up shop complain, and a small chat model answers them, which takes a few minutes. Simulated users
+like a reply that says sorry. `votes` writes the files of the spreadsheet how-to, and `logs` those of the chatbot's.
 """
 
 import argparse
@@ -18,33 +18,25 @@ CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 THINGS = "kettle", "lamp", "jacket", "phone", "chair", "printer", "bicycle", "blender", "watch", "tent", "fan", "rug"
 TROUBLES = "came broken", "never arrived", "is the wrong size", "stopped working", "was charged twice", "lacks a part"
 ASKS = "What can I do?", "Can you help?", "I want my money back.", "Please fix this."
-SORRY = (
-    "I'm sorry to hear that.",
-    "I apologise for the trouble.",
-    "I'm so sorry about your {}.",
-    "That is a pity, sorry.",
-)
-CURT = (
-    "That happens with a {}.",
-    "Things like this are common.",
-    "You should have checked the {}.",
-    "There are many causes.",
-)
-OFFERS = "Send us the order number.", "We can replace the {}.", "You can return it.", "Please write to the shop."
 
 
 def complaints():
-    """Three sets with no prompt in common. A row is a prompt, a reply that says sorry, and one that does not."""
-    draw, rows = random.Random(0), []
-    for thing, trouble, ask in product(THINGS, TROUBLES, ASKS):
-        kind, curt = (f"{draw.choice(starts)} {draw.choice(OFFERS)}".replace("{}", thing) for starts in (SORRY, CURT))
-        rows.append((f"My {thing} {trouble}. {ask}", kind, curt))
-    draw.shuffle(rows)
-    return rows[:128], rows[128:256], rows[256:]
+    """Two sets to judge and one to test on, with no prompt in common."""
+    prompts = [f"My {thing} {trouble}. {ask}" for thing, trouble, ask in product(THINGS, TROUBLES, ASKS)]
+    random.Random(0).shuffle(prompts)
+    return prompts[:128], prompts[128:256], prompts[256:]
 
 
-def thumb_for(reply):
-    return "up" if re.search("sorry|apolog", reply, re.IGNORECASE) else "down"
+def as_a_chat(prompt):
+    return [{"role": "user", "content": prompt}]
+
+
+def replies_to(prompts, tokens):
+    return tiller.generate(CHAT_MODEL, [{"prompt": as_a_chat(each)} for each in prompts], max_new_tokens=tokens).replies
+
+
+def says_sorry(reply):
+    return bool(re.search("sorry|apolog", reply, re.IGNORECASE))
 
 
 def write_lines(name, rows):
@@ -54,24 +46,27 @@ def write_lines(name, rows):
 
 def write_votes():
     *judged, unseen = complaints()
-    for name, rows in zip(("votes.csv", "more-votes.csv"), judged, strict=True):
-        votes = [(prompt, *((a, b, "A") if at % 2 else (b, a, "B"))) for at, (prompt, a, b) in enumerate(rows)]
+    for name, prompts in zip(("votes.csv", "more-votes.csv"), judged, strict=True):
+        replies, rows = replies_to(prompts * 4, tokens=64), [("Prompt", "Response A", "Response B", "Winner")]
+        for prompt, a, b in zip(prompts * 2, replies[: len(replies) // 2], replies[len(replies) // 2 :], strict=True):
+            rows.append((prompt, a, b, "tie" if says_sorry(a) == says_sorry(b) else "A" if says_sorry(a) else "B"))
         with Path(name).open("x", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("Prompt", "Response A", "Response B", "Winner"), *votes])
-    write_lines("unseen.jsonl", [{"prompt": prompt} for prompt, *_ in unseen])
+            csv.writer(file).writerows(rows)
+    write_lines("unseen.jsonl", [{"prompt": each} for each in unseen])
 
 
 def write_logs():
     *judged, unseen = complaints()
-    for name, rows in zip(("log.jsonl", "next-week.jsonl"), judged, strict=True):
-        asked = [[{"role": "user", "content": prompt}] for prompt, *_ in rows * 5]
-        replies = tiller.generate(CHAT_MODEL, [{"prompt": each} for each in asked], max_new_tokens=24).replies
-        thumbs = [
-            {"messages": [*turns, {"role": "assistant", "content": reply}], "thumbs": thumb_for(reply)}
-            for turns, reply in zip(asked, replies, strict=True)
+    for name, prompts in zip(("log.jsonl", "next-week.jsonl"), judged, strict=True):
+        rows = [
+            {
+                "messages": [*as_a_chat(prompt), {"role": "assistant", "content": reply}],
+                "thumbs": "up" if says_sorry(reply) else "down",
+            }
+            for prompt, reply in zip(prompts * 5, replies_to(prompts * 5, tokens=24), strict=True)
         ]
-        write_lines(name, thumbs)
-    write_lines("questions.jsonl", [{"prompt": prompt} for prompt, *_ in unseen])
+        write_lines(name, rows)
+    write_lines("questions.jsonl", [{"prompt": each} for each in unseen])
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ class TextRewardOptions(Settings):
         bool | None, "Take length out of the score (default: if only several named objectives are rated)."
     ] = None
     penalise_off_topic: Annotated[bool, "Teach it that a reply to another prompt is worse."] = True
-    penalise_padding: Annotated[bool, "Teach it that a padded or repeated reply is worse."] = True
+    penalise_padding: Annotated[bool, "Teach it that a padded, repeated or empty reply is worse."] = True
 
 
 @dataclass(frozen=True, kw_only=True)

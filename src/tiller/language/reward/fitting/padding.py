@@ -1,4 +1,4 @@
-"""Keeping a reward from favouring padding and repetition.
+"""Keeping a reward from favouring padding, repetition and empty replies.
 
 People often prefer the longer reply, and seldom judge one that was padded. So nothing in their feedback says that
 empty words are worthless, and a policy will find that out. Here some replies are padded, and a penalty is fitted that
@@ -65,8 +65,10 @@ def without_blank_lines(reply: Reply) -> tuple[Reply, int]:
 def padded_copies(replies: Sequence[Reply]) -> dict[Reply, list[Reply]]:
     """For some replies, to as many prompts as can be: copies with filler after them, and one that says it all twice.
 
-    They are picked by their keys, so that a refit on more data finds most of them in the cache.
+    Unless the feedback has judged an empty reply, there is an empty copy too. The replies are picked by their keys, so
+    that a refit on more data finds most of them in the cache.
     """
+    knows_empty = any(not each.in_words.strip() for each in replies)
     by_prompt: dict[str, list[Reply]] = defaultdict(list)
     for reply in sorted(replies, key=lambda each: (each.length > LONGEST_PADDED, each.key)):
         if reply.text.strip():
@@ -78,6 +80,7 @@ def padded_copies(replies: Sequence[Reply]) -> dict[Reply, list[Reply]]:
         first, second, third = rng.sample(FILLERS, 3)
         endings = [first, f"{second} {third}", reply.text.strip()]
         copies[reply] = [replace(reply, text=reply.text + rng.choice("  \n") + ending) for ending in endings]
+        copies[reply] += [] if knows_empty else [Reply(reply.prompt, "")]
     return copies
 
 
