@@ -260,7 +260,7 @@ class Align(
     ] = None
     few_choices: Annotated[
         bool | None,
-        "Use steadier settings for long replies that differ little, as tool calls do (default: if they do).",
+        "Steady the training on long replies that are alike, as tool calls are (default: judged from the replies).",
     ] = None
     steps: Annotated[Count, "Updates to make."] = 50
     batch_size: Annotated[Count | None, "Prompts in each update (default: 8, or up to 16 if replies are alike)."] = None
