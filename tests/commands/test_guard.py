@@ -6,6 +6,8 @@ import tiny
 from probes import GRID
 
 import tiller
+from tiller.monitoring import measurements
+from tiller.monitoring.evidence import EvidenceRecord, keep
 from tiller.monitoring.shortcuts import Shortcuts
 from tiller.runs.folder import Run
 
@@ -42,6 +44,8 @@ def test_after_an_alarm_merge_makes_the_user_choose(unleashed):
         tiller.merge(result.run, out="merged")
     trusted, last = (tiller.merge(f"{result.run}@{mark}", out=mark).model for mark in ("trusted", "last"))
     assert weights(trusted) != weights(last) == weights(f"{result.run}/model")
+    keep(Run.open(result.run), EvidenceRecord("review", "", [measurements.approval(5, 0, "people")]))
+    assert weights(tiller.merge(result.run, out="approved").model) == weights(last)
 
 
 def test_it_stops_and_can_be_overruled(unleashed):

@@ -22,13 +22,13 @@ def main(settings: Merge) -> Result:
         raise TillerError(f"{out} is not empty; choose another --out")
     folder, run = locate_model(settings.run, "policy")
     mark = split_mark(settings.run)[1]
-    if run and mark is None:
+    results = _results(run, marked_step(run, mark)) if run else {}
+    if run and mark is None and results.get("verdict") != "good":  # a measurement outweighs a warning sign
         _require_no_alarm(run)
     if not adapter_base(folder):
         notice(f"{settings.run} has no adapter, so its weights are saved as they are.")
     with atomic(out, new=True) as draft:
         merge(folder, draft, settings.trust_remote_code)
-        results = _results(run, marked_step(run, mark)) if run else {}
         write_card(draft, adapter_base(folder) or folder, run, results)
     return Result({"model": str(out)})
 
@@ -43,7 +43,7 @@ def _require_no_alarm(run: Run) -> None:
 
 
 def _results(run: Run, step: int | None) -> dict[str, Any]:
-    """Of that very model."""
+    """Return the figures and the verdict of the model after `step` updates, or with None, of the final one."""
     from tiller.monitoring.diagnosis import diagnose
 
     if step is not None:

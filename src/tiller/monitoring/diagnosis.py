@@ -45,7 +45,7 @@ class Diagnosis:
         """Return the keys that a diagnosis adds to a command's result."""
         if self.verdict is None:
             return {"findings": list(self.findings)}
-        hidden = "to_settle", "is_short"
+        hidden = "to_settle", "is_short", "is_clearly_short"
         evidence = [
             {"source": source, **{name: value for name, value in asdict(each).items() if name not in hidden}}
             for source, each in self.evidence

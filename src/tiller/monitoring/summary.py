@@ -89,7 +89,14 @@ def as_text(result: Mapping[str, Any]) -> str:
     ]
     findings = [_item("!", f"{each['code']}: {each['message']}") for each in result.get("findings", [])]
     verdict = [f"Verdict: {result['verdict']}"] if "verdict" in result else []
-    for each in sorted(result.get("evidence", []), key=lambda each: each["says"] == "undecided"):
+    evidence = result.get("evidence", [])
+    # Of tests that were repeated and decided nothing, the latest is enough here. The report has them all.
+    undecided = {
+        (each["source"].rpartition(", ")[0], each["measure"], each["by"]): each
+        for each in evidence
+        if each["says"] == "undecided"
+    }
+    for each in *(each for each in evidence if each["says"] != "undecided"), *undecided.values():
         seed = each["source"].rpartition(", ")[0]
         verdict.append(_item(MARKS[each["says"]], f"{seed}: " * bool(seed) + each["message"]))
     verdict += [NO_EVIDENCE] * (result.get("evidence") == [] and result["verdict"] == "unproven")
