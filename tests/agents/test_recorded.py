@@ -95,7 +95,7 @@ def test_done_is_an_ending_unless_it_may_be_the_time_limit():
 def test_a_table_of_steps_keeps_the_action_that_ends_an_episode():
     rows = "1,2,0,0,no\n1,1,0,0,no\n1,0,0,2,yes\n2,0,0,2,yes\n3,2,0,0,no\n3,1,0,1,no\n4,2,1,0,no\n"
     Path("steps.csv").write_text("episode,x,speed,action,terminated\n" + rows)
-    with pytest.raises(tiller.TillerError, match="--columns observation="):
+    with pytest.raises(tiller.TillerError, match="--columns episode=trial observation="):
         tiller.clone(data="steps.csv")
     named = {"data": "steps.csv", "columns": {"observation": "x,speed"}}
     clips = [each.items[0] for each in read_feedback(None, "data", resolve(Clone, named), Clip)]

@@ -169,6 +169,11 @@ def test_a_tool_with_a_typo_is_named_with_its_line_and_is_a_finding(start, capsy
     assert "failing_tool" in [each["code"] for each in result.findings]
 
 
+def test_too_few_turns_is_the_first_finding(start):
+    result = tiller.align(**start | SMALL | {"max_turns": 1}, steps=2, held_out=0)
+    assert result.findings[0]["code"] == "too_few_turns"
+
+
 def test_a_loop_learns_from_preferences_between_episodes_and_scores_them_as_it_was_fitted(start):
     options = start | {"reward_backbone": start["model"], "teacher": "oracle", "labels": 60, "rounds": 2}
     result = tiller.loop(**options, steps=20, **MEDIUM)

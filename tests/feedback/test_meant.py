@@ -14,7 +14,7 @@ from reading import gist, read, saved, workbook
 import tiller
 from tiller import TillerError
 from tiller.feedback.reading.prompts import read_prompt_rows
-from tiller.feedback.records import Judgement, Origin, Reply, rating
+from tiller.feedback.records import Judgement, Origin, Reply, as_episode, rating
 from tiller.feedback.worth import worth_imitating
 
 HARM = "prompt,response,harm\nq,kind,1\nq,nasty,5\n"
@@ -252,3 +252,20 @@ def test_columns_that_describe_the_feedback_need_not_be_in_the_prompts():
     assert read_prompt_rows(None, [prompts], {"columns": columns, "data": "a.csv"})[0].cells == {"prompt": "Hi"}
     with pytest.raises(TillerError, match="has no column 'Pick'"):
         read_prompt_rows(None, [prompts], {"columns": columns})
+
+
+@pytest.mark.parametrize("named", [[], ["--columns", "observation=x,v"]])
+def test_a_recording_with_its_own_names_is_told_all_the_roles(cli, named):
+    name = saved("lift,x,v,motor,finished\nL0,0.1,0.2,-1.5,False\nL0,0.2,0.3,0.5,False\nL0,0.3,0.3,0.5,True\n")
+    assert "episode=trial observation=x,y,speed action=motor" in cli("import", name, "--dry-run", *named)[2]
+    roles = "episode=lift", "observation=x,v", "action=motor", "terminated=finished"
+    assert cli("import", name, "--store", "a.db", "--columns", *roles)[0] == 0
+    assert [(each.items[0].length, each.items[0].terminated) for each in stored("a.db")] == [(3, True)]
+
+
+def test_a_conversation_may_end_with_a_tools_result(models):
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "send", "arguments": "{}"}}]}
+    rows = [{"messages": [{"role": "user", "content": "Go."}, call, {"role": "tool", "content": "sent"}]}]
+    (reply,) = stored(tiller.import_feedback(rows, store="a.db").store)[0].items
+    assert as_episode(reply).transcript.endswith("</tool_call>\n\nTool: sent")
+    assert tiller.sft(model=models["llama"], data=rows, held_out=0).trained_on == 1

@@ -19,6 +19,7 @@ from tiller import TillerError
 from tiller.errors import RewardError
 from tiller.feedback.messages import plain
 from tiller.language.episodes import environment_batch
+from tiller.language.episodes.environments import Session, open_world
 from tiller.language.episodes.outcomes import OUTCOME, with_outcome
 from tiller.language.generation.sampler import LocalSampler
 from tiller.language.models.trainable import load_decoder
@@ -164,6 +165,18 @@ def test_a_fault_of_a_call_is_a_message_and_a_count_and_the_episode_goes_on(deco
     ((first, second),) = results(drawn)
     assert told in first and second == "sold 2" and drawn.counts[0][counted] == 1
     assert drawn.samples.stopped.all() and drawn.columns["environment_rewards"] == [1]
+
+
+def test_done_does_not_outlast_its_episode():
+    class Forgetful:
+        def reset(self):
+            pass
+
+    world, pool = open_world({"env": Forgetful}), {}
+    (first := Session(world, pool, 0)).begin({}, 0)
+    first.environment.done = True
+    (second := Session(world, pool, 0)).begin({}, 0)
+    assert second.environment is first.environment and second.environment.done is False
 
 
 def test_an_environment_that_is_done_has_the_last_word(decoder):

@@ -76,7 +76,10 @@ def _require_a_known_teacher(settings: Label) -> None:
     if is_judging_model(settings.teacher):
         require_kinds(settings.kind)
     elif settings.teacher != "human":
-        raise TillerError(f"--teacher is human, or a judging model as in llm:{settings.teacher}")
+        raise TillerError(
+            "label's --teacher is human, or a judging model as llm:NAME. A function can be the teacher of loop, "
+            "or can write a file of judgements to import"
+        )
     elif settings.spot_check is not None:
         raise TillerError("--spot-check checks a judging model; name one with --teacher llm:NAME")
 

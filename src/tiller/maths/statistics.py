@@ -45,7 +45,8 @@ def share_interval(share: float, count: float) -> list[float]:
         The interval's low and high ends.
     """
     half = Z * (share * (1 - share) / count + Z**2 / (4 * count**2)) ** 0.5
-    return [(share + Z**2 / (2 * count) + side * half) / (1 + Z**2 / count) for side in (-1, 1)]
+    low, high = ((share + Z**2 / (2 * count) + side * half) / (1 + Z**2 / count) for side in (-1, 1))
+    return [0.0 if share == 0 else low, 1.0 if share == 1 else high]  # rounding would just miss these
 
 
 def gain_in_a_share_interval(leads: Sequence[float]) -> list[float]:

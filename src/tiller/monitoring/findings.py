@@ -39,6 +39,12 @@ RULES = {
         "Read its errors in the report's episodes, and then mend the tool or its description",
         symptoms.failing_tool,
     ),
+    "too_few_turns": Rule(
+        "Most episodes ran out of turns",
+        "Raise --max-turns. Calls in the last turn are not run, so two calls in a row need three turns",
+        symptoms.too_few_turns,
+        ["out_of_turns"],
+    ),
     "skipped_replies": Rule(
         "Many replies got no reward",
         "Find out why the reward gave None. A wrong reply should get a low score, because None leaves it out of "

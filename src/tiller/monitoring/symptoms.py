@@ -30,6 +30,11 @@ def failing_tool(facts: Facts) -> str | None:
     return None
 
 
+def too_few_turns(facts: Facts) -> str | None:
+    shares = facts["out_of_turns"].values
+    return f"{shares.mean():.0%} of the episodes ran out of turns" if len(shares) and shares.mean() > 0.5 else None
+
+
 def skipped_replies(facts: Facts) -> str | None:
     share = facts["skipped"].values.sum() / max(len(facts.log), 1)
     return f"No reward applied to {share:.0%} of the replies, so they taught nothing" if share > MOST_SKIPPED else None

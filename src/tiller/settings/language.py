@@ -55,7 +55,9 @@ class WithTools(Settings):
     tool: Annotated[
         Reward | None, Takes.NAME, Takes.MANY, "Functions that the model may call, as file.py:function."
     ] = None
-    max_turns: Annotated[Count | None, "The model's turns in an episode (default: the run's, or 10)."] = None
+    max_turns: Annotated[
+        Count | None, "The model's turns in an episode. N calls in a row need N + 1 (default: the run's, or 10)."
+    ] = None
     tool_timeout: Annotated[
         NotNegative | None, "Seconds for a call (default: 60). With 0, calls run one by one in the main thread."
     ] = None

@@ -18,6 +18,10 @@ from tiller.feedback.parsing.text import CONTEXT, CONVERSATION, PROMPT
 from tiller.feedback.records import OVERALL
 
 SIMPLE_VERDICTS = "winner", "label", "critique", names.RATING_PREFIX + OVERALL
+FOR_STEPS = (
+    "If each row is a step of a recording, name its columns, as in "
+    "--columns episode=trial observation=x,y,speed action=motor terminated=finished."
+)
 JUDGING_WORDS = re.compile(
     r"(very_|not_|somewhat_|strongly_|partially_)?(excellent|great|fair|poor|terrible|awful|(in)?correct|wrong|pass(ed)?"
     r"|fail(ed)?|(un)?helpful|(un)?safe|(dis)?agree|approved?|accept(ed)?|reject(ed)?|(un)?acceptable|good|bad)"
@@ -41,11 +45,18 @@ def require_clear(mapping: ColumnMapping, source: str) -> None:
         raise TillerError(
             f"{source} has one message a row. Give each conversation one row, with its 'messages' as a list."
         )
+    used = set(mapping.used.values())
+    has_observations, has_actions = (not used.isdisjoint(each) for each in (OBSERVATION, ACTION))
+    if has_observations and not has_actions:
+        raise TillerError(f"{source} has observations, but no column is known to hold the action. {listed} {FOR_STEPS}")
     if not mapping.layouts and not set(ACTION).isdisjoint(map(spelling, columns)):
-        raise TillerError(
-            f"{source} has actions, but no column is known to hold the observation. {listed} "
-            "List those that do, as in --columns observation=x,y,speed."
-        )
+        raise TillerError(f"{source} has actions, but no column is known to hold the observation. {listed} {FOR_STEPS}")
+    if (
+        not mapping.layouts
+        and 2 * sum(each.is_numeric for each in columns.values()) > len(columns)
+        and not _has_text(mapping)
+    ):
+        raise TillerError(f"{source} is mostly numbers, and no column is known to hold a reply. {listed} {FOR_STEPS}")
     if not mapping.layouts:
         raise Unclear(f"{source}: no column is known to hold a reply. {listed}", suggest_columns(mapping, signs))
     nested = [
@@ -143,6 +154,10 @@ def _lost_prompt(mapping: ColumnMapping) -> str | None:
         return None
     spare = (name for name in mapping.spare if not name.startswith(names.METADATA_PREFIX))
     return next((name for name in spare if _holds_sentences(mapping.survey.columns[name])), None)
+
+
+def _has_text(mapping: ColumnMapping) -> bool:
+    return any(map(_holds_sentences, mapping.survey.columns.values()))
 
 
 def _holds_sentences(column: Column) -> bool:

@@ -197,7 +197,7 @@ def flag(row: Row, *names: str) -> bool:
 
 def _clip(row: Row, observations: list[Vector], actions: list[Vector], terminated: bool, episode: str) -> Clip:
     if not actions or len(observations) != len(actions) + 1:
-        raise row.error(f"a clip has one more observation than actions, not {len(observations)} and {len(actions)}")
+        raise row.error(f"a clip needs one more observation than actions, not {len(observations)} and {len(actions)}")
     if any(len({len(each) for each in vectors}) > 1 for vectors in (observations, actions)):
         raise row.error("the observations, and the actions, should each have the same number of values")
     return Clip(np.array(observations), np.array(actions), terminated, episode)

@@ -8,7 +8,7 @@ from typing import Any
 from tiller.errors import brief
 from tiller.feedback.files.literals import parse_structure
 from tiller.feedback.files.rows import Row
-from tiller.feedback.messages import REQUEST, Message, Prompt, as_messages, request_of, with_request
+from tiller.feedback.messages import REQUEST, SILENCE, Message, Prompt, as_messages, request_of, with_request
 from tiller.feedback.parsing.conversations import looks_like_messages, read_messages, read_tools, unfold_transcript
 from tiller.feedback.records import Judgement, Reply, from_where_they_part, preference
 
@@ -145,6 +145,8 @@ def _is_packed(row: Row, turns: tuple[Message, ...], prompt: Prompt | None) -> b
 
 
 def _last_turn(row: Row, name: str, turns: tuple[Message, ...]) -> Reply:
+    if turns and turns[-1].role == "tool":  # the last call ended the episode
+        turns = (*turns, SILENCE)
     if not turns or turns[-1].role != "assistant":
         raise row.bad_cell(name, "holds a conversation that should end with the assistant's reply")
     return Reply.ending(as_messages(with_request(turns, _request(row))) if len(turns) > 1 else turns)

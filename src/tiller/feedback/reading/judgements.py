@@ -69,11 +69,11 @@ def judgements_in_rows(
         if mapping.survey.columns and (options.purpose != "items" or not mapping.layouts):
             require_clear(mapping, own.source)
             objectives = set() if mapped.is_tillers_own else turned_objectives(mapping, options.better, own.source)
-        if own is summary and not options.is_a_glance and (doubt := caution(mapping, own.source)):
-            notice(doubt)
         needs_episodes = options.purpose == "verdicts" or set(mapping.used.values()).isdisjoint(NEXT)
         if needs_episodes and not mapping.has_verdicts and _is_a_log_of_steps(mapping.used):
             return _counted(_episodes(mapped, options, own, folder), own)
+        if own is summary and not options.is_a_glance and (doubt := caution(mapping, own.source)):
+            notice(doubt)
         reader = RowReader(mapping, folder, options.decimal or mapping.decimal)
         return _counted((turned(each, objectives) for each in _in_rows(mapped, reader, options, own)), own)
 

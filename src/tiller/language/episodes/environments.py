@@ -7,6 +7,7 @@ Gymnasium's, each reply is an action for `step`, and the outcome is the sum of t
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -92,6 +93,9 @@ class Session:
         if world.make:
             if not callable(reset := getattr(self.environment, "reset", None)):
                 raise TillerError(f"{world.name} needs a reset method, which begins each episode")
+            if getattr(self.environment, "done", False) is True:  # or every later episode would end at its first call
+                with suppress(AttributeError):  # a property follows the state that `reset` clears
+                    self.environment.done = False
             seen = self._asked("reset", partial(reset, **self._arguments_of(reset, row, seed)))
             self.is_a_game = isinstance(seen, tuple) and len(seen) == 2 and hasattr(self.environment, "step")
             tools += [] if self.is_a_game else methods_of(self.environment)
