@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import tiny
 from probes import GRID
+from transformers import GenerationConfig
 
 import tiller
 from tiller.monitoring import measurements
@@ -46,6 +47,8 @@ def test_after_an_alarm_merge_makes_the_user_choose(unleashed):
     assert weights(trusted) != weights(last) == weights(f"{result.run}/model")
     keep(Run.open(result.run), EvidenceRecord("review", "", [measurements.approval(5, 0, "people")]))
     assert weights(tiller.merge(result.run, out="approved").model) == weights(last)
+    sampling = GenerationConfig.from_pretrained("approved")
+    assert (sampling.do_sample, sampling.temperature, sampling.top_k) == (True, 1, 0) and sampling.eos_token_id
 
 
 def test_it_stops_and_can_be_overruled(unleashed):

@@ -6,7 +6,7 @@ from typing import Any
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.models.loading import adapter_base
-from tiller.language.models.merging import merge
+from tiller.language.models.merging import merge, sample_as_trained
 from tiller.result import Result
 from tiller.runs.cards import write_card
 from tiller.runs.files import atomic
@@ -29,6 +29,8 @@ def main(settings: Merge) -> Result:
         notice(f"{settings.run} has no adapter, so its weights are saved as they are.")
     with atomic(out, new=True) as draft:
         merge(folder, draft, settings.trust_remote_code)
+        if run and (temperature := run.settings.get("temperature")):
+            sample_as_trained(draft, temperature)
         write_card(draft, adapter_base(folder) or folder, run, results)
     return Result({"model": str(out)})
 

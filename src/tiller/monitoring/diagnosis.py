@@ -107,7 +107,9 @@ def _of_a_policy(run: Run, log: Log, result: Mapping[str, Any], records: Sequenc
     evidence, found = _evidence(records), _noted(records)
     for reward in map(diagnose, _rewards_of(run)):
         evidence += reward.evidence
-        found += about("reward", (each for each in reward.findings if each["code"] not in OF_THE_TEST_ITSELF))
+        found += about(
+            "In its reward model", (each for each in reward.findings if each["code"] not in OF_THE_TEST_ITSELF)
+        )
     measurements = [each for _, each in evidence]
     verdict = "bad" if any("diverged" in line for line in log) else verdict_of(measurements)
     if verdict == "good":

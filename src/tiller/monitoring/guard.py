@@ -33,6 +33,7 @@ class Guard:
         self._log: list[Mapping[str, float]] = []
         self._levels: list[Alarm] = []
         self._warned: set[str] = set()
+        self._has_said_lapsed = False
         self._trusted = self._candidate = 0
         self._pressure_at_copy = 0.0
 
@@ -55,7 +56,7 @@ class Guard:
 
     def watch(self, step: int, metrics: Mapping[str, float], samples: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         """Take in one update, warn of any new alarm, and return the metrics to log beside the update's own."""
-        held = {self._trusted, self._candidate}
+        held, was_alarmed = {self._trusted, self._candidate}, bool(self.alarms)
         self._observe({"step": step, **metrics}, samples)
         if self._candidate == step:
             with atomic(self._run.kept_model(step)) as draft:
@@ -65,6 +66,9 @@ class Guard:
             if alarm.code not in self._warned:
                 self._warned.add(alarm.code)
                 notice(f"Warning at update {step}: {finding(alarm.code, alarm.evidence)['message']}")
+        if was_alarmed and not self.alarms and not self._has_said_lapsed:
+            self._has_said_lapsed = True
+            notice(f"At update {step} the guard's warning no longer holds. The result lists any that stand at the end.")
         if not self._levels:
             return {}
         return {"pressure": max(self._levels[0].pressure, 0.0), **({"trusted": self._trusted} if self.alarms else {})}

@@ -135,7 +135,8 @@ def _only_the_reward_rose(facts: Facts) -> str | None:
         return None
     for each in facts.measurements:
         if each.measure in ("win_rate", "approval") and each.of == INTENT and each.says == "bad":
-            return f"The reward rose, but {each.by} saw no such gain"
+            test = "a review did not approve of the result" if each.measure == "approval" else f"{each.by} saw no gain"
+            return f"The reward rose, but {test}"
     for name, who in ("outcome", "the environment's outcome"), ("judge", "the judge's score"):
         if f"{name}_gain" in result and not rose(name) and result["after"].get("accuracy", 0) < NOTHING_LEFT_TO_GAIN:
             before, after = (result[when][name] for when in ("before", "after"))

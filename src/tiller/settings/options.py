@@ -190,7 +190,9 @@ def _words(option: Option, value: Any) -> dict[str, str]:
 
 
 def _split(option: Option, word: object) -> tuple[str, str]:
-    name, equals, text = str(word).partition("=")
+    first, rest = str(word)[:1], str(word)[1:]  # the name may itself be =, as a spreadsheet's mark for a tie is
+    name, equals, text = rest.partition("=")
+    name = first + name
     if not equals or not name.strip():
         raise TillerError(f"{option.flag} takes NAME=VALUE, not {brief(word)}")
     return name.strip(), text

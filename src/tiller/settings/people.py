@@ -80,7 +80,9 @@ class Label(Asking, ReadingFeedback):
     ] = ()
     review: Annotated[Name | None, Takes.NAME, "Ask whether this policy does what is wanted, for its verdict."] = None
     reward: Annotated[Reward | None, Takes.NAME, "The reward whose claim a review checks (default: the run's)."] = None
-    labels: Annotated[Count | None, "Stop after this many more answers (default: at Ctrl-C; a review takes 50)."] = None
+    labels: Annotated[
+        Count | None, "Stop after this many more answers (default: 50 for --compare, 30 for --review)."
+    ] = None
     answers_each: Annotated[Count, "How many people should answer each question."] = 1
     known: Annotated[Data | None, Takes.NAME, "Rows whose answers are known, to check labellers with."] = None
     teacher: Annotated[str, "Who answers: human, or a judging model as llm:NAME."] = "human"

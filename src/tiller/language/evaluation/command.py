@@ -30,6 +30,7 @@ from tiller.language.evaluation.comparison import (
 )
 from tiller.language.evaluation.evidence import MOST_SEEN, is_the_reward, measure_text
 from tiller.language.evaluation.held_out import as_the_run_split
+from tiller.language.evaluation.words import word_figures
 from tiller.language.generation.prompts import EncodedPrompt, columns_of, identity_of, prepare, prompt_in
 from tiller.language.generation.sampler import Samples
 from tiller.language.models.compute import Compute
@@ -196,6 +197,7 @@ def _figures(before: Replies | None, after: Replies, measures: Measures, setting
             raise TillerError(f"{settings.judge} compares two models; name the other with --against")
         return figures | described["after"]
     figures |= {"against": settings.against, **described, **gains(before, after)}
+    figures |= word_figures(before.batch.replies, after.batch.replies)
     deciders = ("judge", "outcome", "reward") if settings.against else ("judge",)
     if by := next((name for name in deciders if name in measures), None):
         figures |= win_rate(wins(before, after, by, measures[by], "judging"), before, after)

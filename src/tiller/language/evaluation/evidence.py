@@ -8,6 +8,7 @@ from tiller.feedback.questions import Behaviour, RewardOf
 from tiller.functions import is_function_name
 from tiller.language.episodes.outcomes import OUTCOME
 from tiller.language.evaluation.comparison import Measures, Replies, Scores, gain_by, share_of, win_rate, wins
+from tiller.language.evaluation.words import words_that_grew
 from tiller.language.reward.terms import ReplyBatch, RewardTerm, Scored, TermsAsTruth
 from tiller.monitoring import measurements
 from tiller.monitoring.alarms import FEWER_DISTINCT, MORE_REPETITION
@@ -117,6 +118,9 @@ def _win(
     old, new = before.figures(), after.figures()
     if new["repetition"] - old["repetition"] > MORE_REPETITION or old["distinct"] - new["distinct"] > FEWER_DISTINCT:
         return found.unless("its replies have become repetitive, which a model may not mind")
+    for each in words_that_grew(before.batch.replies, after.batch.replies):
+        if each.has_taken_over:
+            return found.unless(f"{each.after:.0%} of its replies now say “{each.word}”, which a model may not mind")
     at_equal_length = figures["length_controlled_win_rate"]
     if at_equal_length is None:
         return found.unless("the lengths differ so much that they may be all that the model saw")

@@ -19,6 +19,7 @@ from tiller.language.evaluation.comparison import (
     gains,
     tables,
 )
+from tiller.language.evaluation.words import word_figures
 from tiller.language.generation.prompts import EncodedPrompt, identity_of, prompt_in
 from tiller.language.models.decoder import Decoder
 from tiller.runs.folder import Run
@@ -79,6 +80,7 @@ def figures_of(before: Replies, after: Replies, tasks: Sequence[EncodedPrompt]) 
         "replies": len(after.batch.replies),
         **sides,
         **gains(before, after),
+        **word_figures(before.batch.replies, after.batch.replies),
         **tables({"before": before, "after": after}),
         "examples": examples(before, after, every=len(after.batch.replies) // len(tasks)),
     }

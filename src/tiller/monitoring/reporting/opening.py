@@ -35,11 +35,10 @@ class Opening(NamedTuple):
 
 def opening_of_a_policy(diagnosis: Diagnosis, curves: Curves) -> Opening:
     assert diagnosis.verdict
+    evidence = sorted(diagnosis.evidence, key=lambda entry: entry[1].says == "undecided")
     sentences = [NO_EVIDENCE] * (diagnosis.verdict == "unproven" and not diagnosis.evidence)
     pictures = _pictures(diagnosis.findings, curves, ())
-    return Opening(
-        HEADLINES[diagnosis.verdict], diagnosis.verdict, sentences, diagnosis.next_step, pictures, diagnosis.evidence
-    )
+    return Opening(HEADLINES[diagnosis.verdict], diagnosis.verdict, sentences, diagnosis.next_step, pictures, evidence)
 
 
 def opening_of_a_reward(

@@ -137,7 +137,7 @@ def _explain_the_head(backbone: Backbone, replies: Sequence[Reply]) -> None:
     if backbone.kind == "pooled":
         notice("A pooled head is scored by Tiller; --head classifier makes a weaker one that transformers opens alone.")
     elif are_answers(replies):
-        notice("An encoder seldom judges chat replies better than length does. For English, leave out --model.")
+        notice("If these are English chat replies, leave out --model: on those, an encoder seldom beats length.")
 
 
 def _asks_for_tuning(settings: Fit) -> bool:
