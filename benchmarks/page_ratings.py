@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -25,6 +26,11 @@ def stars(clip):
     return int(np.clip((5 if clip.terminated else 3 + np.sign(nearer)) - min(hits, 2), 1, 5))
 
 
+def answer_to(kind, clip):
+    """A loop ends by asking whether some whole episodes did what was wanted."""
+    return {"label": "good" if clip.terminated else "bad"} if kind == "label" else {"ratings": {"overall": stars(clip)}}
+
+
 def rate_the_grid(seed, log_dir, choose, algo=None):
     """The share of the 32 starts from which the trained agent reaches the goal."""
     run = Path(log_dir, "run")
@@ -38,11 +44,11 @@ def rate_the_grid(seed, log_dir, choose, algo=None):
             content = json.dumps({"labeller": "simulated rater", **body}).encode()
             return json.load(urlopen(Request(f"{address}api/{route}", content, {"Content-Type": "application/json"})))
 
-        with Store(run / "feedback.db") as store:
-            for _ in range(LABELS):
-                while not (questions := post("questions")["questions"]):
+        with Store(run / "feedback.db") as store, suppress(OSError):  # the server stops when the loop has ended
+            while True:
+                if not (questions := post("questions")["questions"]):
                     time.sleep(0.2)
-                ticket = questions[0]["ticket"]
-                (clip,) = QuestionQueue(store).question(int(re.match(r"\d+", ticket)[0])).items
-                post("answer", ticket=ticket, answer={"ratings": {"overall": stars(clip)}})
+                for asked in questions:
+                    (clip,) = QuestionQueue(store).question(int(re.match(r"\d+", asked["ticket"])[0])).items
+                    post("answer", ticket=asked["ticket"], answer=answer_to(asked["kind"], clip))
         return json.loads(loop.communicate()[0])["reach_the_goal"] / 32
