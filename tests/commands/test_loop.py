@@ -169,7 +169,7 @@ def test_a_loop_of_ties_says_how_to_go_on():
     ("options", "message"),
     [
         ({}, "either --env"),
-        ({"env": GRID, "teacher": "oracel"}, "simulated teacher's name"),
+        ({"env": GRID, "teacher": "oracel"}, "one of the simulated teachers oracle"),
         ({"env": GRID, "teacher": "oracle", "kl_beta": 1}, "--kl-beta does not go with --env"),
         ({"env": GRID, "teacher": "oracle", "kind": "rating"}, "preferences only"),
         ({"env": "Pendulum-v1", "kind": "demonstration"}, "only on a grid"),

@@ -53,12 +53,15 @@ def weights(run):
 
 
 @pytest.mark.slow
-def test_every_command_learns_the_same_on_two_ranks_whole_or_sharded(models, tmp_path):
+def test_every_command_learns_the_same_on_two_ranks_whole_or_sharded(models, tmp_path, monkeypatch):
     stopping = shutil.copytree(models["llama"], tmp_path / "stopping")  # its replies end at different times
     GenerationConfig(eos_token_id=[1, *range(100, 130)]).save_pretrained(stopping)
     models = models | {"stopping": str(stopping)}
     with subprocess.Popen([*torchrun(1, 2), ranked_jobs.__file__, json.dumps(models), tmp_path]) as job:
-        alone = {name: command(**options) for name, (command, options) in ranked_jobs.jobs(models).items()}
+        alone = {}
+        for name, (command, options) in ranked_jobs.jobs(models).items():
+            monkeypatch.setenv("TILLER_CACHE", str(tmp_path / f"cache-{name}"))  # ranks use none, so share none
+            alone[name] = command(**options)
         assert job.wait(300) == 0
     assert 2 < alone["grpo"]["length"] < 12 and alone["fit"]["backbone"] == "tuned"
     for name, result in alone.items():

@@ -92,6 +92,8 @@ def fit_penalty(
     With u = w·x + b, minimise c·mean(harm²) + mean(max(0, gain + margin − rise in u)²) + λ·‖w‖². The harm to a real
     reply is max(0, u + clearance), or for a linear penalty u itself.
     """
+    # Its valley is so flat that in float32 the search stops at a point that moves with the features' last bits.
+    real, originals, copies, gains = (each.double() for each in (real, originals, copies, gains))
     needed = gains / unit + (LINEAR_MARGIN if penalty.linear else MARGIN)
     rises = copies - originals if penalty.linear else copies
 
@@ -104,5 +106,5 @@ def fit_penalty(
         loss = WEIGHT_OF_REAL_REPLIES * harm.square().mean() + shortfall.square().mean() + PRECISION * weight @ weight
         return loss, torch.autograd.grad(loss, free)[0]
 
-    solution = unit * minimise(objective, torch.zeros(real.shape[1] + 1), ITERATIONS)
+    solution = unit * minimise(objective, real.new_zeros(real.shape[1] + 1), ITERATIONS).float()
     penalty.weight, penalty.bias = solution[:-1].clone(), solution[-1].clone()
