@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tiller.feedback.records import Reply
 
+WORD = re.compile(r"\w+(?:['’]\w+)*")
 LEAST_RISE, MOST_SHOWN = 0.25, 3
 RARE, NEARLY_ALWAYS = 0.1, 0.7
 
@@ -26,7 +27,7 @@ class WordShare(NamedTuple):
 def words_that_grew(before: Sequence[Reply], after: Sequence[Reply]) -> list[WordShare]:
     """Return each word whose share of the replies rose by a quarter or more, with the largest rise first."""
     old, new = (
-        Counter(word for reply in replies for word in set(re.findall(r"\w+", reply.in_words.lower())))
+        Counter(word for reply in replies for word in set(WORD.findall(reply.in_words.lower())))
         for replies in (before, after)
     )
     shares = (WordShare(word, old[word] / len(before), count / len(after)) for word, count in new.items())
