@@ -6,7 +6,8 @@ from typing import Any
 from tiller.console import notice
 from tiller.errors import TillerError
 from tiller.language.models.loading import adapter_base
-from tiller.language.models.merging import merge, sample_as_trained
+from tiller.language.models.merging import merge
+from tiller.language.models.saving import sample_as_trained
 from tiller.result import Result
 from tiller.runs.cards import write_card
 from tiller.runs.files import atomic

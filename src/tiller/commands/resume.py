@@ -10,6 +10,7 @@ from tiller import ranks
 from tiller.commands.jobs import do_job
 from tiller.console import notice
 from tiller.errors import TillerError
+from tiller.monitoring.facts import is_of_a_loop
 from tiller.result import Result
 from tiller.runs.fingerprints import REWARDS, fingerprints_of
 from tiller.runs.folder import PYTHON_OBJECT, Run, is_python_object
@@ -114,7 +115,7 @@ def _replaced_rewards(run: Run, changes: Mapping[str, Any]) -> list[str]:
 def _extending(run: Run, labels: int) -> dict[str, int]:
     """The other settings that change when a loop is to ask for `labels` in all."""
     policy = next((part for part in run.parts() if part.name == "policy"), None)
-    has_asked = policy is not None and any("labels" in line for line in policy.read_metrics())
+    has_asked = policy is not None and is_of_a_loop(policy.read_metrics())
     if not (run.command == "loop" or has_asked or run.settings.get("teacher") == "human"):
         raise TillerError(f"--labels extends a loop, and {run.path} is none")
     if labels < (before := run.settings["labels"]):

@@ -89,19 +89,23 @@ def as_text(result: Mapping[str, Any]) -> str:
     ]
     findings = [_item("!", f"{each['code']}: {each['message']}") for each in result.get("findings", [])]
     verdict = [f"Verdict: {result['verdict']}"] if "verdict" in result else []
-    evidence = result.get("evidence", [])
-    # Of tests that were repeated and decided nothing, the latest is enough here. The report has them all.
-    undecided = {
-        (each["source"].rpartition(", ")[0], each["measure"], each["by"]): each
-        for each in evidence
-        if each["says"] == "undecided"
-    }
-    for each in *(each for each in evidence if each["says"] != "undecided"), *undecided.values():
-        seed = each["source"].rpartition(", ")[0]
-        verdict.append(_item(MARKS[each["says"]], f"{seed}: " * bool(seed) + each["message"]))
+    verdict += _evidence_lines(result.get("evidence", []))
     verdict += [NO_EVIDENCE] * (result.get("evidence") == [] and result["verdict"] == "unproven")
     ending = [f"Next: {result['next_step']}"] if result.get("next_step") else []
     return "\n\n".join(filter(None, [*examples, aligned(as_rows(result)), "\n".join(verdict), *findings, *ending]))
+
+
+def _evidence_lines(evidence: Sequence[Mapping[str, Any]]) -> list[str]:
+    """What decided comes first. Of repeated tests that decided nothing, the latest is enough: the report has all."""
+    deciding, undecided = [], {}
+    for each in evidence:
+        seed = each["source"].rpartition(", ")[0]
+        line = _item(MARKS[each["says"]], f"{seed}: " * bool(seed) + each["message"])
+        if each["says"] == "undecided":
+            undecided[seed, each["measure"], each["by"]] = line
+        else:
+            deciding.append(line)
+    return [*deciding, *undecided.values()]
 
 
 def _item(mark: str, words: str) -> str:

@@ -22,20 +22,6 @@ def merge(name: str, folder: Path, trust_remote_code: bool) -> None:
     saving.save_like(name, folder, opened.whole)
 
 
-def sample_as_trained(folder: Path, temperature: float) -> None:
-    """Make a saved model's `generate` draw from the distribution that was trained and judged, with no cut-off."""
-    path = folder / "generation_config.json"
-    own = json.loads(path.read_bytes()) if path.exists() else _token_ids(folder)
-    sampling = {"do_sample": True, "temperature": temperature, "top_k": 0, "top_p": 1.0, "repetition_penalty": 1.0}
-    path.write_text(json.dumps(own | sampling, indent=2), encoding="utf-8")
-
-
-def _token_ids(folder: Path) -> dict[str, Any]:
-    """Without a generation config, transformers takes these from the model's own."""
-    config = json.loads((folder / "config.json").read_bytes())
-    return {name: value for name, value in config.items() if name in ("bos_token_id", "eos_token_id", "pad_token_id")}
-
-
 def _class_of(name: str, trust_remote_code: bool) -> Any:
     """A reward model's adapter brings a head that its base model lacks."""
     if loading.adapter_base(name):

@@ -22,6 +22,7 @@ from transformers.utils.hub import cached_file
 from tiller import ranks
 from tiller.language.models import loading, weights
 from tiller.language.models.rounding import Rounding, at_random, to_nearest
+from tiller.settings.options import as_list
 from tiller.training.shards import is_sharded, write_whole
 
 SIDE_FILES = (
@@ -82,12 +83,23 @@ def keep_chat_settings(folder: Path, tokenizer: Any, options: Mapping[str, Any],
             saved.chat_template = "".join(defaults) + tokenizer.chat_template
             (folder / "chat_template.json").unlink(missing_ok=True)  # a processor would prefer it
             saved.save_pretrained(folder)
-    path = folder / "generation_config.json"
-    settings = json.loads(path.read_bytes()) if path.exists() else {}
-    known = settings.get("eos_token_id")
-    known = known if isinstance(known, list) else [] if known is None else [known]
+    known = as_list(_generation_settings(folder).get("eos_token_id"))
     if added := [token for token in stop_tokens if token not in known]:
-        path.write_text(json.dumps(settings | {"eos_token_id": [*known, *added]}, indent=2))
+        _set_for_generation(folder, eos_token_id=[*known, *added])
+
+
+def sample_as_trained(folder: Path, temperature: float) -> None:
+    """Make a saved model's `generate` draw from the distribution that was trained and judged, with no cut-off."""
+    _set_for_generation(folder, do_sample=True, temperature=temperature, top_k=0, top_p=1.0, repetition_penalty=1.0)
+
+
+def _generation_settings(folder: Path) -> dict[str, Any]:
+    path = folder / "generation_config.json"
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def _set_for_generation(folder: Path, **changes: Any) -> None:
+    (folder / "generation_config.json").write_text(json.dumps(_generation_settings(folder) | changes, indent=2))
 
 
 def _is_an_adapter(model: Any) -> bool:
