@@ -161,8 +161,7 @@ RULES = {
     ),
     "ignores_prompt": Rule(
         "The reward ignores the prompt",
-        "If replies must suit their prompts, fit with --head pooled, or add comparisons in which a reply to another "
-        "prompt loses",
+        "If replies must suit their prompts, add comparisons in which a reply to another prompt loses",
         asks_for_a_refit=True,
     ),
     "sparse_reward": Rule(
