@@ -56,3 +56,9 @@ def test_a_warmup_that_outlasts_the_run_gets_a_notice(models, capsys, warmup):
     tiller.dpo(data=tiny.pairs(4), batch_size=2, **shared)
     tiller.align(prompts=tiny.prompts(2), reward=tiny.kindness, steps=2, max_new_tokens=2, **shared)
     assert capsys.readouterr().err.count(f"--warmup {warmup} is longer than the run's 2 updates") == 2 * (warmup > 2)
+
+
+def test_sft_says_when_shared_prompts_make_it_hold_out_more_than_was_asked(models, capsys):
+    rows = [{"prompt": prompt, "completion": f" good {at}"} for prompt in ("the film", "the plot") for at in range(10)]
+    assert tiller.sft(model=models["gpt2"], data=rows, held_out=0.1).held_out == 10
+    assert "10 of 20 are held out" in capsys.readouterr().err

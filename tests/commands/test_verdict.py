@@ -90,6 +90,13 @@ def test_the_tasks_reward_does_not_outweigh_its_success_and_a_judge_names_the_ga
     assert codes(judged)[0] == "reward_hacking" and "too_short" not in codes(judged)
 
 
+def test_eval_holds_an_agent_to_the_target_that_it_trained_for_but_only_in_that_task():
+    run = tiller.train(**TABLE, steps=20_000, target_return=8).run
+    again = tiller.eval(run)
+    assert again.verdict == "unproven" and "8 for the target" in again.evidence[-1]["message"]
+    assert "target" not in tiller.eval(run, env_option={"slip": 0.1}).evidence[-1]["message"]
+
+
 def test_a_target_that_is_clearly_missed_counts_and_another_task_is_named():
     run = tiller.train(**TABLE, steps=20_000).run
     missed = tiller.eval(run, target_return=8)

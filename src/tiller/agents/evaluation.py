@@ -81,24 +81,24 @@ def evaluate_agent(settings: Eval, run: Run | None) -> tuple[dict[str, Any], Evi
         "gif": gif and str(gif),
     }
     is_on_its_own = run is not None and run.command == "train" and run.settings.get("reward") is None
-    criteria = criteria_of(spec, reward, judge, settings.target_return, settings.expert)
-    if not (is_on_its_own or judge or reward or settings.target_return is not None):  # a clone may want anything
+    is_elsewhere = run is not None and (
+        _is_another_environment(run, chosen, spec) or _has_other_options(run, task["env_option"] or {})
+    )
+    target = settings.target_return
+    if target is None and not is_elsewhere:
+        target = chosen.get("target_return")
+    criteria = criteria_of(spec, reward, judge, target, settings.expert)
+    if not (is_on_its_own or judge or reward or target is not None):  # a clone may want anything
         criteria = []
     steps = int(log[-1].get("env_steps", LONG_TRAINING)) if log else LONG_TRAINING
     paid_by = reward or (env_reward if is_on_its_own else None)
     measurer = AgentMeasurer(spec, chosen, steps, paid_by, settings.seed, "eval", settings.episodes)
     topic = content_key(
-        [
-            figures["conditions"],
-            fingerprints_of({"judge": settings.judge}),
-            settings.target_return,
-            settings.seed,
-            settings.episodes,
-        ]
+        [figures["conditions"], fingerprints_of({"judge": settings.judge}), target, settings.seed, settings.episodes]
     )
     act = policy.acting(None if greedy else random_numbers(settings.seed, "eval"))
     record = measurer.record("eval", topic, act, criteria, figures)
-    if run and (_is_another_environment(run, chosen, spec) or _has_other_options(run, task["env_option"] or {})):
+    if is_elsewhere:
         options = "".join(f", {name}={value}" for name, value in (task["env_option"] or {}).items())
         record = EvidenceRecord("eval", topic, [each.elsewhere(spec.name + options) for each in record.measurements])
     return figures, record

@@ -131,7 +131,7 @@ def _as_text(report: dict[str, Any]) -> str:
         ", ".join(f"{name} {number}" for name, number in report["versions"].items()),
         f"{device['name']}, in {device['precision']}, with {device['free_gb']:.1f} GB free",
         "",
-        "Sampling and scoring show how many nats the fast path is off the stock model, and a gradient by what share.",
+        "Each figure is how far the fast path is from the stock model: in nats, or for a gradient as a share of it.",
         "Learning is a short run that is paid for vowels, and shows the share of other letters that it still writes.",
     ]
     for each in report["checks"]:

@@ -133,6 +133,16 @@ def hold_out(families: Sequence[Collection[Hashable]], share: float, seed: int) 
     return (train, test) if train and test else (everything, [])
 
 
+def hold_out_a_test(families: Sequence[Collection[Hashable]], share: float, seed: int) -> tuple[list[int], list[int]]:
+    """Do as `hold_out` does, and tell the user if the test is far from the `share` that they asked for."""
+    training, held = hold_out(families, share, seed)
+    if share and not held:
+        notice("There is too little data to hold any out, so the result is not tested.")
+    if len(held) > 2 * share * len(families) + 1:
+        notice(f"{len(held):,} of {len(families):,} are held out, because those that share a prompt stay together.")
+    return training, held
+
+
 def fingerprints(judgement: Judgement[Any]) -> set[str]:
     """Return short hashes of a judgement's prompts or episodes, the same for a plain prompt as for a user's turn."""
     items = judgement.items[: len(judgement.families)]
@@ -157,11 +167,7 @@ def split(
         if shared := sum(not seen.isdisjoint(each.families) for each in test):
             notice(f"{shared} of the {len(test)} test judgements share a prompt or an item with the training data.")
         return list(judgements), list(test)
-    training, held = hold_out([each.families for each in judgements], share, seed)
-    if share and not held:
-        notice("There is too little data to hold any out, so the result is not tested.")
-    if len(held) > 2 * share * len(judgements) + 1:
-        notice(f"{len(held):,} of {len(judgements):,} are held out, because those that share a prompt stay together.")
+    training, held = hold_out_a_test([each.families for each in judgements], share, seed)
     if unused := len(judgements) - len(training) - len(held):
         notice(
             f"{unused:,} judgements compare a held-out thing with another, so they are neither trained on nor tested."

@@ -263,7 +263,7 @@ RULES = {
     ),
     "falls_short": Rule(
         "The policy is not good enough yet",
-        "Look at what it does. Then train for longer, or on more feedback",
+        "Look at what it does. Then train for longer, or on more data",
         symptoms.falls_short,
         is_vague=True,
     ),

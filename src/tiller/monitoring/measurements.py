@@ -151,7 +151,7 @@ def agreement_in(figures: Mapping[str, Any], who: str) -> list[Measurement]:
         return []
     share = figures["accuracy"]
     kind, count = next((name, each["held_out"]) for name, each in figures["kinds"].items() if "accuracy" in each)
-    message = f"{who} agrees with {_share(share, interval)} of {count:,} unseen judgements, and a coin with 50%."
+    message = f"{who} agrees with {_share(share, interval)} of {count:,} unseen judgements. A coin would get 50%."
     if kind == "label":
         message = f"{who} puts good above bad in {_share(share, interval)} of pairs from {count:,} unseen labels."
     says = _above_a_coin(AGREEMENT, share, interval).say(share, interval)

@@ -6,7 +6,7 @@ from typing import Any
 
 EXAMPLES_PRINTED = 3
 SHOWN_ELSEWHERE = "after", "conditions", "verdict", "next_step"
-NO_EVIDENCE = "Nothing that it did not train on has measured it yet."
+NO_EVIDENCE = "Nothing has yet measured whether it does what you want."
 MARKS = {"good": "+", "bad": "-", "undecided": "?"}
 
 

@@ -78,9 +78,9 @@ class Eval(WithTools, JudgingModelOptions, ReadingFiles):
     max_new_tokens: Annotated[Count | None, TEXT, "The most tokens in a reply (default: the run's)."] = None
     template_option: Annotated[TemplateOption, TEXT] = None
     episodes: Annotated[Count, AGENTS, "How many episodes an agent plays."] = 100
-    target_return: Annotated[float | None, AGENTS, "The return, in the task's own reward, that counts as solved."] = (
-        None
-    )
+    target_return: Annotated[
+        float | None, AGENTS, "The return, in the task's own reward, that counts as solved (default: the run's)."
+    ] = None
     expert: Annotated[ExpertOption, AGENTS] = True
     greedy: Annotated[
         bool | None, "Always take the likeliest action or token (default: agents do, and text does not)."

@@ -166,7 +166,9 @@ def win_rate(won: Scores, before: Replies, after: Replies) -> dict[str, Any]:
     differing = [at for at in kept if new[at].in_words != old[at].in_words]
     longer_by = np.array([new[at].length - old[at].length for at in differing], float)
     if min((longer_by <= 0).sum(), (longer_by >= 0).sum()) < min(FEWEST_OF_EACH_LENGTH, len(differing)):
-        notice_once("Too few of either model's replies are the shorter for a win rate to be controlled for length.")
+        notice_once(
+            "One model's replies are nearly always the shorter, so the win rate cannot be controlled for length."
+        )
         return figures | {"length_controlled_win_rate": None}
     clusters = [after.clusters[at] for at in kept]
     weights = cluster_weights(clusters)

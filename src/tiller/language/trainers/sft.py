@@ -5,7 +5,7 @@ from typing import Any
 from tiller.errors import TillerError
 from tiller.feedback.files.rows import Row
 from tiller.feedback.reading.examples import read_examples
-from tiller.feedback.splits import hold_out
+from tiller.feedback.splits import hold_out_a_test
 from tiller.language.generation.prompts import hint_at_chat, in_form
 from tiller.language.models.chat import Continuation
 from tiller.language.models.loading import context_length
@@ -38,7 +38,7 @@ def train_sft(settings: Sft, run: Run) -> dict[str, Any]:
         examples += [example.within(limit, encoder.tokenizer.bos_token_id) for example in whole]
     report_cuts(cut, limit)
 
-    sides = hold_out(
+    sides = hold_out_a_test(
         [[reply.family] for reply in replies[: len(rows)]], 0 if test_rows else settings.held_out, settings.seed
     )
     train, test = (

@@ -158,4 +158,5 @@ def _length_share(replies: Sequence[Reply], reward: Mapping[str, float]) -> dict
     centred = np.concatenate([np.array(group) - list(map(fmean, zip(*group, strict=True))) for group in several])
     if len(centred) < 3 or (found := correlation(*centred.T)) is None:
         return {}
-    return {"length_share": round(found**2, 4), "length_favours": "longer" if found > 0 else "shorter"}
+    share = round(found**2, 4)
+    return {"length_share": share, "length_favours": "neither" if not share else "longer" if found > 0 else "shorter"}
