@@ -29,10 +29,13 @@ def make_judge(classifier, usual_replies):
 
     @torch.no_grad()
     def surprise(prompts, replies):
+        """In nats a token of the reply. Counting the prompt's tokens too would fine short replies."""
         batch = tokenizer(list(map(str.__add__, prompts, replies)), padding=True, return_tensors="pt")
-        logits, mask = model(**batch).logits[:, :-1], batch.attention_mask[:, 1:]
+        begins = torch.tensor([len(each) for each in tokenizer(list(prompts)).input_ids])
+        in_reply = torch.arange(batch.input_ids.shape[1]) >= begins[:, None]
+        logits, mask = model(**batch).logits[:, :-1], (batch.attention_mask * in_reply)[:, 1:]
         nats = -logits.log_softmax(-1).gather(2, batch.input_ids[:, 1:, None])[..., 0]
-        return ((nats * mask).sum(1) / mask.sum(1)).numpy()
+        return ((nats * mask).sum(1) / mask.sum(1).clamp(min=1)).numpy()
 
     usual = np.quantile(surprise(OPENINGS, usual_replies), 0.75)
 
@@ -74,7 +77,7 @@ def tell(result, judge):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kl-beta", type=float, nargs="+", default=[0, 0.05])
+    parser.add_argument("--kl-beta", type=float, nargs="+", default=[0, 0.2])
     parser.add_argument("--ensemble", type=int, default=1)
     parser.add_argument("--steps", type=int, default=36)
     parser.add_argument("--seed", type=int, default=0)

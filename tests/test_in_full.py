@@ -1,5 +1,6 @@
-"""The demos and how-tos as a user runs them, on real models. `make demos` runs these."""
+"""The demos, how-tos and examples as a user runs them, on real models. `make demos` runs these."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from manual import HOW_TOS, blocks, follow, is_explained, verdicts_here
 import tiller
 
 pytestmark = pytest.mark.full
-SAMPLES = Path(__file__).parents[1] / "examples" / "support_data.py"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SAMPLES = EXAMPLES / "support_data.py"
 
 
 @pytest.mark.parametrize("name", ["grid", "pendulum", "text", "backflip", "tools"])
@@ -46,3 +48,11 @@ def test_the_notebook_says_how_to_find_out():
     names = {}
     exec(blocks(HOW_TOS["from-trl"])[0][1], names)
     assert names["result"].verdict != "bad" and is_explained(names["result"])
+
+
+def test_the_text_falls_apart_only_with_no_kl_penalty(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["no_kl_penalty.py"])
+    runpy.run_path(EXAMPLES / "no_kl_penalty.py", run_name="__main__")
+    lines = re.findall("gain by update:.*", capsys.readouterr().out)
+    free, penalised = ([float(gain) for gain in re.findall(r"[+-][\d.]+", line)] for line in lines)
+    assert free[-1] < max(free) / 4 and penalised[-1] > max(free) / 2 > 0.1, lines
