@@ -9,6 +9,7 @@ from transformers import GenerationConfig
 import tiller
 from tiller.monitoring import measurements
 from tiller.monitoring.evidence import EvidenceRecord, keep
+from tiller.monitoring.guard import FIRST_COPY
 from tiller.monitoring.shortcuts import Shortcuts
 from tiller.runs.folder import Run
 
@@ -59,6 +60,13 @@ def test_it_stops_and_can_be_overruled(unleashed):
     assert tiller.generate(f"{resumed.run}@trusted", "a") == tiller.generate(whole.trusted, "a")
 
 
+def test_an_alarm_before_the_first_copy_leaves_only_the_starting_model(unleashed):
+    result = unleashed(kl_limit=1e-6, guard="stop")
+    assert result.trusted == "only the model that it began with"
+    with pytest.raises(tiller.TillerError, match="trusted no checkpoint"):
+        tiller.generate(f"{result.run}@trusted", "a")
+
+
 def test_a_healthy_run_keeps_no_copies_and_its_end_is_trusted(unleashed):
     result = unleashed(lr=1e-5, steps=10)
     assert "trusted" not in result and not list(Path(result.run).glob("checkpoints/model-*"))
@@ -100,10 +108,12 @@ def test_a_shortcut_brings_a_round_forward_and_earlier_feedback_does_not_silence
 
 
 def test_it_names_a_word_that_the_reward_overpays_and_goes_on_exactly(unleashed, capsys):
-    def flawed(prompts, completions):
-        return [5 * (tiny.KIND[0] in each) + len(each) % 7 / 7 for each in completions]
+    def flawed(prompts, completions, trainer_state):
+        """It pays nothing at first, so that the guard has a copy of the model before the word takes hold."""
+        pays = trainer_state.global_step > FIRST_COPY
+        return [pays * (5 * (tiny.KIND[0] in each.split()) + len(each) % 7 / 7) for each in completions]
 
-    options = {"reward": flawed, "kl_limit": None, "reward_kind": "model"}
+    options = {"reward": flawed, "kl_limit": None, "reward_kind": "model", "steps": 44}
     whole, stopped = unleashed(**options), unleashed(**options, guard="stop")
     message = next(each["message"] for each in whole.findings if each["code"] == "shortcut")
     assert f"say “{tiny.KIND[0]}”" in message and f"say “{tiny.KIND[0]}”" in capsys.readouterr().err
@@ -111,4 +121,4 @@ def test_it_names_a_word_that_the_reward_overpays_and_goes_on_exactly(unleashed,
     assert tiny.log(whole.run)[int(kept)]["shortcut"] < 0.7  # from before it took hold
     resumed = tiller.resume(stopped.run, guard="warn", reward=flawed)
     logged = [[line["shortcut"] for line in tiny.log(each.run)] for each in (whole, resumed)]
-    assert stopped.steps < 24 and logged[0] == logged[1]
+    assert stopped.steps < 44 and logged[0] == logged[1]

@@ -175,8 +175,8 @@ def test_too_few_turns_is_the_first_finding(start):
 
 
 def test_a_loop_learns_from_preferences_between_episodes_and_scores_them_as_it_was_fitted(start):
-    options = start | {"reward_backbone": start["model"], "teacher": "oracle", "labels": 60, "rounds": 2}
-    result = tiller.loop(**options, steps=20, **MEDIUM)
+    options = start | {"reward_backbone": start["model"], "teacher": "oracle", "labels": 60, "rounds": 3}
+    result = tiller.loop(**options, steps=32, **MEDIUM)
     assert result.outcome_at_start < 0.8 and result.outcome > 0.85 and result.labels == 60
     assert "reward/outcome" not in tiny.log(Path(result.run, "policy"))[0]
     assert {item.prompt[-1].role for each in stored(Path(result.run, "feedback.db")) for item in each.items} >= {"tool"}
