@@ -14,6 +14,11 @@ from transformers import AutoConfig, GenerationConfig
 import tiller
 from tiller import TillerError
 from tiller.language.models.trainable import TrainableModel
+from tiller.language.trainers import recipes
+from tiller.runs.folder import Run
+from tiller.settings.language import Align
+from tiller.settings.options import resolve
+from tiller.training.rollout import Rollout
 
 
 def is_kind(completions, **columns):
@@ -122,6 +127,27 @@ def test_long_replies_that_are_mostly_equal_are_damped_unless_an_algorithm_is_na
     assert chosen(align(temperature=0.01).run, names) == [True, 12, 16, 0.1]
     assert chosen(align(temperature=0.01, algo="grpo").run, names) == [False, 12, 16, 0.1]
     assert chosen(align().run, names) == [False, 8, 8, 0.12]
+
+
+@pytest.mark.parametrize(("algo", "pull"), [(None, 1), ("rloo", 0)])
+def test_a_choice_that_is_dying_out_is_pulled_back_under_a_reward_model_too(align, algo, pull):
+    """Each of two choices is right for half of the prompts, but the policy makes one of them 15 times in 16."""
+    run = align(reward=vowels, reward_kind="model", few_choices=True, algo=algo).run
+    algorithm = recipes.algorithm_of(resolve(Align, Run.open(run).settings))
+    is_rare, is_due = (torch.arange(192) % 16 == 0)[:, None], (torch.arange(192) < 96)[:, None]
+    every, log_probs = torch.ones_like(is_rare), torch.where(is_rare, 1 / 16, 15 / 16).log()
+    rollout = Rollout(
+        rewards=(is_rare == is_due).float(),
+        mask=every,
+        terminated=every,
+        truncated=~every,
+        sampler_log_probs=log_probs,
+        actions=is_rare.long(),
+        group_size=16,
+    )
+    undamped = (15 - 1) / 2  # the rare choice gets (r − mean) / mean: 15 where it is right, and −1 where it is wrong
+    found = algorithm.advantage(rollout)[0][is_rare].mean()
+    assert float(found) == pytest.approx(pull * undamped * 2 / 12, abs=0.005)
 
 
 def test_the_rate_follows_its_schedule_and_decay_spares_the_norms(align, models):

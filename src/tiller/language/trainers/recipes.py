@@ -102,14 +102,15 @@ def with_defaults(
             limit = min(limit, max(ROOM_FOR_SHORT_ANSWERS, 4 * tried.samples.mask.shape[1]))
     chosen: dict[str, Any] = {"redraws": 0, "reward_kind": kind, "max_new_tokens": limit}
     chosen |= FOR_A_MODEL if kind == "model" else FOR_A_CHECK | (FOR_SHORT_ANSWERS if are_short else {})
-    chosen |= (FOR_FEW_CHOICES if has_few_choices else {}) | {"few_choices": has_few_choices and not settings.algo}
+    chosen |= FOR_FEW_CHOICES if has_few_choices else {}
+    settings = run.decide(settings, few_choices=has_few_choices and not settings.algo)
     is_steered = settings.kl_beta is not None or settings.kl_target or settings.ref_model
     if settings.kl_target or settings.ref_model:
         chosen["kl_beta"] = FOR_A_MODEL["kl_beta"]
     if has_few_choices and chosen["kl_beta"]:
         chosen["kl_beta"] = KL_BETA_FOR_FEW_CHOICES
     chosen["kl_brake"] = KL_BRAKE if kind == "model" and not is_steered else 0.0
-    if settings.algo is None and _needs_a_ratio(settings):
+    if settings.algo is None and (settings.few_choices or _needs_a_ratio(settings)):
         chosen["algo"] = "grpo"
     if rate_is_given:
         chosen["step_kl"] = 0.0
@@ -117,8 +118,8 @@ def with_defaults(
         chosen["redraws"] = 0
     settings = run.decide(settings, **chosen)
     own = defaults_of_the_algorithm(settings)
-    if given.algo is None and kind == "check" and not settings.kl_beta:
-        own["scale_advantages"] = "likelihood"
+    if given.algo is None and (settings.few_choices or (kind == "check" and not settings.kl_beta)):
+        own["scale_advantages"] = "likelihood"  # a rare success counts for more, so no choice dies out early
     settings = run.decide(settings, **own)
     if settings.redraws and kind != "check":
         raise TillerError("--redraws replaces groups whose replies all score the same, so it needs --reward-kind check")
