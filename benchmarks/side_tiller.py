@@ -164,17 +164,18 @@ def preferences(seeds):
 
 
 def product_rate(precision):
-    """Operations a second in a large matrix product."""
+    """Operations a second in a large matrix product, with the kernel that training uses."""
     import torch
 
     from tiller.devices import choose_device
+    from tiller.language.kernels.linear import product
 
     device = choose_device("auto")
     side = 2048 if device.type == "cpu" else 8192
     square, seconds = torch.randn(side, side, device=device).to(getattr(torch, precision)), []
     for _ in range(12):
         began = time.perf_counter()
-        float((square @ square)[0, 0])
+        float(product(square, square)[0, 0])
         seconds.append(time.perf_counter() - began)
     return {"rate": 2 * side**3 / min(seconds)}
 
