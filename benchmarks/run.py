@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -78,6 +79,12 @@ def environment_for(side):
     return python
 
 
+def made_apart(make, *arguments):
+    """A child counts its parent's peak memory as its own, so this process must never load a model."""
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        return pool.submit(make, *arguments).result()
+
+
 @cache
 def measure(side, work, python=sys.executable, **arguments):
     command = [python, HERE / f"side_{side}.py", work, json.dumps(arguments)]
@@ -132,9 +139,9 @@ def main() -> None:
     for name in options.works or [name for name in every if name not in FOR_A_GPU]:
         peer, work, arguments = every[name]
         if work == "to_score":
-            arguments["start"] = tasks.start_of(name, os.environ["RANDOM_MODELS"])
+            arguments["start"] = made_apart(tasks.start_of, name, os.environ["RANDOM_MODELS"])
         if work == "episodes":
-            arguments["start"] = tasks.clerk(os.environ["RANDOM_MODELS"], "qwen2_5")
+            arguments["start"] = made_apart(tasks.clerk, os.environ["RANDOM_MODELS"], "qwen2_5")
         shared = {key: value for key, value in arguments.items() if key not in ("backbone", "algo")}
         python = sys.executable if options.installed else environment_for(peer)
         ours, tries = measure("tiller", work, **arguments), []
