@@ -11,6 +11,7 @@ import tasks
 import workloads as w
 
 import tiller
+from tiller.allocator import keep_freed_memory
 
 
 def grpo(shape, steps, precision, lora=False):
@@ -181,4 +182,5 @@ def product_rate(precision):
 
 
 if __name__ == "__main__":
+    keep_freed_memory()  # as the command line does
     w.serve(grpo, sums, episodes, to_score, sampling, supervised, kto, sac, to_target, preferences, product_rate)
