@@ -4,6 +4,7 @@ import ctypes
 import gc
 import platform
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,8 +26,9 @@ def keep_freed_memory() -> None:
 
 def _limit_what_is_kept(libc: ctypes.CDLL) -> None:
     """An aligned tensor does not fit the hole that its twin left, so the heap can grow by a gradient on every step."""
-    process, never, most_needed = psutil.Process(), threading.Event(), 0
-    while not never.wait(SECONDS_BETWEEN_LOOKS):
+    process, most_needed = psutil.Process(), 0
+    while True:
+        time.sleep(SECONDS_BETWEEN_LOOKS)
         if process.memory_info().rss > most_needed + SPARE_BYTES:
             libc.malloc_trim(0)
             most_needed = max(most_needed, process.memory_info().rss)
